@@ -1,0 +1,41 @@
+#include "runtime/bindings.h"
+
+#include <string>
+
+#include "runtime/error.h"
+
+namespace jaxgpu {
+namespace {
+
+std::string describe(bool writable, std::string_view dtype, std::uint64_t size) {
+  return (writable ? "result " : "operand ") + std::string(dtype) + "[" + std::to_string(size) +
+         "]";
+}
+
+}  // namespace
+
+void check_bindings(const Program& program, const std::vector<Binding>& bindings) {
+  if (bindings.size() != program.buffers.size()) {
+    throw Error::binding_mismatch(program.name, std::to_string(program.buffers.size()) + " buffers",
+                                  std::to_string(bindings.size()) + " buffers");
+  }
+  for (std::size_t i = 0; i < bindings.size(); ++i) {
+    const Buffer& want = program.buffers[i];
+    const Binding& got = bindings[i];
+    const bool writable = want.role != Role::kInput && want.role != Role::kTable;
+    if (got.writable != writable || got.dtype != want.dtype || got.size != want.size) {
+      throw Error::binding_mismatch(program.name + ", buffer " + want.name,
+                                    describe(writable, want.dtype, want.size),
+                                    describe(got.writable, got.dtype, got.size));
+    }
+    const auto address = reinterpret_cast<std::uintptr_t>(got.data);
+    if (want.size > 0 && (address == 0 || address % want.item_bytes != 0)) {
+      throw Error::binding_mismatch(
+          program.name + ", buffer " + want.name,
+          "an address aligned to " + std::to_string(want.item_bytes) + " bytes",
+          "address " + std::to_string(address));
+    }
+  }
+}
+
+}  // namespace jaxgpu

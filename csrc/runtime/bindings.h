@@ -1,0 +1,22 @@
+// The buffers of one call, and their check against what a Program declares.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "runtime/program.h"
+
+namespace jaxgpu {
+
+struct Binding {
+  void* data;
+  std::string_view dtype;  // NumPy's name
+  std::uint64_t size;      // in elements
+  bool writable;           // a result of the call, not an operand
+};
+
+// Throws Error::binding_mismatch unless the count, roles, dtypes, sizes and alignments all fit.
+void check_bindings(const Program& program, const std::vector<Binding>& bindings);
+
+}  // namespace jaxgpu

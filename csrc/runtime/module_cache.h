@@ -1,0 +1,49 @@
+// Loaded modules and resolved Programs, for each CUDA context.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "runtime/driver.h"
+#include "runtime/program.h"
+
+namespace jaxgpu {
+
+struct ResolvedProgram {
+  Program program;                          // without its images
+  std::vector<Driver::Function> functions;  // one for each kernel
+};
+
+// Entries live as long as the process, since a CUDA graph may still name any of the functions.
+// Programs that differ only in their batch size share modules. Thread-safe.
+class ModuleCache {
+ public:
+  explicit ModuleCache(const Driver& driver) : driver_(driver) {}
+
+  // `context` must be current.
+  const ResolvedProgram& resolve(std::string_view bytes, Driver::Context context);
+
+ private:
+  // A context's id, unlike its address, is never reused.
+  using Key = std::pair<unsigned long long, Digest>;
+
+  ResolvedProgram load(std::string_view bytes, unsigned long long context_id);
+  Driver::Module load_module(const Program& program, const Kernel& kernel) const;
+  void allow_shared_bytes(Driver::Function function, std::uint32_t bytes);
+
+  const Driver& driver_;
+
+  // Guards programs_ alone, so that running a loaded Program never waits for another to load.
+  std::mutex lookup_mutex_;
+  std::map<Key, ResolvedProgram> programs_;
+
+  std::mutex load_mutex_;
+  std::map<Key, Driver::Module> modules_;
+  std::map<Driver::Function, std::uint32_t> allowed_shared_bytes_;
+};
+
+}  // namespace jaxgpu

@@ -1,0 +1,143 @@
+#include "runtime/program.h"
+
+#include <cstring>
+#include <limits>
+
+#include "runtime/error.h"
+
+namespace jaxgpu {
+namespace {
+
+constexpr std::string_view kMagic = "JAXGPUPG";
+
+void require(bool condition, const char* otherwise) {
+  if (condition) return;
+  throw Error::dispatch(std::string("the Program in this call is damaged: ") + otherwise,
+                        "export or compile the function again");
+}
+
+// The CRC-32 of zlib.
+std::uint32_t checksum(std::string_view bytes) {
+  static const auto table = [] {
+    std::array<std::uint32_t, 256> entries{};
+    for (std::uint32_t i = 0; i < entries.size(); ++i) {
+      std::uint32_t crc = i;
+      for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ (crc & 1 ? 0xedb88320u : 0);
+      entries[i] = crc;
+    }
+    return entries;
+  }();
+  std::uint32_t crc = ~0u;
+  for (char c : bytes) crc = table[(crc ^ static_cast<unsigned char>(c)) & 0xff] ^ (crc >> 8);
+  return ~crc;
+}
+
+class Cursor {
+ public:
+  explicit Cursor(std::string_view bytes) : rest_(bytes) {}
+
+  std::string_view rest() const { return rest_; }
+
+  std::string_view take(std::size_t count) {
+    require(count <= rest_.size(), "it ends early");
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(count);
+    return taken;
+  }
+
+  std::uint32_t u32() { return static_cast<std::uint32_t>(little_endian(4)); }
+  std::uint64_t u64() { return little_endian(8); }
+  std::string_view blob() { return take(u32()); }
+
+  Digest digest() {
+    Digest result;
+    std::memcpy(result.data(), take(result.size()).data(), result.size());
+    return result;
+  }
+
+  // Grows as it reads, so a wild count runs out of bytes instead of memory.
+  template <class Read>
+  auto list(Read read) {
+    std::vector<decltype(read())> items;
+    for (std::uint32_t left = u32(); left > 0; --left) items.push_back(read());
+    return items;
+  }
+
+ private:
+  std::uint64_t little_endian(std::size_t count) {
+    const std::string_view bytes = take(count);
+    std::uint64_t value = 0;
+    while (count-- > 0) value = value << 8 | static_cast<unsigned char>(bytes[count]);
+    return value;
+  }
+
+  std::string_view rest_;
+};
+
+// Leaves the cursor at the digest, and returns the checksum of everything from there on.
+std::uint32_t read_header(Cursor& in) {
+  require(in.take(kMagic.size()) == kMagic, "it does not start as a Program");
+  const std::uint32_t version = in.u32();
+  if (version > kFormatVersion) {
+    throw Error::backend_unavailable(
+        "the Program in this call has format version " + std::to_string(version) +
+            ", and this jaxgpu reads up to " + std::to_string(kFormatVersion),
+        "install the jaxgpu release that exported it, or a later one");
+  }
+  require(version > 0, "its format version is zero");
+  return in.u32();
+}
+
+Buffer read_buffer(Cursor& in) {
+  // Braced initialisers are evaluated in order.
+  Buffer buffer{std::string(in.blob()), Role{in.u32()}, std::string(in.blob()), in.u32(), in.u64()};
+  require(buffer.role <= Role::kFlags, "a buffer has an unknown role");
+  constexpr std::uint64_t kMaxBytes = std::numeric_limits<std::int64_t>::max();
+  require(buffer.item_bytes > 0 && buffer.size <= kMaxBytes / buffer.item_bytes,
+          "a buffer has an impossible size");
+  return buffer;
+}
+
+Argument read_argument(Cursor& in, const Program& program) {
+  const std::uint32_t kind = in.u32();
+  require(kind <= 1, "an argument has an unknown kind");
+  const Argument argument{kind == 1, in.u64()};
+  require(!argument.is_buffer || argument.value < program.buffers.size(),
+          "a launch binds an undeclared buffer");
+  return argument;
+}
+
+Launch read_launch(Cursor& in, const Program& program) {
+  Launch launch{in.u32(), in.u32(), in.u32(), in.u32(),
+                in.list([&] { return read_argument(in, program); })};
+  require(launch.kernel < program.kernels.size(), "a launch names an undeclared kernel");
+  require(launch.arguments.size() <= kMaxArguments, "a launch has too many arguments");
+  return launch;
+}
+
+}  // namespace
+
+Digest read_digest(std::string_view bytes) {
+  Cursor in(bytes);
+  read_header(in);
+  return in.digest();
+}
+
+Program read_program(std::string_view bytes) {
+  Cursor in(bytes);
+  const std::uint32_t expected = read_header(in);
+  require(checksum(in.rest()) == expected, "its checksum is wrong");
+  in.digest();
+
+  Program program;
+  program.name = in.blob();
+  program.architecture = in.blob();
+  program.driver_version = in.u32();
+  program.buffers = in.list([&] { return read_buffer(in); });
+  program.kernels = in.list([&] { return Kernel{std::string(in.blob()), in.digest(), in.blob()}; });
+  program.launches = in.list([&] { return read_launch(in, program); });
+  require(in.rest().empty(), "bytes follow its end");
+  return program;
+}
+
+}  // namespace jaxgpu
