@@ -1,0 +1,162 @@
+// Stockham stages on points held in registers.
+//
+// Layout. A block transforms kLines lines of kLength points, with kThreads threads on each. A stage
+// of radix R has kLength / R butterflies a line. Butterfly b takes points b + r * kLength / R, and
+// thread t does butterflies t, t + kThreads, ... So neighbouring threads hold neighbouring points
+// before the first stage and after the last, and nothing is bit-reversed.
+//
+// Between stages the points pass through shared memory, one line every kPitch elements.
+//
+// Barriers. An exchange is write, barrier, read. It needs another barrier before it unless shared
+// memory is still untouched. Every thread of the block reaches every barrier.
+#pragma once
+
+#include "core/butterfly.h"
+#include "cuda/intrinsics.cuh"
+
+namespace jaxgpu::fft {
+
+// What neighbouring threads touch in global memory.
+enum class Order {
+  kAlong,   // neighbouring points of one line
+  kAcross,  // the same point of neighbouring lines
+  kFlat,    // the block's lines end to end, through shared memory: for lines too short for kAlong
+};
+
+// A thread's line within the block, and its place among that line's threads.
+struct Seat {
+  int line, thread;
+};
+
+template <class T, int Length, int Threads, int Lines, int Points, int Pitch, Order Load,
+          Order Store>
+struct Tile {
+  using Value = Complex<T>;
+  static constexpr int kLength = Length, kThreads = Threads, kLines = Lines, kPitch = Pitch;
+  static constexpr int kPoints = Points;  // the most that a thread holds in any stage
+  static constexpr Order kLoad = Load, kStore = Store;
+
+  static JAXGPU_INLINE Seat seat(Order order) {
+    const u32 index = u32(thread_index());
+    if (order == Order::kAlong) return {int(index / Threads), int(index % Threads)};
+    return {int(index % Lines), int(index / Lines)};
+  }
+  static JAXGPU_INLINE Value* shared_line(int line) {
+    return shared_memory<Value>() + line * Pitch;
+  }
+};
+
+// Span is the product of the earlier radices. The stage's output has Pad spare elements after every
+// Span * Radix in shared memory, against bank conflicts. Its twiddles start at TableOffset.
+template <int Radix, int Span, int Pad, int TableOffset>
+struct Stage {
+  static constexpr int kRadix = Radix, kSpan = Span, kPad = Pad, kTableOffset = TableOffset;
+};
+
+template <class First, class... Rest>
+struct Stages {
+  using Head = First;
+  using Last = typename Stages<Rest...>::Last;
+};
+template <class Only>
+struct Stages<Only> {
+  using Head = Only;
+  using Last = Only;
+};
+
+// The butterflies of one stage that fall to a thread: one in each round, except perhaps the last.
+template <class Tile, class Stage>
+struct Share {
+  static constexpr int kRadix = Stage::kRadix;
+  static constexpr int kButterflies = Tile::kLength / kRadix;
+  static constexpr int kRounds = (kButterflies + Tile::kThreads - 1) / Tile::kThreads;
+  static_assert(kRounds * kRadix <= Tile::kPoints);
+
+  static JAXGPU_INLINE int butterfly(Seat seat, int round) {
+    return seat.thread + round * Tile::kThreads;
+  }
+  static JAXGPU_INLINE bool busy(Seat seat, int round) {
+    return (round + 1) * Tile::kThreads <= kButterflies || butterfly(seat, round) < kButterflies;
+  }
+};
+
+// Multiplies v[r] by w^r. The table has a row of Span entries for each of the powers 1, 2, 3 and
+// 4, 8, 12, ... Any other power is the product of two of them, which costs one rounding.
+template <class Stage, class T>
+JAXGPU_INLINE void apply_twiddles(Complex<T>* v, const Complex<T>* column) {
+  Complex<T> low[4] = {}, high = {};
+  JAXGPU_UNROLL
+  for (int r = 1; r < Stage::kRadix; ++r) {
+    if (r < 4) {
+      low[r] = column[(r - 1) * Stage::kSpan];
+      v[r] = v[r] * low[r];
+    } else if (r % 4 == 0) {
+      high = column[(r / 4 + 2) * Stage::kSpan];
+      v[r] = v[r] * high;
+    } else {
+      v[r] = v[r] * (high * low[r % 4]);
+    }
+  }
+}
+
+template <class Tile, class Stage, class Value>
+JAXGPU_INLINE void run_butterflies(Value* v, [[maybe_unused]] const Value* twiddles, Seat seat) {
+  using Mine = Share<Tile, Stage>;
+  JAXGPU_UNROLL
+  for (int round = 0; round < Mine::kRounds; ++round) {
+    if (!Mine::busy(seat, round)) continue;
+    Value* points = v + round * Mine::kRadix;
+    if constexpr (Stage::kSpan > 1) {
+      const u32 phase = u32(Mine::butterfly(seat, round)) % Stage::kSpan;
+      apply_twiddles<Stage>(points, twiddles + Stage::kTableOffset + phase);
+    }
+    butterfly<Mine::kRadix>(points);
+  }
+}
+
+// Writes a stage's results to shared memory, in the order in which the next stage reads them.
+template <class Tile, class Stage, class Value>
+JAXGPU_INLINE void scatter(const Value* v, Seat seat) {
+  using Mine = Share<Tile, Stage>;
+  constexpr int kGroup = Stage::kSpan * Stage::kRadix + Stage::kPad;
+  JAXGPU_UNROLL
+  for (int round = 0; round < Mine::kRounds; ++round) {
+    if (!Mine::busy(seat, round)) continue;
+    const u32 b = u32(Mine::butterfly(seat, round));
+    Value* first = Tile::shared_line(seat.line) + b / Stage::kSpan * kGroup + b % Stage::kSpan;
+    JAXGPU_UNROLL
+    for (int r = 0; r < Mine::kRadix; ++r) first[r * Stage::kSpan] = v[round * Mine::kRadix + r];
+  }
+}
+
+// Reads a stage's inputs from shared memory, where Pad spare elements follow every Span.
+template <class Tile, class Stage, int Pad, class Value>
+JAXGPU_INLINE void gather(Value* v, Seat seat) {
+  using Mine = Share<Tile, Stage>;
+  constexpr int kStep = Mine::kButterflies + Mine::kButterflies / Stage::kSpan * Pad;
+  JAXGPU_UNROLL
+  for (int round = 0; round < Mine::kRounds; ++round) {
+    if (!Mine::busy(seat, round)) continue;
+    const u32 b = u32(Mine::butterfly(seat, round));
+    const Value* first = Tile::shared_line(seat.line) + b + b / Stage::kSpan * Pad;
+    JAXGPU_UNROLL
+    for (int r = 0; r < Mine::kRadix; ++r) v[round * Mine::kRadix + r] = first[r * kStep];
+  }
+}
+
+// Runs all the stages. Threads sit at `from` for the first and at `to` for the others, so an
+// exchange can transpose the tile at no cost.
+template <class Tile, bool SharedInUse, class First, class... Rest, class Value>
+JAXGPU_INLINE void run_stages(Stages<First, Rest...>, Value* v, const Value* twiddles, Seat from,
+                              [[maybe_unused]] Seat to) {
+  run_butterflies<Tile, First>(v, twiddles, from);
+  if constexpr (sizeof...(Rest) > 0) {
+    if constexpr (SharedInUse) block_barrier();
+    scatter<Tile, First>(v, from);
+    block_barrier();
+    gather<Tile, typename Stages<Rest...>::Head, First::kPad>(v, to);
+    run_stages<Tile, true>(Stages<Rest...>{}, v, twiddles, to, to);
+  }
+}
+
+}  // namespace jaxgpu::fft
