@@ -1,0 +1,46 @@
+"""Compiles a Program's kernels, side by side and through the cache."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from jaxgpu._compile import cache, headers, nvrtc
+from jaxgpu._program.model import Kernel
+from jaxgpu._program.target import Target
+from jaxgpu._program.wire import Images
+
+
+def options(target: Target) -> tuple[str, ...]:
+    return (
+        f"--gpu-architecture={target.name}",
+        "--std=c++17",
+        "--device-as-default-execution-space",  # constexpr helpers carry no __device__ mark
+        "--ptxas-options=--verbose",  # puts registers and spills in the log
+    )
+
+
+def kernel_key(kernel: Kernel, target: Target, compiler: str) -> str:
+    """A hash of everything that shapes the kernel's machine code."""
+    inputs = (kernel.source, headers.included_by(kernel.source), options(target), compiler)
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()
+
+
+def compile_kernel(kernel: Kernel, target: Target) -> nvrtc.Compiled:
+    """Runs NVRTC, whatever the cache holds."""
+    included = headers.included_by(kernel.source)
+    return nvrtc.load().compile(kernel.entry, kernel.source, included, options(target))
+
+
+def compile_kernels(kernels: Sequence[Kernel], target: Target) -> Images:
+    compiler = nvrtc.load()
+    compiler.require(target.capability)
+
+    def image(kernel: Kernel) -> bytes:
+        key = kernel_key(kernel, target, compiler.identity)
+        return cache.get_or_build(key, lambda: compile_kernel(kernel, target).cubin)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        code = dict(zip(kernels, pool.map(image, kernels), strict=True))
+    # A driver loads the output of any NVRTC of its own major version, or an earlier one.
+    return Images(code, driver_version=1000 * compiler.major)

@@ -1,0 +1,110 @@
+"""NVRTC, through ctypes. It needs no GPU, and it releases the GIL while it compiles."""
+
+import ctypes
+import functools
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from jaxgpu._errors import BackendUnavailableError, KernelCompilationError
+
+_INSTALL = (
+    "install jaxgpu with the extra that matches JAX's CUDA plugin, cuda12 or cuda13, "
+    "as in `pip install '.[cuda13]'`"
+)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    cubin: bytes
+    log: str
+
+    @property
+    def registers(self) -> int:
+        return max(map(int, re.findall(r"Used (\d+) registers", self.log)))
+
+    @property
+    def local_bytes(self) -> int:
+        """A thread's stack: its spills, and any array that did not stay in registers."""
+        return max(map(int, re.findall(r"(\d+) bytes stack frame", self.log)))
+
+
+class Nvrtc:
+    def __init__(self, path: str) -> None:
+        self._library = ctypes.CDLL(path)
+        self._library.nvrtcGetErrorString.restype = ctypes.c_char_p
+        major, minor, count = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+        self._call("nvrtcVersion", ctypes.byref(major), ctypes.byref(minor))
+        self._call("nvrtcGetNumSupportedArchs", ctypes.byref(count))
+        capabilities = (ctypes.c_int * count.value)()
+        self._call("nvrtcGetSupportedArchs", capabilities)
+        self.major = major.value
+        self.version = f"{major.value}.{minor.value}"
+        self.capabilities = frozenset(capabilities)
+        # NVRTC does not report its patch level, but the library's size tells the patches apart.
+        self.identity = f"{self.version}+{os.path.getsize(path)}"
+
+    def require(self, capability: int) -> None:
+        if capability not in self.capabilities:
+            raise BackendUnavailableError(
+                f"NVRTC {self.version} cannot compile for sm_{capability}; it knows "
+                + ", ".join(f"sm_{known}" for known in sorted(self.capabilities)),
+                f"upgrade NVRTC: {_INSTALL}",
+            )
+
+    def compile(
+        self, name: str, source: str, headers: Mapping[str, str], options: Sequence[str]
+    ) -> Compiled:
+        program = ctypes.c_void_p()
+        self._call(
+            "nvrtcCreateProgram",
+            ctypes.byref(program),
+            source.encode(),
+            f"{name}.cu".encode(),
+            len(headers),
+            _strings(list(headers.values())),
+            _strings(list(headers)),
+        )
+        try:
+            status = self._library.nvrtcCompileProgram(program, len(options), _strings(options))
+            log = self._output("ProgramLog", program).rstrip(b"\0").decode(errors="replace")
+            if status != 0:
+                raise KernelCompilationError(
+                    f"NVRTC {self.version} refused {name} ({self._describe(status)}):\n{log}",
+                    "reinstall jaxgpu and NVRTC; if it recurs, report it with this log",
+                    log=log,
+                )
+            return Compiled(self._output("CUBIN", program), log)
+        finally:
+            self._library.nvrtcDestroyProgram(ctypes.byref(program))
+
+    def _output(self, kind: str, program: ctypes.c_void_p) -> bytes:
+        size = ctypes.c_size_t()
+        self._call(f"nvrtcGet{kind}Size", program, ctypes.byref(size))
+        data = ctypes.create_string_buffer(size.value)
+        self._call(f"nvrtcGet{kind}", program, data)
+        return data.raw
+
+    def _call(self, function: str, *arguments: object) -> None:
+        if status := getattr(self._library, function)(*arguments):
+            raise BackendUnavailableError(f"{function} gave {self._describe(status)}", _INSTALL)
+
+    def _describe(self, status: int) -> str:
+        return str(self._library.nvrtcGetErrorString(status).decode())
+
+
+def _strings(texts: Sequence[str]) -> ctypes.Array[ctypes.c_char_p]:
+    return (ctypes.c_char_p * len(texts))(*(text.encode() for text in texts))
+
+
+@functools.cache
+def load() -> Nvrtc:
+    try:
+        from cuda import pathfinder
+
+        return Nvrtc(str(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path))
+    except (ImportError, OSError, RuntimeError, AttributeError) as error:
+        raise BackendUnavailableError(
+            f"NVRTC, which compiles jaxgpu's kernels, cannot be loaded ({error})", _INSTALL
+        ) from error

@@ -1,0 +1,131 @@
+"""`explain`: what jaxgpu would do for a function, without compiling or running it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from jax.core import ShapedArray
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+
+from jaxgpu import _compat, _config
+from jaxgpu._program.model import Launch
+from jaxgpu._program.target import Target, target_named
+from jaxgpu._runtime.devices import cuda_target, default_platform
+from jaxgpu._runtime.primitive import OPERATIONS
+from jaxgpu._runtime.routes import JaxRoute, choose_route
+
+_OTHER_PLATFORMS = ("cpu", "tpu", "rocm")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One operation. On JAX's route there are no launches, and the last three fields are None."""
+
+    name: str
+    signature: str
+    route: str
+    """The platform whose jaxgpu kernels run it, such as "cuda", or else "jax"."""
+    reason: str
+    """The algorithm, or why JAX's operations run instead."""
+    launches: tuple[str, ...] = ()
+    trips: float | None = None
+    workspace_bytes: int | None = None
+    fingerprint: str | None = None
+
+    def __str__(self) -> str:
+        lines = [f"{self.name}: {self.signature}", f"  route        {self.route}: {self.reason}"]
+        if self.launches:
+            lines += [f"  launch       {launch}" for launch in self.launches]
+            lines += [
+                f"  memory trips {self.trips:.2f}",
+                f"  workspace    {self.workspace_bytes:,} bytes",
+                f"  fingerprint  {self.fingerprint}",
+            ]
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    target: str
+    operations: tuple[Entry, ...]
+
+    def __repr__(self) -> str:
+        entries = map(str, self.operations or ["no jaxgpu operations"])
+        return "\n".join([f"target {self.target}", *entries])
+
+
+def explain(fn: Callable[..., Any], *args: Any, target: str | None = None) -> Report:
+    """A printable report of how each jaxgpu operation in `fn(*args)` would run.
+
+    Args:
+        fn: A function that `jax.jit` can trace. Close over its static arguments.
+        args: Arrays, `jax.ShapeDtypeStruct`s, or pytrees of them.
+        target: An architecture such as "sm_90", which needs no GPU; "cuda" for this machine's GPU;
+            or "cpu", "tpu" or "rocm". By default, `JAXGPU_TARGET`, or else JAX's default platform.
+
+    >>> x = jax.ShapeDtypeStruct((64, 1024), jnp.complex64)
+    >>> (entry,) = jaxgpu.explain(jaxgpu.ifft, x, target="sm_90").operations
+    >>> entry.route, entry.reason, entry.trips, entry.workspace_bytes
+    ('cuda', 'Stockham 1024', 1.0, 0)
+    """
+    platform, gpu = _resolve(target)
+    jaxpr = _compat.without_dead_code(jax.make_jaxpr(fn)(*args).jaxpr)
+    entries = tuple(_entry(equation, platform, gpu) for equation in _our_equations(jaxpr))
+    return Report(gpu.name if gpu else platform, entries)
+
+
+def _resolve(target: str | None) -> tuple[str, Target | None]:
+    if target is None:
+        target = "cuda" if _config.target_name() else default_platform()
+    elif not isinstance(target, str):
+        raise TypeError(f"jaxgpu.explain: target must be a string or None, got {target!r}.")
+    elif target.startswith("sm_"):
+        return "cuda", target_named(target)
+    elif target not in ("cuda", *_OTHER_PLATFORMS):
+        raise ValueError(
+            f"jaxgpu.explain: unknown target {target!r}; use an architecture such as 'sm_90', "
+            f"or one of {('cuda', *_OTHER_PLATFORMS)}."
+        )
+    return target, cuda_target() if target == "cuda" else None
+
+
+def _our_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    for equation in jaxpr.eqns:
+        if equation.primitive in OPERATIONS:
+            yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from _our_equations(inner)
+
+
+def _entry(equation: JaxprEqn, platform: str, target: Target | None) -> Entry:
+    operation, params = OPERATIONS[equation.primitive], equation.params
+    operands: list[Any] = [variable.aval for variable in equation.invars]
+    results = operation.result_types(operands, **params)
+    name = operation.label(**params)
+    signature = f"{_types(operands)} -> {_types(results)}, axis {params['axis']}"
+    route = choose_route(operation, operands, params, platform, target)
+    if isinstance(route, JaxRoute):
+        return Entry(name, signature, "jax", route.reason)
+    program = route.program
+    return Entry(
+        name,
+        signature,
+        platform,
+        program.name,
+        tuple(map(_describe, program.launches)),
+        program.statistics.trips,
+        program.statistics.workspace_bytes,
+        program.fingerprint,
+    )
+
+
+def _types(arrays: Sequence[ShapedArray]) -> str:
+    return ", ".join(array.str_short() for array in arrays)
+
+
+def _describe(launch: Launch) -> str:
+    return (
+        f"{launch.kernel.entry}, {launch.grid:,} blocks of {launch.block} threads, "
+        f"{launch.shared_bytes:,} bytes shared"
+    )

@@ -1,0 +1,90 @@
+"""Builds a Launch and its kernel's stub from one expression, so that they cannot disagree.
+
+In the expression, an int or a str is written into the source, where the compiler folds it.
+A Binding or a Scalar becomes a kernel parameter, and so changes without a new compilation.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jaxgpu._program.model import Binding, Kernel, Launch, Scalar
+
+_C_TYPES = {
+    "int32": "i32",
+    "uint32": "u32",
+    "int64": "i64",
+    "uint64": "u64",
+    "float32": "float",
+    "float64": "double",
+    "complex64": "Complex<float>",
+    "complex128": "Complex<double>",
+}
+
+
+def c_type(dtype: np.dtype[Any]) -> str:
+    return _C_TYPES[dtype.name]
+
+
+def template(name: str, *arguments: int | str) -> str:
+    return f"{name}<{', '.join(map(str, arguments))}>"
+
+
+class Make:
+    """The C++ aggregate `name{fields...}`."""
+
+    def __init__(self, name: str, *fields: "Expression") -> None:
+        self.name = name
+        self.fields = fields
+
+
+Expression: TypeAlias = Make | Binding | Scalar | int | str
+
+
+def launch(
+    entry: str,
+    *,
+    header: str,
+    function: str,
+    arguments: Sequence[Expression],
+    grid: int,
+    block: int,
+    shared_bytes: int = 0,
+    resident_blocks: int = 1,
+) -> Launch:
+    """A launch of a kernel that calls `function(arguments...)` from `header`.
+
+    A header cuda/<family>/... declares the namespace jaxgpu::<family>. The compiler keeps to as
+    few registers as let `resident_blocks` share a multiprocessor.
+    """
+    parameters: list[Binding | Scalar] = []
+
+    def render(expression: Expression) -> str:
+        if isinstance(expression, Make):
+            return f"{expression.name}{{{', '.join(map(render, expression.fields))}}}"
+        if isinstance(expression, Binding | Scalar):
+            parameters.append(expression)
+            return f"p{len(parameters) - 1}"
+        return str(expression)
+
+    call = ",\n      ".join(map(render, arguments))
+    signature = ", ".join(f"{_declare(p, parameters)} p{i}" for i, p in enumerate(parameters))
+    source = (
+        f'#include "{header}"\n'
+        f"using namespace jaxgpu;\n"
+        f"using namespace jaxgpu::{header.split('/')[1]};\n"
+        f'extern "C" __global__ void __launch_bounds__({block}, {resident_blocks})\n'
+        f"{entry}({signature}) {{\n"
+        f"  {function}(\n      {call});\n"
+        f"}}\n"
+    )
+    return Launch(Kernel(entry, source), grid, block, shared_bytes, tuple(parameters))
+
+
+def _declare(parameter: Binding | Scalar, parameters: Sequence[Binding | Scalar]) -> str:
+    if isinstance(parameter, Scalar):
+        return "double" if isinstance(parameter.value, float) else "i64"
+    pointer = f"{'' if parameter.writes else 'const '}{c_type(parameter.buffer.dtype)}*"
+    in_place = Binding(parameter.buffer, not parameter.writes) in parameters
+    return pointer if in_place else f"{pointer} __restrict__"

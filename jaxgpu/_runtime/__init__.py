@@ -1,0 +1,1 @@
+"""What every operation shares on its way from a JAX primitive to a custom call."""

@@ -1,0 +1,56 @@
+"""What an operation must say about itself to become a primitive."""
+
+import abc
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad
+
+from jaxgpu._program.model import Program
+from jaxgpu._program.target import Target
+
+
+class Operation(abc.ABC):
+    """An operation along one axis of its operands, the other axes being a batch.
+
+    Every method takes the primitive's parameters as keywords. One of them is `axis`, never
+    negative. Operands and results are sequences even where there is only one.
+    """
+
+    name: str
+
+    @abc.abstractmethod
+    def result_types(self, operands: Sequence[ShapedArray], **params: Any) -> list[ShapedArray]:
+        """Derive them with `aval.update`, which keeps shardings and varying axes."""
+
+    @abc.abstractmethod
+    def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
+        """The kernels' route. Shapes are static and not empty."""
+
+    @abc.abstractmethod
+    def reference(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:
+        """The same results through JAX's own operations, for every other route."""
+
+    @abc.abstractmethod
+    def transpose(
+        self, cotangents: Sequence[jax.Array], operands: Sequence[Any], **params: Any
+    ) -> list[jax.Array | None]:
+        """A cotangent for each operand that is an `ad.UndefinedPrimal`, and None for the rest."""
+
+    def jvp(
+        self,
+        primitive: Primitive,
+        operands: Sequence[jax.Array],
+        tangents: Sequence[Any],
+        **params: Any,
+    ) -> tuple[list[jax.Array], list[Any]]:
+        """The results and their tangents. As it stands, this is for a linear operation."""
+        dense = [ad.instantiate_zeros(tangent) for tangent in tangents]
+        return primitive.bind(*operands, **params), primitive.bind(*dense, **params)
+
+    def label(self, **params: Any) -> str:
+        """What `explain` and warnings call it."""
+        return self.name

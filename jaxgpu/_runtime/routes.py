@@ -1,0 +1,69 @@
+"""Chooses between jaxgpu's kernels and JAX's operations. Lowering and `explain` both ask here."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from jax.core import ShapedArray
+
+from jaxgpu import _config
+from jaxgpu._errors import JaxGpuError
+from jaxgpu._program.model import Program
+from jaxgpu._program.target import Target
+from jaxgpu._program.validation import validate
+from jaxgpu._runtime.backends import BACKENDS, Backend
+from jaxgpu._runtime.operation import Operation
+
+
+@dataclass(frozen=True)
+class KernelRoute:
+    backend: Backend
+    target: Target
+    program: Program
+
+
+@dataclass(frozen=True)
+class JaxRoute:
+    reason: str
+    fix: str | None = None
+    """Set where this is a fallback: the platform has kernels, and the call could have used them."""
+
+
+def choose_route(
+    operation: Operation,
+    operands: Sequence[ShapedArray],
+    params: Mapping[str, Any],
+    platform: str,
+    target: Target | None = None,
+) -> KernelRoute | JaxRoute:
+    if (backend := BACKENDS.get(platform)) is None:
+        return JaxRoute(f"jaxgpu has no kernels for the {platform} platform")
+    arrays = [*operands, *operation.result_types(operands, **params)]
+    sizes = [size for array in arrays for size in array.shape]
+    if any(map(jax.export.is_symbolic_dim, [*sizes, *params.values()])):
+        return JaxRoute("a shape is symbolic", fix="export with static shapes")
+    if 0 in sizes:
+        return JaxRoute("an array is empty")
+    target = target or backend.target()
+    program = operation.plan(operands, target, **params)
+    validate(program, target)
+    return KernelRoute(backend, target, program)
+
+
+_warned: set[str] = set()
+
+
+def report_fallback(label: str, route: JaxRoute) -> None:
+    """Does what `JAXGPU_FALLBACK` asks, if `route` is a fallback."""
+    if route.fix is None:
+        return
+    cause = f"jaxgpu.{label} runs JAX's operations instead of its kernels, because {route.reason}"
+    fix = f"{route.fix}, or set JAXGPU_FALLBACK=allow"
+    policy = _config.fallback_policy()
+    if policy == "error":
+        raise JaxGpuError(cause, fix)
+    if policy == "warn" and cause not in _warned:
+        _warned.add(cause)
+        warnings.warn(f"{cause}. Fix: {fix}.", RuntimeWarning, stacklevel=1)

@@ -1,0 +1,56 @@
+"""Waiting for results, with a deadline and with typed errors."""
+
+import numbers
+import time
+from typing import TypeVar
+
+import jax
+
+from jaxgpu._errors import ReadbackTimeoutError, restore
+
+Tree = TypeVar("Tree")
+
+_LONGEST_NAP = 0.005  # seconds
+
+
+def wait(tree: Tree, timeout: float | None = None) -> Tree:
+    """Blocks until every array in `tree` is computed, and returns `tree`.
+
+    Unlike `jax.block_until_ready`, it raises a failure of jaxgpu's runtime as its own error class,
+    and raises `ReadbackTimeoutError` after `timeout` seconds. A timeout cancels nothing.
+
+    >>> jaxgpu.wait(jaxgpu.cumsum(jnp.arange(4)), timeout=60)
+    Array([0, 1, 3, 6], dtype=int32)
+    """
+    if timeout is not None:
+        if not isinstance(timeout, numbers.Real):
+            raise TypeError(f"jaxgpu.wait: timeout must be seconds or None, got {timeout!r}.")
+        if not float(timeout) >= 0:
+            raise ValueError(f"jaxgpu.wait: timeout must be zero or more seconds, got {timeout}.")
+    arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
+    if any(isinstance(array, jax.core.Tracer) for array in arrays):
+        raise TypeError("jaxgpu.wait got a traced value; call it outside jit, grad and vmap.")
+    try:
+        if timeout is not None:
+            _poll(arrays, timeout)
+        jax.block_until_ready(arrays)
+    except jax.errors.JaxRuntimeError as error:
+        if (typed := restore(str(error))) is None:
+            raise
+        raise typed from error
+    return tree
+
+
+def _poll(arrays: list[jax.Array], timeout: float) -> None:
+    start = time.monotonic()
+    for array in arrays:
+        while not array.is_ready():
+            elapsed = time.monotonic() - start
+            if elapsed >= timeout:
+                raise ReadbackTimeoutError(
+                    f"the results were not ready after {1000 * timeout:g} ms",
+                    "wait again, or pass a longer timeout; the computation goes on",
+                    ms=1000 * timeout,
+                )
+            # Napping a tenth of the time so far keeps short waits prompt and long ones cheap.
+            time.sleep(min(elapsed / 10, _LONGEST_NAP, timeout - elapsed))
