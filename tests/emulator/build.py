@@ -1,0 +1,80 @@
+"""Compiles the emulator and its kernels with the host compiler, once for each content."""
+
+import fcntl
+import functools
+import hashlib
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jax
+
+from jaxgpu._compile import headers
+
+HERE = Path(__file__).parent
+CSRC = HERE.parents[1] / "csrc"
+BUILD = HERE.parents[1] / "build" / "emulator"
+
+FLAGS = ["-std=c++17", "-fPIC", "-Wall", "-Wextra", "-Wshadow", "-Werror"]
+
+
+def _run(*arguments, source=None):
+    command = [os.environ.get("CXX", "c++"), *FLAGS, *map(str, arguments)]
+    done = subprocess.run(command, input=source, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr}")
+
+
+def _cached(name, inputs, build):
+    """The library that `build(path)` makes. Parallel test workers share the work."""
+    key = hashlib.sha256(repr((FLAGS, inputs)).encode()).hexdigest()[:24]
+    path = BUILD / f"{name}-{key}.so"
+    if not path.exists():
+        BUILD.mkdir(parents=True, exist_ok=True)
+        with open(path.with_suffix(".lock"), "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                build(path.with_suffix(".partial"))
+                path.with_suffix(".partial").rename(path)
+    return path
+
+
+def _library(name, files, *flags):
+    def build(path):
+        sources = [file for file in files if file.suffix == ".cc"]
+        objects = [path.with_suffix(f".{source.stem}.o") for source in sources]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(lambda s, o: _run(*flags, "-c", s, "-o", o), sources, objects))
+        _run("-shared", *objects, "-ldl", "-o", path)
+
+    return _cached(name, [flags, *(file.read_text() for file in files)], build)
+
+
+@functools.cache
+def driver():
+    return _library("driver", [HERE / "driver.cc", HERE / "fibers.cc", HERE / "fibers.h"], "-O2")
+
+
+@functools.cache
+def handler():
+    files = [HERE / "handler.cc", *sorted(CSRC.glob("ffi/call.*")), *sorted(CSRC.glob("runtime/*"))]
+    return _library("handler", files, "-O1", "-I", CSRC, "-isystem", jax.ffi.include_dir())
+
+
+def kernel(stub):
+    source = f"{stub.source}EMULATE({stub.entry})\n"
+    builtins = HERE / "builtins.h"
+
+    def build(path):
+        # The sanitiser stops at a signed overflow, a misaligned access or a stray register index.
+        checks = "-fsanitize=signed-integer-overflow,alignment,bounds,shift,integer-divide-by-zero"
+        _run(
+            *("-Og", "-fno-strict-aliasing", checks, "-fsanitize-undefined-trap-on-error"),
+            *("-shared", "-include", builtins, "-I", headers.include_directory()),
+            *("-x", "c++", "-", "-x", "none", driver(), "-o", path),
+            source=source,
+        )
+
+    inputs = [source, headers.included_by(source), builtins.read_text(), str(driver())]
+    return _cached(stub.entry, inputs, build)

@@ -1,0 +1,54 @@
+// CUDA's built-ins for the host compiler, included ahead of every kernel stub.
+#pragma once
+
+#include <cstring>
+#include <utility>
+
+#include "fibers.h"
+
+#define __global__
+#define __shared__
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __launch_bounds__(threads, blocks)
+#define threadIdx (emulator::Index{emulator::thread_index()})
+#define blockIdx (emulator::Index{emulator::block_index()})
+
+inline void __syncthreads() { emulator::block_barrier(); }
+
+inline unsigned __shfl_up_sync(unsigned, unsigned value, unsigned distance) {
+  const unsigned lane = emulator::thread_index() % 32;
+  return emulator::shuffle(value, lane >= distance ? lane - distance : lane);
+}
+
+// Fibers switch only at barriers and shuffles, so a plain update is atomic.
+template <class T>
+T atomicAdd(T* address, T value) {
+  return std::exchange(*address, *address + value);
+}
+
+namespace emulator {
+
+struct Index {
+  unsigned x;
+};
+
+template <class... Parameters, std::size_t... I>
+void call(void (*kernel)(Parameters...), void** arguments, std::index_sequence<I...>) {
+  const auto read = [&](auto value, std::size_t i) {
+    static_assert(sizeof value == 8, "a Program passes 64-bit arguments only");
+    std::memcpy(&value, arguments[i], sizeof value);
+    return value;
+  };
+  kernel(read(Parameters{}, I)...);
+}
+
+template <class... Parameters>
+void call(void (*kernel)(Parameters...), void** arguments) {
+  call(kernel, arguments, std::index_sequence_for<Parameters...>{});
+}
+
+}  // namespace emulator
+
+// Follows a stub, and gives its kernel the signature that the fake driver calls.
+#define EMULATE(entry) \
+  extern "C" void emulated_##entry(void** arguments) { emulator::call(entry, arguments); }

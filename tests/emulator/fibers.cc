@@ -1,0 +1,137 @@
+#include "fibers.h"
+
+#include <ucontext.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <numeric>
+#include <random>
+#include <vector>
+
+// Twice the most a kernel may ask for, so that stores past its end land where they are noticed.
+alignas(16) unsigned char jaxgpu_shared[2 * emulator::kMaxSharedBytes];
+
+namespace emulator {
+namespace {
+
+constexpr unsigned kWarpSize = 32;
+constexpr std::size_t kStackBytes = 64 * 1024;
+constexpr unsigned char kPoison = 0xff;  // NaN in every float type
+
+enum class State { kReady, kAtShuffle, kAtBarrier, kDone };
+
+struct Fiber {
+  ucontext_t context;
+  std::unique_ptr<char[]> stack{new char[kStackBytes]};
+  State state;
+  unsigned value, source_lane;  // of the shuffle that it waits at
+};
+
+struct Block {
+  Entry entry;
+  void** arguments;
+  unsigned index, thread;
+  ucontext_t scheduler;
+  std::vector<Fiber> fibers{1024};
+} running;
+
+void pause(State state) {
+  Fiber& fiber = running.fibers[running.thread];
+  fiber.state = state;
+  swapcontext(&fiber.context, &running.scheduler);
+}
+
+void fiber_main() {
+  running.entry(running.arguments);
+  pause(State::kDone);
+}
+
+// 0 to count - 1: ascending, descending or shuffled.
+std::vector<unsigned> order(unsigned count, unsigned seed) {
+  std::vector<unsigned> indices(count);
+  std::iota(indices.begin(), indices.end(), 0);
+  if (seed % 3 == 1) std::reverse(indices.begin(), indices.end());
+  if (seed % 3 == 2) std::shuffle(indices.begin(), indices.end(), std::minstd_rand(seed));
+  return indices;
+}
+
+unsigned count_in(State state, unsigned first, unsigned count) {
+  const auto begin = running.fibers.begin() + first;
+  return static_cast<unsigned>(
+      std::count_if(begin, begin + count, [&](const Fiber& f) { return f.state == state; }));
+}
+
+// Runs a warp until each thread is done or at the barrier. False if a shuffle lacks some lanes.
+bool run_warp(unsigned first, unsigned lanes, const std::vector<unsigned>& lane_order) {
+  Fiber* warp = &running.fibers[first];
+  while (true) {
+    for (unsigned lane : lane_order) {
+      if (lane >= lanes || warp[lane].state != State::kReady) continue;
+      running.thread = first + lane;
+      swapcontext(&running.scheduler, &warp[lane].context);
+    }
+    const unsigned shuffling = count_in(State::kAtShuffle, first, lanes);
+    if (shuffling != kWarpSize) return shuffling == 0;
+    unsigned offered[kWarpSize];
+    for (unsigned lane = 0; lane < kWarpSize; ++lane) offered[lane] = warp[lane].value;
+    for (unsigned lane = 0; lane < kWarpSize; ++lane) {
+      warp[lane].value = offered[warp[lane].source_lane];
+      warp[lane].state = State::kReady;
+    }
+  }
+}
+
+void restart(Fiber& fiber) {
+  getcontext(&fiber.context);
+  fiber.context.uc_stack = {fiber.stack.get(), 0, kStackBytes};
+  makecontext(&fiber.context, fiber_main, 0);
+}
+
+const char* run_block(unsigned threads, unsigned seed) {
+  const auto warps = order((threads + kWarpSize - 1) / kWarpSize, seed);
+  const auto lanes = order(kWarpSize, seed);
+  for (unsigned i = 0; i < threads; ++i) restart(running.fibers[i]);
+  do {
+    for (unsigned i = 0; i < threads; ++i) running.fibers[i].state = State::kReady;
+    for (unsigned warp : warps) {
+      const unsigned first = warp * kWarpSize;
+      if (!run_warp(first, std::min(kWarpSize, threads - first), lanes)) {
+        return "only part of a warp reached a shuffle";
+      }
+    }
+  } while (count_in(State::kAtBarrier, 0, threads) == threads);
+  return count_in(State::kDone, 0, threads) == threads ? nullptr
+                                                       : "only part of a block reached a barrier";
+}
+
+}  // namespace
+
+const char* run_grid(Entry entry, void** arguments, unsigned grid, unsigned block,
+                     unsigned shared_bytes, unsigned seed) {
+  running.entry = entry;
+  running.arguments = arguments;
+  std::memset(jaxgpu_shared, kPoison, sizeof jaxgpu_shared);
+  for (unsigned index : order(grid, seed / 3)) {
+    running.index = index;
+    std::memset(jaxgpu_shared, kPoison, shared_bytes);
+    if (const char* fault = run_block(block, seed + index)) return fault;
+  }
+  const bool intact = std::all_of(jaxgpu_shared + shared_bytes, std::end(jaxgpu_shared),
+                                  [](unsigned char byte) { return byte == kPoison; });
+  return intact ? nullptr : "a store went past the end of shared memory";
+}
+
+unsigned thread_index() { return running.thread; }
+unsigned block_index() { return running.index; }
+void block_barrier() { pause(State::kAtBarrier); }
+
+unsigned shuffle(unsigned value, unsigned source_lane) {
+  Fiber& fiber = running.fibers[running.thread];
+  fiber.value = value;
+  fiber.source_lane = source_lane;
+  pause(State::kAtShuffle);
+  return fiber.value;
+}
+
+}  // namespace emulator

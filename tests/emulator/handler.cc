@@ -1,0 +1,101 @@
+// An FFI handler for JAX's CPU backend that runs Programs through the real launcher.
+//
+// Kernels see copies of XLA's buffers. Results start poisoned, operands are read-only, and each
+// copy ends against an unmapped page, so a kernel that strays crashes where it does so.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <memory>
+#include <stdexcept>
+
+#include "ffi/call.h"
+#include "runtime/launcher.h"
+
+namespace {
+
+namespace ffi = xla::ffi;
+
+constexpr unsigned char kPoison = 0xff;
+
+class GuardedCopy {
+ public:
+  GuardedCopy(const ffi::AnyBuffer& buffer, bool writable)
+      : original_(buffer.untyped_data()), bytes_(buffer.size_bytes()), writable_(writable) {
+    void* mapping =
+        mmap(nullptr, span() + 2 * page_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) throw std::bad_alloc();
+    start_ = static_cast<unsigned char*>(mapping) + page_;
+    mprotect(start_, span(), PROT_READ | PROT_WRITE);
+    std::memset(start_, kPoison, span());
+    if (writable) return;
+    std::copy_n(static_cast<unsigned char*>(original_), bytes_, data());
+    mprotect(start_, span(), PROT_READ);
+  }
+  ~GuardedCopy() { munmap(start_ - page_, span() + 2 * page_); }
+  GuardedCopy(const GuardedCopy&) = delete;
+  GuardedCopy& operator=(const GuardedCopy&) = delete;
+
+  unsigned char* data() const { return start_ + span() - bytes_; }
+
+  void finish() const {
+    if (std::any_of(start_, data(), [](unsigned char byte) { return byte != kPoison; })) {
+      throw std::runtime_error("a kernel stored before the start of a buffer");
+    }
+    if (writable_) std::copy_n(data(), bytes_, static_cast<unsigned char*>(original_));
+  }
+
+ private:
+  std::size_t span() const { return (bytes_ / page_ + 1) * page_; }
+
+  const std::size_t page_ = static_cast<std::size_t>(getpagesize());
+  void* original_;
+  std::size_t bytes_;
+  bool writable_;
+  unsigned char* start_;
+};
+
+std::mutex mutex;
+std::string driver_library;
+std::unique_ptr<jaxgpu::Launcher> launcher;
+jaxgpu::Driver::Stream stream;
+
+ffi::Error execute(ffi::RemainingArgs operands, ffi::RemainingRets results,
+                   std::string_view program) {
+  return jaxgpu::guarded([&] {
+    const std::lock_guard lock(mutex);
+    if (!launcher) launcher = std::make_unique<jaxgpu::Launcher>(driver_library);
+    auto bindings = jaxgpu::collect_bindings(operands, results);
+    std::deque<GuardedCopy> copies;
+    for (std::size_t i = 0; i < bindings.size(); ++i) {
+      const bool is_result = i >= operands.size();
+      copies.emplace_back(is_result ? **results.get<ffi::AnyBuffer>(i - operands.size())
+                                    : *operands.get<ffi::AnyBuffer>(i),
+                          is_result);
+      bindings[i].data = copies.back().data();
+    }
+    launcher->load(program, stream);
+    launcher->run(program, stream, bindings);
+    for (const GuardedCopy& copy : copies) copy.finish();
+  });
+}
+
+}  // namespace
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    emulator_execute, execute,
+    ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attr<std::string_view>("program"));
+
+// The next call starts a launcher on this driver, with nothing loaded.
+extern "C" void emulator_use_driver(const char* library) {
+  const std::lock_guard lock(mutex);
+  driver_library = library;
+  launcher.reset();
+}
+
+extern "C" void emulator_use_context(std::uintptr_t id) {
+  const std::lock_guard lock(mutex);
+  stream = reinterpret_cast<jaxgpu::Driver::Stream>(id);
+}
