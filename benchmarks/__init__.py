@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m benchmarks --help` runs them from the root of a checkout."""

@@ -1,0 +1,98 @@
+"""The throughput cases. A target is a multiple of the memory floor."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.fft
+
+import jaxgpu
+
+# Ours, JAX's, and an oracle that is given float64.
+FUNCTIONS: dict[str, tuple[Callable[..., Any], ...]] = {
+    "fft": (jaxgpu.fft, jnp.fft.fft, scipy.fft.fft),
+    "ifft": (jaxgpu.ifft, jnp.fft.ifft, scipy.fft.ifft),
+    "cumsum": (jaxgpu.cumsum, jnp.cumsum, np.cumsum),
+}
+OUR_OPTIONS = {"method"}  # which JAX and the oracle do not take
+
+
+@dataclass(frozen=True)
+class Case:
+    group: str
+    function: str
+    dtype: str
+    shape: tuple[int, ...]
+    options: dict[str, Any]
+    target: float | None
+
+    @property
+    def name(self) -> str:
+        options = (f"{name}={value}" for name, value in self.options.items())
+        return " ".join([self.function, self.dtype, "x".join(map(str, self.shape)), *options])
+
+    @property
+    def tolerance(self) -> float:
+        """Of the relative L2 error. This is a guard; the tests hold the exact accuracy limits."""
+        return 16 * float(np.finfo(self.dtype).eps)
+
+    def callables(self) -> tuple[Callable[[Any], Any], ...]:
+        ours, *others = FUNCTIONS[self.function]
+        common = {name: value for name, value in self.options.items() if name not in OUR_OPTIONS}
+        return (
+            functools.partial(ours, **self.options),
+            *(functools.partial(other, **common) for other in others),
+        )
+
+
+def _case(group: str, description: str, target: float | None = None, **options: Any) -> Case:
+    function, dtype, shape = description.split()
+    return Case(group, function, dtype, tuple(map(int, shape.split("x"))), options, target)
+
+
+_headline = functools.partial(_case, "headline")
+# Shapes near the headline ones, which should come within a quarter of their targets.
+_neighbour = functools.partial(_case, "neighbours")
+# Regimes whose kernels are right but have not been tuned.
+_untuned = functools.partial(_case, "untuned")
+
+CASES = [
+    _headline("fft complex64 4194304x16", 1.1),
+    _headline("fft complex64 262144x256", 1.1),
+    _headline("fft complex64 67108x1000", 1.1),
+    _headline("fft complex64 65536x1024", 1.1),
+    _headline("fft complex64 16384x4096", 1.1),
+    _headline("fft complex64 8192x8192", 1.1),
+    _headline("fft complex64 4096x16384", 1.15),
+    _headline("fft complex128 32768x1024", 1.1),
+    _headline("ifft complex64 65536x1024", 1.1),
+    _headline("fft complex64 65536x1024", 1.1, norm="ortho"),
+    _headline("cumsum float32 134217728", 1.6, axis=0, method="three_pass"),
+    *(
+        _neighbour(f"fft complex64 {2**26 // n}x{n}", 1.375)
+        for n in (3, 15, 49, 100, 243, 400, 1001, 1920, 2197, 3125, 6400, 10000, 15625, 16000)
+    ),
+    *(_neighbour(f"fft complex128 {2**25 // n}x{n}", 1.375) for n in (16, 1000, 4096, 8192)),
+    _neighbour("fft complex64 65536x1000", 1.375, n=1024),
+    _neighbour("cumsum float32 134217727", 2.0, axis=0),
+    _neighbour("cumsum float64 67108864", 2.0, axis=0),
+    _neighbour("cumsum float32 8388x16001", 2.0, axis=1),
+    _untuned("fft complex64 1024x65536"),
+    _untuned("fft complex64 1398x48000"),
+    _untuned("fft complex64 64x1048576"),
+    _untuned("fft complex64 4x16777216"),
+    _untuned("fft complex64 528416x127"),
+    _untuned("fft complex64 66510x1009"),
+    _untuned("fft complex64 16372x4099"),
+    _untuned("fft complex64 67x1000003"),
+    _untuned("fft complex64 1024x65536", axis=0),
+    _untuned("fft complex64 21845x1024x3", axis=1),
+    _untuned("cumsum float32 131072x1000", axis=1),
+    _untuned("cumsum float32 8388608x16", axis=1),
+    _untuned("cumsum float32 44739242x3", axis=1),
+    _untuned("cumsum float32 4096x32768", axis=0),
+    _untuned("cumsum float32 44739242x3", axis=0),
+]

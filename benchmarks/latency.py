@@ -1,0 +1,104 @@
+"""Costs that do not scale with memory traffic: small calls in a loop, and compilation."""
+
+import contextlib
+import functools
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+import jaxgpu
+from jaxgpu._compile import cache, nvrtc
+from jaxgpu._measure import jitted, random_array, relative_error, seconds_per_call
+
+STEPS = 1000
+
+
+def _filter_step(library: Any) -> tuple[Callable[[Any], Any], Any]:
+    # Pure phases keep the values the same size from step to step.
+    response = jnp.exp(1j * random_array((1024,), "float32", seed=1))
+    x = random_array((64, 1024), "complex64")
+    fft = jnp.fft if library is jnp else library
+    return lambda x: fft.ifft(fft.fft(x) * response), x
+
+
+def _scan_step(shape: tuple[int, int], library: Any) -> tuple[Callable[[Any], Any], Any]:
+    # A contraction, so that the two libraries' rounding errors do not grow apart.
+    x = random_array(shape, "float32")
+    return lambda h: x + library.cumsum(h, axis=1) * (0.5 / shape[1]), x
+
+
+def _loop(make_step: Callable[[Any], tuple[Any, Any]], target: float) -> dict[str, Any]:
+    def looped(library: Any) -> Callable[[], Any]:
+        step, start = make_step(library)
+        return jitted(lambda x: lax.fori_loop(0, STEPS, lambda _, x: step(x), x, unroll=10), start)
+
+    calls = {"jaxgpu": looped(jaxgpu), "jax": looped(jnp)}
+    if not (apart := relative_error(calls["jaxgpu"](), calls["jax"]())) < 1e-3:
+        raise SystemExit(f"the loop's result is {apart:.1e} away from JAX's")
+    seconds = seconds_per_call(calls, calls=2)
+    speed_up = seconds["jax"] / seconds["jaxgpu"]
+    return {
+        "jaxgpu_seconds": seconds["jaxgpu"] / STEPS,
+        "jax_seconds": seconds["jax"] / STEPS,
+        "speed_up": speed_up,
+        "target": target,
+        "met": speed_up >= target,
+    }
+
+
+@contextlib.contextmanager
+def _empty_cache() -> Iterator[None]:
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        mock.patch.dict(os.environ, JAXGPU_CACHE_DIR=directory),
+    ):
+        jaxgpu.clear_cache()
+        yield
+
+
+def _compile(function: Callable[..., Any], dtype: str, shape: tuple[int, ...]) -> dict[str, Any]:
+    """Times tracing and lowering, which includes planning, NVRTC and the cache, but not XLA."""
+
+    def lower() -> float:
+        jax.clear_caches()
+        start = time.perf_counter()
+        jax.jit(function).lower(jax.ShapeDtypeStruct(shape, dtype))
+        return time.perf_counter() - start
+
+    nvrtc.load()
+    with _empty_cache(), jax.enable_x64(dtype == "complex128"):
+        cold = lower()
+        kernels = jaxgpu.cache_info().compilations
+        cache._memory.clear()
+        from_disk = lower()
+    return {
+        "kernels": kernels,
+        "cold_seconds": cold,
+        "disk_seconds": from_disk,
+        "met": cold <= 1.5 and from_disk <= 0.02 * kernels,
+    }
+
+
+LOOPS = {
+    "loop ifft(fft(x) * c) complex64 64x1024": functools.partial(_loop, _filter_step, 2.0),
+    "loop cumsum float32 128x64": lambda: _loop(functools.partial(_scan_step, (128, 64)), 1.0),
+    "loop cumsum float32 1024x16": lambda: _loop(functools.partial(_scan_step, (1024, 16)), 1.0),
+}
+
+COMPILATIONS = {
+    f"compile {function.__name__} {dtype} {length}": functools.partial(
+        _compile, function, dtype, (8, length)
+    )
+    for function, dtype, length in [
+        *((jaxgpu.fft, "complex64", n) for n in (16, 1000, 1024, 16384, 1009, 2**20, 1000003)),
+        (jaxgpu.fft, "complex128", 8192),
+        (jaxgpu.cumsum, "float32", 2**24),
+    ]
+}

@@ -1,0 +1,114 @@
+"""Times the FFT planner's candidate tiles on this GPU, to show how near the best its choice is."""
+
+import argparse
+import dataclasses
+import functools
+import json
+import os
+import random
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.core import ShapedArray
+
+from benchmarks.throughput import bandwidth, probe
+from jaxgpu._compile import cache, compiler, nvrtc
+from jaxgpu._fft import smooth, tuning
+from jaxgpu._fft.primitive import Transform
+from jaxgpu._fft.problem import Problem
+from jaxgpu._fft.tile import Tile
+from jaxgpu._measure import random_array, seconds_per_call
+from jaxgpu._program.model import Program
+from jaxgpu._program.sizes import View
+from jaxgpu._program.target import Target
+from jaxgpu._runtime.devices import cuda_target
+from jaxgpu._runtime.primitive import define_primitive
+
+ARRAY_BYTES = 2**29
+
+
+class TiledTransform(Transform):
+    """The forward transform of axis 1, with the tile that its `tile` parameter gives."""
+
+    name = "tiled_fft"
+
+    def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
+        (x,), tile = operands, params["tile"]
+        problem = Problem(View.of(x.shape, 1), x.dtype, tile.length, tile.length, False, 1.0)
+        launches = smooth.launches(problem, [tile])
+        return Program.of(self.name, [problem.input, problem.output], launches)
+
+
+tiled_p = define_primitive(TiledTransform())
+
+
+@jax.jit
+def _distance(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.sqrt(jnp.sum(jnp.abs(a - b) ** 2) / jnp.sum(jnp.abs(b) ** 2))
+
+
+def _prepare(x: jax.Array, target: Target, tile: Tile) -> tuple[Callable[[], Any], nvrtc.Compiled]:
+    """The jitted call, and NVRTC's report, from one compilation."""
+    (kernel,) = TiledTransform().plan([jax.typeof(x)], target, tile=tile).kernels
+    compiled = compiler.compile_kernel(kernel, target)
+    key = compiler.kernel_key(kernel, target, nvrtc.load().identity)
+    cache.get_or_build(key, lambda: compiled.cubin)
+    call = jax.jit(lambda x: tiled_p.bind(x, axis=1, keep=tile.length, tile=tile)[0])
+    return functools.partial(call.lower(x).compile(), x), compiled
+
+
+def sweep(length: int, dtype: str, inner: int, count: int) -> list[dict[str, Any]]:
+    """The planner's choice comes first. Half of the rest rank next to it, and half are random."""
+    target, itemsize = cuda_target(), jnp.dtype(dtype).itemsize
+    layout = tuning.Layout.ROWS if inner == 1 else tuning.Layout.COLUMNS
+    ranked = sorted(tuning.candidates(length, itemsize, layout, target), key=tuning.cost)
+    best, others = ranked[: count - count // 2], ranked[count - count // 2 :]
+    tiles = best + random.Random(0).sample(others, min(len(others), count // 2))
+
+    x = random_array((ARRAY_BYTES // (itemsize * length * inner), length, inner), dtype)
+    expected = jnp.fft.fft(x, axis=1)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        prepared = list(pool.map(functools.partial(_prepare, x, target), tiles))
+    for tile, (call, _) in zip(tiles, prepared, strict=True):
+        if not _distance(call(), expected) < 16 * jnp.finfo(dtype).eps:
+            raise SystemExit(f"{tile} is wrong")
+    calls = {str(i): call for i, (call, _) in enumerate(prepared)}
+    seconds = seconds_per_call({**calls, "probe": probe()}, calls=8, rounds=3)
+    floor = 2 * x.nbytes / bandwidth(seconds["probe"])
+    return [
+        dataclasses.asdict(tile)
+        | {"load": tile.load.name, "store": tile.store.name, "floors": seconds[str(i)] / floor}
+        | {"registers": compiled.registers, "local_bytes": compiled.local_bytes}
+        for i, (tile, (_, compiled)) in enumerate(zip(tiles, prepared, strict=True))
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.tiles", description=__doc__)
+    parser.add_argument("lengths", nargs="+", type=int, help="smooth, and short enough for a block")
+    parser.add_argument("--dtype", default="complex64", choices=["complex64", "complex128"])
+    parser.add_argument("--inner", type=int, default=1, help="columns; 1 transforms rows")
+    parser.add_argument("--count", type=int, default=32, help="tiles to time for each length")
+    parser.add_argument("--out", type=Path, help="a file to add a line of JSON to for each tile")
+    args = parser.parse_args()
+    jax.config.update("jax_enable_x64", args.dtype == "complex128")
+
+    for length in args.lengths:
+        rows = sweep(length, args.dtype, args.inner, args.count)
+        best = min(rows, key=lambda row: row["floors"])
+        print(
+            f"{length:6}: chosen {rows[0]['floors']:.2f} floors, best {best['floors']:.2f} with "
+            f"{best['radices']} on {best['lines']} x {best['threads']} threads, {best['load']}",
+            flush=True,
+        )
+        if args.out:
+            with args.out.open("a") as file:
+                file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+if __name__ == "__main__":
+    main()
