@@ -11,7 +11,7 @@ import scipy.fft
 
 import jaxgpu
 
-# Ours, JAX's, and an oracle that is given float64.
+# Ours, JAX's, and an oracle that is given more precision than the case has.
 FUNCTIONS: dict[str, tuple[Callable[..., Any], ...]] = {
     "fft": (jaxgpu.fft, jnp.fft.fft, scipy.fft.fft),
     "ifft": (jaxgpu.ifft, jnp.fft.ifft, scipy.fft.ifft),

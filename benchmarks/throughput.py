@@ -64,7 +64,7 @@ def _check(case: Case, x: Any, y: Any, from_jax: Any, oracle: Callable[[Any], An
         count = max(1, CHECKED_ELEMENTS * x.shape[axis] // x.size)
         ends = [(slice(None),) * axis + (end,) for end in (slice(count), slice(-count, None))]
         samples = [(x[end], y[end]) for end in ends]
-    precise = np.promote_types(x.dtype, np.float64)
+    precise = np.promote_types(x.dtype, np.longdouble if np.finfo(x.dtype).bits == 64 else float)
     error = max(relative_error(b, oracle(np.asarray(a, precise))) for a, b in samples)
     apart = float(jax.numpy.linalg.norm(y - from_jax) / jax.numpy.linalg.norm(from_jax))
     # JAX's own long sums are the less accurate side of this comparison.

@@ -77,7 +77,7 @@ def sweep(length: int, dtype: str, inner: int, count: int) -> list[dict[str, Any
         if not _distance(call(), expected) < 16 * jnp.finfo(dtype).eps:
             raise SystemExit(f"{tile} is wrong")
     calls = {str(i): call for i, (call, _) in enumerate(prepared)}
-    seconds = seconds_per_call({**calls, "probe": probe()}, calls=8, rounds=3)
+    seconds = seconds_per_call({**calls, "probe": probe()}, calls=10, rounds=5)
     floor = 2 * x.nbytes / bandwidth(seconds["probe"])
     return [
         dataclasses.asdict(tile)

@@ -44,6 +44,8 @@ class Nvrtc:
         self.capabilities = frozenset(capabilities)
         # NVRTC does not report its patch level, but the library's size tells the patches apart.
         self.identity = f"{self.version}+{os.path.getsize(path)}"
+        # From 12.9 NVRTC keeps a cache of its own, which would outlive clear_cache and has no logs.
+        self._own_options = ["--no-cache"] if (major.value, minor.value) >= (12, 9) else []
 
     def require(self, capability: int) -> None:
         if capability not in self.capabilities:
@@ -56,7 +58,7 @@ class Nvrtc:
     def compile(
         self, name: str, source: str, headers: Mapping[str, str], options: Sequence[str]
     ) -> Compiled:
-        program = ctypes.c_void_p()
+        program, options = ctypes.c_void_p(), [*options, *self._own_options]
         self._call(
             "nvrtcCreateProgram",
             ctypes.byref(program),

@@ -2,7 +2,7 @@
 
 import numbers
 import time
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -41,7 +41,7 @@ def wait(tree: Tree, timeout: float | None = None) -> Tree:
     return tree
 
 
-def _poll(arrays: list[jax.Array], timeout: float) -> None:
+def _poll(arrays: list[Any], timeout: float) -> None:
     start = time.monotonic()
     for array in arrays:
         while not array.is_ready():
