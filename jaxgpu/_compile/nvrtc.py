@@ -2,10 +2,10 @@
 
 import ctypes
 import functools
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from jaxgpu._errors import BackendUnavailableError, KernelCompilationError
 
@@ -42,8 +42,11 @@ class Nvrtc:
         self.major = major.value
         self.version = f"{major.value}.{minor.value}"
         self.capabilities = frozenset(capabilities)
+        # NVRTC opens its built-ins by name, and some releases do not look in their own folder.
+        builtins = Path(path).with_name(f"libnvrtc-builtins.so.{self.version}")
+        self._builtins = ctypes.CDLL(builtins) if builtins.is_file() else None
         # NVRTC does not report its patch level, but the library's size tells the patches apart.
-        self.identity = f"{self.version}+{os.path.getsize(path)}"
+        self.identity = f"{self.version}+{Path(path).stat().st_size}"
         # From 12.9 NVRTC keeps a cache of its own, which would outlive clear_cache and has no logs.
         self._own_options = ["--no-cache"] if (major.value, minor.value) >= (12, 9) else []
 
