@@ -65,7 +65,8 @@ def sweep(length: int, dtype: str, inner: int, count: int) -> list[dict[str, Any
     """The planner's choice comes first. Half of the rest rank next to it, and half are random."""
     target, itemsize = cuda_target(), jnp.dtype(dtype).itemsize
     layout = tuning.Layout.ROWS if inner == 1 else tuning.Layout.COLUMNS
-    ranked = sorted(tuning.candidates(length, itemsize, layout, target), key=tuning.cost)
+    cost = functools.partial(tuning.cost, target=target)
+    ranked = sorted(tuning.candidates(length, itemsize, layout, target), key=cost)
     best, others = ranked[: count - count // 2], ranked[count - count // 2 :]
     tiles = best + random.Random(0).sample(others, min(len(others), count // 2))
 

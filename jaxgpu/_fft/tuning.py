@@ -1,4 +1,4 @@
-"""Chooses a Tile by a cost model. benchmarks/tiles.py times the candidates to check it."""
+"""Lists the Tiles that could hold a length, and chooses one by a cost model."""
 
 import enum
 import functools
@@ -18,12 +18,15 @@ from jaxgpu._program.target import (
     Target,
 )
 
-MAX_RADIX = 32
-MAX_TILE_BYTES = 128 * 1024
-MAX_THREAD_BYTES = 400
-FLAT_BYTES = 2048
-BLOCK_THREADS = (64, 128, 256)
-SPARE_REGISTERS = (32, 56)
+MAX_RADIX = 32  # the largest butterfly in csrc/core/butterfly.h
+MAX_TILE_BYTES = 128 * 1024  # half of a multiprocessor's registers
+MAX_THREAD_BYTES = 400  # a hundred registers of points
+FLAT_BYTES = 2048  # longer rows coalesce without a trip through shared memory
+BLOCK_THREADS = (64, 128, 256)  # to aim for, where a block holds several lines
+# A thread's registers beside its points. The compiler is content with the roomy number, and nearly
+# always manages with the tight one, which lets more blocks share a multiprocessor.
+TIGHT_REGISTERS, ROOMY_REGISTERS = 32, 56
+CACHE_LINE_BYTES = 128
 
 
 class Layout(enum.Enum):
@@ -40,7 +43,7 @@ def best_tile(
 ) -> Tile | None:
     """The cheapest Tile for lines of a smooth `length`, or None if no block can hold one."""
     tiles = candidates(length, itemsize, layout, target, round_trip)
-    return min(tiles, key=lambda tile: cost(tile), default=None)
+    return min(tiles, key=functools.partial(cost, target=target), default=None)
 
 
 def candidates(
@@ -60,7 +63,8 @@ def candidates(
             for lines in _line_choices(length, threads, itemsize, load, store):
                 tile = Tile(itemsize, radices, threads, lines, load, store, round_trip)
                 if _fits(tile, target):
-                    fitting = {_resident_blocks(tile, spare, target) for spare in SPARE_REGISTERS}
+                    spares = (TIGHT_REGISTERS, ROOMY_REGISTERS)
+                    fitting = {_resident_blocks(tile, spare, target) for spare in spares}
                     for blocks in sorted(fitting - {0}):
                         yield replace(tile, resident_blocks=blocks)
 
@@ -81,9 +85,9 @@ def _line_choices(length: int, threads: int, itemsize: int, load: Order, store: 
         # A sweep covers whole lines at each step, and should start on a 32-byte sector.
         unit = length // threads * (4 // math.gcd(length, 4))
         return sorted(filling(unit)) if length % threads == 0 else []
-    widest = 128 // itemsize
+    widest = CACHE_LINE_BYTES // itemsize
     narrow = {widest >> shift for shift in range(widest.bit_length())}
-    return sorted(filling(widest) | (narrow if threads * widest > 256 else set()))
+    return sorted(filling(widest) | (narrow if threads * widest > max(BLOCK_THREADS) else set()))
 
 
 def _fits(tile: Tile, target: Target) -> bool:
@@ -99,7 +103,10 @@ def _resident_blocks(tile: Tile, spare: int, target: Target) -> int:
     """How many blocks can share a multiprocessor."""
     warps = ceil_div(tile.block, WARP_SIZE)
     words = tile.itemsize // 4
-    registers = tile.points * words + spare * (2 + words) // 4 + 16 * tile.round_trip
+    registers = tile.points * words + spare * (2 + words) // 4  # doubles need half as many again
+    # Each of these keeps more addresses and twiddles alive.
+    registers += 8 * (tile.store is Order.FLAT) + 8 * (tile.points > 40)
+    registers += max(16, tile.points) * tile.round_trip
     if registers > MAX_THREAD_REGISTERS:
         return 0
     # Each quarter of a multiprocessor has its own registers, which it deals out eight at a time.
@@ -108,13 +115,39 @@ def _resident_blocks(tile: Tile, spare: int, target: Target) -> int:
     return min(by_registers, by_shared, target.sm_threads // WARP_SIZE // warps, target.sm_blocks)
 
 
-def cost(tile: Tile) -> float:
+def cost(tile: Tile, target: Target) -> float:
+    """Ranks the tiles of one length. The weights are fitted to `python -m benchmarks.tiles`."""
     lanes = round_up(tile.block, WARP_SIZE) / tile.lines
-    work = sum(r * tile.rounds(r) * lanes / tile.length for r in tile.radices)
-    total = work + tile.exchanges
-    for order, radix in ((tile.load, tile.radices[0]), (tile.store, tile.radices[-1])):
-        run = {Order.ALONG: min(tile.threads, tile.length // radix), Order.ACROSS: tile.lines}
-        total += 2 * max(0, 128 / (run.get(order, 32) * tile.itemsize) - 1)
-    total += abs(tile.points * tile.itemsize - 128) / 128
-    total += 1 / tile.resident_blocks + abs(tile.block - 128) / 2048
-    return total
+    # For each stage, the points that the threads have room for over those that there are.
+    slack = [radix * tile.rounds(radix) * lanes / tile.length for radix in tile.radices]
+    arithmetic = sum(s * math.log2(r) for s, r in zip(slack, tile.radices, strict=True))
+    exchanges = sum(slack[1:]) + (tile.load, tile.store).count(Order.FLAT)
+    ragged_stages = sum(tile.length // radix % tile.threads != 0 for radix in tile.radices)
+    last_radix = 0 if tile.store is Order.FLAT else tile.radices[-1]
+    tight = tile.resident_blocks > _resident_blocks(tile, ROOMY_REGISTERS, target)
+    return (
+        0.19 * arithmetic / tile.itemsize
+        # While a block waits at a barrier, only the other resident blocks use the memory.
+        + 0.11 * exchanges / tile.resident_blocks
+        + 0.04 * _wasted_share(tile, tile.load, tile.radices[0])
+        + 0.04 * _wasted_share(tile, tile.store, tile.radices[-1])
+        # Threads that hold more are fewer, and hide less latency.
+        + 0.11 * tile.points * tile.itemsize / 256
+        # A large last butterfly holds its stores back, and then issues them in one burst.
+        + 0.03 * max(0, last_radix / 8 - 1)
+        # Tiny blocks finish faster than the GPU starts them.
+        + 0.06 * max(0, 2048 / (tile.lines * tile.length * tile.itemsize) - 1)
+        + 0.02 * ragged_stages
+        + 0.03 * tight
+    )
+
+
+def _wasted_share(tile: Tile, order: Order, radix: int) -> float:
+    """The bytes of cache lines that a warp's access touches and does not want, per wanted byte."""
+    if order is Order.ALONG:
+        butterflies = tile.length // radix
+        run, step = min(tile.threads, butterflies), math.gcd(tile.threads, butterflies)
+    else:
+        run = step = tile.lines if order is Order.ACROSS else tile.block
+    alignment = math.gcd(step * tile.itemsize, CACHE_LINE_BYTES)
+    return (CACHE_LINE_BYTES - alignment) / (min(run, WARP_SIZE) * tile.itemsize)
