@@ -1,5 +1,10 @@
+// A fiber starts through ucontext, and after that switches through _longjmp, which makes no system
+// call. The fortified _longjmp refuses to change stacks.
+#undef _FORTIFY_SOURCE
+
 #include "fibers.h"
 
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -22,9 +27,9 @@ constexpr unsigned char kPoison = 0xff;  // NaN in every float type
 enum class State { kReady, kAtShuffle, kAtBarrier, kDone };
 
 struct Fiber {
-  ucontext_t context;
+  jmp_buf position;
   std::unique_ptr<char[]> stack{new char[kStackBytes]};
-  State state;
+  State state = State::kReady;
   unsigned value, source_lane;  // of the shuffle that it waits at
 };
 
@@ -32,19 +37,26 @@ struct Block {
   Entry entry;
   void** arguments;
   unsigned index, thread;
-  ucontext_t scheduler;
+  jmp_buf scheduler;
   std::vector<Fiber> fibers{1024};
 } running;
 
 void pause(State state) {
   Fiber& fiber = running.fibers[running.thread];
   fiber.state = state;
-  swapcontext(&fiber.context, &running.scheduler);
+  if (_setjmp(fiber.position) == 0) _longjmp(running.scheduler, 1);
+}
+
+void resume(unsigned thread) {
+  running.thread = thread;
+  if (_setjmp(running.scheduler) == 0) _longjmp(running.fibers[thread].position, 1);
 }
 
 void fiber_main() {
-  running.entry(running.arguments);
-  pause(State::kDone);
+  while (true) {
+    pause(State::kDone);
+    running.entry(running.arguments);
+  }
 }
 
 // 0 to count - 1: ascending, descending or shuffled.
@@ -67,9 +79,7 @@ bool run_warp(unsigned first, unsigned lanes, const std::vector<unsigned>& lane_
   Fiber* warp = &running.fibers[first];
   while (true) {
     for (unsigned lane : lane_order) {
-      if (lane >= lanes || warp[lane].state != State::kReady) continue;
-      running.thread = first + lane;
-      swapcontext(&running.scheduler, &warp[lane].context);
+      if (lane < lanes && warp[lane].state == State::kReady) resume(first + lane);
     }
     const unsigned shuffling = count_in(State::kAtShuffle, first, lanes);
     if (shuffling != kWarpSize) return shuffling == 0;
@@ -82,16 +92,22 @@ bool run_warp(unsigned first, unsigned lanes, const std::vector<unsigned>& lane_
   }
 }
 
-void restart(Fiber& fiber) {
-  getcontext(&fiber.context);
-  fiber.context.uc_stack = {fiber.stack.get(), 0, kStackBytes};
-  makecontext(&fiber.context, fiber_main, 0);
+// Parks a fiber at the start of the kernel, if it is new or a fault has left it elsewhere.
+void rewind(unsigned thread) {
+  if (running.fibers[thread].state == State::kDone) return;
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {running.fibers[thread].stack.get(), 0, kStackBytes};
+  context.uc_link = nullptr;
+  makecontext(&context, fiber_main, 0);
+  running.thread = thread;
+  if (_setjmp(running.scheduler) == 0) setcontext(&context);
 }
 
 const char* run_block(unsigned threads, unsigned seed) {
   const auto warps = order((threads + kWarpSize - 1) / kWarpSize, seed);
   const auto lanes = order(kWarpSize, seed);
-  for (unsigned i = 0; i < threads; ++i) restart(running.fibers[i]);
+  for (unsigned i = 0; i < threads; ++i) rewind(i);
   do {
     for (unsigned i = 0; i < threads; ++i) running.fibers[i].state = State::kReady;
     for (unsigned warp : warps) {

@@ -1,0 +1,91 @@
+import sys
+
+import numpy as np
+import pytest
+
+import jaxgpu
+from jaxgpu._compile import nvrtc
+from jaxgpu._compile.compiler import compile_kernel, compile_kernels
+from jaxgpu._fft import plans as fft_plans
+from jaxgpu._fft.problem import Problem
+from jaxgpu._program.model import Kernel
+from jaxgpu._program.sizes import View
+from jaxgpu._program.stub import c_type
+from jaxgpu._program.target import target_named
+from jaxgpu._scan import plans as scan_plans
+from tests.checks import run_python
+from tests.programs import ADD
+
+H100 = target_named("sm_90")
+
+
+def fft(n, dtype="complex64", inner=1, target=H100):
+    return fft_plans.plan(Problem(View(8, n, inner), np.dtype(dtype), n, n, True, 1 / n), target)
+
+
+def scan(dtype, inner):
+    dtype = np.dtype(dtype)
+    problem = scan_plans.Problem(View(2, 10**5, inner), dtype, f"Sum<{c_type(dtype)}>", False)
+    return scan_plans.plan(problem)
+
+
+def assert_clean(program, target=H100, local_bytes=0):
+    for kernel in program.kernels:
+        compiled = compile_kernel(kernel, target)
+        assert "warning" not in compiled.log
+        assert compiled.local_bytes <= local_bytes, compiled.log
+
+
+@pytest.mark.parametrize("n", [16, 256, 1000, 1001, 1024, 4096, 8192, 16384, 2**16, 127, 1009])
+def test_transforms_stay_in_registers(n):
+    assert_clean(fft(n))
+
+
+@pytest.mark.parametrize(("dtype", "inner"), [("complex128", 1), ("complex64", 8)])
+def test_doubles_and_columns_stay_in_registers(dtype, inner):
+    assert_clean(fft(1024, dtype, inner))
+
+
+@pytest.mark.parametrize("n", [2**26, 100003])
+def test_long_transforms_spill_a_few_words_at_most(n):
+    assert_clean(fft(n), local_bytes=32)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint64", "float32", "float64", "complex128"])
+@pytest.mark.parametrize("inner", [1, 3])
+def test_scans_stay_in_registers(dtype, inner):
+    assert_clean(scan(dtype, inner))
+
+
+@pytest.mark.parametrize("name", ["sm_75", "sm_86"])
+def test_older_cards(name):
+    target = target_named(name)
+    for program in (fft(4096, target=target), scan("float32", 1)):
+        assert_clean(program, target)
+
+
+def test_a_refused_kernel_carries_its_log():
+    with pytest.raises(jaxgpu.KernelCompilationError, match=r"Fix: .*\.$") as caught:
+        compile_kernels([Kernel("k", "__global__ void k() { no_such_name(); }")], H100)
+    assert "no_such_name" in caught.value.log
+
+
+def test_a_card_that_nvrtc_does_not_know():
+    with pytest.raises(jaxgpu.BackendUnavailableError, match="cannot compile for sm_990"):
+        compile_kernels([ADD], target_named("sm_990"))
+
+
+def test_missing_nvrtc_is_an_error(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda", None)
+    nvrtc.load.cache_clear()
+    with pytest.raises(jaxgpu.BackendUnavailableError, match="cuda12 or cuda13"):
+        compile_kernels([ADD], H100)
+
+
+def test_nvrtc_that_another_library_opened_first():
+    code = (
+        "import ctypes, sys; ctypes.CDLL(sys.argv[1])\n"
+        "from tests.compile.test_nvrtc import ADD, H100, compile_kernel\n"
+        "print(compile_kernel(ADD, H100).registers)"
+    )
+    assert int(run_python("-c", code, nvrtc.load()._library._name).stdout) > 0

@@ -1,0 +1,68 @@
+import os
+
+# Before JAX starts: parallel workers share one GPU, and the mesh tests need several host devices.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+for setting in ("JAXGPU_TARGET", "JAXGPU_FALLBACK"):
+    os.environ.pop(setting, None)
+
+import jax  # noqa: E402
+import pytest  # noqa: E402
+
+import jaxgpu  # noqa: E402
+from tests.checks import has_gpu  # noqa: E402
+from tests.emulator import emulating  # noqa: E402
+
+
+def pytest_report_header():
+    device = jax.devices()[0].device_kind if has_gpu() else "the emulator"
+    return f"JAX {jax.__version__}; jaxgpu's kernels run on {device}"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAXGPU_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXGPU_CACHE_DIR", str(tmp_path / "cache"))
+    jaxgpu.clear_cache()
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def emulator():
+    with emulating() as running:
+        yield running
+
+
+@pytest.fixture
+def kernels(request):
+    """jaxgpu's kernels run the test: on the GPU if there is one, and else in the emulator."""
+    if not has_gpu():
+        request.getfixturevalue("emulator")
+
+
+@pytest.fixture
+def on_cpu():
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
+@pytest.fixture(params=["kernels", "on_cpu"])
+def any_route(request):
+    request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield

@@ -1,0 +1,74 @@
+"""What users have stored must keep running. The files here are never regenerated."""
+
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from jax.interpreters import mlir
+from jaxlib.mlir import ir
+
+import jaxgpu
+from tests.checks import assert_close, precise, random, run_python
+from tests.programs import call
+
+# `function` below, for complex64[3, 20] on sm_90, with JAX 0.10.2 and NVRTC 12.1.
+VERSION_1 = Path(__file__).with_name("version_1_sm_90.bin")
+X = random((3, 20))
+EXPECTED = np.cumsum(np.fft.ifft(precise(X)), axis=1)
+
+
+def function(x):
+    return jaxgpu.cumsum(jaxgpu.ifft(x), axis=1)
+
+
+def exported():
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("jaxgpu_cuda_v1")]
+    export = jax.export.export(jax.jit(function), platforms=["cuda"], disabled_checks=allowed)
+    return export(jax.ShapeDtypeStruct(X.shape, X.dtype)).serialize()
+
+
+def programs(serialised):
+    with mlir.make_ir_context():
+        module = jax.export.deserialize(bytearray(serialised)).mlir_module()
+        strings = re.findall(r'program = ("JAXGPUPG[^"]*")', module)
+        return [ir.StringAttr(ir.Attribute.parse(string)).value_bytes for string in strings]
+
+
+def test_an_export_needs_no_gpu_and_repeats(monkeypatch):
+    monkeypatch.setenv("JAXGPU_TARGET", "sm_90")
+    jax.clear_caches()
+    first = programs(exported())
+    jax.clear_caches()
+    assert programs(exported()) == first
+    assert len(first) == 2
+
+
+def test_the_reader_takes_stored_programs_as_far_as_the_driver(emulator):
+    stored = programs(VERSION_1.read_bytes())
+    for data, name in zip(stored, ["jaxgpu_transform_20", "jaxgpu_row_scan"], strict=True):
+        with pytest.raises(jaxgpu.MissingEntryPointError, match="compiled for sm_90") as caught:
+            jaxgpu.wait(call(data))
+        assert caught.value.name == name
+
+
+@pytest.mark.gpu
+def test_a_stored_export_runs():
+    if jax.devices()[0].compute_capability != "9.0":
+        pytest.skip("it holds code for sm_90")
+    assert_close(jax.export.deserialize(bytearray(VERSION_1.read_bytes())).call(X), EXPECTED, 1e-6)
+
+
+@pytest.mark.gpu
+def test_an_export_runs_in_a_fresh_process_without_compiling(tmp_path):
+    (tmp_path / "export").write_bytes(exported())
+    np.save(tmp_path / "x.npy", X)
+    code = (
+        "import jax, jaxgpu, numpy as np\n"
+        "loaded = jax.export.deserialize(bytearray(open('export', 'rb').read()))\n"
+        "np.save('y.npy', loaded.call(np.load('x.npy')))\n"
+        "print(jaxgpu.cache_info().memory_entries)"
+    )
+    assert run_python("-c", code, cwd=tmp_path).stdout.strip() == "0"
+    assert_close(np.load(tmp_path / "y.npy"), EXPECTED, 1e-6)

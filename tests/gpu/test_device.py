@@ -1,0 +1,53 @@
+"""What only a real driver can show."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxgpu
+from tests.checks import assert_close, planned, precise, random, run_kernels
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("n", [1024, 20000, 10007])
+def test_a_loop_that_xla_replays_as_a_graph(n):
+    def step(_, x):
+        sums = jaxgpu.cumsum(jaxgpu.ifft(jaxgpu.fft(x) * 1j), axis=-1)
+        return x * 1j + sums / n
+
+    loop = jax.jit(lambda x: jax.lax.fori_loop(0, 20, step, x, unroll=10))
+    for seed in range(3):
+        x = random((4, n), seed=seed)
+        expected = precise(x)
+        for _ in range(20):
+            expected = 1j * (expected + np.cumsum(expected, -1) / n)
+        assert_close(loop(x), expected, 1e-5)
+
+
+@pytest.mark.parametrize("n", [2**22, 3**13, 1000003, 2**25])
+def test_long_transforms(n):
+    x = random(n)
+    assert_close(run_kernels(jaxgpu.fft, x), np.fft.fft(precise(x)), 8e-7 if n == 1000003 else 4e-7)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 2e-15)])
+@pytest.mark.parametrize("shape", [(2**24,), (2**23, 2)])
+@pytest.mark.parametrize("mean", [0, 1])
+def test_the_accuracy_of_long_sums(x64, dtype, tolerance, shape, mean):
+    x = random(shape, dtype) + mean
+    y = run_kernels(lambda x: jaxgpu.cumsum(x, 0), x)
+    assert_close(y, np.cumsum(precise(x), 0), tolerance)
+
+
+def test_code_for_another_card(monkeypatch):
+    other = "sm_75" if jax.devices()[0].compute_capability != "7.5" else "sm_80"
+    monkeypatch.setenv("JAXGPU_TARGET", other)
+    with pytest.raises(jaxgpu.MissingEntryPointError, match=other):
+        jaxgpu.wait(jax.jit(lambda x: jaxgpu.fft(x))(random((3, 26))))
+
+
+def test_a_plan_larger_than_the_device():
+    with pytest.raises(jaxgpu.AllocationError, match="device memory") as caught:
+        planned(jaxgpu.fft, jax.ShapeDtypeStruct((2**30, 1024), "complex64"))
+    assert caught.value.requested > 2**44 > caught.value.limit

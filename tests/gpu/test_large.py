@@ -1,0 +1,54 @@
+"""Arrays past 32-bit offsets. Inputs and expected values have closed forms, made on the device."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax import lax
+
+import jaxgpu
+from tests.checks import assert_close, precise, random, run_kernels
+
+pytestmark = [pytest.mark.gpu, pytest.mark.large, pytest.mark.usefixtures("x64")]
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((2**21 + 3, 1024), 1), ((2**27 + 3, 16), 1), ((256, 2**23 + 3), 0), ((2**15 + 1, 2**16), 1)],
+)
+def test_transforms_of_more_than_2_to_the_31_elements(shape, axis):
+    line = random(shape[axis])
+    spectrum = jnp.fft.fft(precise(line)).astype("complex64")
+
+    def spread(values):
+        weight = lax.broadcasted_iota("int32", shape, 1 - axis) % 7 + 1
+        return jnp.expand_dims(values, 1 - axis) * weight.astype("float32")
+
+    y = run_kernels(lambda line: jaxgpu.fft(spread(line), axis=axis), line)
+    worst = jax.jit(lambda y, spectrum: jnp.abs(y - spread(spectrum)).max())(y, spectrum)
+    assert worst < 1e-5 * jnp.abs(spectrum).max()
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2**31 + 5,), 0), ((2**26 + 1, 33), 1), ((2**26 + 1, 33), 0)]
+)
+@pytest.mark.parametrize("reverse", [False, True])
+def test_sums_of_more_than_2_to_the_31_elements(shape, axis, reverse):
+    def steps():
+        position = lax.broadcasted_iota("int64", shape, axis)
+        return shape[axis] - position if reverse else position + 1
+
+    # The first k odd numbers add up to k^2, and go on doing so when they wrap around.
+    y = run_kernels(
+        lambda: jaxgpu.cumsum((2 * steps() - 1).astype("uint32"), axis, reverse=reverse)
+    )
+    assert jax.jit(lambda y: (y == (steps() ** 2).astype("uint32")).all())(y)
+
+
+@pytest.mark.parametrize("n", [2**28 + 1, 2**30])
+def test_very_long_transforms(n):
+    positions, bins = [1, n // 3, n - 1], jnp.arange(0, n, 4099)
+    values = random(3)
+    x = jnp.zeros(n, "complex64").at[jnp.array(positions)].set(values)
+    turns = bins[:, None] * jnp.array(positions) % n / n
+    expected = jnp.exp(-2j * jnp.pi * turns) @ precise(values)
+    assert_close(run_kernels(jaxgpu.fft, x)[bins], expected, 8e-7)

@@ -1,0 +1,59 @@
+"""The demo, the example and the benchmarks, as a user runs them."""
+
+import re
+
+import numpy as np
+import pytest
+from scipy.io import wavfile
+
+from benchmarks import __main__ as benchmarks
+from benchmarks import cases, throughput
+from tests.checks import has_gpu, run_python
+
+
+def test_the_demo():
+    output = run_python("-m", "jaxgpu").stdout
+    route = "cuda" if has_gpu() else "jax"
+    assert "device: " in output
+    for name in ("fft", "ifft", "cumsum"):
+        assert re.search(rf"^{name} .* ok .*x +{route}: ", output, re.MULTILINE)
+
+
+def test_the_spectrum_of_the_default_recording(tmp_path):
+    output = run_python("examples/spectrum.py", "--out", tmp_path / "eeg.png").stdout
+    assert len(re.findall(r"channel \d: peak", output)) == 4
+    assert (tmp_path / "eeg.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_spectrum_of_a_wav_file(tmp_path):
+    tones = np.sin(2 * np.pi * np.outer(np.arange(8000) / 8000, [440, 1250]))
+    wavfile.write(tmp_path / "tones.wav", 8000, (20000 * tones).astype("int16"))
+    done = run_python("examples/spectrum.py", tmp_path / "tones.wav", "--out", tmp_path / "out.png")
+    assert re.findall(r"peak at (\S+) Hz", done.stdout) == ["440.0", "1250.0"]
+
+
+def test_a_file_that_is_no_wav():
+    done = run_python("examples/spectrum.py", "README.md", check=False)
+    assert done.returncode == 2
+    assert "cannot use README.md" in done.stderr
+
+
+def test_benchmarks_are_chosen_by_name():
+    listed = run_python("-m", "benchmarks", "--list", "ortho", "loops").stdout.splitlines()
+    assert {line.split(":")[0] for line in listed} == {"headline", "loops"}
+    assert "no case matches" in run_python("-m", "benchmarks", "absent", check=False).stderr
+
+
+def test_a_benchmark_checks_values_and_makes_its_table(kernels, monkeypatch):
+    monkeypatch.setattr(throughput, "probe", lambda: None)
+    times = {"jaxgpu": 2.0, "jax": 3.0, "probe": 2.0**20}
+    monkeypatch.setattr(throughput, "seconds_per_call", lambda calls: times)
+    case = cases.Case("headline", "fft", "complex64", (4, 16), {}, 1.1)
+    table = benchmarks.markdown({}, [{"group": "headline", **throughput.measure(case)}])
+    assert "| fft complex64 4x16 | 2000.000 | 2.00 | 3.00 | 1.50 |" in table
+    assert "1.1, missed" in table
+
+    ours, *others = cases.FUNCTIONS["fft"]
+    monkeypatch.setitem(cases.FUNCTIONS, "fft", (lambda x: ours(x) * 1.001, *others))
+    with pytest.raises(SystemExit, match="is wrong"):
+        throughput.measure(case)

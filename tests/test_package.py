@@ -1,0 +1,91 @@
+"""The package as a whole: its layers, its public names, its import and its wheel."""
+
+import ast
+import importlib.metadata
+import re
+
+import pytest
+
+import jaxgpu
+from tests.checks import ROOT, run_python
+
+# A part may use itself and those on earlier lines.
+PYTHON_LAYERS = [
+    {"_errors", "_config", "_compat", "_native", "_measure"},
+    {"_program"},
+    {"_compile"},
+    {"_runtime"},
+    {"_fft", "_scan"},
+    {"_explain"},
+    {"__init__"},
+    {"__main__"},
+]
+CXX_LAYERS = [{"core"}, {"cuda"}, {"runtime"}, {"ffi"}, {"module.cc"}]
+
+
+def allowed(part, layers):
+    index = next(i for i, layer in enumerate(layers) if part in layer)
+    return {part}.union(*layers[:index])
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_python_layers():
+    for path in (ROOT / "jaxgpu").rglob("*.py"):
+        part = path.relative_to(ROOT / "jaxgpu").parts[0].removesuffix(".py")
+        for name in imports(path):
+            package, module, *_ = [*name.split("."), "__init__"]
+            assert package != "jaxgpu" or module in allowed(part, PYTHON_LAYERS), (path, name)
+            assert package != "jax" or part not in ("_program", "_compile"), (path, name)
+            assert not name.startswith("jax._src") or part == "_compat", (path, name)
+
+
+def test_cxx_layers():
+    only_in = {"xla": "ffi", "nanobind": "module.cc"}
+    for path in (path for path in (ROOT / "csrc").rglob("*") if path.is_file()):
+        part = path.relative_to(ROOT / "csrc").parts[0]
+        for folder in re.findall(r'#include ["<](\w+)/', path.read_text()):
+            assert only_in.get(folder) == part or folder in allowed(part, CXX_LAYERS), path
+
+
+def test_the_public_names_are_those_listed_and_documented():
+    assert sorted(name for name in dir(jaxgpu) if name[0] != "_") == sorted(jaxgpu.__all__)
+    manual = (ROOT / "docs/api.md").read_text() + (ROOT / "docs/errors.md").read_text()
+    assert [name for name in jaxgpu.__all__ if not re.search(rf"\b{name}\b", manual)] == []
+
+
+def test_importing_starts_no_backend_and_writes_no_file(tmp_path):
+    code = (
+        "import jaxgpu\n"
+        "from jax._src import xla_bridge\n"
+        "print(xla_bridge.backends_are_initialized())"
+    )
+    done = run_python("-c", code, HOME=str(tmp_path), JAXGPU_CACHE_DIR=str(tmp_path / "cache"))
+    assert (done.stdout.strip(), list(tmp_path.iterdir())) == ("False", [])
+
+
+def test_the_wheel_holds_the_kernels_and_no_tests():
+    files = set(map(str, importlib.metadata.files("jaxgpu")))
+    if "jaxgpu/__init__.py" not in files:
+        pytest.skip("this is an editable install")
+    kernels = [*ROOT.glob("csrc/core/*"), *ROOT.glob("csrc/cuda/**/*.cuh")]
+    assert {f"jaxgpu/_include/{path.relative_to(ROOT / 'csrc')}" for path in kernels} <= files
+    assert "jaxgpu/py.typed" in files
+    assert not [name for name in files if re.search("test|emulat", name)]
+
+
+def test_the_installed_package_compiles_kernels_outside_the_checkout(tmp_path):
+    code = (
+        "import jax, jaxgpu\n"
+        "traced = jax.jit(jaxgpu.fft).trace(jax.ShapeDtypeStruct((2, 8), 'complex64'))\n"
+        "traced.lower(lowering_platforms=('cuda',))\n"
+        "print(jaxgpu.cache_info().compilations)"
+    )
+    settings = {"JAXGPU_TARGET": "sm_90", "JAXGPU_CACHE_DIR": str(tmp_path)}
+    assert run_python("-c", code, cwd=tmp_path, **settings).stdout.strip() == "1"
