@@ -27,6 +27,7 @@ _TARGET = {"Target": lambda row: f"{row['target']:g}{'' if row['met'] else ', mi
 COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
     "headline": _THROUGHPUT | _TARGET,
     "neighbours": _THROUGHPUT | _TARGET,
+    "lengths": _THROUGHPUT | _TARGET,
     "untuned": _THROUGHPUT,
     "loops": {
         "jaxgpu µs a step": lambda row: f"{1e6 * row['jaxgpu_seconds']:.1f}",

@@ -1,6 +1,7 @@
 """The throughput cases. A target is a multiple of the memory floor."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import scipy.fft
 
 import jaxgpu
+from jaxgpu._fft.factors import is_smooth
 
 # Ours, JAX's, and an oracle that is given more precision than the case has.
 FUNCTIONS: dict[str, tuple[Callable[..., Any], ...]] = {
@@ -59,6 +61,13 @@ _neighbour = functools.partial(_case, "neighbours")
 # Regimes whose kernels are right but have not been tuned.
 _untuned = functools.partial(_case, "untuned")
 
+
+def _sampled_lengths(count: int) -> list[int]:
+    """Smooth lengths that fit one kernel, spread evenly on a log scale and picked by no one."""
+    starts = np.geomspace(5, 16000, count).astype(int).tolist()
+    return [next(filter(is_smooth, itertools.count(start))) for start in starts]
+
+
 CASES = [
     _headline("fft complex64 4194304x16", 1.1),
     _headline("fft complex64 262144x256", 1.1),
@@ -80,6 +89,7 @@ CASES = [
     _neighbour("cumsum float32 134217727", 2.0, axis=0),
     _neighbour("cumsum float64 67108864", 2.0, axis=0),
     _neighbour("cumsum float32 8388x16001", 2.0, axis=1),
+    *(_case("lengths", f"fft complex64 {2**26 // n}x{n}", 1.375) for n in _sampled_lengths(32)),
     _untuned("fft complex64 1024x65536"),
     _untuned("fft complex64 1398x48000"),
     _untuned("fft complex64 64x1048576"),

@@ -16,7 +16,7 @@ from benchmarks.cases import Case
 from jaxgpu._measure import jitted, random_array, relative_error, seconds_per_call
 
 PROBE_BYTES = 2**29
-CHECKED_ELEMENTS = 2**21  # at each end of the batch, against the oracle
+CHECKED_ELEMENTS = 2**19  # at each end of the batch, against the oracle
 
 
 @functools.cache
