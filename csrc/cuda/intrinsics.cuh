@@ -13,6 +13,13 @@ JAXGPU_INLINE int thread_index() { return int(threadIdx.x); }
 JAXGPU_INLINE i64 block_index() { return i64(blockIdx.x); }
 JAXGPU_INLINE void block_barrier() { __syncthreads(); }
 
+// `value`, disguised so that the compiler works out afresh what depends on it, and does not hold
+// earlier results in registers.
+JAXGPU_INLINE int afresh(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 template <class T>
 JAXGPU_INLINE T* shared_memory() {
   return reinterpret_cast<T*>(jaxgpu_shared);

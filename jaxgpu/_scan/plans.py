@@ -16,7 +16,7 @@ from jaxgpu._program.target import WARP_SIZE
 THREADS = 256
 THREAD_BYTES = 64  # loaded at once: enough in flight to cover the memory's latency
 COLUMN_STEPS = 256  # keeps a column's totals and offsets under 1% of the array
-RESIDENT_BLOCKS = 3  # allows a thread 80 registers; with 64, the scan of rows spills
+RESIDENT_BLOCKS = 4  # allows a thread 64 registers; with three, long rows take 5% longer
 
 
 @dataclass(frozen=True)

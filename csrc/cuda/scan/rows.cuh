@@ -89,9 +89,10 @@ JAXGPU_INLINE void row_scan(Axis axis, i64 row_bits, const State* in,
   JAXGPU_UNROLL
   for (int i = 0; i < Items; ++i) Tile::own()[i] = before.then(items[i]);
   block_barrier();
+  const int first_slot = afresh(thread_index());
   JAXGPU_UNROLL
   for (int i = 0; i < Items; ++i) {
-    const int slot = thread_index() + i * Threads;
+    const int slot = first_slot + i * Threads;
     int offset;
     if (locate(slot, offset)) (out + origin)[offset] = Tile::staged(slot);
   }
