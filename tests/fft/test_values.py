@@ -8,7 +8,7 @@ import pytest
 
 import jaxgpu
 from jaxgpu._fft.factors import is_smooth
-from tests.checks import assert_close, has_gpu, planned, precise, random, run_kernels
+from tests.checks import assert_close, planned, precise, random, run_kernels
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -45,11 +45,11 @@ def test_long_rows(n):
     check((2, n))
 
 
-def test_a_seeded_sample_of_lengths():
-    lengths = np.exp2(np.random.default_rng(0).uniform(5, 15, 24 if has_gpu() else 8))
-    for n in map(int, lengths):
-        check((3, n))
-        check((3, next(m for m in range(n, 2 * n) if is_smooth(m))), name="ifft")
+@pytest.mark.parametrize("seed", range(12))
+def test_a_seeded_sample_of_lengths(seed):
+    n = int(2 ** np.random.default_rng(seed).uniform(5, 15))
+    check((3, n))
+    check((3, next(filter(is_smooth, range(n, 2 * n)))), name="ifft")
 
 
 @pytest.mark.parametrize(
