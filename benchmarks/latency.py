@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -15,9 +16,18 @@ from jax import lax
 
 import jaxgpu
 from jaxgpu._compile import cache, nvrtc
+from jaxgpu._fft import plans, tables, tuning
 from jaxgpu._measure import jitted, random_array, relative_error, seconds_per_call
 
 STEPS = 1000
+# A new process starts without these.
+_PLANNER_CACHES = (
+    plans.plan,
+    tuning.best_tile,
+    tables.stage_twiddles,
+    tables.split_roots,
+    tables.chirp_tables,
+)
 
 
 def _filter_step(library: Any) -> tuple[Callable[[Any], Any], Any]:
@@ -68,6 +78,9 @@ def _compile(function: Callable[..., Any], dtype: str, shape: tuple[int, ...]) -
 
     def lower() -> float:
         jax.clear_caches()
+        cache._memory.clear()
+        for memoised in _PLANNER_CACHES:
+            memoised.cache_clear()
         start = time.perf_counter()
         jax.jit(function).lower(jax.ShapeDtypeStruct(shape, dtype))
         return time.perf_counter() - start
@@ -76,8 +89,7 @@ def _compile(function: Callable[..., Any], dtype: str, shape: tuple[int, ...]) -
     with _empty_cache(), jax.enable_x64(dtype == "complex128"):
         cold = lower()
         kernels = jaxgpu.cache_info().compilations
-        cache._memory.clear()
-        from_disk = lower()
+        from_disk = statistics.median(lower() for _ in range(5))
     return {
         "kernels": kernels,
         "cold_seconds": cold,

@@ -34,8 +34,8 @@ def sample_eeg() -> Recording:
 
 def read_wav(path: Path) -> Recording:
     rate, data = wavfile.read(path)
-    if len(data) < 4:
-        raise ValueError(f"it has only {len(data)} samples")
+    if len(data) < 4 or rate == 0:
+        raise ValueError(f"it has only {len(data)} samples, at {rate} a second")
     full_scale = 1 if data.dtype.kind == "f" else 2 ** (8 * data.dtype.itemsize - 1)
     return Recording(path.name, (data.reshape(len(data), -1).T / full_scale).astype("f4"), rate)
 
@@ -87,7 +87,10 @@ def main() -> None:
     for channel, (bins, running) in enumerate(zip(power, share, strict=True), start=1):
         peak, edge = hertz[bins.argmax()], hertz[np.argmax(running >= 0.95)]
         print(f"channel {channel}: peak at {peak:.1f} Hz, 95% of the power below {edge:.1f} Hz")
-    plot(recording, hertz, power, share).savefig(args.out, dpi=110)
+    try:
+        plot(recording, hertz, power, share).savefig(args.out, dpi=110)
+    except (OSError, ValueError) as error:
+        parser.error(f"cannot save {args.out}: {error}. Give --out a PNG in an existing folder.")
     print(f"saved {args.out}")
 
 

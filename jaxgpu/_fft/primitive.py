@@ -54,7 +54,8 @@ class Transform(Operation):
         y = (jnp.fft.ifft if inverse else jnp.fft.fft)(x, axis=axis)
         # JAX's inverse has divided by n already.
         if (excess := inverse - params["power"]) and y.size != 0:
-            y = y * (jnp.asarray(n).astype(np.finfo(x.dtype).dtype) ** excess).astype(x.dtype)
+            length = jnp.asarray(n if jax.export.is_symbolic_dim(n) else float(n))
+            y = y * (length.astype(np.finfo(x.dtype).dtype) ** excess).astype(x.dtype)
         return [_resize(y, axis, params["keep"])]
 
     def transpose(

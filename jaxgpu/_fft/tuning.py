@@ -48,31 +48,38 @@ def best_tile(
 
 def candidates(
     length: int, itemsize: int, layout: Layout, target: Target, round_trip: bool = False
-) -> Iterator[Tile]:
+) -> list[Tile]:
+    """Tiles with the fewest stages or one more, and with more only where none of those fit."""
     if length * itemsize > MAX_TILE_BYTES:
-        return
+        return []
+    found: list[Tile] = []
+    fewest = next(n for n in itertools.count(1) if any(factorisations(length, n, MAX_RADIX)))
+    for stages in range(fewest, length.bit_length() + 1):
+        if found and stages > fewest + 1:
+            break
+        for radices in factorisations(length, stages, MAX_RADIX):
+            found += _tiles(radices, itemsize, layout, target, round_trip)
+    return found
+
+
+def _tiles(
+    radices: tuple[int, ...], itemsize: int, layout: Layout, target: Target, round_trip: bool
+) -> Iterator[Tile]:
+    length = math.prod(radices)
     row_orders = [Order.ALONG] + [Order.FLAT] * (length * itemsize <= FLAT_BYTES)
     orders = {
         Layout.ROWS: [(order, order) for order in row_orders],
         Layout.COLUMNS: [(Order.ACROSS, Order.ACROSS)],
         Layout.COLUMNS_TO_ROWS: [(Order.ACROSS, order) for order in row_orders],
     }[layout]
-    for radices, (load, store) in itertools.product(_radix_choices(length), orders):
-        counts = {ceil_div(length // r, rounds) for r in radices for rounds in (1, 2, 3, 4)}
-        for threads in sorted(counts):
-            for lines in _line_choices(length, threads, itemsize, load, store):
-                tile = Tile(itemsize, radices, threads, lines, load, store, round_trip)
-                if _fits(tile, target):
-                    spares = (TIGHT_REGISTERS, ROOMY_REGISTERS)
-                    fitting = {_resident_blocks(tile, spare, target) for spare in spares}
-                    for blocks in sorted(fitting - {0}):
-                        yield replace(tile, resident_blocks=blocks)
-
-
-def _radix_choices(length: int) -> list[tuple[int, ...]]:
-    """Those with the fewest stages, and those with one more."""
-    fewest = next(n for n in itertools.count(1) if any(factorisations(length, n, MAX_RADIX)))
-    return [r for count in (fewest, fewest + 1) for r in factorisations(length, count, MAX_RADIX)]
+    counts = {ceil_div(length // radix, rounds) for radix in radices for rounds in (1, 2, 3, 4)}
+    for (load, store), threads in itertools.product(orders, sorted(counts)):
+        for lines in _line_choices(length, threads, itemsize, load, store):
+            tile = Tile(itemsize, radices, threads, lines, load, store, round_trip)
+            if _fits(tile, target):
+                spares = (TIGHT_REGISTERS, ROOMY_REGISTERS)
+                for blocks in sorted({_resident_blocks(tile, n, target) for n in spares} - {0}):
+                    yield replace(tile, resident_blocks=blocks)
 
 
 def _line_choices(length: int, threads: int, itemsize: int, load: Order, store: Order) -> list[int]:

@@ -8,6 +8,7 @@ import numpy as np
 from jax.core import ShapedArray
 from jax.interpreters import mlir
 
+from jaxgpu import _config
 from jaxgpu._program import wire
 from jaxgpu._program.model import Buffer, Role
 from jaxgpu._runtime.operation import Operation
@@ -15,9 +16,10 @@ from jaxgpu._runtime.routes import JaxRoute, KernelRoute, choose_route, report_f
 
 
 def lower(operation: Operation, platform: str, ctx: Any, *operands: Any, **params: Any) -> Any:
+    policy = _config.fallback_policy()
     route = choose_route(operation, ctx.avals_in, params, platform)
     if isinstance(route, JaxRoute):
-        report_fallback(operation.label(**params), route)
+        report_fallback(operation.label(**params), route, policy)
         return lower_reference(operation, ctx, *operands, **params)
     return _custom_call(route, ctx, operands)
 
@@ -26,7 +28,10 @@ def lower_reference(operation: Operation, ctx: Any, *operands: Any, **params: An
     def reference(*arrays: jax.Array) -> list[jax.Array]:
         return operation.reference(arrays, **params)
 
-    return mlir.lower_fun(reference, multiple_results=True)(ctx, *operands)
+    # This traces it now, perhaps after the end of the `enable_x64` block that made its operands.
+    wide = any(jax.dtypes.canonicalize_dtype(aval.dtype) != aval.dtype for aval in ctx.avals_in)
+    with jax.enable_x64(wide or jax.enable_x64.value):
+        return mlir.lower_fun(reference, multiple_results=True)(ctx, *operands)
 
 
 def _custom_call(route: KernelRoute, ctx: Any, operands: Sequence[Any]) -> Any:

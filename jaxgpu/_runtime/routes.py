@@ -8,7 +8,6 @@ from typing import Any
 import jax
 from jax.core import ShapedArray
 
-from jaxgpu import _config
 from jaxgpu._errors import JaxGpuError
 from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
@@ -55,13 +54,12 @@ def choose_route(
 _warned: set[str] = set()
 
 
-def report_fallback(label: str, route: JaxRoute) -> None:
-    """Does what `JAXGPU_FALLBACK` asks, if `route` is a fallback."""
+def report_fallback(label: str, route: JaxRoute, policy: str) -> None:
+    """Does what `policy`, from `JAXGPU_FALLBACK`, asks, if `route` is a fallback."""
     if route.fix is None:
         return
     cause = f"jaxgpu.{label} runs JAX's operations instead of its kernels, because {route.reason}"
     fix = f"{route.fix}, or set JAXGPU_FALLBACK=allow"
-    policy = _config.fallback_policy()
     if policy == "error":
         raise JaxGpuError(cause, fix)
     if policy == "warn" and cause not in _warned:

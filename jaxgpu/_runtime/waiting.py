@@ -44,7 +44,10 @@ def wait(tree: Tree, timeout: float | None = None) -> Tree:
 def _poll(arrays: list[Any], timeout: float) -> None:
     start = time.monotonic()
     for array in arrays:
-        while not array.is_ready():
+        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key) and not array.is_deleted():
+            array = jax.random.key_data(array)
+        # Asking whether a deleted array is ready can crash. Blocking on it reports it properly.
+        while not array.is_deleted() and not array.is_ready():
             elapsed = time.monotonic() - start
             if elapsed >= timeout:
                 raise ReadbackTimeoutError(

@@ -50,8 +50,9 @@ def cumsum(
     if axis is not None:
         axis = as_axis("cumsum", axis, max(x.ndim, 1))
     if dtype is None:
-        dtype = int if x.dtype == bool else x.dtype
-    result_type = jax.dtypes.canonicalize_dtype(jnp.dtype(dtype))
+        result_type = jax.dtypes.canonicalize_dtype(int if x.dtype == bool else x.dtype)
+    else:  # JAX refuses what is no dtype, and warns of one that it has to narrow
+        result_type = jax.eval_shape(lambda: jnp.zeros((), dtype)).dtype
     result: jax.Array = _bind(x, axis, result_type, bool(reverse))
     return result
 

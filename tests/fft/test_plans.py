@@ -25,8 +25,10 @@ def explained(shape, dtype="complex64", target="sm_90", **options):
     ("n", "dtype", "algorithm", "launches"),
     [
         (16384, "complex64", "Stockham", 1),
+        (16250, "complex64", "Stockham", 1),
         (16464, "complex64", "Stockham", 2),
         (8192, "complex128", "Stockham", 1),
+        (8190, "complex128", "Stockham", 2),
         (8232, "complex128", "Stockham", 2),
         (2**24, "complex64", "Stockham", 2),
         (2**25, "complex64", "Stockham", 3),

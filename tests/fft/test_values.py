@@ -40,7 +40,7 @@ def test_one_kernel(n, dtype):
     check((7, n), dtype, launches=1)
 
 
-@pytest.mark.parametrize("n", [6561, 8192, 9009, 10000, 14641, 15625])
+@pytest.mark.parametrize("n", [6561, 8192, 9009, 10000, 14641, 15625, 16250])
 def test_long_rows(n):
     check((2, n))
 

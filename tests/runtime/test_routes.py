@@ -98,7 +98,7 @@ def test_fallback_settings(monkeypatch):
         export_symbolic(jaxgpu.fft, "cuda")
     monkeypatch.setenv("JAXGPU_FALLBACK", "never")
     with pytest.raises(ValueError, match="allow, warn, error"):
-        export_symbolic(jaxgpu.fft, "cuda")
+        lowered(jaxgpu.fft, X, "cpu")
     monkeypatch.setenv("JAXGPU_FALLBACK", "allow")
     with warnings.catch_warnings(action="error"):
         assert "stablehlo.fft" in export_symbolic(jaxgpu.fft, "cuda").mlir_module()
@@ -108,3 +108,8 @@ def test_a_symbolic_export_gives_the_right_values(on_cpu):
     exported = export_symbolic(lambda x: jaxgpu.cumsum(jaxgpu.fft(x, norm="ortho"), 0), "cpu")
     x = random((3, 10))
     assert_close(exported.call(x), np.cumsum(np.fft.fft(x.astype(complex), norm="ortho"), 0), 1e-6)
+
+
+def test_the_longest_transform_lowers_on_the_route_of_other_platforms():
+    x = jax.ShapeDtypeStruct((2**31,), "complex64")
+    assert "stablehlo.fft" in lowered(functools.partial(jaxgpu.fft, norm="ortho"), x, "cpu")

@@ -112,3 +112,13 @@ def test_a_sharded_batch(emulator, ours, theirs, kind):
         got = run_kernels(function, jax.device_put(x, NamedSharding(mesh, P("batch"))))
     for a, b in zip(got, expected, strict=True):
         assert_close(a, b, 2e-6)
+
+
+def test_double_precision_for_part_of_a_function(any_route, ours, theirs):
+    def function(x):
+        with jax.enable_x64(True):
+            large = x.astype("float64") + 1e8
+            return (ours(large) - ours(jnp.full_like(large, 1e8))).astype("complex64")
+
+    x = random(SHAPE, "float32")
+    assert_close(jax.jit(function)(x), theirs(x), 2e-6)

@@ -49,3 +49,12 @@ def test_bad_timeouts(timeout, kind):
 def test_tracers_are_refused():
     with pytest.raises(TypeError, match="outside jit"):
         jax.jit(jaxgpu.wait)(1.0)
+
+
+@pytest.mark.parametrize("timeout", [None, 60])
+def test_random_keys_and_deleted_arrays(timeout):
+    state = {"key": jax.random.key(0), "weights": jnp.ones(3)}
+    assert jaxgpu.wait(state, timeout) is state
+    state["weights"].delete()
+    with pytest.raises(RuntimeError, match="deleted"):
+        jaxgpu.wait(state, timeout)

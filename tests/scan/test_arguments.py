@@ -63,3 +63,8 @@ def test_bad_arguments(a, options, cause):
 def test_an_unknown_method():
     with pytest.raises(ValueError, match="three_pass"):
         jaxgpu.cumsum(np.ones(4), method="fastest")
+
+
+def test_a_dtype_that_has_to_be_narrowed_warns():
+    with pytest.warns(UserWarning, match="float64"):
+        assert jaxgpu.cumsum(jnp.ones(4), dtype="float64").dtype == "float32"
