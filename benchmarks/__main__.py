@@ -39,6 +39,7 @@ COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
         "Kernels": lambda row: str(row["kernels"]),
         "Cold s": lambda row: f"{row['cold_seconds']:.2f}",
         "From disk ms": lambda row: f"{1e3 * row['disk_seconds']:.0f}",
+        "From disk, with planning": lambda row: f"{1e3 * row['disk_and_plan_seconds']:.0f}",
         "Target": lambda row: "met" if row["met"] else "missed",
     },
 }
