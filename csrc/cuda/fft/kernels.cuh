@@ -41,10 +41,23 @@ struct Sweep {
         k(int(u32(thread_index()) % Tile::kLength)) {}
 };
 
+// Calls `visit(register, k)` for each point k that a thread holds in a first or a last stage.
+template <class Tile, class Stage, class Visit>
+JAXGPU_INLINE void each_point(Seat seat, Visit visit) {
+  using Mine = Share<Tile, Stage>;
+  JAXGPU_UNROLL
+  for (int round = 0; round < Mine::kRounds; ++round) {
+    if (!Mine::busy(seat, round)) continue;
+    JAXGPU_UNROLL
+    for (int r = 0; r < Mine::kRadix; ++r) {
+      visit(round * Mine::kRadix + r, Mine::butterfly(seat, round) + r * Mine::kButterflies);
+    }
+  }
+}
+
 // Fills the registers with the inputs of the first stage.
 template <class Tile, class Stage, class Load, class Value>
 JAXGPU_INLINE void load_points(Value* v, const Load& load, const Window<Tile>& window, Seat seat) {
-  using Mine = Share<Tile, Stage>;
   if constexpr (Tile::kLoad == Order::kFlat) {
     JAXGPU_UNROLL
     for (int step = 0; step < Sweep<Tile>::kSteps; ++step) {
@@ -60,15 +73,7 @@ JAXGPU_INLINE void load_points(Value* v, const Load& load, const Window<Tile>& w
     gather<Tile, Stage, 0>(v, seat);
   } else {
     const Line line = window.nearest(seat.line);
-    JAXGPU_UNROLL
-    for (int round = 0; round < Mine::kRounds; ++round) {
-      if (!Mine::busy(seat, round)) continue;
-      JAXGPU_UNROLL
-      for (int r = 0; r < Mine::kRadix; ++r) {
-        const int k = Mine::butterfly(seat, round) + r * Mine::kButterflies;
-        v[round * Mine::kRadix + r] = load.load(line, k);
-      }
-    }
+    each_point<Tile, Stage>(seat, [&](int i, int k) { v[i] = load.load(line, k); });
   }
 }
 
@@ -76,7 +81,6 @@ JAXGPU_INLINE void load_points(Value* v, const Load& load, const Window<Tile>& w
 template <class Tile, class Stage, class Store, class Value>
 JAXGPU_INLINE void store_points(const Value* v, const Store& store, const Window<Tile>& window,
                                 Seat seat) {
-  using Mine = Share<Tile, Stage>;
   if constexpr (Tile::kStore == Order::kFlat) {
     block_barrier();
     scatter<Tile, Stage>(v, seat);
@@ -90,15 +94,7 @@ JAXGPU_INLINE void store_points(const Value* v, const Store& store, const Window
     }
   } else if (window.has(seat.line)) {
     const Line line = window.nearest(seat.line);
-    JAXGPU_UNROLL
-    for (int round = 0; round < Mine::kRounds; ++round) {
-      if (!Mine::busy(seat, round)) continue;
-      JAXGPU_UNROLL
-      for (int r = 0; r < Mine::kRadix; ++r) {
-        const int k = Mine::butterfly(seat, round) + r * Mine::kButterflies;
-        store.store(line, k, v[round * Mine::kRadix + r]);
-      }
-    }
+    each_point<Tile, Stage>(seat, [&](int i, int k) { store.store(line, k, v[i]); });
   }
 }
 
@@ -123,23 +119,14 @@ JAXGPU_INLINE void convolve(Lines lines, const typename Tile::Value* forward_twi
                             Response response, Store store) {
   static_assert(Tile::kLoad == Tile::kStore);
   static_assert(Forward::Last::kRadix == Backward::Head::kRadix);
-  using Mine = Share<Tile, typename Forward::Last>;
   const Window<Tile> window(lines);
   const Seat seat = Tile::seat(Tile::kLoad);
   typename Tile::Value v[Tile::kPoints] = {};
   load_points<Tile, typename Forward::Head>(v, load, window, seat);
   run_stages<Tile, Tile::kLoad == Order::kFlat>(Forward{}, v, forward_twiddles, seat, seat);
   const Line line = window.nearest(seat.line);
-  JAXGPU_UNROLL
-  for (int round = 0; round < Mine::kRounds; ++round) {
-    if (!Mine::busy(seat, round)) continue;
-    JAXGPU_UNROLL
-    for (int r = 0; r < Mine::kRadix; ++r) {
-      const int k = Mine::butterfly(seat, round) + r * Mine::kButterflies;
-      auto& point = v[round * Mine::kRadix + r];
-      point = swapped(point * response.load(line, k));
-    }
-  }
+  each_point<Tile, typename Forward::Last>(
+      seat, [&](int i, int k) { v[i] = swapped(v[i] * response.load(line, k)); });
   run_stages<Tile, true>(Backward{}, v, backward_twiddles, seat, seat);
   store_points<Tile, typename Backward::Last>(v, store, window, seat);
 }
