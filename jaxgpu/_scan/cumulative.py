@@ -49,17 +49,17 @@ def cumsum(
         raise ValueError(f"jaxgpu.cumsum: method must be one of {_METHODS}, got {method!r}.")
     if axis is not None:
         axis = as_axis("cumsum", axis, max(x.ndim, 1))
-    if dtype is None:
-        result_type = jax.dtypes.canonicalize_dtype(int if x.dtype == bool else x.dtype)
-    else:  # JAX refuses what is no dtype, and warns of one that it has to narrow
-        result_type = jax.eval_shape(lambda: jnp.zeros((), dtype)).dtype
-    result: jax.Array = _bind(x, axis, result_type, bool(reverse))
+    result: jax.Array = _bind(x, axis, dtype, bool(reverse))
     return result
 
 
 # Under jit, an eager call reshapes, converts and sums in one dispatch.
 @functools.partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
-def _bind(x: jax.Array, axis: int | None, dtype: np.dtype[Any], reverse: bool) -> jax.Array:
+def _bind(x: jax.Array, axis: int | None, asked: DTypeLike | None, reverse: bool) -> jax.Array:
+    if asked is None:
+        dtype = jax.dtypes.canonicalize_dtype(int if x.dtype == bool else x.dtype)
+    else:  # JAX refuses what is no dtype, and warns of one that it has to narrow
+        dtype = jax.eval_shape(lambda: jnp.zeros((), asked)).dtype
     if axis is None or x.ndim == 0:
         x, axis = x.ravel(), 0
     terms = lax.convert_element_type(lax.convert_element_type(x, dtype), _accumulator(dtype))
