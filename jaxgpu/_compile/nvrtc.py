@@ -44,7 +44,8 @@ class Nvrtc:
         self.capabilities = frozenset(capabilities)
         # NVRTC opens its built-ins by name, and some releases do not look in their own folder.
         builtins = Path(path).with_name(f"libnvrtc-builtins.so.{self.version}")
-        self._builtins = ctypes.CDLL(str(builtins)) if builtins.is_file() else None
+        if builtins.is_file():
+            ctypes.CDLL(str(builtins))
         # NVRTC does not report its patch level, but the library's size tells the patches apart.
         self.identity = f"{self.version}+{Path(path).stat().st_size}"
         # From 12.9 NVRTC keeps a cache of its own, which would outlive clear_cache and has no logs.

@@ -1,8 +1,9 @@
 """The number theory of transform lengths."""
 
 import functools
-import math
 from collections.abc import Iterator
+
+from jaxgpu._program.sizes import ceil_div
 
 PRIMES = (2, 3, 5, 7, 11, 13)  # those with a butterfly
 
@@ -42,4 +43,4 @@ def factorisations(n: int, count: int, largest: int) -> Iterator[tuple[int, ...]
 
 def convolution_length(least: int) -> int:
     """A length of at least `least` that is nearly a power of two, and so quick to transform."""
-    return min(odd << (math.ceil(least / odd) - 1).bit_length() for odd in (1, 3, 5, 7, 9))
+    return min(odd << (ceil_div(least, odd) - 1).bit_length() for odd in (1, 3, 5, 7, 9))

@@ -73,15 +73,10 @@ class Tile:
         return self._stages(self.radices[::-1]) if self.round_trip else ()
 
     @cached_property
-    def exchanges(self) -> int:
-        """How many times the points pass through shared memory."""
-        between_stages = (len(self.radices) - 1) * (1 + self.round_trip)
-        return between_stages + (self.load, self.store).count(Order.FLAT)
-
-    @cached_property
     def shared_bytes(self) -> int:
         """With room for any pitch, so that candidates compare without the search for the best."""
-        return self.lines * self._pitches[-1] * self.itemsize if self.exchanges else 0
+        exchanges = len(self.radices) > 1 or Order.FLAT in (self.load, self.store)
+        return self.lines * self._pitches[-1] * self.itemsize if exchanges else 0
 
     @cached_property
     def pitch(self) -> int:
