@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxgpu
 from benchmarks.cases import Case
-from jaxgpu._measure import jitted, random_array, relative_error, seconds_per_call
+from jaxgpu._measure import jitted, precise, random_array, relative_error, seconds_per_call
 
 PROBE_BYTES = 2**29
 CHECKED_ELEMENTS = 2**19  # at each end of the batch, against the oracle
@@ -26,6 +27,12 @@ def probe() -> Callable[[], Any]:
 
 def bandwidth(probe_seconds: float) -> float:
     return 2 * PROBE_BYTES / probe_seconds
+
+
+@jax.jit
+def distance(got: jax.Array, expected: jax.Array) -> jax.Array:
+    """The relative L2 error, on the device."""
+    return jnp.linalg.norm(got - expected) / jnp.linalg.norm(expected)
 
 
 def measure(case: Case) -> dict[str, Any]:
@@ -64,9 +71,8 @@ def _check(case: Case, x: Any, y: Any, from_jax: Any, oracle: Callable[[Any], An
         count = max(1, CHECKED_ELEMENTS * x.shape[axis] // x.size)
         ends = [(slice(None),) * axis + (end,) for end in (slice(count), slice(-count, None))]
         samples = [(x[end], y[end]) for end in ends]
-    precise = np.promote_types(x.dtype, np.longdouble if np.finfo(x.dtype).bits == 64 else float)
-    error = max(relative_error(b, oracle(np.asarray(a, precise))) for a, b in samples)
-    apart = float(jax.numpy.linalg.norm(y - from_jax) / jax.numpy.linalg.norm(from_jax))
+    error = max(relative_error(b, oracle(precise(a))) for a, b in samples)
+    apart = float(distance(y, from_jax))
     # JAX's own long sums are the less accurate side of this comparison.
     if not (error <= case.tolerance and apart <= 100 * case.tolerance):
         raise SystemExit(f"{case.name} is wrong: {error:.1e} from the oracle, {apart:.1e} from JAX")

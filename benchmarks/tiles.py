@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax.core import ShapedArray
 
-from benchmarks.throughput import bandwidth, probe
+from benchmarks.throughput import bandwidth, distance, probe
 from jaxgpu._compile import cache, compiler, nvrtc
 from jaxgpu._fft import smooth, tuning
 from jaxgpu._fft.primitive import Transform
@@ -46,11 +46,6 @@ class TiledTransform(Transform):
 tiled_p = define_primitive(TiledTransform())
 
 
-@jax.jit
-def _distance(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.sqrt(jnp.sum(jnp.abs(a - b) ** 2) / jnp.sum(jnp.abs(b) ** 2))
-
-
 def _prepare(x: jax.Array, target: Target, tile: Tile) -> tuple[Callable[[], Any], nvrtc.Compiled]:
     """The jitted call, and NVRTC's report, from one compilation."""
     (kernel,) = TiledTransform().plan([jax.typeof(x)], target, tile=tile).kernels
@@ -75,7 +70,7 @@ def sweep(length: int, dtype: str, inner: int, count: int) -> list[dict[str, Any
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         prepared = list(pool.map(functools.partial(_prepare, x, target), tiles))
     for tile, (call, _) in zip(tiles, prepared, strict=True):
-        if not _distance(call(), expected) < 16 * jnp.finfo(dtype).eps:
+        if not distance(call(), expected) < 16 * jnp.finfo(dtype).eps:
             raise SystemExit(f"{tile} is wrong")
     calls = {str(i): call for i, (call, _) in enumerate(prepared)}
     seconds = seconds_per_call({**calls, "probe": probe()}, calls=10, rounds=5)

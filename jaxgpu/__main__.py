@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxgpu
-from jaxgpu._measure import jitted, random_array, relative_error, seconds_per_call
+from jaxgpu._measure import jitted, precise, random_array, relative_error, seconds_per_call
 from jaxgpu._runtime.devices import default_platform
 
 _GPU_ELEMENTS = 2**24  # well past any L2 cache, and small enough for a laptop's card
@@ -45,7 +45,7 @@ def _run(check: _Check, platform: str) -> bool:
     x = random_array(shape, check.dtype)
     (entry,) = jaxgpu.explain(check.ours, x, target=platform).operations
     calls = {"ours": jitted(check.ours, x), "theirs": jitted(check.theirs, x)}
-    expected = check.oracle(np.asarray(x, np.promote_types(x.dtype, np.float64)))
+    expected = check.oracle(precise(x))
     error = relative_error(jaxgpu.wait(calls["ours"]()), expected)
     passed = error <= check.tolerance
     time = seconds_per_call(calls, calls=2 if platform == "cpu" else 20, rounds=5)

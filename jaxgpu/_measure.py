@@ -8,11 +8,18 @@ from typing import Any
 
 import jax
 import numpy as np
+import numpy.typing as npt
 
 
 def random_array(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> jax.Array:
     """Standard normal values, made on the device. 64-bit types need `jax.enable_x64`."""
     return jax.random.normal(jax.random.key(seed), shape, dtype)
+
+
+def precise(x: Any) -> npt.NDArray[Any]:
+    """`x` on the host with more precision than it has, for an oracle."""
+    double = x.dtype in (np.float64, np.complex128)
+    return np.asarray(x, np.promote_types(x.dtype, np.longdouble if double else np.float64))
 
 
 def relative_error(got: Any, expected: Any) -> float:

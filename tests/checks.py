@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 import jaxgpu
+from jaxgpu._measure import precise
 from jaxgpu._runtime.devices import default_platform
 
 ROOT = Path(__file__).parents[1]
@@ -29,12 +30,6 @@ def random(shape, dtype="complex64", seed=0):
     if dtype.kind == "c":
         values = values + 1j * rng.standard_normal(shape)
     return np.asarray(values).astype(dtype)
-
-
-def precise(x):
-    """`x` with more precision than it has, for an oracle."""
-    double = x.dtype in (np.float64, np.complex128)
-    return np.asarray(x, np.promote_types(x.dtype, np.longdouble if double else np.float64))
 
 
 def assert_close(got, expected, tolerance):

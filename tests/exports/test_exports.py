@@ -10,7 +10,8 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
 import jaxgpu
-from tests.checks import assert_close, precise, random, run_python
+from jaxgpu._measure import precise
+from tests.checks import assert_close, random, run_python
 from tests.programs import call
 
 # `function` below, for complex64[3, 20] on sm_90, with JAX 0.10.2 and NVRTC 12.1.

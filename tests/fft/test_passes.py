@@ -8,7 +8,8 @@ import pytest
 
 import jaxgpu
 from jaxgpu._fft import plans, splits
-from tests.checks import assert_close, planned, precise, random, run_kernels
+from jaxgpu._measure import precise
+from tests.checks import assert_close, planned, random, run_kernels
 from tests.emulator import emulating
 
 

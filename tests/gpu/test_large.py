@@ -6,7 +6,8 @@ import pytest
 from jax import lax
 
 import jaxgpu
-from tests.checks import assert_close, precise, random, run_kernels
+from jaxgpu._measure import precise
+from tests.checks import assert_close, random, run_kernels
 
 pytestmark = [pytest.mark.gpu, pytest.mark.large, pytest.mark.usefixtures("x64")]
 

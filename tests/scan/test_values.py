@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from tests.checks import assert_close, planned, precise, random, run_kernels
+from jaxgpu._measure import precise
+from tests.checks import assert_close, planned, random, run_kernels
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
