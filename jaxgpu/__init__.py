@@ -21,7 +21,8 @@ from jaxgpu._errors import (
 from jaxgpu._explain import explain
 from jaxgpu._fft.transforms import fft, ifft
 from jaxgpu._runtime.waiting import wait
-from jaxgpu._scan.cumulative import cumsum
+from jaxgpu._scan.cumulative import cumlogsumexp, cummax, cummin, cumprod, cumsum
+from jaxgpu._scan.recurrence import linear_recurrence
 
 __all__ = [
     "AllocationError",
@@ -36,9 +37,14 @@ __all__ = [
     "ReadbackTimeoutError",
     "cache_info",
     "clear_cache",
+    "cumlogsumexp",
+    "cummax",
+    "cummin",
+    "cumprod",
     "cumsum",
     "explain",
     "fft",
     "ifft",
+    "linear_recurrence",
     "wait",
 ]

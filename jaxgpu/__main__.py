@@ -1,6 +1,7 @@
 """`python -m jaxgpu`: checks each operation on this machine and times it beside JAX's."""
 
 import argparse
+import functools
 import importlib.metadata
 import sys
 from collections.abc import Callable
@@ -10,9 +11,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 import jaxgpu
-from jaxgpu._measure import jitted, precise, random_array, relative_error, seconds_per_call
+from jaxgpu._measure import (
+    jitted,
+    precise,
+    random_array,
+    random_gates,
+    recurrence_in_jax,
+    recurrence_in_numpy,
+    relative_error,
+    seconds_per_call,
+)
 from jaxgpu._runtime.devices import default_platform
 
 _GPU_ELEMENTS = 2**24  # well past any L2 cache, and small enough for a laptop's card
@@ -21,13 +32,20 @@ _CPU_ELEMENTS = 2**20
 
 @dataclass(frozen=True)
 class _Check:
-    ours: Callable[[Any], Any]
-    theirs: Callable[[Any], Any]
-    oracle: Callable[[Any], Any]
+    ours: Callable[..., Any]
+    theirs: Callable[..., Any]
+    oracle: Callable[..., Any]
     dtype: str
     length: int | None
     """Of a row, or None for one flat array."""
     tolerance: float
+    makers: tuple[Callable[[tuple[int, ...], str], jax.Array], ...] = (random_array,)
+    """Of the arguments."""
+
+
+def _along_rows(ours: Any, theirs: Any, oracle: Any, *makers: Any) -> _Check:
+    ours, theirs, oracle = (functools.partial(f, axis=1) for f in (ours, theirs, oracle))
+    return _Check(ours, theirs, oracle, "float32", 1024, 1e-6, makers)
 
 
 _CHECKS = (
@@ -36,22 +54,29 @@ _CHECKS = (
     _Check(jaxgpu.fft, jnp.fft.fft, np.fft.fft, "complex64", 65536, 4e-7),
     _Check(jaxgpu.fft, jnp.fft.fft, np.fft.fft, "complex64", 127, 8e-7),
     _Check(jaxgpu.cumsum, jnp.cumsum, np.cumsum, "float32", None, 1e-6),
+    _Check(jaxgpu.cummax, lax.cummax, np.maximum.accumulate, "float32", None, 0),
+    _along_rows(jaxgpu.cumprod, jnp.cumprod, np.cumprod, random_gates),
+    _along_rows(jaxgpu.cummin, lax.cummin, np.minimum.accumulate, random_array),
+    _along_rows(jaxgpu.cumlogsumexp, lax.cumlogsumexp, np.logaddexp.accumulate, random_array),
+    _along_rows(
+        jaxgpu.linear_recurrence, recurrence_in_jax, recurrence_in_numpy, random_gates, random_array
+    ),
 )
 
 
 def _run(check: _Check, platform: str) -> bool:
     elements = _CPU_ELEMENTS if platform == "cpu" else _GPU_ELEMENTS
     shape = (elements // check.length, check.length) if check.length else (elements,)
-    x = random_array(shape, check.dtype)
-    (entry,) = jaxgpu.explain(check.ours, x, target=platform).operations
-    calls = {"ours": jitted(check.ours, x), "theirs": jitted(check.theirs, x)}
-    expected = check.oracle(precise(x))
+    args = [make(shape, check.dtype) for make in check.makers]
+    (entry,) = jaxgpu.explain(check.ours, *args, target=platform).operations
+    calls = {"ours": jitted(check.ours, *args), "theirs": jitted(check.theirs, *args)}
+    expected = check.oracle(*map(precise, args))
     error = relative_error(jaxgpu.wait(calls["ours"]()), expected)
     passed = error <= check.tolerance
     time = seconds_per_call(calls, calls=2 if platform == "cpu" else 20, rounds=5)
     case = f"{entry.name} {check.dtype} {'x'.join(map(str, shape))}"
     print(
-        f"{case:27} {'ok' if passed else 'WRONG':5} {error:7.1e} {1e3 * time['ours']:9.3f} "
+        f"{case:36} {'ok' if passed else 'WRONG':5} {error:7.1e} {1e3 * time['ours']:9.3f} "
         f"{1e3 * time['theirs']:8.3f} {time['theirs'] / time['ours']:7.2f}x  "
         f"{entry.route}: {entry.reason}"
     )
@@ -63,7 +88,7 @@ def main() -> int:
     platform = default_platform()
     print(f"jaxgpu {importlib.metadata.version('jaxgpu')} with JAX {jax.__version__}")
     print(f"device: {jax.devices()[0].device_kind} ({platform})\n")
-    print(f"{'case':27} check {'error':>7} jaxgpu ms {'JAX ms':>8} {'speed-up':>8}  route")
+    print(f"{'case':36} check {'error':>7} jaxgpu ms {'JAX ms':>8} {'speed-up':>8}  route")
     try:
         passed = [_run(check, platform) for check in _CHECKS]
     except jaxgpu.JaxGpuError as error:

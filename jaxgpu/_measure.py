@@ -7,13 +7,45 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
+from jax import lax
 
 
 def random_array(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> jax.Array:
-    """Standard normal values, made on the device. 64-bit types need `jax.enable_x64`."""
+    """Standard normal values or small integers, made on the device.
+
+    64-bit types need `jax.enable_x64`.
+    """
+    if jnp.issubdtype(dtype, jnp.integer):
+        return jax.random.randint(jax.random.key(seed), shape, -9, 10, dtype)
     return jax.random.normal(jax.random.key(seed), shape, dtype)
+
+
+def random_gates(shape: tuple[int, ...], dtype: Any, seed: int = 1) -> jax.Array:
+    """Of sizes from 0.9 to 1, and complex ones of any phase."""
+    sizes = jax.random.uniform(jax.random.key(seed), shape, minval=0.9)
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        sizes = sizes * jnp.exp(3j * random_array(shape, sizes.dtype, seed + 1))
+    return sizes.astype(dtype)
+
+
+def recurrence_in_jax(a: jax.Array, b: jax.Array, axis: int = 0) -> jax.Array:
+    """What a user of JAX writes for `linear_recurrence`."""
+
+    def compose(earlier: Any, later: Any) -> Any:
+        return later[0] * earlier[0], later[0] * earlier[1] + later[1]
+
+    h: jax.Array = lax.associative_scan(compose, (jnp.broadcast_to(a, b.shape), b), axis=axis)[1]
+    return h
+
+
+def recurrence_in_numpy(a: npt.NDArray[Any], b: npt.NDArray[Any], axis: int = 0) -> Any:
+    gates, h = np.moveaxis(np.broadcast_to(a, b.shape), axis, 0), np.moveaxis(b, axis, 0).copy()
+    for t in range(1, len(h)):
+        h[t] += gates[t] * h[t - 1]
+    return np.moveaxis(h, 0, axis)
 
 
 def precise(x: Any) -> npt.NDArray[Any]:
@@ -24,7 +56,7 @@ def precise(x: Any) -> npt.NDArray[Any]:
 
 def relative_error(got: Any, expected: Any) -> float:
     """In the L2 norm, on the host."""
-    return float(np.linalg.norm(np.asarray(got) - expected) / np.linalg.norm(expected))
+    return float(np.linalg.norm(precise(got) - expected) / np.linalg.norm(expected))
 
 
 def seconds_per_call(

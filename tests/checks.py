@@ -10,8 +10,12 @@ import jax
 import numpy as np
 
 import jaxgpu
+from jaxgpu._explain import _our_equations
 from jaxgpu._measure import precise
+from jaxgpu._program.target import target_named
 from jaxgpu._runtime.devices import default_platform
+from jaxgpu._runtime.primitive import OPERATIONS
+from jaxgpu._runtime.routes import choose_route
 
 ROOT = Path(__file__).parents[1]
 
@@ -53,6 +57,14 @@ def planned(function, *args):
     """The report of the one operation in `function`, on the platform that runs the kernels."""
     (entry,) = jaxgpu.explain(function, *args).operations
     return entry
+
+
+def program_of(function, *args, target=None):
+    """The validated Program of the one operation in `function`, by default for an H100."""
+    (equation,) = _our_equations(jax.make_jaxpr(function)(*args).jaxpr)
+    operation, operands = OPERATIONS[equation.primitive], [v.aval for v in equation.invars]
+    target = target or target_named("sm_90")
+    return choose_route(operation, operands, equation.params, "cuda", target).program
 
 
 def run_python(*arguments, cwd=ROOT, check=True, **environment):

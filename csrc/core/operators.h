@@ -2,26 +2,96 @@
 //
 // An operator names a trivially copyable `State` and gives an associative
 // `combine(earlier, later)`. It needs no identity and need not commute.
+// Those of the cumulative functions also turn a `Number` into a state and back.
 #pragma once
 
 #include "core/complex.h"
 
 namespace jaxgpu {
 
+// Signed overflow is undefined in C++, even that of a promoted u16, and wraps in JAX.
 template <class T>
-JAXGPU_INLINE T wrapping_add(T a, T b) {
-  return a + b;
+JAXGPU_INLINE T wrapping(T x) {
+  return x;
+}
+JAXGPU_INLINE u32 wrapping(u16 x) { return x; }
+JAXGPU_INLINE u32 wrapping(i32 x) { return u32(x); }
+JAXGPU_INLINE u64 wrapping(i64 x) { return u64(x); }
+
+template <class T>
+JAXGPU_INLINE T plus(T a, T b) {
+  return T(wrapping(a) + wrapping(b));
 }
 
-// Signed overflow is undefined in C++, and wraps in JAX.
-JAXGPU_INLINE i32 wrapping_add(i32 a, i32 b) { return i32(u32(a) + u32(b)); }
-JAXGPU_INLINE i64 wrapping_add(i64 a, i64 b) { return i64(u64(a) + u64(b)); }
+template <class T>
+JAXGPU_INLINE T times(T a, T b) {
+  return T(wrapping(a) * wrapping(b));
+}
 
 template <class T>
-struct Sum {
+struct OnNumbers {
+  using Number = T;
   using State = T;
+  static JAXGPU_INLINE State state(Number x) { return x; }
+  static JAXGPU_INLINE Number number(State x) { return x; }
+};
+
+template <class T>
+struct Sum : OnNumbers<T> {
+  static JAXGPU_INLINE T combine(T earlier, T later) { return plus(earlier, later); }
+};
+
+template <class T>
+struct Product : OnNumbers<T> {
+  static JAXGPU_INLINE T combine(T earlier, T later) { return times(earlier, later); }
+};
+
+// A NaN on either side wins.
+template <class T>
+struct Maximum : OnNumbers<T> {
+  static JAXGPU_INLINE T combine(T earlier, T later) {
+    return earlier > later || earlier != earlier ? earlier : later;
+  }
+};
+
+template <class T>
+struct Minimum : OnNumbers<T> {
+  static JAXGPU_INLINE T combine(T earlier, T later) {
+    return earlier < later || earlier != earlier ? earlier : later;
+  }
+};
+
+JAXGPU_INLINE float exponential(float x) { return expf(x); }
+JAXGPU_INLINE double exponential(double x) { return exp(x); }
+JAXGPU_INLINE float log_one_plus(float x) { return log1pf(x); }
+JAXGPU_INLINE double log_one_plus(double x) { return log1p(x); }
+
+// A state stands for log(exp(peak) * (1 + rest)), so combining takes one exponential and no
+// logarithm, and terms far below the peak still count.
+template <class T>
+struct LogSumExp {
+  using Number = T;
+  struct State {
+    T peak, rest;
+  };
+  static JAXGPU_INLINE State state(Number x) { return {x, T(0)}; }
+  static JAXGPU_INLINE Number number(State x) { return x.peak + log_one_plus(x.rest); }
   static JAXGPU_INLINE State combine(State earlier, State later) {
-    return wrapping_add(earlier, later);
+    const bool rises = later.peak > earlier.peak;
+    const State high = rises ? later : earlier, low = rises ? earlier : later;
+    const T gap = low.peak == high.peak ? T(0) : low.peak - high.peak;  // they may be infinite
+    return {high.peak, high.rest + (T(1) + low.rest) * exponential(gap)};
+  }
+};
+
+// A state is the map h -> gate * h + term.
+template <class T>
+struct Affine {
+  struct State {
+    T gate, term;
+  };
+  static JAXGPU_INLINE State combine(State earlier, State later) {
+    return {times(later.gate, earlier.gate), plus(times(later.gate, earlier.term), later.term)};
   }
 };
 

@@ -1,17 +1,27 @@
 // Integer names and the macros that let one source serve NVRTC and a host compiler.
-// Kernel code includes no standard header, because NVRTC ships none.
+// Kernel code includes no standard header: NVRTC ships none, and has memcpy and maths built in.
 #pragma once
 
 #ifdef __CUDACC__
 #define JAXGPU_INLINE __device__ __forceinline__
 #define JAXGPU_UNROLL _Pragma("unroll")
+#define JAXGPU_UNROLL_4 _Pragma("unroll 4")
+#define JAXGPU_NO_UNROLL _Pragma("unroll 1")
 #else
+#include <math.h>
+#include <string.h>
 #define JAXGPU_INLINE inline
 #define JAXGPU_UNROLL
+#define JAXGPU_UNROLL_4
+#define JAXGPU_NO_UNROLL
 #endif
 
 namespace jaxgpu {
 
+using i8 = signed char;
+using u8 = unsigned char;
+using i16 = short;
+using u16 = unsigned short;
 using i32 = int;
 using u32 = unsigned;
 using i64 = long long;
@@ -20,6 +30,11 @@ using u64 = unsigned long long;
 template <class T>
 JAXGPU_INLINE constexpr T smaller(T a, T b) {
   return b < a ? b : a;
+}
+
+template <class T>
+JAXGPU_INLINE constexpr T larger(T a, T b) {
+  return a < b ? b : a;
 }
 
 }  // namespace jaxgpu

@@ -29,10 +29,10 @@ void check_bindings(const Program& program, const std::vector<Binding>& bindings
                                     describe(got.writable, got.dtype, got.size));
     }
     const auto address = reinterpret_cast<std::uintptr_t>(got.data);
-    if (want.size > 0 && (address == 0 || address % want.item_bytes != 0)) {
+    if (want.size > 0 && (address == 0 || address % kAlignment != 0)) {
       throw Error::binding_mismatch(
           program.name + ", buffer " + want.name,
-          "an address aligned to " + std::to_string(want.item_bytes) + " bytes",
+          "an address aligned to " + std::to_string(kAlignment) + " bytes",
           "address " + std::to_string(address));
     }
   }

@@ -9,6 +9,9 @@
 
 namespace jaxgpu {
 
+// Kernels move this many bytes at once. XLA's own assume the same of every GPU buffer.
+constexpr std::uint64_t kAlignment = 16;
+
 struct Binding {
   void* data;
   std::string_view dtype;  // NumPy's name

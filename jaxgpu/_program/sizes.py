@@ -7,6 +7,7 @@ from jaxgpu._errors import AllocationError
 
 MAX_SIZE = 2**63 - 1
 ALLOCATION_BYTES = 256  # XLA pads every device buffer to a multiple of this
+VECTOR_BYTES = 16  # the most that one instruction moves, and the alignment of every buffer
 
 
 def ceil_div(a: int, b: int) -> int:

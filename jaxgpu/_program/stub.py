@@ -12,15 +12,26 @@ import numpy as np
 from jaxgpu._program.model import Binding, Kernel, Launch, Scalar
 
 _C_TYPES = {
+    "bool": "bool",
+    "int8": "i8",
+    "uint8": "u8",
+    "int16": "i16",
+    "uint16": "u16",
     "int32": "i32",
     "uint32": "u32",
     "int64": "i64",
     "uint64": "u64",
+    "float16": "Float16",
+    "bfloat16": "BFloat16",
     "float32": "float",
     "float64": "double",
     "complex64": "Complex<float>",
     "complex128": "Complex<double>",
 }
+
+
+def has_c_type(dtype: np.dtype[Any]) -> bool:
+    return dtype.name in _C_TYPES
 
 
 def c_type(dtype: np.dtype[Any]) -> str:

@@ -51,6 +51,10 @@ class Operation(abc.ABC):
         dense = [ad.instantiate_zeros(tangent) for tangent in tangents]
         return primitive.bind(*operands, **params), primitive.bind(*dense, **params)
 
+    def broadcasts(self, index: int, **params: Any) -> bool:
+        """Whether that operand may have size 1 along a batch axis where the others do not."""
+        return False
+
     def label(self, **params: Any) -> str:
         """What `explain` and warnings call it."""
         return self.name

@@ -5,11 +5,13 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
 from jaxgpu._runtime.lowering import lower, lower_reference
 from jaxgpu._runtime.operation import Operation
+from jaxgpu._runtime.sharding import broadcast, resized, vary_alike
 
 OPERATIONS: dict[Primitive, Operation] = {}
 
@@ -38,12 +40,23 @@ def _batch(
     axis: int,
     **params: Any,
 ) -> tuple[list[jax.Array], list[int]]:
-    """The mapped axis is one more batch axis. It stays where it is if the operands agree on it."""
-    dim, size = next((d, x.shape[d]) for x, d in zip(operands, dims, strict=True) if d is not None)
-    if any(other != dim for other in dims):
-        operands = [batching.bdim_at_front(x, d, size) for x, d in zip(operands, dims, strict=True)]
-        dim = 0
-    results = primitive.bind(*operands, axis=axis + (dim <= axis), **params)
+    """The mapped axis is one more batch axis. It stays where a full operand has it."""
+    operation = OPERATIONS[primitive]
+    shared = [operation.broadcasts(i, **params) for i in range(len(operands))]
+    mapped = [(x, d, s) for x, d, s in zip(operands, dims, shared, strict=True) if d is not None]
+    model, dim, _ = min(mapped, key=lambda entry: entry[2])
+
+    def aligned(x: jax.Array, own: int | None, may_broadcast: bool) -> jax.Array:
+        if own is not None:
+            return jnp.moveaxis(x, own, dim)
+        x = jnp.expand_dims(x, dim)
+        if may_broadcast:
+            return x
+        partition = jax.typeof(model).sharding.spec[dim]
+        return broadcast(x, resized(jax.typeof(x), dim, model.shape[dim], partition))
+
+    operands = list(map(aligned, operands, dims, shared))
+    results = primitive.bind(*vary_alike(operands), axis=axis + (dim <= axis), **params)
     return results, [dim] * len(results)
 
 

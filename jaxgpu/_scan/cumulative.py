@@ -1,7 +1,7 @@
 """The public cumulative functions: NumPy's conventions, applied ahead of the primitive."""
 
 import functools
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,9 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxgpu._runtime.arguments import as_array, as_axis
-from jaxgpu._scan.primitive import cumsum_p
-
-_METHODS = ("auto", "three_pass")
+from jaxgpu._scan.arguments import as_resets, check_method, stored, with_rank
+from jaxgpu._scan.cumulative_primitive import accumulate
+from jaxgpu._scan.problem import Method
 
 
 def cumsum(
@@ -21,7 +21,9 @@ def cumsum(
     dtype: DTypeLike | None = None,
     *,
     reverse: bool = False,
-    method: Literal["auto", "three_pass"] = "auto",
+    exclusive: bool = False,
+    resets: ArrayLike | None = None,
+    method: Method = "auto",
 ) -> jax.Array:
     """The running sum along an axis, as `jax.numpy.cumsum` with the `reverse` of `lax.cumsum`.
 
@@ -35,41 +37,206 @@ def cumsum(
         dtype: The type that `a` is converted to and that is returned. By default it is `a`'s own,
             and booleans count as integers. Integers wrap around.
         reverse: Sum from the end: y[i] = a[i] + ... + a[-1].
-        method: "three_pass" is a scan in which no block of GPU threads waits for another.
-            "auto" leaves the choice to jaxgpu, and gives the same at present.
+        exclusive: Leave a[i] out of y[i], so that the sums start from 0.
+        resets: Booleans that broadcast to `a`'s shape. Where one is true, the sum starts afresh at
+            that element.
+        method: "single_pass" crosses memory once. "three_pass" reads a long axis twice, but no
+            block of GPU threads waits for another. "auto" leaves the choice to jaxgpu.
 
-    >>> jaxgpu.cumsum(jnp.array([1, 2, 3, 4]))
+    >>> x = jnp.array([1, 2, 3, 4])
+    >>> jaxgpu.cumsum(x)
     Array([ 1,  3,  6, 10], dtype=int32)
-    >>> jaxgpu.cumsum(jnp.array([[1.0, 2.0], [3.0, 4.0]]), axis=0, reverse=True)
-    Array([[4., 6.],
-           [3., 4.]], dtype=float32)
+    >>> jaxgpu.cumsum(x, reverse=True, exclusive=True)
+    Array([9, 7, 4, 0], dtype=int32)
+    >>> jaxgpu.cumsum(x, resets=x == 3)
+    Array([1, 3, 3, 7], dtype=int32)
     """
-    x = as_array("cumsum", a)
-    if not isinstance(method, str) or method not in _METHODS:
-        raise ValueError(f"jaxgpu.cumsum: method must be one of {_METHODS}, got {method!r}.")
+    return _as_numpy("cumsum", a, axis, dtype, reverse, exclusive, resets, method)
+
+
+def cumprod(
+    a: ArrayLike,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    reverse: bool = False,
+    exclusive: bool = False,
+    resets: ArrayLike | None = None,
+    method: Method = "auto",
+) -> jax.Array:
+    """The running product along an axis, as `jax.numpy.cumprod`.
+
+        y[i] = a[0] * a[1] * ... * a[i]
+
+    The arguments are those of `cumsum`, and an exclusive product starts from 1. Its derivatives
+    divide by nothing, so zeros are safe.
+
+    >>> jaxgpu.cumprod(jnp.array([1, 2, 3, 4]))
+    Array([ 1,  2,  6, 24], dtype=int32)
+    >>> jax.grad(lambda x: jaxgpu.cumprod(x).sum())(jnp.array([2.0, 0.0, 3.0, 4.0]))
+    Array([ 1., 32.,  0.,  0.], dtype=float32)
+    """
+    return _as_numpy("cumprod", a, axis, dtype, reverse, exclusive, resets, method)
+
+
+def cummax(
+    operand: ArrayLike,
+    axis: int = 0,
+    reverse: bool = False,
+    *,
+    exclusive: bool = False,
+    resets: ArrayLike | None = None,
+    method: Method = "auto",
+) -> jax.Array:
+    """The running maximum of real numbers or booleans along an axis, as `lax.cummax`.
+
+        y[i] = max(operand[0], ..., operand[i])
+
+    A NaN spreads to all later results. The options are those of `cumsum`, and an exclusive maximum
+    starts from the type's lowest value. At a tie the whole derivative goes to the latest element,
+    where JAX divides it.
+
+    >>> jaxgpu.cummax(jnp.array([1, 3, 2, 4]))
+    Array([1, 3, 3, 4], dtype=int32)
+    """
+    return _as_lax("cummax", operand, axis, reverse, exclusive, resets, method)
+
+
+def cummin(
+    operand: ArrayLike,
+    axis: int = 0,
+    reverse: bool = False,
+    *,
+    exclusive: bool = False,
+    resets: ArrayLike | None = None,
+    method: Method = "auto",
+) -> jax.Array:
+    """The running minimum along an axis, as `lax.cummin`. It mirrors `cummax`.
+
+        y[i] = min(operand[0], ..., operand[i])
+
+    >>> jaxgpu.cummin(jnp.array([1, 3, 2, 4]), reverse=True)
+    Array([1, 2, 2, 4], dtype=int32)
+    """
+    return _as_lax("cummin", operand, axis, reverse, exclusive, resets, method)
+
+
+def cumlogsumexp(
+    operand: ArrayLike,
+    axis: int = 0,
+    reverse: bool = False,
+    *,
+    exclusive: bool = False,
+    resets: ArrayLike | None = None,
+    method: Method = "auto",
+) -> jax.Array:
+    """The running sum of real numbers that are held as logarithms, as `lax.cumlogsumexp`.
+
+        y[i] = log(exp(operand[0]) + ... + exp(operand[i]))
+
+    Integers and booleans become floats. The options are those of `cumsum`, and an exclusive sum
+    starts from -inf. Unlike JAX's, its derivatives are right at -inf and at very large values.
+
+    >>> jnp.exp(jaxgpu.cumlogsumexp(jnp.log(jnp.array([1.0, 2.0, 3.0])))).round(3)
+    Array([1., 3., 6.], dtype=float32)
+    >>> jax.grad(lambda x: jaxgpu.cumlogsumexp(x)[-1])(jnp.full(4, 1e8))
+    Array([0.25, 0.25, 0.25, 0.25], dtype=float32)
+    """
+    return _as_lax("cumlogsumexp", operand, axis, reverse, exclusive, resets, method)
+
+
+def _as_numpy(
+    function: str,
+    a: ArrayLike,
+    axis: int | None,
+    dtype: DTypeLike | None,
+    reverse: bool,
+    exclusive: bool,
+    resets: ArrayLike | None,
+    method: Method,
+) -> jax.Array:
+    x = as_array(function, a)
+    check_method(function, method)
     if axis is not None:
-        axis = as_axis("cumsum", axis, max(x.ndim, 1))
-    result: jax.Array = _bind(x, axis, dtype, bool(reverse))
+        axis = as_axis(function, axis, max(x.ndim, 1))
+    flags = as_resets(function, resets, x.shape)
+    options = function, axis, dtype, bool(reverse), bool(exclusive), method
+    result: jax.Array = _bind(x, flags, *options)
     return result
 
 
-# Under jit, an eager call reshapes, converts and sums in one dispatch.
-@functools.partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
-def _bind(x: jax.Array, axis: int | None, asked: DTypeLike | None, reverse: bool) -> jax.Array:
-    if asked is None:
-        dtype = jax.dtypes.canonicalize_dtype(int if x.dtype == bool else x.dtype)
-    else:  # JAX refuses what is no dtype, and warns of one that it has to narrow
-        dtype = jax.eval_shape(lambda: jnp.zeros((), asked)).dtype
+def _as_lax(
+    function: str,
+    operand: ArrayLike,
+    axis: int,
+    reverse: bool,
+    exclusive: bool,
+    resets: ArrayLike | None,
+    method: Method,
+) -> jax.Array:
+    x = as_array(function, operand)
+    if jnp.issubdtype(x.dtype, jnp.complexfloating):
+        raise TypeError(
+            f"jaxgpu.{function} takes real numbers, not dtype {x.dtype}; pass the real part or "
+            "the magnitude."
+        )
+    axis = as_axis(function, axis, x.ndim)
+    return _as_numpy(function, x, axis, None, reverse, exclusive, resets, method)
+
+
+# Under jit, an eager call reshapes, converts and scans in one dispatch.
+@functools.partial(jax.jit, static_argnums=range(2, 8), inline=True)
+def _bind(
+    x: jax.Array,
+    resets: jax.Array | None,
+    function: str,
+    axis: int | None,
+    asked: DTypeLike | None,
+    reverse: bool,
+    exclusive: bool,
+    method: Method,
+) -> jax.Array:
+    dtype = _result_dtype(function, x, asked)
     if axis is None or x.ndim == 0:
+        if resets is not None and (resets.size != 1 or resets.ndim > 1):
+            resets = jnp.broadcast_to(resets, x.shape).ravel()
         x, axis = x.ravel(), 0
-    terms = lax.convert_element_type(lax.convert_element_type(x, dtype), _accumulator(dtype))
-    (sums,) = cumsum_p.bind(terms, axis=axis, reverse=reverse)
-    return lax.convert_element_type(sums, dtype)
+    if resets is not None:
+        resets = with_rank(resets, x.ndim)
+    if dtype == np.bool_:
+        function = {"cumsum": "cummax", "cumprod": "cummin"}.get(function, function)
+    kept = stored(dtype)
+    # The kernel widens as it reads. It does no conversion that could change a value.
+    widens = x.dtype == np.bool_ or (
+        jnp.issubdtype(x.dtype, jnp.floating) == jnp.issubdtype(dtype, jnp.floating)
+        and not jnp.issubdtype(dtype, jnp.complexfloating)
+        and stored(x.dtype) == x.dtype
+        and kept == dtype
+        and np.can_cast(x.dtype, dtype)
+    )
+    if not widens:
+        x = lax.convert_element_type(lax.convert_element_type(x, dtype), kept)
+    how: dict[str, Any] = {"axis": axis, "reverse": reverse, "method": method}
+    y = accumulate(function, x, resets, exclusive=exclusive, dtype=kept, **how)
+    if exclusive and kept != dtype and function not in ("cumsum", "cumprod"):
+        y = jnp.clip(y, *_range(dtype))  # the identity is at the end of the wider type's
+    return lax.convert_element_type(y, dtype)
 
 
-def _accumulator(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    if dtype.itemsize >= 4:
-        return dtype
-    # Narrow integers wrap the same whether they are cut down after each sum or after the last.
-    # Booleans count in floats, which never wrap around to false.
-    return np.dtype(np.int32 if jnp.issubdtype(dtype, jnp.integer) else np.float32)
+def _range(dtype: np.dtype[Any]) -> tuple[float, float]:
+    if jnp.issubdtype(dtype, jnp.integer):
+        return jnp.iinfo(dtype).min, jnp.iinfo(dtype).max
+    if np.isinf(np.array(np.inf).astype(dtype)):
+        return -np.inf, np.inf
+    return float(jnp.finfo(dtype).min), float(jnp.finfo(dtype).max)
+
+
+def _result_dtype(function: str, x: jax.Array, asked: DTypeLike | None) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = x.dtype
+    if asked is not None:  # JAX refuses what is no dtype, and warns of one that it has to narrow
+        dtype = jax.eval_shape(lambda: jnp.zeros((), asked)).dtype
+    elif function == "cumlogsumexp":
+        dtype = jax.eval_shape(jnp.exp, x).dtype
+    elif dtype == np.bool_ and function in ("cumsum", "cumprod"):
+        dtype = jax.dtypes.canonicalize_dtype(int)
+    return dtype

@@ -78,7 +78,7 @@ def test_the_key_covers_stub_headers_target_and_compiler(monkeypatch):
     ("function", "shapes"),
     [
         (jaxgpu.fft, [(2, 64), (1001, 64), (3, 5, 64)]),
-        (jaxgpu.cumsum, [(10**4,), (10**4 + 1,), (10**9,)]),
+        (jaxgpu.cumsum, [(10**5,), (10**5 + 1,), (3, 10**9)]),
     ],
 )
 def test_batch_sizes_and_scan_lengths_cause_no_compilation(monkeypatch, function, shapes):
@@ -86,7 +86,9 @@ def test_batch_sizes_and_scan_lengths_cause_no_compilation(monkeypatch, function
     jax.clear_caches()
     compilations = []
     for shape in shapes:
-        traced = jax.jit(function).trace(jax.ShapeDtypeStruct(shape, "float32"))
+        traced = jax.jit(lambda x: function(x, axis=-1)).trace(
+            jax.ShapeDtypeStruct(shape, "float32")
+        )
         assert "jaxgpu_cuda_v1" in traced.lower(lowering_platforms=("cuda",)).as_text()
         compilations.append(jaxgpu.cache_info().compilations)
     assert compilations[0] == compilations[-1] > 0

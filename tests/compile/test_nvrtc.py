@@ -1,5 +1,6 @@
 import sys
 
+import jax
 import numpy as np
 import pytest
 
@@ -10,10 +11,8 @@ from jaxgpu._fft import plans as fft_plans
 from jaxgpu._fft.problem import Problem
 from jaxgpu._program.model import Kernel
 from jaxgpu._program.sizes import View
-from jaxgpu._program.stub import c_type
 from jaxgpu._program.target import target_named
-from jaxgpu._scan import plans as scan_plans
-from tests.checks import run_python
+from tests.checks import program_of, run_python
 from tests.programs import ADD
 
 H100 = target_named("sm_90")
@@ -21,12 +20,6 @@ H100 = target_named("sm_90")
 
 def fft(n, dtype="complex64", inner=1, target=H100):
     return fft_plans.plan(Problem(View(8, n, inner), np.dtype(dtype), n, n, True, 1 / n), target)
-
-
-def scan(dtype, inner):
-    dtype = np.dtype(dtype)
-    problem = scan_plans.Problem(View(2, 10**5, inner), dtype, f"Sum<{c_type(dtype)}>", False)
-    return scan_plans.plan(problem)
 
 
 def assert_clean(program, target=H100, local_bytes=0):
@@ -51,17 +44,42 @@ def test_long_transforms_spill_a_few_words_at_most(n):
     assert_clean(fft(n), local_bytes=32)
 
 
-@pytest.mark.parametrize("dtype", ["int32", "uint64", "float32", "float64", "complex128"])
-@pytest.mark.parametrize("inner", [1, 3])
-def test_scans_stay_in_registers(dtype, inner):
-    assert_clean(scan(dtype, inner))
+@pytest.mark.parametrize(
+    ("function", "dtype", "shape", "method"),
+    [
+        (jaxgpu.cumsum, "float32", (1, 10**7), "auto"),
+        (jaxgpu.cumsum, "bfloat16", (8, 4096, 4095), "auto"),
+        (jaxgpu.cumsum, "int8", (10**5, 3), "auto"),
+        (jaxgpu.cumprod, "complex128", (2, 10**6, 3), "three_pass"),
+        (jaxgpu.cummax, "bool", (2, 10**6), "auto"),
+        (jaxgpu.cummin, "uint64", (2, 100, 100), "auto"),
+        (jaxgpu.cumlogsumexp, "float16", (1000, 16384), "auto"),
+        (jaxgpu.cumlogsumexp, "float64", (1, 10**6), "auto"),
+    ],
+)
+def test_cumulative_scans_stay_in_registers(x64, function, dtype, shape, method):
+    x = jax.ShapeDtypeStruct(shape, dtype)
+    assert_clean(program_of(lambda x: function(x, 1, method=method), x))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "complex64", "complex128"])
+@pytest.mark.parametrize("shape", [(8, 4096, 2048), (1, 10**6, 5), (10**4, 30, 2)])
+def test_recurrences_stay_in_registers(x64, dtype, shape):
+    def function(a, b):
+        resets = b[..., :1] != 0
+        return jaxgpu.linear_recurrence(a, b, b[:, 0], axis=1, resets=resets, return_state=True)
+
+    x = jax.ShapeDtypeStruct(shape, dtype)
+    assert_clean(program_of(function, x, x), local_bytes=16 if dtype == "complex128" else 0)
 
 
 @pytest.mark.parametrize("name", ["sm_75", "sm_86"])
 def test_older_cards(name):
     target = target_named(name)
-    for program in (fft(4096, target=target), scan("float32", 1)):
-        assert_clean(program, target)
+    assert_clean(fft(4096, target=target), target)
+    for dtype in ("float16", "bfloat16"):
+        x = jax.ShapeDtypeStruct((10**6,), dtype)
+        assert_clean(program_of(jaxgpu.cumsum, x, target=target), target)
 
 
 def test_a_refused_kernel_carries_its_log():

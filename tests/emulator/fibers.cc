@@ -8,6 +8,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <cstring>
 #include <memory>
 #include <numeric>
@@ -24,19 +25,26 @@ constexpr unsigned kWarpSize = 32;
 constexpr std::size_t kStackBytes = 64 * 1024;
 constexpr unsigned char kPoison = 0xff;  // NaN in every float type
 
-enum class State { kReady, kAtShuffle, kAtBarrier, kDone };
+enum class State { kReady, kAtShuffle, kAtBarrier, kFailed, kDone };
+
+struct Copy {
+  void* to;
+  unsigned char bytes[16];
+};
 
 struct Fiber {
   jmp_buf position;
   std::unique_ptr<char[]> stack{new char[kStackBytes]};
   State state = State::kReady;
   unsigned value, source_lane;  // of the shuffle that it waits at
+  std::vector<Copy> copies;
 };
 
 struct Block {
   Entry entry;
   void** arguments;
   unsigned index, thread;
+  const char* fault;
   jmp_buf scheduler;
   std::vector<Fiber> fibers{1024};
 } running;
@@ -107,14 +115,18 @@ void rewind(unsigned thread) {
 const char* run_block(unsigned threads, unsigned seed) {
   const auto warps = order((threads + kWarpSize - 1) / kWarpSize, seed);
   const auto lanes = order(kWarpSize, seed);
-  for (unsigned i = 0; i < threads; ++i) rewind(i);
+  running.fault = nullptr;
+  for (unsigned i = 0; i < threads; ++i) {
+    rewind(i);
+    running.fibers[i].copies.clear();
+  }
   do {
     for (unsigned i = 0; i < threads; ++i) running.fibers[i].state = State::kReady;
     for (unsigned warp : warps) {
       const unsigned first = warp * kWarpSize;
-      if (!run_warp(first, std::min(kWarpSize, threads - first), lanes)) {
-        return "only part of a warp reached a shuffle";
-      }
+      const bool together = run_warp(first, std::min(kWarpSize, threads - first), lanes);
+      if (running.fault != nullptr) return running.fault;
+      if (!together) return "only part of a warp reached a shuffle";
     }
   } while (count_in(State::kAtBarrier, 0, threads) == threads);
   return count_in(State::kDone, 0, threads) == threads ? nullptr
@@ -148,6 +160,29 @@ unsigned shuffle(unsigned value, unsigned source_lane) {
   fiber.source_lane = source_lane;
   pause(State::kAtShuffle);
   return fiber.value;
+}
+
+void start_copy(void* to, const void* from, unsigned bytes) {
+  Copy copy{to, {}};
+  const auto addresses =
+      reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from);
+  if (bytes > sizeof copy.bytes || addresses % sizeof copy.bytes != 0) {
+    return fail("a copy was misaligned or too long");
+  }
+  std::memcpy(copy.bytes, from, bytes);
+  std::memset(to, kPoison, sizeof copy.bytes);
+  running.fibers[running.thread].copies.push_back(copy);
+}
+
+void finish_copies() {
+  auto& copies = running.fibers[running.thread].copies;
+  for (const Copy& copy : copies) std::memcpy(copy.to, copy.bytes, sizeof copy.bytes);
+  copies.clear();
+}
+
+void fail(const char* fault) {
+  running.fault = fault;
+  pause(State::kFailed);
 }
 
 }  // namespace emulator

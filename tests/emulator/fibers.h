@@ -21,4 +21,11 @@ unsigned block_index();
 void block_barrier();
 unsigned shuffle(unsigned value, unsigned source_lane);
 
+// A copy of 16 bytes, of which `bytes` are read, lands only when its thread finishes it.
+void start_copy(void* to, const void* from, unsigned bytes);
+void finish_copies();
+
+// Ends the launch.
+void fail(const char* fault);
+
 }  // namespace emulator

@@ -1,7 +1,7 @@
 // An FFI handler for JAX's CPU backend that runs Programs through the real launcher.
 //
 // Kernels see copies of XLA's buffers. Results start poisoned, operands are read-only, and each
-// copy ends against an unmapped page, so a kernel that strays crashes where it does so.
+// copy ends as near an unmapped page as its alignment allows, so a kernel that strays crashes.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -38,11 +38,17 @@ class GuardedCopy {
   GuardedCopy(const GuardedCopy&) = delete;
   GuardedCopy& operator=(const GuardedCopy&) = delete;
 
-  unsigned char* data() const { return start_ + span() - bytes_; }
+  unsigned char* data() const {
+    return start_ + (span() - bytes_) / jaxgpu::kAlignment * jaxgpu::kAlignment;
+  }
 
   void finish() const {
-    if (std::any_of(start_, data(), [](unsigned char byte) { return byte != kPoison; })) {
+    const auto written = [](unsigned char byte) { return byte != kPoison; };
+    if (std::any_of(start_, data(), written)) {
       throw std::runtime_error("a kernel stored before the start of a buffer");
+    }
+    if (std::any_of(data() + bytes_, start_ + span(), written)) {
+      throw std::runtime_error("a kernel stored past the end of a buffer");
     }
     if (writable_) std::copy_n(data(), bytes_, static_cast<unsigned char*>(original_));
   }

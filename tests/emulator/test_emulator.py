@@ -22,6 +22,8 @@ def run(statement, **launch):
     ("statement", "fault"),
     [
         ("out[-1] = 0;", "before the start of a buffer"),
+        ("jaxgpu::back_off();", "waited for one that had not started"),
+        ("jaxgpu::start_copy(jaxgpu_shared, in + 1, 4);", "misaligned"),
         ("jaxgpu_shared[0] = 0;", "past the end of shared memory"),
         ("if (threadIdx.x == 0) __syncthreads();", "part of a block"),
         ("__shfl_up_sync(~0u, 0, 1);", "part of a warp"),

@@ -32,15 +32,6 @@ def test_long_transforms(n):
     assert_close(run_kernels(jaxgpu.fft, x), np.fft.fft(precise(x)), 8e-7 if n == 1000003 else 4e-7)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 2e-15)])
-@pytest.mark.parametrize("shape", [(2**24,), (2**23, 2)])
-@pytest.mark.parametrize("mean", [0, 1])
-def test_the_accuracy_of_long_sums(x64, dtype, tolerance, shape, mean):
-    x = random(shape, dtype) + mean
-    y = run_kernels(lambda x: jaxgpu.cumsum(x, 0), x)
-    assert_close(y, np.cumsum(precise(x), 0), tolerance)
-
-
 def test_code_for_another_card(monkeypatch):
     other = "sm_75" if jax.devices()[0].compute_capability != "7.5" else "sm_80"
     monkeypatch.setenv("JAXGPU_TARGET", other)

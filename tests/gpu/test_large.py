@@ -30,19 +30,42 @@ def test_transforms_of_more_than_2_to_the_31_elements(shape, axis):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((2**31 + 5,), 0), ((2**26 + 1, 33), 1), ((2**26 + 1, 33), 0)]
+    ("shape", "axis", "dtype", "method"),
+    [
+        ((2**31 + 5,), 0, "uint32", "auto"),
+        ((2**31 + 5,), 0, "uint32", "three_pass"),
+        ((2**26 + 1, 33), 1, "uint32", "auto"),
+        ((2**26 + 1, 33), 0, "uint32", "auto"),
+        ((1025, 2**21 + 1), 0, "uint32", "auto"),
+        ((2, 2**31 + 1), 0, "uint8", "auto"),
+        ((2**32 + 5,), 0, "uint8", "auto"),
+    ],
 )
 @pytest.mark.parametrize("reverse", [False, True])
-def test_sums_of_more_than_2_to_the_31_elements(shape, axis, reverse):
+def test_sums_of_more_than_2_to_the_31_elements(shape, axis, dtype, method, reverse):
     def steps():
         position = lax.broadcasted_iota("int64", shape, axis)
         return shape[axis] - position if reverse else position + 1
 
     # The first k odd numbers add up to k^2, and go on doing so when they wrap around.
     y = run_kernels(
-        lambda: jaxgpu.cumsum((2 * steps() - 1).astype("uint32"), axis, reverse=reverse)
+        lambda: jaxgpu.cumsum((2 * steps() - 1).astype(dtype), axis, reverse=reverse, method=method)
     )
-    assert jax.jit(lambda y: (y == (steps() ** 2).astype("uint32")).all())(y)
+    assert jax.jit(lambda y: (y == (steps() ** 2).astype(dtype)).all())(y)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2**31 + 5,), 0), ((2**11 + 1, 2**10, 2**10 + 1), 1)])
+def test_recurrences_of_more_than_2_to_the_31_elements(shape, axis):
+    def counts():
+        return (lax.broadcasted_iota("int64", shape, axis) + 3).astype("uint32")
+
+    def function():
+        # The gate is shared by the last axis, and h[t] = t + 3 whatever it is.
+        own = (*shape[: axis + 1], *[1] * (len(shape) - axis - 1))
+        a = (lax.broadcasted_iota("int64", own, 0) * 6 + 1).astype("uint32")
+        return jaxgpu.linear_recurrence(a, counts() - a * (counts() - 1), 2, axis=axis)
+
+    assert jax.jit(lambda h: (h == counts()).all())(run_kernels(function))
 
 
 @pytest.mark.parametrize("n", [2**28 + 1, 2**30])

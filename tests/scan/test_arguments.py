@@ -1,9 +1,10 @@
-"""Shapes, dtypes and exceptions, against jax.numpy.cumsum."""
+"""Shapes, dtypes and exceptions of the cumulative functions, against JAX's."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 import jaxgpu
 
@@ -12,8 +13,8 @@ pytestmark = pytest.mark.usefixtures("any_route")
 DTYPES = ["bool", "int8", "uint8", "int32", "int64", "float16", "float32", "float64", "complex64"]
 
 
-def assert_as_jax(x, **options):
-    got, expected = jaxgpu.cumsum(x, **options), jnp.cumsum(x, **options)
+def assert_as_jax(x, theirs=jnp.cumsum, **options):
+    got, expected = getattr(jaxgpu, theirs.__name__)(x, **options), theirs(x, **options)
     assert jax.typeof(got) == jax.typeof(expected)
     np.testing.assert_array_equal(got, expected)
 
@@ -68,3 +69,41 @@ def test_an_unknown_method():
 def test_a_dtype_that_has_to_be_narrowed_warns():
     with pytest.warns(UserWarning, match="float64"):
         assert jaxgpu.cumsum(jnp.ones(4), dtype="float64").dtype == "float32"
+
+
+@pytest.mark.parametrize("dtype", [None, "bool", "int8", "float32"])
+def test_products(dtype):
+    assert_as_jax(np.array([100, 3, 0, 5], "int8"), jnp.cumprod, dtype=dtype)
+    assert_as_jax(np.array([[True, True], [False, True]]), jnp.cumprod, dtype=dtype)
+
+
+@pytest.mark.parametrize("theirs", [lax.cummax, lax.cummin])
+def test_extremes(theirs):
+    assert_as_jax(np.array([[3, 1], [2, 4]], "int8"), theirs)
+    assert_as_jax(np.array([[3, np.nan, 1], [2, 4, 0]], "float32"), theirs, axis=1, reverse=True)
+    assert_as_jax(np.ones((0, 3), "float32"), theirs)
+
+
+@pytest.mark.parametrize("dtype", ["int4", "uint4", "float8_e4m3fn"])
+def test_types_that_the_kernels_lack(dtype):
+    x = np.array([3, 1, 2], dtype)
+    np.testing.assert_array_equal(jaxgpu.cumsum(x), np.array([3, 4, 6], dtype), strict=True)
+    limits = jnp.iinfo(dtype) if "int" in dtype else jnp.finfo(dtype)
+    assert float(jaxgpu.cummin(x, exclusive=True)[0]) == float(limits.max)
+    assert float(jaxgpu.cummax(x, exclusive=True)[0]) == float(limits.min)
+
+
+@pytest.mark.parametrize("function", [jaxgpu.cummax, jaxgpu.cummin, jaxgpu.cumlogsumexp])
+@pytest.mark.parametrize(
+    ("operand", "options", "error", "cause"),
+    [
+        (np.ones(4, "complex64"), {}, TypeError, "real numbers"),
+        (1.0, {}, ValueError, "out of bounds"),
+        (np.ones(4), {"axis": None}, TypeError, "axis must be an integer"),
+        (np.ones(4), {"resets": np.ones(4)}, TypeError, "resets must be boolean"),
+        (np.ones(4), {"resets": np.ones((2, 4), bool)}, ValueError, "does not broadcast"),
+    ],
+)
+def test_bad_arguments_of_the_other_functions(function, operand, options, error, cause):
+    with pytest.raises(error, match=cause):
+        function(operand, **options)

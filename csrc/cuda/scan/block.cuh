@@ -1,44 +1,76 @@
-// Scans across the threads of a block, for operators with no identity.
+// Combines runs across the threads of a block, column by column.
+//
+// Shared memory starts with a board, which has room for one packed run a thread. Every thread of
+// the block must call these functions. Each writes the board, has one barrier, and then reads it.
+// They use different parts of it, so only a second call to the same one needs a barrier before it.
 #pragma once
 
-#include "cuda/intrinsics.cuh"
+#include "cuda/scan/run.cuh"
+#include "cuda/scan/tile.cuh"
 
 namespace jaxgpu::scan {
 
-// The combination of everything before some point, which may be nothing.
-template <class Op>
-struct Prefix {
-  using State = typename Op::State;
-  State value;
-  bool present;
+template <int Threads, class Op>
+struct Board {
+  static constexpr int kWords = Run<Op>::kWords;
 
-  static JAXGPU_INLINE Prefix none() { return {State{}, false}; }
-  JAXGPU_INLINE State then(State later) const {
-    return present ? Op::combine(value, later) : later;
+  static JAXGPU_INLINE u32& word(int i, int thread) {
+    return shared_memory<u32>()[i * Threads + thread];
   }
-  JAXGPU_INLINE void append(State later) { *this = {then(later), true}; }
+
+  static JAXGPU_INLINE void post(Run<Op> run) {
+    const Words words(run.state);
+    JAXGPU_UNROLL
+    for (int i = 0; i < kWords; ++i) word(i, thread_index()) = words.at[i];
+    word(kWords, thread_index()) = run.flags;
+  }
+
+  static JAXGPU_INLINE Run<Op> of(int thread) {
+    Words<typename Op::State> words;
+    JAXGPU_UNROLL
+    for (int i = 0; i < kWords; ++i) words.at[i] = word(i, thread);
+    return {words.state(), word(kWords, thread)};
+  }
 };
 
-// The prefix of each thread among its team: `team` consecutive threads, a power of two.
-// `warp_totals` is shared memory for one state a warp. Has one barrier: every thread must call it.
-template <class Op, class State>
-JAXGPU_INLINE Prefix<Op> team_prefix(State total, int team, State* warp_totals) {
-  const int lane = thread_index() % kWarpSize, warp = thread_index() / kWarpSize;
-  const int rank = lane & (team - 1);  // among the team's threads in this warp
+// The run of the thread `distance` lanes below, or an empty one where the warp has none.
+template <class Op>
+JAXGPU_INLINE Run<Op> run_below(Run<Op> run, int distance) {
+  Words words(run.state);
   JAXGPU_UNROLL
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const State earlier = shuffle_up(total, distance);
-    if (rank >= distance) total = Op::combine(earlier, total);
-  }
-  if (lane == kWarpSize - 1) warp_totals[warp] = total;
-  const State within_warp = shuffle_up(total, 1);
-  block_barrier();
+  for (u32& word : words.at) word = shuffle_up(word, distance);
+  const u32 flags = shuffle_up(run.flags, distance);
+  return {words.state(), int(u32(thread_index()) % kWarpSize) < distance ? 0 : flags};
+}
 
-  auto prefix = Prefix<Op>::none();
-  const int first_warp = (thread_index() & ~(team - 1)) / kWarpSize;
-  for (int w = first_warp; w < warp; ++w) prefix.append(warp_totals[w]);
-  if (rank > 0) prefix.append(within_warp);
+// The runs of the earlier chunks of this thread's column, combined.
+template <int Threads, class Op>
+JAXGPU_INLINE Run<Op> earlier_chunks(const Seat<Threads>& seat, Run<Op> run) {
+  JAXGPU_NO_UNROLL
+  for (int distance = seat.lanes; distance < kWarpSize; distance *= 2) {
+    run = run_below(run, distance).then(run);
+  }
+  if (!seat.leads()) Board<Threads, Op>::post(run);
+  Run<Op> prefix = seat.lanes < kWarpSize ? run_below(run, seat.lanes) : Run<Op>{};
+  block_barrier();
+  if (seat.chunk == seat.chunks) return prefix;
+  // The column's last thread in each earlier warp has that warp's share of it.
+  const auto previous = [&](int thread) {
+    return thread - (int(u32(thread) % kWarpSize / u32(seat.lanes)) + 1) * seat.lanes;
+  };
+  JAXGPU_NO_UNROLL
+  for (int thread = previous(thread_index()); thread >= 0; thread = previous(thread)) {
+    prefix = Board<Threads, Op>::of(thread).then(prefix);
+  }
   return prefix;
+}
+
+// The run that the leader of this thread's column passes.
+template <int Threads, class Op>
+JAXGPU_INLINE Run<Op> from_leader(const Seat<Threads>& seat, Run<Op> run) {
+  if (seat.leads()) Board<Threads, Op>::post(run);
+  block_barrier();
+  return Board<Threads, Op>::of((seat.chunks - 1) * seat.lanes + seat.lane);
 }
 
 }  // namespace jaxgpu::scan

@@ -1,0 +1,91 @@
+// Adapters stand between a scan's arrays and its operator. The schedules ask one to:
+//
+//   for_each_input(f)                    call f on each array that `read` uses
+//   opening(line)                        give the run that a line starts from, which restarts
+//   read(slot)                           gather a Step from those arrays, which says if it resets
+//   state(step)                          give the state of that step alone
+//   write(slot, step, before, after)     put a result in `y`, given the run up to the step and the
+//                                        state after it
+//   close(line, state)                   take the state of a whole line
+#pragma once
+
+#include "core/convert.h"
+#include "core/operators.h"
+#include "cuda/scan/arrays.cuh"
+#include "cuda/scan/run.cuh"
+
+namespace jaxgpu::scan {
+
+template <class Op, bool Exclusive, class X, class Resets, class Y, class Identity>
+struct Cumulative {
+  using Operator = Op;
+  using State = typename Op::State;
+  using Number = typename Op::Number;
+  struct Step {
+    Number x;
+    bool reset;
+  };
+
+  X x;
+  Resets resets;
+  Y y;
+  Identity identity;
+
+  template <class F>
+  JAXGPU_INLINE void for_each_input(F f) {
+    f(x), f(resets);
+  }
+  JAXGPU_INLINE Run<Op> opening(Line) { return {State{}, kRestarts}; }
+  JAXGPU_INLINE Step read(int slot) const { return {convert<Number>(x.at(slot)), resets.at(slot)}; }
+  JAXGPU_INLINE State state(Step step) const { return Op::state(step.x); }
+  JAXGPU_INLINE void write(int slot, Step step, Run<Operator> before, State after) const {
+    const bool first = Exclusive && (step.reset || !before.present());
+    const Number result = Op::number(Exclusive ? before.state : after);
+    y.put(slot, convert<typename Y::Element>(first ? convert<Number>(identity) : result));
+  }
+  JAXGPU_INLINE void close(Line, State) const {}
+};
+
+// With the state h, a step is    h = a h + b, y = h,    and a reset drops the term a h.
+// Its transpose is               y = h + b, h = a y,    and a reset drops the new h.
+template <class T, bool Transposed, class A, class B, class Initial, class Resets, class Y,
+          class Last>
+struct Recurrence {
+  using Operator = Affine<T>;
+  using State = typename Operator::State;
+  struct Step {
+    T a, b;
+    bool reset;
+  };
+
+  A a;
+  B b;
+  Initial initial;
+  Resets resets;
+  Y y;
+  Last last;
+
+  template <class F>
+  JAXGPU_INLINE void for_each_input(F f) {
+    f(a), f(b), f(resets);
+  }
+  JAXGPU_INLINE Run<Operator> opening(Line line) {
+    initial.enter(line);
+    return {{T{}, convert<T>(initial.at(0))}, Initial::kExists ? kPresent | kRestarts : kRestarts};
+  }
+  JAXGPU_INLINE Step read(int slot) const {
+    return {convert<T>(a.at(slot)), convert<T>(b.at(slot)), resets.at(slot)};
+  }
+  JAXGPU_INLINE State state(Step step) const {
+    if (!Transposed) return {step.a, step.b};
+    return {step.a, step.reset ? T{} : times(step.a, step.b)};
+  }
+  JAXGPU_INLINE void write(int slot, Step step, Run<Operator> before, State after) const {
+    const T entering = before.present() ? before.state.term : T{};
+    const T result = Transposed ? plus(entering, step.b) : after.term;
+    y.put(slot, convert<typename Y::Element>(result));
+  }
+  JAXGPU_INLINE void close(Line line, State whole) const { last.put(line, whole.term); }
+};
+
+}  // namespace jaxgpu::scan

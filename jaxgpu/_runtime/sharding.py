@@ -1,0 +1,37 @@
+"""Keeps what an array's type says about a mesh: its partitions, and the axes it varies over."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax import lax
+from jax.core import ShapedArray
+from jax.sharding import PartitionSpec
+
+
+def resized(aval: ShapedArray, axis: int, size: Any, partition: Any = None) -> ShapedArray:
+    """`aval` with another size along one axis, which is split over the mesh axis `partition`."""
+    shape, spec = list(aval.shape), list(aval.sharding.spec)
+    shape[axis], spec[axis] = size, partition
+    sharding = aval.sharding.update(spec=PartitionSpec(*spec))
+    result: ShapedArray = aval.update(shape=tuple(shape), sharding=sharding)
+    return result
+
+
+def broadcast(x: jax.Array, aval: ShapedArray) -> jax.Array:
+    """`x`, of `aval`'s rank, with its shape and partitions."""
+    sharding = aval.sharding if any(aval.sharding.spec) else None
+    return lax.broadcast_in_dim(x, aval.shape, range(x.ndim), out_sharding=sharding)
+
+
+def vary_alike(arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    """Inside `shard_map`, makes each array vary over every mesh axis that any of them does.
+
+    The transpose of this is what sums a replicated operand's cotangent over the shards.
+    """
+    varying = [jax.typeof(x).manual_axis_type.varying for x in arrays]
+    missing = [tuple(sorted(frozenset().union(*varying) - own, key=str)) for own in varying]
+    return [
+        lax.pcast(x, axes, to="varying") if axes else x
+        for x, axes in zip(arrays, missing, strict=True)
+    ]

@@ -1,0 +1,223 @@
+"""The primitive behind the cumulative functions.
+
+Its operands are `x` and, if there are any, the resets, which have `x`'s rank and may have size 1
+along any axis. Its parameters are `function`, a key of `OPERATORS`; `axis`, `reverse`, `exclusive`
+and `method`; and the result's `dtype`, whose accumulator type holds every value of `x`'s.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad
+
+from jaxgpu._program.model import Program, Scalar
+from jaxgpu._program.stub import c_type, template
+from jaxgpu._program.target import Target
+from jaxgpu._runtime.operation import Operation
+from jaxgpu._runtime.primitive import define_primitive
+from jaxgpu._runtime.sharding import vary_alike
+from jaxgpu._scan.plans import plan
+from jaxgpu._scan.problem import Adapter, Array, Method, Problem
+from jaxgpu._scan.recurrence_primitive import recur
+from jaxgpu._scan.steps import accumulator, delayed, previous, scan_with_jax
+
+
+def accumulate(
+    function: str,
+    x: jax.Array,
+    resets: jax.Array | None,
+    *,
+    axis: int,
+    reverse: bool,
+    method: Method,
+    exclusive: bool = False,
+    dtype: np.dtype[Any] | None = None,
+) -> jax.Array:
+    results: list[jax.Array] = cumulative_p.bind(
+        *vary_alike([x] if resets is None else [x, resets]),
+        function=function,
+        axis=axis,
+        reverse=reverse,
+        method=method,
+        exclusive=exclusive,
+        dtype=x.dtype if dtype is None else dtype,
+    )
+    return results[0]
+
+
+# Each of these gives the tangent of an inclusive scan of `x`, whose result is `y`.
+
+
+def _product_tangent(x: Any, y: Any, dx: Any, resets: Any, **how: Any) -> jax.Array:
+    """From y[t] = y[t-1] x[t], dy[t] = x[t] dy[t-1] + y[t-1] dx[t]. Nothing is divided."""
+    before = previous(y, 1, resets, how["axis"], how["reverse"])
+    return recur(x, before * dx, None, resets, **how)[0]
+
+
+def _extremum_tangent(x: Any, y: Any, dx: Any, resets: Any, **how: Any) -> jax.Array:
+    """The tangent of the latest element that equals the result. A reset's element always does."""
+    chosen = (x == y) | jnp.isnan(x)
+    return accumulate("cumsum", jnp.where(chosen, dx, 0), chosen, **how)
+
+
+def _log_sum_tangent(x: Any, y: Any, dx: Any, resets: Any, **how: Any) -> jax.Array:
+    """The running mean of `dx`, with weights exp(x - peak) for the running maximum `peak`.
+
+    Weights of exp(x - y) would need no division, but `y` is rounded: at x = [1e8, 1e8] it equals
+    both. The peak cancels, so it is a constant to later derivatives, and the weights sum to at
+    least 1.
+    """
+
+    def share(lower: jax.Array) -> jax.Array:
+        equal_infinities = jnp.isinf(peak) & (lower == peak)
+        return jnp.exp(jnp.where(equal_infinities, 0, lower - peak))
+
+    peak = accumulate("cummax", lax.stop_gradient(x), resets, **how)
+    decay = share(previous(peak, -np.inf, resets, how["axis"], how["reverse"]))
+    weights = share(x)
+    weighted, total = (recur(decay, w, None, resets, **how)[0] for w in (weights * dx, weights))
+    return weighted / total
+
+
+def _limit(dtype: np.dtype[Any], highest: bool) -> int | float:
+    if dtype == np.bool_:
+        return int(highest)
+    if jnp.issubdtype(dtype, jnp.integer):
+        return int(jnp.iinfo(dtype).max if highest else jnp.iinfo(dtype).min)
+    return np.inf if highest else -np.inf
+
+
+@dataclass(frozen=True)
+class _Operator:
+    template: str
+    """In csrc/core/operators.h."""
+    combine: Callable[[jax.Array, jax.Array], jax.Array]
+    in_jax: Callable[..., jax.Array]
+    identity: Callable[[np.dtype[Any]], int | float]
+    tangent: Callable[..., jax.Array] | None
+    """None if it is linear."""
+    numbers_in_state: int = 1
+
+
+_lowest, _highest = (functools.partial(_limit, highest=side) for side in (False, True))
+OPERATORS = {
+    "cumsum": _Operator("Sum", lax.add, lax.cumsum, lambda _: 0, None),
+    "cumprod": _Operator("Product", lax.mul, lax.cumprod, lambda _: 1, _product_tangent),
+    "cummax": _Operator("Maximum", lax.max, lax.cummax, _lowest, _extremum_tangent),
+    "cummin": _Operator("Minimum", lax.min, lax.cummin, _highest, _extremum_tangent),
+    "cumlogsumexp": _Operator(
+        "LogSumExp", jnp.logaddexp, lax.cumlogsumexp, _lowest, _log_sum_tangent, 2
+    ),
+}
+
+
+def _number(x: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type that the scan computes in. Only a transposed scan has the wider one on its input."""
+    if jnp.issubdtype(x.dtype, jnp.inexact):
+        return np.promote_types(accumulator(x.dtype), accumulator(dtype))
+    return accumulator(dtype)
+
+
+class Cumulative(Operation):
+    name = "cumulative"
+
+    def label(self, **params: Any) -> str:
+        return str(params["function"])
+
+    def broadcasts(self, index: int, **params: Any) -> bool:
+        return index == 1
+
+    def result_types(self, operands: Sequence[ShapedArray], **params: Any) -> list[ShapedArray]:
+        return [operands[0].update(dtype=params["dtype"])]
+
+    def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
+        x, resets, *_ = [*operands, None]
+        assert x is not None
+        operator, number = OPERATORS[params["function"]], _number(x, params["dtype"])
+        identity = operator.identity(number)
+        fields = (
+            Array("input", x.shape, x.dtype),
+            None if resets is None else Array("resets", resets.shape, resets.dtype),
+            Array("output", x.shape, params["dtype"], is_output=True),
+            Scalar(-1 if identity == 2**64 - 1 else identity),  # the same bits
+        )
+        name = template(operator.template, c_type(number))
+        state_bytes = operator.numbers_in_state * number.itemsize
+        adapter = Adapter("Cumulative", (name, int(params["exclusive"])), fields, name, state_bytes)
+        problem = Problem(x.shape, params["axis"], params["reverse"], params["method"], adapter)
+        return plan(problem, target)
+
+    def reference(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:
+        x, resets = operands[0], operands[1] if len(operands) > 1 else None
+        operator, number = OPERATORS[params["function"]], _number(x, params["dtype"])
+        axis, reverse = params["axis"], params["reverse"]
+        x = x.astype(np.uint8 if number == np.bool_ else number)
+        if resets is None:
+            y = operator.in_jax(x, axis, reverse)
+        else:
+            y = scan_with_jax(operator.combine, x, resets, axis, reverse)
+        if params["exclusive"]:
+            y = previous(y, operator.identity(number), resets, axis, reverse)
+        return [y.astype(params["dtype"])]
+
+    def jvp(
+        self,
+        primitive: Primitive,
+        operands: Sequence[jax.Array],
+        tangents: Sequence[Any],
+        **params: Any,
+    ) -> tuple[list[jax.Array], list[Any]]:
+        x, *resets = operands
+        results, dx = primitive.bind(*operands, **params), ad.instantiate_zeros(tangents[0])
+        if OPERATORS[params["function"]].tangent is None:
+            return results, primitive.bind(dx, *resets, **params)
+        # The checkpoint makes the input and the result all that a gradient keeps.
+        rule = jax.checkpoint(functools.partial(_tangent, **params), prevent_cse=False)
+        return results, [rule(x, results[0], dx, *resets)]
+
+    def transpose(
+        self, cotangents: Sequence[jax.Array], operands: Sequence[Any], **params: Any
+    ) -> list[jax.Array | None]:
+        if (function := params.pop("function")) != "cumsum":
+            raise NotImplementedError(
+                f"jaxgpu.{function} is not linear, so it has no transpose; use jax.vjp."
+            )
+        # An input reaches the outputs from its own to the next reset, so its cotangent sums the
+        # other way and starts afresh just short of each reset.
+        x, resets, *_ = [*operands, None]
+        params |= {"reverse": not params["reverse"], "dtype": x.aval.dtype}
+        if resets is not None and resets.shape[params["axis"]] != 1:
+            resets = delayed(resets, False, params["axis"], params["reverse"])
+        return [accumulate(function, cotangents[0], resets, **params), None][: len(operands)]
+
+
+def _tangent(
+    x: jax.Array,
+    y: jax.Array,
+    dx: jax.Array,
+    resets: jax.Array | None = None,
+    *,
+    function: str,
+    exclusive: bool,
+    dtype: np.dtype[Any],
+    **how: Any,
+) -> jax.Array:
+    rule, number = OPERATORS[function].tangent, accumulator(dtype)
+    assert rule is not None
+    if exclusive or dtype != number:
+        y = accumulate(function, x, resets, dtype=number, **how)
+    dy = rule(x.astype(number), y, dx.astype(number), resets, **how)
+    if exclusive:
+        dy = previous(dy, 0, resets, how["axis"], how["reverse"])
+    return dy.astype(dtype)
+
+
+cumulative_p = define_primitive(Cumulative())

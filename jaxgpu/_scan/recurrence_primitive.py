@@ -1,0 +1,216 @@
+"""The primitive behind `linear_recurrence`, and behind the derivatives of most other scans.
+
+Its operands are `a`, `b`, then the initial state if `has_initial`, then the resets if there are
+any. All have `b`'s rank, and `a` and the resets may have size 1 along any axis. Its results are
+`y`, like `b`, and the last state if `returns_last`. States are in `b`'s accumulator type, and have
+size 1 along the axis. With h for the state, a step is
+
+    h = a h + b,  y = h      or, if `transposed`,      y = h + b,  h = a y
+
+and a reset drops the product. Each form is the transpose of the other run in the other direction,
+with the initial and last states exchanged.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad
+
+from jaxgpu._program.model import Program
+from jaxgpu._program.stub import c_type, template
+from jaxgpu._program.target import Target
+from jaxgpu._runtime.operation import Operation
+from jaxgpu._runtime.primitive import define_primitive
+from jaxgpu._runtime.sharding import broadcast, resized, vary_alike
+from jaxgpu._scan.plans import plan
+from jaxgpu._scan.problem import Adapter, Array, Method, Problem
+from jaxgpu._scan.steps import accumulator, delayed, end, scan_with_jax
+
+
+class _Operands(NamedTuple):
+    a: Any
+    b: Any
+    initial: Any = None
+    resets: Any = None
+
+    @classmethod
+    def of(cls, operands: Sequence[Any], has_initial: bool) -> "_Operands":
+        a, b, *rest = operands
+        return cls(a, b, *rest) if has_initial else cls(a, b, None, *rest)
+
+
+def recur(
+    a: jax.Array,
+    b: jax.Array,
+    initial: jax.Array | None = None,
+    resets: jax.Array | None = None,
+    *,
+    axis: int,
+    reverse: bool,
+    method: Method,
+    transposed: bool = False,
+    returns_last: bool = False,
+) -> list[jax.Array]:
+    results: list[jax.Array] = recurrence_p.bind(
+        *vary_alike([x for x in (a, b, initial, resets) if x is not None]),
+        axis=axis,
+        reverse=reverse,
+        method=method,
+        transposed=transposed,
+        has_initial=initial is not None,
+        returns_last=returns_last,
+    )
+    return results
+
+
+class Recurrence(Operation):
+    name = "linear_recurrence"
+
+    def broadcasts(self, index: int, **params: Any) -> bool:
+        return index not in (1, 2 if params["has_initial"] else None)
+
+    def result_types(self, operands: Sequence[ShapedArray], **params: Any) -> list[ShapedArray]:
+        b = operands[1]
+        last = resized(b, params["axis"], 1).update(dtype=accumulator(b.dtype))
+        return [b, last] if params["returns_last"] else [b]
+
+    def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
+        def array(name: str, aval: ShapedArray | None, **kind: bool) -> Array | None:
+            return None if aval is None else Array(name, aval.shape, aval.dtype, **kind)
+
+        a, b, initial, resets = _Operands.of(operands, params["has_initial"])
+        y, last, *_ = [*self.result_types(operands, **params), None]
+        fields = (
+            array("a", a),
+            array("b", b),
+            array("initial", initial, per_line=True),
+            array("resets", resets),
+            array("output", y, is_output=True),
+            array("last", last, is_output=True, per_line=True),
+        )
+        number = accumulator(b.dtype)
+        options = (c_type(number), int(params["transposed"]))
+        operator = template("Affine", c_type(number))
+        adapter = Adapter("Recurrence", options, fields, operator, 2 * number.itemsize)
+        problem = Problem(b.shape, params["axis"], params["reverse"], params["method"], adapter)
+        return plan(problem, target)
+
+    def reference(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:
+        a, b, initial, resets = _Operands.of(operands, params["has_initial"])
+        axis, reverse, dtype = params["axis"], params["reverse"], accumulator(b.dtype)
+        terms = b.astype(dtype)
+        gates = broadcast(a.astype(dtype), jax.typeof(b))
+        if resets is not None:
+            resets = broadcast(resets, jax.typeof(b))
+        if params["transposed"]:
+            # It is the plain form with each gate and reset one step later.
+            leaving = (
+                end(gates, axis, reverse),
+                None if resets is None else end(resets, axis, reverse),
+            )
+            gates = delayed(gates, 1, axis, reverse)
+            resets = None if resets is None else delayed(resets, False, axis, reverse)
+        if initial is not None:
+            first = functools.partial(end, axis=axis, reverse=not reverse)
+            dropped = None if resets is None else first(resets)
+            entering = first(terms) + _product(first(gates), initial, dropped)
+            rest = delayed(terms, 0, axis, not reverse)
+            terms = delayed(rest, entering, axis, reverse)
+        _, y = scan_with_jax(_compose, (gates, terms), resets, axis, reverse)
+        last = end(y, axis, reverse)
+        if params["transposed"]:
+            last = _product(leaving[0], last, leaving[1])
+        return [y.astype(b.dtype), last][: 1 + params["returns_last"]]
+
+    def jvp(
+        self,
+        primitive: Primitive,
+        operands: Sequence[jax.Array],
+        tangents: Sequence[Any],
+        **params: Any,
+    ) -> tuple[list[jax.Array], list[Any]]:
+        results = primitive.bind(*operands, **params)
+        has_initial = params.pop("has_initial")
+        a, _, initial, resets = _Operands.of(operands, has_initial)
+        known = [None if isinstance(t, ad.Zero) else t for t in tangents]
+        da, db, dinitial, _ = _Operands.of(known, has_initial)
+        if da is None:
+            return results, recur(a, ad.instantiate_zeros(tangents[1]), dinitial, resets, **params)
+        # The checkpoint makes these arrays all that a gradient keeps, and not copies of them that
+        # are shifted, masked or widened.
+        rule = jax.checkpoint(functools.partial(_tangents, **params), prevent_cse=False)
+        return results, rule(a, results[0], initial, resets, da, db, dinitial)
+
+    def transpose(
+        self, cotangents: Sequence[jax.Array], operands: Sequence[Any], **params: Any
+    ) -> list[jax.Array | None]:
+        a, b, initial, resets = _Operands.of(operands, params["has_initial"])
+        if ad.is_undefined_primal(a):
+            raise NotImplementedError(
+                "jaxgpu.linear_recurrence is not linear in `a`, and has no transpose; use jax.vjp."
+            )
+        wants_b, wants_initial = ad.is_undefined_primal(b), ad.is_undefined_primal(initial)
+        db, *dinitial = recur(
+            a,
+            cotangents[0],
+            cotangents[1] if params["returns_last"] else None,
+            resets,
+            axis=params["axis"],
+            reverse=not params["reverse"],
+            method=params["method"],
+            transposed=not params["transposed"],
+            returns_last=wants_initial,
+        )
+        return [None, db if wants_b else None, *dinitial, None, None][: len(operands)]
+
+
+def _compose(earlier: Any, later: Any) -> Any:
+    return later[0] * earlier[0], later[0] * earlier[1] + later[1]
+
+
+def _product(gate: jax.Array, state: jax.Array, resets: jax.Array | None) -> jax.Array:
+    """`gate * state`, or zero at a reset even if they are not finite."""
+    if resets is None:
+        return gate * state
+    zero = np.zeros((), state.dtype)
+    return jnp.where(resets, zero, gate) * jnp.where(resets, zero, state)
+
+
+def _tangents(
+    a: jax.Array,
+    y: jax.Array,
+    initial: jax.Array | None,
+    resets: jax.Array | None,
+    da: jax.Array,
+    db: jax.Array | None,
+    dinitial: jax.Array | None,
+    **params: Any,
+) -> list[jax.Array]:
+    """A change in a gate adds `da` times the state that it multiplies to the next state.
+
+    So the tangents obey the same recurrence, with that as one more term. The transpose of this is
+    one scan the other way and a product, which XLA fuses with the sum over a broadcast gate's axes.
+    """
+    axis, reverse, dtype = params["axis"], params["reverse"], accumulator(y.dtype)
+    da, wide = da.astype(dtype), y.astype(dtype)
+    if params["transposed"]:
+        leaving = _product(da, wide, resets)
+        terms = delayed(leaving, 0, axis, reverse)
+    else:
+        before = delayed(wide, 0 if initial is None else initial, axis, reverse)
+        terms = _product(da, before, resets)
+    if db is not None:
+        terms = terms + db.astype(dtype)
+    tangents = recur(a, terms.astype(y.dtype), dinitial, resets, **params)
+    if params["transposed"] and params["returns_last"]:
+        return [tangents[0], tangents[1] + end(leaving, axis, reverse)]
+    return tangents
+
+
+recurrence_p = define_primitive(Recurrence())

@@ -1,0 +1,77 @@
+"""Helpers in JAX's operations that the scans' rules and references share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxgpu._runtime.sharding import broadcast
+
+_State = TypeVar("_State")
+
+
+def accumulator(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in which a scan of `dtype` computes."""
+    narrow = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+    return np.dtype(np.float32) if narrow else dtype
+
+
+def end(x: jax.Array, axis: int, reverse: bool) -> jax.Array:
+    """The last step in the direction of travel, keeping the axis."""
+    return lax.index_in_dim(x, 0 if reverse else x.shape[axis] - 1, axis)
+
+
+def delayed(x: jax.Array, first: Any, axis: int, reverse: bool) -> jax.Array:
+    """Each step's predecessor. The first step gets `first`: a scalar, or an array of one step."""
+    if np.ndim(first) == 0:  # padding, unlike concatenation, is linear where `first` is zero
+        shift = (-1, 1, 0) if reverse else (1, -1, 0)
+        widths = [shift if i == axis else (0, 0, 0) for i in range(x.ndim)]
+        return lax.pad(x, np.asarray(first, x.dtype), widths)
+    if reverse:
+        return lax.concatenate([lax.slice_in_dim(x, 1, None, axis=axis), first], axis)
+    return lax.concatenate([first, lax.slice_in_dim(x, 0, -1, axis=axis)], axis)
+
+
+def previous(
+    x: jax.Array, first: Any, resets: jax.Array | None, axis: int, reverse: bool
+) -> jax.Array:
+    """`delayed`, with the scalar `first` at the resets too."""
+    shifted = delayed(x, first, axis, reverse)
+    return shifted if resets is None else jnp.where(resets, np.asarray(first, x.dtype), shifted)
+
+
+def scan_with_jax(
+    combine: Callable[[_State, _State], _State],
+    states: _State,
+    resets: jax.Array | None,
+    axis: int,
+    reverse: bool,
+) -> _State:
+    """The scan of a pytree of arrays of one shape."""
+    leaf = jax.tree.leaves(states)[0]
+    if resets is not None:
+
+        def segmented(earlier: Any, later: Any) -> Any:
+            both = combine(earlier[0], later[0])
+            kept = jax.tree.map(lambda alone, x: jnp.where(later[1], alone, x), later[0], both)
+            return kept, earlier[1] | later[1]
+
+        flags = broadcast(resets, jax.typeof(leaf))
+        return scan_with_jax(segmented, (states, flags), None, axis, reverse)[0]
+    if not jax.export.is_symbolic_dim(leaf.shape[axis]):
+        scanned: _State = lax.associative_scan(combine, states, reverse, axis)
+        return scanned
+
+    # JAX can only loop over a symbolic length.
+    def step(carry: Any, later: _State) -> tuple[Any, _State]:
+        earlier, started = carry
+        both = jax.tree.map(lambda x, y: jnp.where(started, x, y), combine(earlier, later), later)
+        return (both, True), both
+
+    steps = jax.tree.map(lambda x: jnp.moveaxis(x, axis, 0), states)
+    start = jax.tree.map(lambda x: x[0], steps), False
+    _, scanned = lax.scan(step, start, steps, reverse=reverse)
+    return jax.tree.map(lambda x: jnp.moveaxis(x, 0, axis), scanned)  # type: ignore[no-any-return]

@@ -1,0 +1,36 @@
+"""The scan planner's constants, from timings on an H100."""
+
+# A block idles while its tile arrives and while it waits for others, so three share a
+# multiprocessor, with tiles as large as that allows. A thread's fixed costs call for long chunks,
+# so tiles of half the size get half the threads.
+RESIDENT_BLOCKS = 3
+TILE_BYTES = 64 * 1024
+THREADS = 256
+
+BUSY_BLOCKS = 256  # about two for each multiprocessor
+PACKED_TILE_BYTES = (512, 32 * 1024)  # least and most, for whole lines, which wait for nothing
+LONE_LINE_BYTES = 8 * 1024  # from here a line has its own tile, whose threads need watch for no end
+LEAST_PART_BYTES = 16 * 1024  # of a tile that holds part of a line
+
+# The widths of a strip, best first. Where its edges split sectors, two blocks write parts of each,
+# which is slow, and wider strips have fewer edges.
+STRIP_BYTES = (256, 128)
+UNALIGNED_STRIP_BYTES = (512, 256)
+UNALIGNED_WHOLE_BYTES = 1024  # up to this width, a tile had best have no such edges at all
+
+# A sequence of this many tiles costs a block less than the tickets and flags for sharing it would.
+WALK_TILES = 2
+# A relay's hand-overs take about a microsecond each, and are hidden only among this many sequences.
+# With few lanes, a look-back is cheap enough to be the better choice for longer.
+RELAY_SEQUENCES = 96
+NARROW_RELAY_SEQUENCES = 256
+NARROW_LANES = 8
+RELAY_TILES = 256  # each hand-over rounds once, and the tree's rounding errors grow more slowly
+
+RADIX_BITS = (3, 7)  # least and most: between them, the tree has about an entry a chunk on a level
+WORKSPACE_SHARE = 0.01  # of the inputs
+
+# Where tiles wait on close neighbours, a block has the L2 cache fetch this far ahead. From about
+# 10 MB, the cache drops data before it is used.
+PREFETCH_BYTES = 2 * 2**20
+PREFETCH_SEQUENCES = 8
