@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from benchmarks import latency, throughput
+from benchmarks import latency, sweeps, throughput
 from benchmarks.cases import CASES
 from jaxgpu._compile import nvrtc
 from jaxgpu._runtime.devices import default_platform
@@ -23,12 +23,31 @@ _THROUGHPUT = {
     "Speed-up": lambda row: f"{row['speed_up']:.2f}",
     "Error": lambda row: f"{row['error']:.1e}",
 }
+
+
+def _optional(figure: float | None) -> str:
+    return "" if figure is None else f"{figure:.2f}"
+
+
+_SCANS = _THROUGHPUT | {
+    "CUB / floor": lambda row: _optional(row["cub_floors"]),
+    "Temporary": lambda row: f"{row['temporary_share']:.2%}",
+}
 _TARGET = {"Target": lambda row: f"{row['target']:g}{'' if row['met'] else ', missed'}"}
 COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
     "headline": _THROUGHPUT | _TARGET,
     "neighbours": _THROUGHPUT | _TARGET,
     "lengths": _THROUGHPUT | _TARGET,
     "untuned": _THROUGHPUT,
+    "scans": _SCANS | _TARGET,
+    "scan-neighbours": _SCANS | _TARGET,
+    "sweeps": {
+        "Shapes": lambda row: str(len(row["points"])),
+        "Median / floor": lambda row: f"{row['median_floors']:.2f}",
+        "Worst / floor": lambda row: f"{row['worst_floors']:.2f}",
+        "Worst shape": lambda row: row["worst_shape"],
+        "Least speed-up": lambda row: _optional(row["least_speed_up"]),
+    },
     "loops": {
         "jaxgpu µs a step": lambda row: f"{1e6 * row['jaxgpu_seconds']:.1f}",
         "JAX µs a step": lambda row: f"{1e6 * row['jax_seconds']:.1f}",
@@ -42,12 +61,19 @@ COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
         "From disk, with planning": lambda row: f"{1e3 * row['disk_and_plan_seconds']:.0f}",
         "Target": lambda row: "met" if row["met"] else "missed",
     },
+    "gradients": {
+        "jaxgpu s": lambda row: f"{row['jaxgpu_seconds']:.2f}",
+        "JAX s": lambda row: f"{row['jax_seconds']:.2f}",
+        **_TARGET,
+    },
 }
 
 BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
     *((case.group, case.name, functools.partial(throughput.measure, case)) for case in CASES),
+    *(("sweeps", name, run) for name, run in sweeps.SWEEPS.items()),
     *(("loops", name, run) for name, run in latency.LOOPS.items()),
     *(("compilation", name, run) for name, run in latency.COMPILATIONS.items()),
+    *(("gradients", name, run) for name, run in latency.GRADIENTS.items()),
 ]
 
 

@@ -15,9 +15,18 @@ import jax.numpy as jnp
 from jax import lax
 
 import jaxgpu
+from benchmarks.throughput import with_vjp
 from jaxgpu._compile import cache, nvrtc
 from jaxgpu._fft import plans, tables, tuning
-from jaxgpu._measure import jitted, random_array, relative_error, seconds_per_call
+from jaxgpu._measure import (
+    jitted,
+    random_array,
+    random_gates,
+    recurrence_in_jax,
+    relative_error,
+    seconds_per_call,
+)
+from jaxgpu._scan import plans as scan_plans
 
 STEPS = 1000
 # A new process starts without these.
@@ -27,6 +36,7 @@ _PLANNER_CACHES = (
     tables.stage_twiddles,
     tables.split_roots,
     tables.chirp_tables,
+    scan_plans.plan,
 )
 
 
@@ -42,6 +52,17 @@ def _scan_step(shape: tuple[int, int], library: Any) -> tuple[Callable[[Any], An
     # A contraction, so that the two libraries' rounding errors do not grow apart.
     x = random_array(shape, "float32")
     return lambda h: x + library.cumsum(h, axis=1) * (0.5 / shape[1]), x
+
+
+def _bare_scan_step(shape: tuple[int, int], library: Any) -> tuple[Callable[[Any], Any], Any]:
+    # Integers wrap around, so the step needs no other arithmetic.
+    return lambda h: library.cumsum(h, axis=1), random_array(shape, "int32")
+
+
+def _recurrence_step(shape: tuple[int, int], library: Any) -> tuple[Callable[[Any], Any], Any]:
+    a, x = random_gates(shape, "float32"), random_array(shape, "float32")
+    scan = recurrence_in_jax if library is jnp else library.linear_recurrence
+    return lambda h: x + scan(a, h, axis=1) * (0.5 / shape[1]), x
 
 
 def _loop(make_step: Callable[[Any], tuple[Any, Any]], target: float) -> dict[str, Any]:
@@ -100,10 +121,35 @@ def _compile(function: Callable[..., Any], dtype: str, shape: tuple[int, ...]) -
     }
 
 
+def _compile_gradient(shape: tuple[int, ...]) -> dict[str, Any]:
+    """Times everything up to an executable, XLA included, for a recurrence with its vjp."""
+
+    def seconds(scan: Callable[..., Any]) -> float:
+        jax.clear_caches()
+        x = jax.ShapeDtypeStruct(shape, "float32")
+        start = time.perf_counter()
+        jax.jit(with_vjp(functools.partial(scan, axis=1))).lower(x, x, x).compile()
+        return time.perf_counter() - start
+
+    nvrtc.load()
+    with _empty_cache():
+        ours, theirs = seconds(jaxgpu.linear_recurrence), seconds(recurrence_in_jax)
+    return {"jaxgpu_seconds": ours, "jax_seconds": theirs, "target": 1.0, "met": ours <= 1.0}
+
+
 LOOPS = {
     "loop ifft(fft(x) * c) complex64 64x1024": functools.partial(_loop, _filter_step, 2.0),
-    "loop cumsum float32 128x64": lambda: _loop(functools.partial(_scan_step, (128, 64)), 1.0),
-    "loop cumsum float32 1024x16": lambda: _loop(functools.partial(_scan_step, (1024, 16)), 1.0),
+    **{
+        f"loop {name} {rows}x{length}": functools.partial(
+            _loop, functools.partial(step, (rows, length)), 1.0
+        )
+        for name, step in [
+            ("cumsum(h) int32", _bare_scan_step),
+            ("x + c * cumsum(h) float32", _scan_step),
+            ("x + c * recurrence(a, h) float32", _recurrence_step),
+        ]
+        for rows, length in [(128, 64), (1024, 16)]
+    },
 }
 
 COMPILATIONS = {
@@ -115,4 +161,11 @@ COMPILATIONS = {
         (jaxgpu.fft, "complex128", 8192),
         (jaxgpu.cumsum, "float32", 2**24),
     ]
+}
+
+GRADIENTS = {
+    f"compile recurrence float32 {'x'.join(map(str, shape))} with vjp": functools.partial(
+        _compile_gradient, shape
+    )
+    for shape in [(8, 64, 2048), (8, 4096, 2048), (1, 2**26, 1)]
 }

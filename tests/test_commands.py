@@ -1,4 +1,4 @@
-"""The demo, the example and the benchmarks, as a user runs them."""
+"""The demo, the examples and the benchmarks, as a user runs them."""
 
 import re
 
@@ -7,15 +7,16 @@ import pytest
 from scipy.io import wavfile
 
 from benchmarks import __main__ as benchmarks
-from benchmarks import cases, throughput
+from benchmarks import cases, sweeps, throughput
 from tests.checks import has_gpu, run_python
+from tests.scan import oracles
 
 
 def test_the_demo():
     output = run_python("-m", "jaxgpu").stdout
     route = "cuda" if has_gpu() else "jax"
     assert "device: " in output
-    for name in ("fft", "ifft", "cumsum"):
+    for name in ("fft", "ifft", *oracles.COMBINE, "linear_recurrence"):
         assert re.search(rf"^{name} .* ok .*x +{route}: ", output, re.MULTILINE)
 
 
@@ -38,6 +39,17 @@ def test_a_file_that_is_no_wav():
     assert "cannot use README.md" in done.stderr
 
 
+def test_the_recurrent_unit_learns_the_same_either_way():
+    options = "--steps 3 --batch 2 --length 64 --states 8"
+    output = run_python("examples/lru.py", *options.split()).stdout
+    losses = np.array(re.findall(r"^loss \d+ +(\S+) +(\S+)$", output, re.MULTILINE), float)
+    assert losses.shape == (3, 2)
+    np.testing.assert_allclose(losses[:, 0], losses[:, 1], 1e-4)
+    assert losses[-1, 1] < losses[0, 1]
+    assert "compile s" in output
+    assert "step ms" in output
+
+
 def test_benchmarks_are_chosen_by_name():
     listed = run_python("-m", "benchmarks", "--list", "ortho", "loops").stdout.splitlines()
     assert {line.split(":")[0] for line in listed} == {"headline", "loops"}
@@ -57,3 +69,16 @@ def test_a_benchmark_checks_values_and_makes_its_table(kernels, monkeypatch):
     monkeypatch.setitem(cases.FUNCTIONS, "fft", (lambda x: ours(x) * 1.001, *others))
     with pytest.raises(SystemExit, match="is wrong"):
         throughput.measure(case)
+
+
+def test_the_benchmarks_of_scans_check_values(kernels, monkeypatch):
+    for module in (throughput, sweeps):
+        monkeypatch.setattr(module, "probe", lambda: None)
+        monkeypatch.setattr(
+            module, "seconds_per_call", lambda calls, **_: dict.fromkeys(calls, 1.0)
+        )
+    case = cases.Case("scans", "recurrence", "float32", (2, 9, 4), {"axis": 1}, 1.7, True, True)
+    row = {"group": "scans", **throughput.measure(case)}
+    assert "2x9x4 axis=1 shared gate with vjp" in benchmarks.table_line(row)
+    assert 0 < row["error"] < 1e-6
+    assert sweeps._violation(np.ones((1, 3, 1)), np.ones((1, 3, 1))) == 1
