@@ -27,6 +27,10 @@ def copied_by_vector(problem: Problem) -> list[Array]:
     return [a for a in problem.adapter.arrays if _way(problem, a) in ("Dense", "Results")]
 
 
+def needs_tiles(problem: Problem) -> bool:
+    return any(_way(problem, array) == "Spread" for array in problem.adapter.arrays)
+
+
 def _regions(problem: Problem) -> list[list[Array]]:
     """The arrays that take slots in shared memory, in groups that take the same ones."""
     groups: list[list[Array]] = []
@@ -56,7 +60,10 @@ def place(problem: Problem, slots: int, start: int) -> tuple[dict[Array, int], i
 
 
 def adapter(problem: Problem, offsets: dict[Array, int], outputs: bool = True) -> Make:
-    """The kernel's first argument. Without `outputs`, it binds the inputs alone."""
+    """The kernel's first argument. Without `outputs`, it binds the inputs alone.
+
+    Arrays that have no offset in shared memory are reached directly.
+    """
     types: list[str] = []
     values: list[Expression] = []
     for field in problem.adapter.fields:
@@ -76,6 +83,8 @@ def _access(problem: Problem, array: Array, offsets: dict[Array, int], outputs: 
     fields: list[Expression] = [read(buffer(array))]
     if array.is_output:
         fields = [write(buffer(array)) if outputs else "nullptr"]
+    if way in ("Dense", "Results") and array not in offsets:
+        return Make(template("Direct", ("" if array.is_output else "const ") + types[0]), *fields)
     if way in ("Constant", "Spread"):
         types += [
             _map(array.shape[side], problem.shape[side])

@@ -1,11 +1,20 @@
 """The scan planner's constants, from timings on an H100."""
 
+from jaxgpu._program.target import WARP_SIZE
+
 # A block idles while its tile arrives and while it waits for others, so three share a
 # multiprocessor, with tiles as large as that allows. A thread's fixed costs call for long chunks,
 # so tiles of half the size get half the threads.
 RESIDENT_BLOCKS = 3
 TILE_BYTES = 64 * 1024
 THREADS = 256
+
+# Up to these sizes, the instructions that tiles need take longer than uncoalesced accesses do.
+SMALL_ROWS_ELEMENTS = 2**20
+SMALL_COLUMNS_ELEMENTS = 2**16
+SMALL_ITEMS = 4  # steps in a thread: with more, tiles are as fast
+SMALL_LENGTH = SMALL_ITEMS * WARP_SIZE
+SMALL_THREADS = 128
 
 BUSY_BLOCKS = 256  # about two for each multiprocessor
 PACKED_TILE_BYTES = (512, 32 * 1024)  # least and most, for whole lines, which wait for nothing

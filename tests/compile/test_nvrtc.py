@@ -63,7 +63,7 @@ def test_cumulative_scans_stay_in_registers(x64, function, dtype, shape, method)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "complex64", "complex128"])
-@pytest.mark.parametrize("shape", [(8, 4096, 2048), (1, 10**6, 5), (10**4, 30, 2)])
+@pytest.mark.parametrize("shape", [(8, 4096, 2048), (1, 10**6, 5), (10**4, 30, 2), (4, 128, 1)])
 def test_recurrences_stay_in_registers(x64, dtype, shape):
     def function(a, b):
         resets = b[..., :1] != 0

@@ -57,7 +57,8 @@ def test_dtypes(kernels, function, dtypes):
 @pytest.mark.parametrize(
     ("shape", "axis", "options"),
     [
-        ((700, 31), -1, {}),
+        ((70, 31), -1, {"exclusive": True, "resets": (70, 31)}),
+        ((200, 131), -1, {}),
         ((70_000,), 0, {"reverse": True, "resets": (70_000,)}),
         ((700, 131), 0, {"exclusive": True, "resets": (700, 1)}),
         ((2, 40_000), 1, {"method": "three_pass"}),

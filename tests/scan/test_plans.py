@@ -29,6 +29,11 @@ def recurrence(shape, dtype="float32", gate=None, resets=None, target=None, **op
 @pytest.mark.parametrize(
     ("shape", "schedule"),
     [
+        ((8192, 128), "small"),
+        ((8193, 128), "one-tile"),
+        ((1, 129), "one-tile"),
+        ((1, 128, 512), "small"),
+        ((1, 128, 513), "one-tile"),
         ((8192, 16384), "one-tile"),
         ((8192, 16385), "walking"),
         ((8192, 32768), "walking"),

@@ -151,7 +151,8 @@ def test_a_symbolic_length_runs_a_loop(on_cpu):
         return linear_recurrence(0.5, b, b[0], reverse=True, resets=b > 1, return_state=True)
 
     shape = jax.export.symbolic_shape("n, 2")
-    exported = jax.export.export(jax.jit(function))(jax.ShapeDtypeStruct(shape, "float32"))
+    export = jax.export.export(jax.jit(function), platforms=["cpu"])
+    exported = export(jax.ShapeDtypeStruct(shape, "float32"))
     b = random((30, 2), "float32")
     for x, y in zip(exported.call(b), function(b), strict=True):
         assert_close(x, y, 1e-6)

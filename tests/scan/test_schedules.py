@@ -18,15 +18,16 @@ from tests.scan import oracles
 pytestmark = pytest.mark.usefixtures("kernels", "x64")
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def tune(monkeypatch):
-    """Lowers the planner's thresholds, so that small arrays take the schedules of large ones."""
+    """Moves the planner's thresholds, so that small arrays take the schedules of large ones."""
 
     def apply(**constants):
         for name, value in constants.items():
             monkeypatch.setattr(tuning, name, value)
         plans.plan.cache_clear()
 
+    apply(SMALL_LENGTH=0)
     yield apply
     plans.plan.cache_clear()
 
@@ -50,6 +51,16 @@ def check(shape, schedule="", dtype="int32", gate=None, resets=None, reverse=Fal
 
 
 both_ways = pytest.mark.parametrize("reverse", [False, True])
+
+
+@both_ways
+@pytest.mark.parametrize("inner", [1, 3])
+def test_small_arrays(tune, inner, reverse):
+    tune(SMALL_LENGTH=128)
+    for length in (1, 4, 5, 31, 33, 64, 127, 128):
+        shape = (37, length, inner)
+        shared = {"gate": (37, 1, inner), "resets": shape} if reverse else {}
+        check(shape, "small", reverse=reverse, **shared)
 
 
 @both_ways

@@ -135,6 +135,17 @@ struct Results {
   }
 };
 
+// An input or output with an element for every step, for a schedule that has no tiles.
+template <class T>
+struct Direct {
+  using Element = T;
+  T* data;
+
+  JAXGPU_INLINE void enter(Line) {}
+  JAXGPU_INLINE auto at(int slot) const { return data[slot]; }
+  JAXGPU_INLINE void put(int slot, T value) const { data[slot] = value; }
+};
+
 // An output with one element for each line.
 template <class T>
 struct LineResults {

@@ -6,11 +6,12 @@
 
 namespace jaxgpu::scan {
 
-// Calls `visit(slot, step)` for `count` steps of a column. Reading a batch at a time hides the
-// latency of shared memory, which the compiler cannot do across the visitor's writes.
-template <class Scan, class Visit>
+// Calls `visit(slot, step)` for `count` steps of a column, and `pause()` after each few. Reading a
+// batch at a time hides the latency of shared memory, which the compiler cannot do across the
+// visitor's writes.
+template <class Scan, class Visit, class Pause>
 JAXGPU_INLINE void walk(const Scan& scan, const Tile& tile, int first, int count, int column,
-                        Visit visit) {
+                        Visit visit, Pause pause) {
   constexpr int kBatch = larger(1, smaller(8, int(96 / sizeof(typename Scan::Step))));
   const int stride = tile.stride();
   int slot = tile.slot(first, column);
@@ -21,9 +22,12 @@ JAXGPU_INLINE void walk(const Scan& scan, const Tile& tile, int first, int count
     for (int i = 0; i < kBatch; ++i) steps[i] = scan.read(slot + i * stride);
     JAXGPU_UNROLL
     for (int i = 0; i < kBatch; ++i) visit(slot + i * stride, steps[i]);
+    pause();
   }
+  if (count == 0) return;
   JAXGPU_NO_UNROLL
   for (; count > 0; --count, slot += stride) visit(slot, scan.read(slot));
+  pause();
 }
 
 struct Chunk {
@@ -46,57 +50,74 @@ struct Piece {
     started = true;
     restarts |= reset;
   }
+
+  JAXGPU_INLINE Run<Op> run() const { return {state, restarts ? kPresent | kRestarts : kPresent}; }
 };
 
-// Only the chunk's last line matters, since its start forgets the others.
-template <class Scan, class Op = typename Scan::Operator>
-JAXGPU_INLINE Run<Op> chunk_total(Scan& scan, const Tile& tile, Chunk chunk, int column) {
-  if (chunk.begin >= chunk.end || column >= tile.columns) return {};
-  const int passed = tile.lines_before(chunk.end - 1);
-  const int first = larger(chunk.begin, passed * tile.period);
-  const Line line = tile.line(passed, column);
-  scan.for_each_input([&](auto& input) { input.enter(line); });
+// Writes the results of a line's steps from some prefix on. The steps are combined among themselves
+// first, and then with the prefix, so that a large prefix does not swallow small terms one by one.
+template <class Op>
+struct Cursor {
+  Run<Op> prefix, before;
   Piece<Op> piece;
-  // Lines often start in the same bank, so threads set out at one distance from their chunks' ends.
-  const int from = larger(chunk.begin, chunk.end - tile.period),
-            first_slot = tile.slot(first, column);
-  walk(scan, tile, from, chunk.end - from, column, [&](int slot, auto step) {
-    if (tile.tiling.packed && slot == first_slot) piece = {piece.state};
-    piece.add(scan.state(step), step.reset);
-  });
-  const Run<Op> total{piece.state, piece.restarts ? kPresent | kRestarts : kPresent};
-  return tile.opens_line(first - passed * tile.period) ? scan.opening(line).then(total) : total;
-}
 
-// Steps are combined among themselves first, and then with the prefix, so that a large prefix does
-// not swallow small terms one at a time.
-template <class Scan, class Op>
-JAXGPU_INLINE void chunk_scan(Scan& scan, const Tile& tile, Chunk chunk, int column,
-                              Run<Op> prefix) {
-  if (chunk.begin >= chunk.end) return;
-  int passed = tile.lines_before(chunk.begin), offset = chunk.begin - passed * tile.period;
-  Piece<Op> piece;
-  Run<Op> before;
-  const auto enter = [&] {
-    const Line line = tile.line(passed, column);
-    scan.for_each_input([&](auto& input) { input.enter(line); });
-    if (tile.opens_line(offset)) prefix = scan.opening(line);
-    piece = {piece.state};
-    before = prefix;
-  };
-  const auto advance = [&](int slot, auto step) {
+  JAXGPU_INLINE explicit Cursor(Run<Op> start) : prefix(start), before(start) {}
+
+  template <class Scan>
+  JAXGPU_INLINE void advance(const Scan& scan, int slot, typename Scan::Step step) {
     piece.add(scan.state(step), step.reset);
     const bool alone = piece.restarts || !prefix.present();
     const auto after = alone ? piece.state : Op::combine(prefix.state, piece.state);
     scan.write(slot, step, before, after);
     before = {after, kPresent};
+  }
+};
+
+// Only the chunk's last line matters, since its start forgets the others. Every later result
+// inherits this total's rounding errors, which are fewer if each batch is totalled first.
+template <class Scan, class Op = typename Scan::Operator>
+JAXGPU_INLINE Run<Op> chunk_total(Scan& scan, const Tile& tile, Chunk chunk, int column) {
+  if (chunk.begin >= chunk.end || column >= tile.columns) return {};
+  const int passed = tile.lines_before(chunk.end - 1);
+  const int first = larger(chunk.begin, passed * tile.period),
+            first_slot = tile.slot(first, column);
+  const Line line = tile.line(passed, column);
+  scan.for_each_input([&](auto& input) { input.enter(line); });
+  Piece<Op> total, batch;
+  const auto visit = [&](int slot, auto step) {
+    if (tile.tiling.packed && slot == first_slot) {
+      total.started = total.restarts = batch.started = batch.restarts = false;
+    }
+    batch.add(scan.state(step), step.reset);
+  };
+  const auto pause = [&] {
+    total.add(batch.state, batch.restarts);
+    batch = {};
+  };
+  // Lines often start in the same bank, so threads set out at one distance from their chunks' ends.
+  const int from = larger(chunk.begin, chunk.end - tile.period);
+  walk(scan, tile, from, chunk.end - from, column, visit, pause);
+  const bool opens = tile.opens_line(first - passed * tile.period);
+  return opens ? scan.opening(line).then(total.run()) : total.run();
+}
+
+template <class Scan, class Op>
+JAXGPU_INLINE void chunk_scan(Scan& scan, const Tile& tile, Chunk chunk, int column,
+                              Run<Op> prefix) {
+  if (chunk.begin >= chunk.end) return;
+  int passed = tile.lines_before(chunk.begin), offset = chunk.begin - passed * tile.period;
+  const auto enter = [&] {
+    const Line line = tile.line(passed, column);
+    scan.for_each_input([&](auto& input) { input.enter(line); });
+    return Cursor<Op>(tile.opens_line(offset) ? scan.opening(line) : prefix);
   };
 
-  enter();
+  Cursor<Op> cursor = enter();
   const int count = chunk.end - chunk.begin;
   if (!tile.tiling.packed) {
-    walk(scan, tile, chunk.begin, count, column, advance);
-    if (tile.closes_line(offset + count)) scan.close(tile.line(0, column), before.state);
+    const auto visit = [&](int slot, auto step) { cursor.advance(scan, slot, step); };
+    walk(scan, tile, chunk.begin, count, column, visit, [] {});
+    if (tile.closes_line(offset + count)) scan.close(tile.line(0, column), cursor.before.state);
     return;
   }
   // A loop for each line would bring a warp's threads to the starts of lines together, and so often
@@ -107,10 +128,10 @@ JAXGPU_INLINE void chunk_scan(Scan& scan, const Tile& tile, Chunk chunk, int col
     if (offset == tile.period) {
       ++passed;
       offset = 0;
-      enter();
+      cursor = enter();
     }
-    advance(slot, scan.read(slot));
-    if (++offset == tile.period) scan.close(tile.line(passed, column), before.state);
+    cursor.advance(scan, slot, scan.read(slot));
+    if (++offset == tile.period) scan.close(tile.line(passed, column), cursor.before.state);
   }
 }
 
