@@ -28,6 +28,8 @@ JAXGPU_INLINE T times(T a, T b) {
   return T(wrapping(a) * wrapping(b));
 }
 
+JAXGPU_INLINE bool times(bool a, bool b) { return a && b; }
+
 template <class T>
 struct OnNumbers {
   using Number = T;
@@ -46,19 +48,36 @@ struct Product : OnNumbers<T> {
   static JAXGPU_INLINE T combine(T earlier, T later) { return times(earlier, later); }
 };
 
-// A NaN on either side wins.
+// As in JAX, a NaN on either side wins, and -0 is below 0.
+template <bool Highest, class T>
+JAXGPU_INLINE T extreme(T a, T b) {
+  if constexpr (T(0.5) > T(0) && T(0.5) < T(1)) {  // a float
+    if (a == b) return bool(signbit(b)) == Highest ? a : b;
+    if (a != a) return a;
+  }
+  return (Highest ? a > b : a < b) ? a : b;
+}
+
+#if __CUDA_ARCH__ >= 800
+template <bool Highest>
+JAXGPU_INLINE float extreme(float a, float b) {
+  if constexpr (Highest) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  } else {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  }
+  return a;
+}
+#endif
+
 template <class T>
 struct Maximum : OnNumbers<T> {
-  static JAXGPU_INLINE T combine(T earlier, T later) {
-    return earlier > later || earlier != earlier ? earlier : later;
-  }
+  static JAXGPU_INLINE T combine(T earlier, T later) { return extreme<true>(earlier, later); }
 };
 
 template <class T>
 struct Minimum : OnNumbers<T> {
-  static JAXGPU_INLINE T combine(T earlier, T later) {
-    return earlier < later || earlier != earlier ? earlier : later;
-  }
+  static JAXGPU_INLINE T combine(T earlier, T later) { return extreme<false>(earlier, later); }
 };
 
 JAXGPU_INLINE float exponential(float x) { return expf(x); }

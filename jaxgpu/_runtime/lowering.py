@@ -29,7 +29,8 @@ def lower_reference(operation: Operation, ctx: Any, *operands: Any, **params: An
         return operation.reference(arrays, **params)
 
     # This traces it now, perhaps after the end of the `enable_x64` block that made its operands.
-    wide = any(jax.dtypes.canonicalize_dtype(aval.dtype) != aval.dtype for aval in ctx.avals_in)
+    dtypes = [aval.dtype for aval in (*ctx.avals_in, *ctx.avals_out)]
+    wide = any(jax.dtypes.canonicalize_dtype(dtype) != dtype for dtype in dtypes)
     with jax.enable_x64(wide or jax.enable_x64.value):
         return mlir.lower_fun(reference, multiple_results=True)(ctx, *operands)
 

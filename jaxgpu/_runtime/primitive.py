@@ -43,8 +43,10 @@ def _batch(
     """The mapped axis is one more batch axis. It stays where a full operand has it."""
     operation = OPERATIONS[primitive]
     shared = [operation.broadcasts(i, **params) for i in range(len(operands))]
-    mapped = [(x, d, s) for x, d, s in zip(operands, dims, shared, strict=True) if d is not None]
-    model, dim, _ = min(mapped, key=lambda entry: entry[2])
+    mapped = [i for i, d in enumerate(dims) if d is not None]
+    leader = next((i for i in mapped if not shared[i]), mapped[0])
+    model, dim = operands[leader], dims[leader]
+    assert dim is not None
 
     def aligned(x: jax.Array, own: int | None, may_broadcast: bool) -> jax.Array:
         if own is not None:

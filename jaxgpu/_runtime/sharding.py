@@ -24,6 +24,18 @@ def broadcast(x: jax.Array, aval: ShapedArray) -> jax.Array:
     return lax.broadcast_in_dim(x, aval.shape, range(x.ndim), out_sharding=sharding)
 
 
+def split_like(x: jax.Array, *others: jax.Array | None) -> jax.Array:
+    """`x`, also split along the axes where arrays that broadcast to it are, as their sum is."""
+    for other in others:
+        if other is None:
+            continue
+        own, theirs = jax.typeof(x).sharding, jax.typeof(other).sharding
+        spec = [mine or name for mine, name in zip(own.spec, theirs.spec, strict=True)]
+        if spec != list(own.spec):
+            x = jax.reshard(x, theirs.update(spec=PartitionSpec(*spec)))
+    return x
+
+
 def vary_alike(arrays: Sequence[jax.Array]) -> list[jax.Array]:
     """Inside `shard_map`, makes each array vary over every mesh axis that any of them does.
 

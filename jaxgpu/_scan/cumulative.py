@@ -9,10 +9,15 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxgpu._program.stub import has_c_type
 from jaxgpu._runtime.arguments import as_array, as_axis
+from jaxgpu._runtime.sharding import split_like
 from jaxgpu._scan.arguments import as_resets, check_method, stored, with_rank
 from jaxgpu._scan.cumulative_primitive import accumulate
 from jaxgpu._scan.problem import Method
+from jaxgpu._scan.steps import limits
+
+_FROM_NUMPY = ("cumsum", "cumprod")  # the others follow jax.lax
 
 
 def cumsum(
@@ -51,7 +56,7 @@ def cumsum(
     >>> jaxgpu.cumsum(x, resets=x == 3)
     Array([1, 3, 3, 7], dtype=int32)
     """
-    return _as_numpy("cumsum", a, axis, dtype, reverse, exclusive, resets, method)
+    return _scan("cumsum", a, axis, dtype, reverse, exclusive, resets, method)
 
 
 def cumprod(
@@ -76,7 +81,7 @@ def cumprod(
     >>> jax.grad(lambda x: jaxgpu.cumprod(x).sum())(jnp.array([2.0, 0.0, 3.0, 4.0]))
     Array([ 1., 32.,  0.,  0.], dtype=float32)
     """
-    return _as_numpy("cumprod", a, axis, dtype, reverse, exclusive, resets, method)
+    return _scan("cumprod", a, axis, dtype, reverse, exclusive, resets, method)
 
 
 def cummax(
@@ -99,7 +104,7 @@ def cummax(
     >>> jaxgpu.cummax(jnp.array([1, 3, 2, 4]))
     Array([1, 3, 3, 4], dtype=int32)
     """
-    return _as_lax("cummax", operand, axis, reverse, exclusive, resets, method)
+    return _scan("cummax", operand, axis, None, reverse, exclusive, resets, method)
 
 
 def cummin(
@@ -118,7 +123,7 @@ def cummin(
     >>> jaxgpu.cummin(jnp.array([1, 3, 2, 4]), reverse=True)
     Array([1, 2, 2, 4], dtype=int32)
     """
-    return _as_lax("cummin", operand, axis, reverse, exclusive, resets, method)
+    return _scan("cummin", operand, axis, None, reverse, exclusive, resets, method)
 
 
 def cumlogsumexp(
@@ -137,15 +142,15 @@ def cumlogsumexp(
     Integers and booleans become floats. The options are those of `cumsum`, and an exclusive sum
     starts from -inf. Unlike JAX's, its derivatives are right at -inf and at very large values.
 
-    >>> jnp.exp(jaxgpu.cumlogsumexp(jnp.log(jnp.array([1.0, 2.0, 3.0])))).round(3)
-    Array([1., 3., 6.], dtype=float32)
-    >>> jax.grad(lambda x: jaxgpu.cumlogsumexp(x)[-1])(jnp.full(4, 1e8))
+    >>> jaxgpu.cumlogsumexp(jnp.array([-jnp.inf, 0.0, 0.0]))
+    Array([     -inf, 0.       , 0.6931472], dtype=float32)
+    >>> jax.grad(lambda x: jaxgpu.cumlogsumexp(x)[-1])(jnp.full(4, 1e8, jnp.float32))
     Array([0.25, 0.25, 0.25, 0.25], dtype=float32)
     """
-    return _as_lax("cumlogsumexp", operand, axis, reverse, exclusive, resets, method)
+    return _scan("cumlogsumexp", operand, axis, None, reverse, exclusive, resets, method)
 
 
-def _as_numpy(
+def _scan(
     function: str,
     a: ArrayLike,
     axis: int | None,
@@ -157,31 +162,19 @@ def _as_numpy(
 ) -> jax.Array:
     x = as_array(function, a)
     check_method(function, method)
-    if axis is not None:
-        axis = as_axis(function, axis, max(x.ndim, 1))
-    flags = as_resets(function, resets, x.shape)
-    options = function, axis, dtype, bool(reverse), bool(exclusive), method
-    result: jax.Array = _bind(x, flags, *options)
-    return result
-
-
-def _as_lax(
-    function: str,
-    operand: ArrayLike,
-    axis: int,
-    reverse: bool,
-    exclusive: bool,
-    resets: ArrayLike | None,
-    method: Method,
-) -> jax.Array:
-    x = as_array(function, operand)
-    if jnp.issubdtype(x.dtype, jnp.complexfloating):
+    if function in _FROM_NUMPY:
+        axis = None if axis is None else as_axis(function, axis, max(x.ndim, 1))
+    elif jnp.issubdtype(x.dtype, jnp.complexfloating):
         raise TypeError(
             f"jaxgpu.{function} takes real numbers, not dtype {x.dtype}; pass the real part or "
             "the magnitude."
         )
-    axis = as_axis(function, axis, x.ndim)
-    return _as_numpy(function, x, axis, None, reverse, exclusive, resets, method)
+    else:
+        axis = as_axis(function, axis, x.ndim)
+    flags = as_resets(function, resets, x.shape)
+    options = function, axis, dtype, bool(reverse), bool(exclusive), method
+    result: jax.Array = _bind(x, flags, *options)
+    return result
 
 
 # Under jit, an eager call reshapes, converts and scans in one dispatch.
@@ -196,39 +189,33 @@ def _bind(
     exclusive: bool,
     method: Method,
 ) -> jax.Array:
-    dtype = _result_dtype(function, x, asked)
     if axis is None or x.ndim == 0:
-        if resets is not None and (resets.size != 1 or resets.ndim > 1):
+        if resets is not None and resets.ndim > 0:
             resets = jnp.broadcast_to(resets, x.shape).ravel()
         x, axis = x.ravel(), 0
     if resets is not None:
         resets = with_rank(resets, x.ndim)
-    if dtype == np.bool_:
-        function = {"cumsum": "cummax", "cumprod": "cummin"}.get(function, function)
+    dtype = _result_dtype(function, x, asked)
     kept = stored(dtype)
-    # The kernel widens as it reads. It does no conversion that could change a value.
-    widens = x.dtype == np.bool_ or (
-        jnp.issubdtype(x.dtype, jnp.floating) == jnp.issubdtype(dtype, jnp.floating)
-        and not jnp.issubdtype(dtype, jnp.complexfloating)
-        and stored(x.dtype) == x.dtype
-        and kept == dtype
-        and np.can_cast(x.dtype, dtype)
-    )
-    if not widens:
+    if not _kernel_widens(x.dtype, dtype):
         x = lax.convert_element_type(lax.convert_element_type(x, dtype), kept)
     how: dict[str, Any] = {"axis": axis, "reverse": reverse, "method": method}
-    y = accumulate(function, x, resets, exclusive=exclusive, dtype=kept, **how)
-    if exclusive and kept != dtype and function not in ("cumsum", "cumprod"):
-        y = jnp.clip(y, *_range(dtype))  # the identity is at the end of the wider type's
-    return lax.convert_element_type(y, dtype)
+    y = accumulate(function, split_like(x, resets), resets, exclusive=exclusive, dtype=kept, **how)
+    if function in _FROM_NUMPY:
+        return lax.convert_element_type(y, dtype)  # which is never weak
+    if kept == dtype:
+        return y
+    lowest, highest = limits(dtype)  # an exclusive scan starts from those of the wider type
+    return jnp.where(y < lowest, lowest, jnp.where(y > highest, highest, y)).astype(dtype)
 
 
-def _range(dtype: np.dtype[Any]) -> tuple[float, float]:
-    if jnp.issubdtype(dtype, jnp.integer):
-        return jnp.iinfo(dtype).min, jnp.iinfo(dtype).max
-    if np.isinf(np.array(np.inf).astype(dtype)):
-        return -np.inf, np.inf
-    return float(jnp.finfo(dtype).min), float(jnp.finfo(dtype).max)
+def _kernel_widens(source: np.dtype[Any], result: np.dtype[Any]) -> bool:
+    """Whether a kernel can read `source` as it is. It makes no conversion that changes a value."""
+    if not (has_c_type(source) and has_c_type(result)):
+        return False
+    kinds = (jnp.integer, jnp.floating)
+    alike = any(jnp.issubdtype(source, kind) and jnp.issubdtype(result, kind) for kind in kinds)
+    return source == np.bool_ or (alike and np.can_cast(source, result))
 
 
 def _result_dtype(function: str, x: jax.Array, asked: DTypeLike | None) -> np.dtype[Any]:
@@ -237,6 +224,6 @@ def _result_dtype(function: str, x: jax.Array, asked: DTypeLike | None) -> np.dt
         dtype = jax.eval_shape(lambda: jnp.zeros((), asked)).dtype
     elif function == "cumlogsumexp":
         dtype = jax.eval_shape(jnp.exp, x).dtype
-    elif dtype == np.bool_ and function in ("cumsum", "cumprod"):
+    elif dtype == np.bool_ and function in _FROM_NUMPY:
         dtype = jax.dtypes.canonicalize_dtype(int)
     return dtype

@@ -27,7 +27,7 @@ from jaxgpu._runtime.sharding import vary_alike
 from jaxgpu._scan.plans import plan
 from jaxgpu._scan.problem import Adapter, Array, Method, Problem
 from jaxgpu._scan.recurrence_primitive import recur
-from jaxgpu._scan.steps import accumulator, delayed, previous, scan_with_jax
+from jaxgpu._scan.steps import accumulator, delayed, limits, previous, scan_with_jax
 
 
 def accumulate(
@@ -78,7 +78,7 @@ def _log_sum_tangent(x: Any, y: Any, dx: Any, resets: Any, **how: Any) -> jax.Ar
 
     def share(lower: jax.Array) -> jax.Array:
         equal_infinities = jnp.isinf(peak) & (lower == peak)
-        return jnp.exp(jnp.where(equal_infinities, 0, lower - peak))
+        return jnp.exp(jnp.where(equal_infinities, 0, lower) - jnp.where(equal_infinities, 0, peak))
 
     peak = accumulate("cummax", lax.stop_gradient(x), resets, **how)
     decay = share(previous(peak, -np.inf, resets, how["axis"], how["reverse"]))
@@ -87,12 +87,12 @@ def _log_sum_tangent(x: Any, y: Any, dx: Any, resets: Any, **how: Any) -> jax.Ar
     return weighted / total
 
 
-def _limit(dtype: np.dtype[Any], highest: bool) -> int | float:
-    if dtype == np.bool_:
-        return int(highest)
-    if jnp.issubdtype(dtype, jnp.integer):
-        return int(jnp.iinfo(dtype).max if highest else jnp.iinfo(dtype).min)
-    return np.inf if highest else -np.inf
+def _lowest(dtype: np.dtype[Any]) -> int | float:
+    return limits(dtype)[0]
+
+
+def _highest(dtype: np.dtype[Any]) -> int | float:
+    return limits(dtype)[1]
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,6 @@ class _Operator:
     numbers_in_state: int = 1
 
 
-_lowest, _highest = (functools.partial(_limit, highest=side) for side in (False, True))
 OPERATORS = {
     "cumsum": _Operator("Sum", lax.add, lax.cumsum, lambda _: 0, None),
     "cumprod": _Operator("Product", lax.mul, lax.cumprod, lambda _: 1, _product_tangent),
@@ -126,6 +125,11 @@ def _number(x: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
     return accumulator(dtype)
 
 
+def _unpack(operands: Sequence[Any]) -> tuple[Any, Any]:
+    """`x`, and the resets or None."""
+    return operands[0], operands[1] if len(operands) > 1 else None
+
+
 class Cumulative(Operation):
     name = "cumulative"
 
@@ -139,8 +143,7 @@ class Cumulative(Operation):
         return [operands[0].update(dtype=params["dtype"])]
 
     def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
-        x, resets, *_ = [*operands, None]
-        assert x is not None
+        x, resets = _unpack(operands)
         operator, number = OPERATORS[params["function"]], _number(x, params["dtype"])
         identity = operator.identity(number)
         fields = (
@@ -156,10 +159,10 @@ class Cumulative(Operation):
         return plan(problem, target)
 
     def reference(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:
-        x, resets = operands[0], operands[1] if len(operands) > 1 else None
+        x, resets = _unpack(operands)
         operator, number = OPERATORS[params["function"]], _number(x, params["dtype"])
         axis, reverse = params["axis"], params["reverse"]
-        x = x.astype(np.uint8 if number == np.bool_ else number)
+        x = x.astype(np.float32 if number == np.bool_ else number)  # floats never wrap to false
         if resets is None:
             y = operator.in_jax(x, axis, reverse)
         else:
@@ -175,13 +178,13 @@ class Cumulative(Operation):
         tangents: Sequence[Any],
         **params: Any,
     ) -> tuple[list[jax.Array], list[Any]]:
-        x, *resets = operands
+        x, resets = _unpack(operands)
         results, dx = primitive.bind(*operands, **params), ad.instantiate_zeros(tangents[0])
         if OPERATORS[params["function"]].tangent is None:
-            return results, primitive.bind(dx, *resets, **params)
+            return results, primitive.bind(dx, *operands[1:], **params)
         # The checkpoint makes the input and the result all that a gradient keeps.
         rule = jax.checkpoint(functools.partial(_tangent, **params), prevent_cse=False)
-        return results, [rule(x, results[0], dx, *resets)]
+        return results, [rule(x, results[0], dx, resets)]
 
     def transpose(
         self, cotangents: Sequence[jax.Array], operands: Sequence[Any], **params: Any
@@ -192,32 +195,37 @@ class Cumulative(Operation):
             )
         # An input reaches the outputs from its own to the next reset, so its cotangent sums the
         # other way and starts afresh just short of each reset.
-        x, resets, *_ = [*operands, None]
-        params |= {"reverse": not params["reverse"], "dtype": x.aval.dtype}
+        x, resets = _unpack(operands)
+        params["reverse"] = not params["reverse"]
+        if x.aval.dtype != jax.dtypes.float0:  # which stands for any integer type
+            params["dtype"] = x.aval.dtype
         if resets is not None and resets.shape[params["axis"]] != 1:
             resets = delayed(resets, False, params["axis"], params["reverse"])
-        return [accumulate(function, cotangents[0], resets, **params), None][: len(operands)]
+        dx = accumulate(function, cotangents[0], resets, **params)
+        return [dx] if resets is None else [dx, None]
 
 
 def _tangent(
     x: jax.Array,
     y: jax.Array,
     dx: jax.Array,
-    resets: jax.Array | None = None,
+    resets: jax.Array | None,
     *,
     function: str,
     exclusive: bool,
     dtype: np.dtype[Any],
     **how: Any,
 ) -> jax.Array:
-    rule, number = OPERATORS[function].tangent, accumulator(dtype)
-    assert rule is not None
-    if exclusive or dtype != number:
-        y = accumulate(function, x, resets, dtype=number, **how)
-    dy = rule(x.astype(number), y, dx.astype(number), resets, **how)
+    operator, number = OPERATORS[function], accumulator(dtype)
+    assert operator.tangent is not None
+    x, dx = x.astype(number), dx.astype(number)
     if exclusive:
-        dy = previous(dy, 0, resets, how["axis"], how["reverse"])
-    return dy.astype(dtype)
+        # It is the inclusive scan of these, which lack the elements that reach no result.
+        x = previous(x, operator.identity(number), resets, how["axis"], how["reverse"])
+        dx = previous(dx, 0, resets, how["axis"], how["reverse"])
+    if dtype != number:  # the result has been rounded
+        y = accumulate(function, x, resets, **how)
+    return operator.tangent(x, y, dx, resets, **how).astype(dtype)
 
 
 cumulative_p = define_primitive(Cumulative())

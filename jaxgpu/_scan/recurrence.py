@@ -10,7 +10,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxgpu._runtime.arguments import as_array, as_axis
-from jaxgpu._runtime.sharding import broadcast, resized
+from jaxgpu._runtime.sharding import broadcast, resized, split_like, vary_alike
 from jaxgpu._scan.arguments import as_resets, check_broadcast, check_method, stored, with_rank
 from jaxgpu._scan.problem import Method
 from jaxgpu._scan.recurrence_primitive import recur
@@ -116,23 +116,27 @@ def _bind(
     # The kernel widens a gate as it reads it. A Python number is not rounded to half precision.
     if a.weak_type or stored(a.dtype) != a.dtype or not jnp.issubdtype(a.dtype, jnp.inexact):
         a = lax.convert_element_type(a, number)
-    state = resized(jax.typeof(b), axis, 1)
+    a = with_rank(a, b.ndim)
+    resets = None if resets is None else with_rank(resets, b.ndim)
+    if h0 is None and b.shape[axis] == 0:
+        h0 = jnp.zeros((), number)
     if h0 is not None:
-        h0 = broadcast(jnp.expand_dims(with_rank(h0, b.ndim - 1), axis).astype(number), state)
-    if b.shape[axis] == 0:
-        last = [broadcast(jnp.zeros((1,) * b.ndim, number), state) if h0 is None else h0]
-        return (b.astype(dtype), last[0].squeeze(axis)) if return_state else b.astype(dtype)
-    if resets is not None:
-        resets = with_rank(resets, b.ndim)
-    how: dict[str, Any] = {"axis": axis, "reverse": reverse, "method": method}
-    h, *last = recur(with_rank(a, b.ndim), b, h0, resets, returns_last=return_state, **how)
-    h = lax.convert_element_type(h, dtype)
-    return (h, last[0].squeeze(axis)) if return_state else h
+        h0 = jnp.expand_dims(with_rank(h0, b.ndim - 1), axis).astype(number)
+    b = split_like(b, a, h0, resets)
+    if h0 is not None:
+        h0 = broadcast(h0, resized(jax.typeof(b), axis, 1))
+    if h0 is not None and b.shape[axis] == 0:
+        results = vary_alike([b, h0, a])
+    else:
+        how: dict[str, Any] = {"axis": axis, "reverse": reverse, "method": method}
+        results = recur(a, b, h0, resets, returns_last=return_state, **how)
+    h = lax.convert_element_type(results[0], dtype)
+    return (h, results[1].squeeze(axis)) if return_state else h
 
 
 def _result_dtype(a: jax.Array, b: jax.Array, h0: jax.Array | None) -> np.dtype[Any]:
     """`h0` counts as a Python number of its kind does, so a float32 state keeps a scan in half."""
-    kinds = {jnp.complexfloating: 0j, jnp.floating: 0.0}
-    start = [x for kind, x in kinds.items() if h0 is not None and jnp.issubdtype(h0.dtype, kind)]
-    dtype = jnp.result_type(a, b, *start)
+    dtype = jnp.result_type(a, b)
+    if h0 is not None and jnp.issubdtype(h0.dtype, jnp.inexact):
+        dtype = jnp.result_type(a, b, 0j if jnp.iscomplexobj(h0) else 0.0)
     return np.dtype(jax.dtypes.canonicalize_dtype(int if dtype == np.bool_ else dtype))

@@ -73,7 +73,8 @@ class Recurrence(Operation):
     name = "linear_recurrence"
 
     def broadcasts(self, index: int, **params: Any) -> bool:
-        return index not in (1, 2 if params["has_initial"] else None)
+        roles = _Operands.of(range(4 if params["has_initial"] else 3), params["has_initial"])
+        return index in (roles.a, roles.resets)
 
     def result_types(self, operands: Sequence[ShapedArray], **params: Any) -> list[ShapedArray]:
         b = operands[1]
@@ -85,14 +86,19 @@ class Recurrence(Operation):
             return None if aval is None else Array(name, aval.shape, aval.dtype, **kind)
 
         a, b, initial, resets = _Operands.of(operands, params["has_initial"])
-        y, last, *_ = [*self.result_types(operands, **params), None]
+        results = self.result_types(operands, **params)
         fields = (
             array("a", a),
             array("b", b),
             array("initial", initial, per_line=True),
             array("resets", resets),
-            array("output", y, is_output=True),
-            array("last", last, is_output=True, per_line=True),
+            array("output", results[0], is_output=True),
+            array(
+                "last",
+                results[1] if params["returns_last"] else None,
+                is_output=True,
+                per_line=True,
+            ),
         )
         number = accumulator(b.dtype)
         options = (c_type(number), int(params["transposed"]))
@@ -120,13 +126,12 @@ class Recurrence(Operation):
             first = functools.partial(end, axis=axis, reverse=not reverse)
             dropped = None if resets is None else first(resets)
             entering = first(terms) + _product(first(gates), initial, dropped)
-            rest = delayed(terms, 0, axis, not reverse)
-            terms = delayed(rest, entering, axis, reverse)
+            terms = jnp.where(_at_first_step(b, axis, reverse), entering, terms)
         _, y = scan_with_jax(_compose, (gates, terms), resets, axis, reverse)
         last = end(y, axis, reverse)
         if params["transposed"]:
             last = _product(leaving[0], last, leaving[1])
-        return [y.astype(b.dtype), last][: 1 + params["returns_last"]]
+        return [y.astype(b.dtype), last] if params["returns_last"] else [y.astype(b.dtype)]
 
     def jvp(
         self,
@@ -167,11 +172,18 @@ class Recurrence(Operation):
             transposed=not params["transposed"],
             returns_last=wants_initial,
         )
-        return [None, db if wants_b else None, *dinitial, None, None][: len(operands)]
+        found = [None, db if wants_b else None, *dinitial]
+        return found + [None] * (len(operands) - len(found))
 
 
 def _compose(earlier: Any, later: Any) -> Any:
     return later[0] * earlier[0], later[0] * earlier[1] + later[1]
+
+
+def _at_first_step(x: jax.Array, axis: int, reverse: bool) -> jax.Array:
+    """A mask that broadcasts to `x`."""
+    shape = [size if i == axis else 1 for i, size in enumerate(x.shape)]
+    return delayed(jnp.zeros(shape, bool), True, axis, reverse)
 
 
 def _product(gate: jax.Array, state: jax.Array, resets: jax.Array | None) -> jax.Array:
@@ -202,15 +214,20 @@ def _tangents(
     if params["transposed"]:
         leaving = _product(da, wide, resets)
         terms = delayed(leaving, 0, axis, reverse)
+    elif initial is None:
+        unused = _at_first_step(y, axis, reverse)
+        unused = unused if resets is None else unused | resets
+        terms = _product(da, delayed(wide, 0, axis, reverse), unused)
     else:
-        before = delayed(wide, 0 if initial is None else initial, axis, reverse)
-        terms = _product(da, before, resets)
+        terms = _product(da, delayed(wide, initial, axis, reverse), resets)
     if db is not None:
         terms = terms + db.astype(dtype)
-    tangents = recur(a, terms.astype(y.dtype), dinitial, resets, **params)
+    # A float32 gate beside halves must not get its cotangent through their narrow range.
+    stored = dtype if a.dtype.itemsize > y.dtype.itemsize else y.dtype
+    dy, *dlast = recur(a, terms.astype(stored), dinitial, resets, **params)
     if params["transposed"] and params["returns_last"]:
-        return [tangents[0], tangents[1] + end(leaving, axis, reverse)]
-    return tangents
+        dlast = [dlast[0] + end(leaving, axis, reverse)]
+    return [dy.astype(y.dtype), *dlast]
 
 
 recurrence_p = define_primitive(Recurrence())

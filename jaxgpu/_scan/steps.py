@@ -19,6 +19,17 @@ def accumulator(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32) if narrow else dtype
 
 
+def limits(dtype: np.dtype[Any]) -> tuple[int | float, int | float]:
+    """The lowest and highest values of a type."""
+    if dtype == np.bool_:
+        return 0, 1
+    if jnp.issubdtype(dtype, jnp.integer):
+        return int(jnp.iinfo(dtype).min), int(jnp.iinfo(dtype).max)
+    if np.isinf(np.array(np.inf).astype(dtype)):
+        return -np.inf, np.inf
+    return float(jnp.finfo(dtype).min), float(jnp.finfo(dtype).max)
+
+
 def end(x: jax.Array, axis: int, reverse: bool) -> jax.Array:
     """The last step in the direction of travel, keeping the axis."""
     return lax.index_in_dim(x, 0 if reverse else x.shape[axis] - 1, axis)

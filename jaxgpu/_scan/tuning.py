@@ -25,7 +25,7 @@ LEAST_PART_BYTES = 16 * 1024  # of a tile that holds part of a line
 # which is slow, and wider strips have fewer edges.
 STRIP_BYTES = (256, 128)
 UNALIGNED_STRIP_BYTES = (512, 256)
-UNALIGNED_WHOLE_BYTES = 1024  # up to this width, a tile had best have no such edges at all
+UNALIGNED_WHOLE_BYTES = 1024  # tried before those, to have no edges, if there are threads enough
 
 # A sequence of this many tiles costs a block less than the tickets and flags for sharing it would.
 WALK_TILES = 2

@@ -52,6 +52,8 @@ def test_long_transforms_spill_a_few_words_at_most(n):
         (jaxgpu.cumsum, "int8", (10**5, 3), "auto"),
         (jaxgpu.cumprod, "complex128", (2, 10**6, 3), "three_pass"),
         (jaxgpu.cummax, "bool", (2, 10**6), "auto"),
+        (jaxgpu.cummax, "float32", (2, 10**6), "auto"),
+        (jaxgpu.cummin, "float64", (2, 10**6), "auto"),
         (jaxgpu.cummin, "uint64", (2, 100, 100), "auto"),
         (jaxgpu.cumlogsumexp, "float16", (1000, 16384), "auto"),
         (jaxgpu.cumlogsumexp, "float64", (1, 10**6), "auto"),
@@ -79,7 +81,7 @@ def test_older_cards(name):
     assert_clean(fft(4096, target=target), target)
     for dtype in ("float16", "bfloat16"):
         x = jax.ShapeDtypeStruct((10**6,), dtype)
-        assert_clean(program_of(jaxgpu.cumsum, x, target=target), target)
+        assert_clean(program_of(jaxgpu.cummin, x, target=target), target)
 
 
 def test_a_refused_kernel_carries_its_log():

@@ -107,3 +107,17 @@ def test_types_that_the_kernels_lack(dtype):
 def test_bad_arguments_of_the_other_functions(function, operand, options, error, cause):
     with pytest.raises(error, match=cause):
         function(operand, **options)
+
+
+def test_weak_types_last_as_in_jax():
+    x = jnp.full(3, 2.0)
+    for theirs in (jnp.cumsum, jnp.cumprod, lax.cummax, lax.cumlogsumexp):
+        assert jax.typeof(getattr(jaxgpu, theirs.__name__)(x)) == jax.typeof(theirs(x))
+
+
+def test_a_wide_result_within_part_of_a_function():
+    def function(x):
+        with jax.enable_x64(True):
+            return jaxgpu.cumsum(x, dtype="int64").astype("float32")
+
+    assert jax.jit(function)(np.full(3, 2**30, "int32")).tolist() == [2**30, 2**31, 3 * 2**30]

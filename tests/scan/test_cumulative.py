@@ -137,3 +137,10 @@ def test_log_sums_keep_small_terms_and_take_infinities(kernels):
     x = np.array([[0, -20, -20], [-np.inf, -np.inf, 2], [1e30, -1e30, 1e30]], "float32")
     y = run_kernels(lambda x: jaxgpu.cumlogsumexp(x, 1), x)
     np.testing.assert_allclose(y, np.logaddexp.accumulate(x.astype("float64"), 1), 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_extremes_order_the_zeros(kernels, dtype):
+    x = np.array([[0.0, -0.0], [-0.0, 0.0]], dtype)
+    assert np.signbit(jaxgpu.cummax(x, 1)[:, 1]).tolist() == [False, False]
+    assert np.signbit(jaxgpu.cummin(x, 1)[:, 1]).tolist() == [True, True]

@@ -129,6 +129,8 @@ def test_jacobians_by_vmap(kernels):
         (lambda x: jaxgpu.cumlogsumexp(x)[-1], [-np.inf, -np.inf, 2], [0, 0, 1]),
         (lambda x: jaxgpu.cumlogsumexp(x)[-1], [2, -np.inf, 2], [0.5, 0, 0.5]),
         (lambda x: jaxgpu.cumlogsumexp(x)[-1], [1e8] * 4, [0.25] * 4),
+        (lambda x: jaxgpu.cumprod(x, exclusive=True).sum(), [2, 3, -np.inf], [4, 2, 0]),
+        (lambda x: jaxgpu.cumlogsumexp(x, exclusive=True)[-1], [2, 2, np.nan], [0.5, 0.5, 0]),
         (lambda x: jaxgpu.cummax(x).sum(), [1, 3, 3, 2], [1, 1, 2, 0]),
         (lambda x: jaxgpu.cummin(x).sum(), [np.inf, 1, 2], [1, 2, 0]),
     ],
@@ -145,6 +147,26 @@ def test_a_reset_stops_a_nan_in_both_directions(any_route):
     a, b = jnp.array([1, 1, np.nan, 2]), jnp.array([1, np.nan, 3, 4])
     da, db = jax.grad(lambda *x: linear_recurrence(*x, resets=np.isnan(a))[-1], (0, 1))(a, b)
     assert (da.tolist(), db.tolist()) == ([0, 0, 0, 3], [0, 0, 2, 1])
+
+
+def test_log_sums_make_no_nan_on_the_way(on_cpu):
+    with jax.debug_nans(True), jax.disable_jit():
+        dx = jax.grad(lambda x: jaxgpu.cumlogsumexp(x)[-1])(jnp.array([-np.inf, -np.inf, 2]))
+    assert dx.tolist() == [0, 0, 1]
+
+
+def test_the_tangent_of_the_unused_first_gate_may_be_anything(any_route):
+    ones = jnp.ones(3)
+    _, dh = jax.jvp(lambda a: linear_recurrence(a, ones), [ones], [ones.at[0].set(np.inf)])
+    assert dh.tolist() == [0, 1, 3]
+
+
+def test_a_float32_gate_has_its_own_range_beside_float16(any_route):
+    def total(a, b):
+        return 128 * linear_recurrence(a, b).sum(dtype="float32")
+
+    b = jnp.full(1000, 2**-10, "float16")
+    np.testing.assert_allclose(jax.grad(total)(1.0, b), jax.grad(total)(1.0, b.astype("f4")), 1e-3)
 
 
 def test_half_precision_gradients_are_summed_in_float32(kernels):
@@ -187,6 +209,8 @@ def test_linear_transposes(kernels):
     ):
         (transposed,) = run_kernels(jax.linear_transpose(function, b), a)
         np.testing.assert_allclose(np.vdot(transposed, b), np.vdot(a, function(b)), 1e-5)
+    ones = np.ones(3, "int32")
+    assert jax.linear_transpose(jaxgpu.cumsum, ones)(ones)[0].tolist() == [3, 2, 1]
     for function in (lambda a: linear_recurrence(a, b), jaxgpu.cummax):
         with pytest.raises(NotImplementedError, match="not linear"):
             jax.linear_transpose(function, a)(b)
@@ -212,5 +236,23 @@ def test_a_replicated_gate_with_a_sharded_batch(request, route, kind):
     with jax.set_mesh(mesh):
         b = jax.device_put(b, NamedSharding(mesh, P("batch")))
         got = jax.jit(jax.grad(loss(ours), range(3)))(a, h0, b)
+    for x, y in zip(got, expected, strict=True):
+        assert_close(x, y, 1e-5)
+
+
+@pytest.mark.parametrize("sharded", range(3))
+def test_a_sharded_argument_beside_replicated_terms(on_cpu, sharded):
+    mesh = jax.make_mesh((4,), ("x",), (AxisType.Explicit,), devices=jax.devices("cpu")[:4])
+    args = [random(8, dtype, seed) for seed, dtype in enumerate(["float32", "float32", "bool"])]
+    b = random((5, 8), "float32", seed=3)
+
+    def function(a, h0, resets, b):
+        return jaxgpu.cumprod(linear_recurrence(a, b, h0, resets=resets) / 4, 0, resets=resets)
+
+    gradient = jax.grad(loss(function), (0, 1, 3))
+    expected = gradient(*args, b)
+    with jax.set_mesh(mesh):
+        args[sharded] = jax.device_put(args[sharded], P("x"))
+        got = jax.jit(gradient)(*args, b)
     for x, y in zip(got, expected, strict=True):
         assert_close(x, y, 1e-5)

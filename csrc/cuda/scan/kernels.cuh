@@ -4,8 +4,9 @@
 // totals, each thread scans its chunk in place from its prefix, and the block copies the tile out.
 // tile.cuh has the layout.
 //
-// Barriers. One after the copy in, one before the copy out, and those of block.cuh in between, when
-// a thread touches only the slots of its own chunk.
+// Barriers. One after the copy in and one before the copy out. Between them a thread touches only
+// the slots of its own chunk, and the barriers of block.cuh and tree.cuh guard the board. One more
+// precedes the copy in, to share a ticket or to let a walk's previous tile leave.
 #pragma once
 
 #include "cuda/scan/adapters.cuh"

@@ -21,10 +21,11 @@ struct Tiling {
   i64 steps, columns;  // in a full tile
   i64 pitch;           // slots from one step to the next
   i64 items;
-  i64 strips, sequences, tiles;  // the last in each sequence
-  bool packed;                   // whether a tile may have several lines along the outer axis
-  bool whole;                    // whether it has all the columns
-  bool ragged;                   // whether the steps of a strip may start or end within a vector
+  i64 strips, sequences;
+  i64 tiles;    // in each sequence
+  bool packed;  // whether a tile may have several lines along the outer axis
+  bool whole;   // whether it has all the columns
+  bool ragged;  // whether the steps of a strip may start or end within a vector
 };
 
 struct Place {

@@ -13,7 +13,7 @@
 namespace jaxgpu::scan {
 
 struct Tree {
-  const u64* entries;  // a box for each sequence of each tile
+  const u64* entries;  // [tile][sequence] boxes, for every tile but the last
   i64 bits, levels;
 };
 
