@@ -187,11 +187,14 @@ def _at_first_step(x: jax.Array, axis: int, reverse: bool) -> jax.Array:
 
 
 def _product(gate: jax.Array, state: jax.Array, resets: jax.Array | None) -> jax.Array:
-    """`gate * state`, or zero at a reset even if they are not finite."""
+    """`gate * state`, or zero at a reset even if they are not finite.
+
+    Masking the gate itself would widen it to the resets' shape, and its cotangent with it.
+    """
     if resets is None:
         return gate * state
     zero = np.zeros((), state.dtype)
-    return jnp.where(resets, zero, gate) * jnp.where(resets, zero, state)
+    return jnp.where(resets, zero, gate * jnp.where(resets, zero, state))
 
 
 def _tangents(
