@@ -1,4 +1,4 @@
-// The only file that names CUDA's built-ins, so it is also the list of what the emulator provides.
+// The CUDA built-ins and PTX that have no portable form, which are what the emulator provides.
 #pragma once
 
 #include "core/types.h"
@@ -13,13 +13,6 @@ constexpr int kCacheLineBytes = 128;
 JAXGPU_INLINE int thread_index() { return int(threadIdx.x); }
 JAXGPU_INLINE i64 block_index() { return i64(blockIdx.x); }
 JAXGPU_INLINE void block_barrier() { __syncthreads(); }
-
-// `value`, disguised so that the compiler works out afresh what depends on it, and does not hold
-// earlier results in registers.
-JAXGPU_INLINE int afresh(int value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
 
 template <class T>
 JAXGPU_INLINE T* shared_memory() {

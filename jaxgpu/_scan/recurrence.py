@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from jaxgpu._program.stub import has_c_type
 from jaxgpu._runtime.arguments import as_array, as_axis
 from jaxgpu._runtime.sharding import broadcast, resized, split_like, vary_alike
 from jaxgpu._scan.arguments import as_resets, check_broadcast, check_method, stored, with_rank
@@ -114,7 +115,7 @@ def _bind(
     b = lax.convert_element_type(lax.convert_element_type(b, dtype), stored(dtype))
     number = accumulator(b.dtype)
     # The kernel widens a gate as it reads it. A Python number is not rounded to half precision.
-    if a.weak_type or stored(a.dtype) != a.dtype or not jnp.issubdtype(a.dtype, jnp.inexact):
+    if a.weak_type or not has_c_type(a.dtype) or not jnp.issubdtype(a.dtype, jnp.inexact):
         a = lax.convert_element_type(a, number)
     a = with_rank(a, b.ndim)
     resets = None if resets is None else with_rank(resets, b.ndim)

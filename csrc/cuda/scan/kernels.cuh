@@ -73,7 +73,7 @@ struct Block {
 
   JAXGPU_INLINE Branch<Threads, typename Scan::Operator> branch(const Tree& tree,
                                                                 Place place) const {
-    return {tree, tiling, seat, place.sequence, place.index};
+    return {tree, tiling, seat, place};
   }
 };
 
@@ -155,7 +155,7 @@ JAXGPU_INLINE void scan_level(Tiling tiling, Tree tree, u64* entries, i64 level)
   const Seat<Threads> seat(tiling);
   const u32 number = u32(block_index()), sequences = u32(tiling.sequences);
   const u32 index = ((number / sequences + 1) << ((level + 1) * tree.bits)) - 1;
-  const Branch<Threads, Op> branch{tree, tiling, seat, number % sequences, index};
+  const Branch<Threads, Op> branch{tree, tiling, seat, {number % sequences, index}};
   const auto siblings = branch.gather(int(level), int(level) + 1);
   if (seat.leads()) branch.publish(entries, siblings.then(branch.entry(index)));
 }

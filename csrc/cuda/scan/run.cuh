@@ -8,26 +8,6 @@ namespace jaxgpu::scan {
 constexpr u32 kPresent = 1;   // a run has a state
 constexpr u32 kRestarts = 2;  // it forgets all that came before it
 
-// This gives any operator an identity, and makes resets and the starts of lines ordinary values.
-template <class Op>
-struct Run {
-  using Operator = Op;
-  using State = typename Op::State;
-  static constexpr int kWords = (sizeof(State) + 3) / 4;
-
-  State state{};
-  u32 flags = 0;
-
-  JAXGPU_INLINE bool present() const { return flags & kPresent; }
-
-  JAXGPU_INLINE Run then(Run later) const {
-    const bool restarts = later.flags & kRestarts;
-    const State both = later.present() ? Op::combine(state, later.state) : state;
-    return {restarts || !present() ? later.state : both,
-            restarts ? later.flags : flags | later.flags};
-  }
-};
-
 // A state in the form in which it passes between threads.
 template <class State>
 struct Words {
@@ -40,6 +20,25 @@ struct Words {
     State result;
     memcpy(&result, at, sizeof result);
     return result;
+  }
+};
+
+// This gives any operator an identity, and makes resets and the starts of lines ordinary values.
+template <class Op>
+struct Run {
+  using State = typename Op::State;
+  static constexpr int kWords = sizeof(Words<State>) / sizeof(u32);
+
+  State state{};
+  u32 flags = 0;
+
+  JAXGPU_INLINE bool present() const { return flags & kPresent; }
+
+  JAXGPU_INLINE Run then(Run later) const {
+    const bool restarts = later.flags & kRestarts;
+    const State both = later.present() ? Op::combine(state, later.state) : state;
+    return {restarts || !present() ? later.state : both,
+            restarts ? later.flags : flags | later.flags};
   }
 };
 

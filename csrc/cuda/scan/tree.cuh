@@ -23,18 +23,18 @@ struct Branch {
   const Tree& tree;
   const Tiling& tiling;
   const Seat<Threads>& seat;
-  u32 sequence, index;
+  Place place;
 
-  JAXGPU_INLINE i64 box(u32 tile) const { return tile * tiling.sequences + sequence; }
+  JAXGPU_INLINE i64 box(u32 tile) const { return tile * tiling.sequences + place.sequence; }
   JAXGPU_INLINE u32 radix() const { return 1u << tree.bits; }
   JAXGPU_INLINE u32 digit(int level) const {
-    return u32(u64(index) >> (level * int(tree.bits))) & (radix() - 1);
+    return u32(u64(place.index) >> (level * int(tree.bits))) & (radix() - 1);
   }
 
   // Sets this tile's entry to the runs of the leaders. The last tile has none.
   JAXGPU_INLINE void publish(u64* entries, Run<Op> total) const {
-    if (!seat.leads() || index == tiling.tiles - 1) return;
-    Mail<Op, Threads>::send(entries, seat, box(index), 1, total);
+    if (!seat.leads() || place.index == tiling.tiles - 1) return;
+    Mail<Op, Threads>::send(entries, seat, box(place.index), 1, total);
   }
 
   // Waits until it has been published.
@@ -53,7 +53,7 @@ struct Branch {
       const int level = high - 1 - (i >> bits), shift = level * bits;
       const u32 sibling = u32(i) & (radix() - 1);
       if (sibling < digit(level)) {
-        run = run.then(entry((((index >> shift) - digit(level) + sibling + 1) << shift) - 1));
+        run = run.then(entry((((place.index >> shift) - digit(level) + sibling + 1) << shift) - 1));
       }
     }
     block_barrier();
