@@ -1,0 +1,85 @@
+"""A Step: one linear map along one axis. Every transform is a few of them in turn."""
+
+import enum
+from typing import Any, NamedTuple
+
+Ends = tuple[float, float]
+PLAIN: Ends = (1.0, 1.0)
+
+
+class Kind(enum.Enum):
+    """Each is unnormalised. The cosine and sine transforms are SciPy's with `norm="backward"`."""
+
+    COMPLEX = "fft"  # y[k] = sum_j x[j] w^(j k), where w = exp(sign 2 pi i / n)
+    TO_HALF = "rfft"  # the same of real x, for k up to n / 2
+    FROM_HALF = "irfft"  # the same of the Hermitian x that has this first half, so y is real
+    DCT1 = "dct1"
+    DCT2 = "dct2"
+    DCT3 = "dct3"
+    DCT4 = "dct4"
+    DST1 = "dst1"
+    DST2 = "dst2"
+    DST3 = "dst3"
+    DST4 = "dst4"
+
+    @property
+    def is_fourier(self) -> bool:
+        return self in (Kind.COMPLEX, Kind.TO_HALF, Kind.FROM_HALF)
+
+
+_PARTNERS = {Kind.TO_HALF: Kind.FROM_HALF, Kind.DCT2: Kind.DCT3, Kind.DST2: Kind.DST3}
+_PARTNERS |= {second: first for first, second in _PARTNERS.items()}
+# These kinds count an end of their input half as much as the rest. Apart from that, and from the
+# factor of two that all but COMPLEX and TO_HALF have, partners' matrices are transposes.
+_HALVED: dict[Kind, Ends] = {
+    Kind.FROM_HALF: (0.5, 0.5),
+    Kind.DCT1: (0.5, 0.5),
+    Kind.DCT3: (0.5, 1.0),
+    Kind.DST3: (1.0, 0.5),
+}
+
+
+class Step(NamedTuple):
+    """Pad or crop the axis to `input_size`, weight its ends, transform it, weight the ends of the
+    result, multiply by `gain * period ** -power`, and keep the first `keep` values.
+
+    The ends of an axis are its first and last positions, before any are cropped. Those of a half
+    spectrum are bins 0 and n / 2, so for odd n it has only the first. Sizes may be symbolic.
+    """
+
+    kind: Kind
+    n: Any
+    keep: Any
+    sign: int = -1
+    """Of the exponent, in the Fourier kinds."""
+    power: float = 0.0
+    gain: float = 1.0
+    input_ends: Ends = PLAIN
+    output_ends: Ends = PLAIN
+
+    @property
+    def input_size(self) -> Any:
+        return self.n // 2 + 1 if self.kind is Kind.FROM_HALF else self.n
+
+    @property
+    def output_size(self) -> Any:
+        return self.n // 2 + 1 if self.kind is Kind.TO_HALF else self.n
+
+    @property
+    def period(self) -> Any:
+        """The factor that a transform and its inverse multiply by, if neither is normalised."""
+        if self.kind.is_fourier:
+            return self.n
+        return 2 * (self.n + {Kind.DCT1: -1, Kind.DST1: 1}.get(self.kind, 0))
+
+    def transposed(self, keep: Any) -> "Step":
+        """The transposed map, in JAX's sense: not conjugated, and real where this input is."""
+        kind = _PARTNERS.get(self.kind, self.kind)
+        mine, theirs = _HALVED.get(self.kind, PLAIN), _HALVED.get(kind, PLAIN)
+        return self._replace(
+            kind=kind,
+            keep=keep,
+            gain=self.gain * {Kind.TO_HALF: 0.5, Kind.FROM_HALF: 2.0}.get(self.kind, 1.0),
+            input_ends=(self.output_ends[0] / theirs[0], self.output_ends[1] / theirs[1]),
+            output_ends=(self.input_ends[0] * mine[0], self.input_ends[1] * mine[1]),
+        )
