@@ -103,7 +103,7 @@ def _entry(equation: JaxprEqn, platform: str, target: Target | None) -> Entry:
     operands: list[Any] = [variable.aval for variable in equation.invars]
     results = operation.result_types(operands, **params)
     name = operation.label(**params)
-    signature = f"{_types(operands)} -> {_types(results)}, axis {params['axis']}"
+    signature = f"{_types(operands)} -> {_types(results)}, {_axes(params['axis'])}"
     route = choose_route(operation, operands, params, platform, target)
     if isinstance(route, JaxRoute):
         return Entry(name, signature, "jax", route.reason)
@@ -122,6 +122,11 @@ def _entry(equation: JaxprEqn, platform: str, target: Target | None) -> Entry:
 
 def _types(arrays: Sequence[ShapedArray]) -> str:
     return ", ".join(array.str_short() for array in arrays)
+
+
+def _axes(axis: int | tuple[int, ...]) -> str:
+    axes = sorted(jax.tree.leaves(axis))
+    return f"axis {axes[0]}" if len(axes) == 1 else f"axes {tuple(axes)}"
 
 
 def _describe(launch: Launch) -> str:

@@ -14,10 +14,10 @@ from jaxgpu._program.target import Target
 
 
 class Operation(abc.ABC):
-    """An operation along one axis of its operands, the other axes being a batch.
+    """An operation along some axes of its operands, the other axes being a batch.
 
-    Every method takes the primitive's parameters as keywords. One of them is `axis`, never
-    negative. Operands and results are sequences even where there is only one.
+    Every method takes the primitive's parameters as keywords. One of them is `axis`, an int or a
+    tuple of them, never negative. Operands and results are sequences even where there is only one.
     """
 
     name: str

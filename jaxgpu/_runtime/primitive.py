@@ -37,7 +37,7 @@ def _batch(
     operands: Sequence[jax.Array],
     dims: Sequence[int | None],
     *,
-    axis: int,
+    axis: int | tuple[int, ...],
     **params: Any,
 ) -> tuple[list[jax.Array], list[int]]:
     """The mapped axis is one more batch axis. It stays where a full operand has it."""
@@ -58,7 +58,8 @@ def _batch(
         return broadcast(x, resized(jax.typeof(x), dim, model.shape[dim], partition))
 
     operands = list(map(aligned, operands, dims, shared))
-    results = primitive.bind(*vary_alike(operands), axis=axis + (dim <= axis), **params)
+    axis = jax.tree.map(lambda index: index + (dim <= index), axis)
+    results = primitive.bind(*vary_alike(operands), axis=axis, **params)
     return results, [dim] * len(results)
 
 

@@ -41,7 +41,7 @@ def choose_route(
         return JaxRoute(f"jaxgpu has no kernels for the {platform} platform")
     arrays = [*operands, *operation.result_types(operands, **params)]
     sizes = [size for array in arrays for size in array.shape]
-    if any(map(jax.export.is_symbolic_dim, [*sizes, *params.values()])):
+    if any(map(jax.export.is_symbolic_dim, [*sizes, *jax.tree.leaves(dict(params))])):
         return JaxRoute("a shape is symbolic", fix="export with static shapes")
     if 0 in sizes:
         return JaxRoute("an array is empty")
