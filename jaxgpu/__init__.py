@@ -5,6 +5,8 @@ import pkgutil as _pkgutil
 # Inside a checkout this folder shadows the installed package, which has the compiled module.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
+from jax.numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
+
 from jaxgpu._compile.cache import cache_info, clear_cache
 from jaxgpu._errors import (
     AllocationError,
@@ -19,7 +21,10 @@ from jaxgpu._errors import (
     ReadbackTimeoutError,
 )
 from jaxgpu._explain import explain
-from jaxgpu._fft.transforms import fft, ifft
+from jaxgpu._fft.cosine_transforms import dct, dctn, dst, dstn, idct, idctn, idst, idstn
+from jaxgpu._fft.fast_lengths import next_fast_len
+from jaxgpu._fft.real_transforms import hfft, ihfft, irfft, irfft2, irfftn, rfft, rfft2, rfftn
+from jaxgpu._fft.transforms import fft, fft2, fftn, ifft, ifft2, ifftn
 from jaxgpu._runtime.waiting import wait
 from jaxgpu._scan.cumulative import cumlogsumexp, cummax, cummin, cumprod, cumsum
 from jaxgpu._scan.recurrence import linear_recurrence
@@ -42,9 +47,34 @@ __all__ = [
     "cummin",
     "cumprod",
     "cumsum",
+    "dct",
+    "dctn",
+    "dst",
+    "dstn",
     "explain",
     "fft",
+    "fft2",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "hfft",
+    "idct",
+    "idctn",
+    "idst",
+    "idstn",
     "ifft",
+    "ifft2",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
+    "irfft",
+    "irfft2",
+    "irfftn",
     "linear_recurrence",
+    "next_fast_len",
+    "rfft",
+    "rfft2",
+    "rfftfreq",
+    "rfftn",
     "wait",
 ]

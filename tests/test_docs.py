@@ -8,7 +8,8 @@ import pytest
 import jaxgpu
 from tests.checks import ROOT
 
-FUNCTIONS = [name for name in jaxgpu.__all__ if name.islower()]
+JAX_HELPERS = ["fftfreq", "fftshift", "ifftshift", "rfftfreq"]
+FUNCTIONS = [name for name in jaxgpu.__all__ if name.islower() and name not in JAX_HELPERS]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -18,6 +19,11 @@ def test_docstring_examples(empty_cache, name):
     (examples,) = doctest.DocTestFinder().find(getattr(jaxgpu, name), globs=names)
     failed, attempted = doctest.DocTestRunner().run(examples)
     assert failed == 0 < attempted
+
+
+@pytest.mark.parametrize("name", JAX_HELPERS)
+def test_helpers_without_examples_of_ours_are_jax_s_own(name):
+    assert getattr(jaxgpu, name) is getattr(jnp.fft, name)
 
 
 def test_the_python_in_the_manual_runs():

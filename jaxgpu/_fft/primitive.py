@@ -1,7 +1,12 @@
-"""The primitive behind `fft` and `ifft`.
+"""The primitive behind every transform.
 
-Parameters: `axis`; `n`, the length that the axis is padded or cropped to; `keep`, how many outputs
-to return; `inverse`; and `power`, which scales the unnormalised sum by n ** -power.
+Its parameters:
+    axis: A tuple of distinct axes.
+    steps: A Step for each, applied in order. TO_HALF comes only first and FROM_HALF only last, and
+        the Fourier kinds are never mixed with the others.
+    dtype: That of the result. Where it is real and the last step's result is not, it is the real
+        part. The operand has any type that the kernels read.
+    function: The public function that `explain` and warnings name, for its derivatives as well.
 """
 
 from collections.abc import Sequence
@@ -10,62 +15,73 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad
 
 from jaxgpu._fft.plans import plan
 from jaxgpu._fft.problem import Problem
+from jaxgpu._fft.reference import resize, run_steps
 from jaxgpu._program.model import Program
-from jaxgpu._program.sizes import View
 from jaxgpu._program.target import Target
 from jaxgpu._runtime.operation import Operation
 from jaxgpu._runtime.primitive import define_primitive
-
-
-def _resize(x: jax.Array, axis: int, length: Any) -> jax.Array:
-    """Crops the end of an axis, or pads it with zeros."""
-    if x.shape[axis] == length:
-        return x
-    edges = [(0, length - size if i == axis else 0, 0) for i, size in enumerate(x.shape)]
-    return lax.pad(x, np.zeros((), x.dtype), edges)
 
 
 class Transform(Operation):
     name = "fft"
 
     def label(self, **params: Any) -> str:
-        return "ifft" if params["inverse"] else "fft"
+        return str(params["function"])
 
     def result_types(self, operands: Sequence[ShapedArray], **params: Any) -> list[ShapedArray]:
         (x,) = operands
         shape = list(x.shape)
-        shape[params["axis"]] = params["keep"]
-        return [x.update(shape=tuple(shape), weak_type=False)]
+        for axis, step in zip(params["axis"], params["steps"], strict=True):
+            shape[axis] = step.keep
+        return [x.update(shape=tuple(shape), dtype=params["dtype"], weak_type=False)]
 
     def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
         (x,) = operands
-        n, view = params["n"], View.of(x.shape, params["axis"])
-        scale = float(n) ** -params["power"]
-        return plan(Problem(view, x.dtype, n, params["keep"], params["inverse"], scale), target)
+        problem = Problem(
+            shape=x.shape,
+            dtype=x.dtype,
+            result_dtype=np.dtype(params["dtype"]),
+            axes=params["axis"],
+            steps=params["steps"],
+        )
+        return plan(problem, target)
 
     def reference(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:
-        axis, n, inverse = params["axis"], params["n"], params["inverse"]
-        x = _resize(operands[0], axis, n)
-        y = (jnp.fft.ifft if inverse else jnp.fft.fft)(x, axis=axis)
-        # JAX's inverse has divided by n already.
-        if (excess := inverse - params["power"]) and y.size != 0:
-            length = jnp.asarray(n if jax.export.is_symbolic_dim(n) else float(n))
-            y = y * (length.astype(np.finfo(x.dtype).dtype) ** excess).astype(x.dtype)
-        return [_resize(y, axis, params["keep"])]
+        (x,) = operands
+        return [run_steps(x, params["axis"], params["steps"], params["dtype"])]
+
+    def jvp(
+        self,
+        primitive: Primitive,
+        operands: Sequence[jax.Array],
+        tangents: Sequence[Any],
+        **params: Any,
+    ) -> tuple[list[jax.Array], list[Any]]:
+        if jnp.issubdtype(operands[0].dtype, jnp.inexact):
+            return super().jvp(primitive, operands, tangents, **params)
+        (y,) = primitive.bind(*operands, **params)
+        return [y], [ad.Zero(jax.typeof(y).to_tangent_aval())]
 
     def transpose(
         self, cotangents: Sequence[jax.Array], operands: Sequence[Any], **params: Any
     ) -> list[jax.Array | None]:
-        # The DFT matrix is symmetric, and padding and cropping are each other's transposes.
-        axis, n = params["axis"], params["n"]
-        length = operands[0].aval.shape[axis]
-        (result,) = fft_p.bind(*cotangents, **{**params, "keep": jax.core.min_dim(length, n)})
-        return [_resize(result, axis, length)]
+        # Padding and cropping are each other's transposes. A step can crop its result but not pad
+        # it, so that is left to do where the operand was cropped.
+        x, axes = operands[0].aval, params["axis"][::-1]
+        steps = tuple(
+            step.transposed(keep=jax.core.min_dim(x.shape[axis], step.input_size))
+            for axis, step in zip(axes, params["steps"][::-1], strict=True)
+        )
+        (result,) = fft_p.bind(
+            *cotangents, axis=axes, steps=steps, dtype=x.dtype, function=params["function"]
+        )
+        return [resize(result, {axis: x.shape[axis] for axis in axes})]
 
 
 fft_p = define_primitive(Transform())

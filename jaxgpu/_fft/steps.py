@@ -44,7 +44,8 @@ class Step(NamedTuple):
     result, multiply by `gain * period ** -power`, and keep the first `keep` values.
 
     The ends of an axis are its first and last positions, before any are cropped. Those of a half
-    spectrum are bins 0 and n / 2, so for odd n it has only the first. Sizes may be symbolic.
+    spectrum are bins 0 and n / 2, so for odd n it has only the first. Any other axis of one
+    position takes both weights. Sizes may be symbolic.
     """
 
     kind: Kind

@@ -1,21 +1,20 @@
-"""The public transforms: NumPy's conventions, applied ahead of the primitive."""
+"""The public complex transforms."""
 
-import functools
-from typing import Any
+from collections.abc import Sequence
 
 import jax
-import numpy as np
-from jax import lax
 from jax.typing import ArrayLike
 
-from jaxgpu._fft.primitive import fft_p
-from jaxgpu._runtime.arguments import as_array, as_axis, as_index
+from jaxgpu._fft.conventions import Fourier
+from jaxgpu._fft.steps import Kind
 
-# The forward transform divides by n to this power, and the inverse by the rest of n.
-_FORWARD_POWER = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
+_FFT = Fourier("fft", Kind.COMPLEX, inverse=False)
+_IFFT = Fourier("ifft", Kind.COMPLEX, inverse=True)
 
 
-def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> jax.Array:
+def fft(
+    a: ArrayLike, n: int | None = None, axis: int | None = -1, norm: str | None = None
+) -> jax.Array:
     """The discrete Fourier transform along one axis, as `jax.numpy.fft.fft`.
 
         y[k] = sum_j a[j] exp(-2 pi i j k / n)
@@ -23,16 +22,18 @@ def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = N
     Args:
         a: An array of numbers or booleans. 64-bit types give complex128, the rest complex64.
         n: The length of the transform. The axis is cropped or padded with zeros to reach it.
-        axis: The axis to transform. Unlike JAX's, it cannot be None.
+        axis: The axis to transform. As in JAX, None means every axis, or with `n` the last.
         norm: "backward" (the default) does not scale, "ortho" divides by sqrt(n), "forward" by n.
 
     >>> jaxgpu.fft(jnp.array([1.0, 2.0, 3.0, 4.0]))
     Array([10.+0.j, -2.+2.j, -2.+0.j, -2.-2.j], dtype=complex64)
     """
-    return _transform("fft", a, n, axis, norm, inverse=False)
+    return _FFT.one_axis(a, n, axis, norm)
 
 
-def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> jax.Array:
+def ifft(
+    a: ArrayLike, n: int | None = None, axis: int | None = -1, norm: str | None = None
+) -> jax.Array:
     """The inverse of `fft`, as `jax.numpy.fft.ifft`.
 
         y[j] = sum_k a[k] exp(2 pi i j k / n) / n
@@ -43,30 +44,76 @@ def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = 
     >>> jaxgpu.ifft(jnp.array([10, -2 + 2j, -2, -2 - 2j])).real
     Array([1., 2., 3., 4.], dtype=float32)
     """
-    return _transform("ifft", a, n, axis, norm, inverse=True)
+    return _IFFT.one_axis(a, n, axis, norm)
 
 
-def _transform(name: str, a: ArrayLike, n: Any, axis: Any, norm: Any, inverse: bool) -> jax.Array:
-    x = as_array(name, a)
-    if isinstance(axis, list | tuple):
-        raise ValueError(f"jaxgpu.{name} transforms one axis, got {axis!r}; call it once for each.")
-    axis = as_axis(name, axis, x.ndim)
-    if n is None:
-        n = x.shape[axis]
-    elif not jax.export.is_symbolic_dim(n) and (n := as_index(name, "n", n)) < 1:
-        raise ValueError(f"jaxgpu.{name}: n must be positive, got {n}.")
-    if not isinstance(norm, str | None) or norm not in _FORWARD_POWER:
-        raise ValueError(
-            f'jaxgpu.{name}: norm must be "backward", "ortho" or "forward", got {norm!r}.'
-        )
-    power = 1 - _FORWARD_POWER[norm] if inverse else _FORWARD_POWER[norm]
-    result: jax.Array = _bind(x, axis, n, inverse, power)
-    return result
+def fft2(
+    a: ArrayLike,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] = (-2, -1),
+    norm: str | None = None,
+) -> jax.Array:
+    """`fftn` along exactly two axes, as `jax.numpy.fft.fft2`.
+
+        y[k, l] = sum_(p, q) a[p, q] exp(-2 pi i (p k / s[0] + q l / s[1]))
+
+    >>> jaxgpu.fft2(jnp.array([[1, 2], [3, 5]])).real
+    Array([[11., -3.],
+           [-5.,  1.]], dtype=float32)
+    """
+    return _FFT.two_axes(a, s, axes, norm)
 
 
-# Under jit, an eager call converts and transforms in one dispatch.
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4), inline=True)
-def _bind(x: jax.Array, axis: int, n: int, inverse: bool, power: float) -> Any:
-    double = x.dtype.itemsize == (16 if x.dtype.kind == "c" else 8)
-    x = lax.convert_element_type(x, np.complex128 if double else np.complex64)
-    return fft_p.bind(x, axis=axis, n=n, keep=n, inverse=inverse, power=power)[0]
+def ifft2(
+    a: ArrayLike,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] = (-2, -1),
+    norm: str | None = None,
+) -> jax.Array:
+    """The inverse of `fft2`, as `jax.numpy.fft.ifft2`.
+
+        y[p, q] = sum_(k, l) a[k, l] exp(2 pi i (p k / s[0] + q l / s[1])) / (s[0] s[1])
+
+    >>> jaxgpu.ifft2(jnp.array([[11, -3], [-5, 1]])).real
+    Array([[1., 2.],
+           [3., 5.]], dtype=float32)
+    """
+    return _IFFT.two_axes(a, s, axes, norm)
+
+
+def fftn(
+    a: ArrayLike,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: str | None = None,
+) -> jax.Array:
+    """`fft` along each of any number of axes, as `jax.numpy.fft.fftn`.
+
+        y[k] = sum_j a[j] exp(-2 pi i sum_d j[d] k[d] / s[d])
+
+    Args:
+        a: An array of numbers or booleans. 64-bit types give complex128, the rest complex64.
+        s: A positive length for each axis, which is cropped or padded with zeros to reach it.
+        axes: Distinct axes, in any order. By default the last `len(s)`, or without `s` all.
+        norm: As for `fft`, with the product of the lengths for n.
+
+    >>> jaxgpu.fftn(jnp.ones((2, 3, 4)), s=(8, 2), axes=(2, 0)).shape
+    (2, 3, 8)
+    """
+    return _FFT.any_axes(a, s, axes, norm)
+
+
+def ifftn(
+    a: ArrayLike,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: str | None = None,
+) -> jax.Array:
+    """The inverse of `fftn`, with the same arguments, as `jax.numpy.fft.ifftn`.
+
+        y[j] = sum_k a[k] exp(2 pi i sum_d j[d] k[d] / s[d]) / prod(s)
+
+    >>> jaxgpu.ifftn(jnp.ones((2, 2, 2)))[0, 0, 0].real
+    Array(1., dtype=float32)
+    """
+    return _IFFT.any_axes(a, s, axes, norm)

@@ -1,0 +1,138 @@
+"""Steps through JAX's own operations, for every route but the kernels'."""
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxgpu._fft import cosine_reference
+from jaxgpu._fft.steps import PLAIN, Ends, Kind, Step
+
+
+def run_steps(
+    x: jax.Array, axes: Sequence[int], steps: Sequence[Step], dtype: np.dtype[Any]
+) -> jax.Array:
+    """All that a step does around its transform commutes with the steps along other axes. So the
+    transforms are done together, which XLA does faster than in turn."""
+    along = dict(zip(axes, steps, strict=True))
+    kept = {axis: step.keep for axis, step in along.items()}
+    if 0 in (*x.shape, *kept.values()):
+        return resize(_convert(x, dtype), kept)
+    if symbolic := [step.n for step in steps if jax.export.is_symbolic_dim(step.n)]:
+        raise NotImplementedError(
+            f"jaxgpu: JAX cannot lower a transform of the symbolic length {symbolic[0]}; "
+            "make that axis static, or give the length as n or s."
+        )
+    double = any(own in (np.float64, np.complex128) for own in (x.dtype, dtype))
+    working = np.dtype(np.float64 if double else np.float32)
+    x = _convert(x, np.promote_types(working, np.complex64) if jnp.iscomplexobj(x) else working)
+    x = resize(x, {axis: step.input_size for axis, step in along.items()})
+    for axis, step in along.items():
+        x = _weight_ends(x, axis, step.input_ends, step.kind is Kind.FROM_HALF and step.n % 2)
+    if steps[0].kind.is_fourier:
+        for sign, group in itertools.groupby(along.items(), lambda item: item[1].sign):
+            x = _fourier(x, dict(group), sign)
+    else:
+        x = _cosines(x, along)
+    for axis, step in along.items():
+        x = _weight_ends(x, axis, step.output_ends, step.kind is Kind.TO_HALF and step.n % 2)
+    return _convert(resize(x, kept), dtype)
+
+
+def resize(x: jax.Array, sizes: Mapping[int, Any]) -> jax.Array:
+    """Crops the end of each of those axes, or pads it with zeros."""
+    if all(x.shape[axis] == size for axis, size in sizes.items()):
+        return x
+    edges = [(0, sizes.get(axis, size) - size, 0) for axis, size in enumerate(x.shape)]
+    return lax.pad(x, np.zeros((), x.dtype), edges)
+
+
+def _convert(x: jax.Array, dtype: np.dtype[Any]) -> jax.Array:
+    drops_imaginary = jnp.iscomplexobj(x) and dtype.kind != "c"
+    return lax.convert_element_type(lax.real(x) if drops_imaginary else x, dtype)
+
+
+def _times(x: jax.Array, factor: Any) -> jax.Array:
+    """By a real factor. A complex product would carry a NaN from one part into the other."""
+    if jnp.iscomplexobj(x):
+        return lax.complex(lax.real(x) * factor, lax.imag(x) * factor)
+    product: jax.Array = x * factor
+    return product
+
+
+def _scale(x: jax.Array, steps: Sequence[Step], divided: bool = False) -> jax.Array:
+    """`divided` says that `x` is divided by the periods already, as JAX's inverses leave it."""
+    factor = math.prod(step.gain * float(step.period) ** (divided - step.power) for step in steps)
+    return x if factor == 1 else _times(x, factor)
+
+
+def _positions(x: jax.Array, axis: int) -> jax.Array:
+    shape = [size if i == axis else 1 for i, size in enumerate(x.shape)]
+    return lax.broadcasted_iota(np.uint32, shape, axis)
+
+
+def _weight_ends(x: jax.Array, axis: int, ends: Ends, only_first: bool) -> jax.Array:
+    if ends == PLAIN:
+        return x
+    real, positions = np.finfo(x.dtype).dtype.type, _positions(x, axis)
+    weights = jnp.where(positions == 0, real(ends[0]), real(1))
+    if not only_first:
+        weights *= jnp.where(positions == np.uint32(x.shape[axis] - 1), real(ends[1]), real(1))
+    return _times(x, weights)
+
+
+def _cosines(x: jax.Array, along: Mapping[int, Step]) -> jax.Array:
+    if jnp.iscomplexobj(x):
+        return lax.complex(_cosines(lax.real(x), along), _cosines(lax.imag(x), along))
+    for axis, step in along.items():
+        y = cosine_reference.TRANSFORMS[step.kind](jnp.moveaxis(x, axis, -1))
+        x = jnp.moveaxis(y, -1, axis)
+    return _scale(x, list(along.values()))
+
+
+def _fourier(x: jax.Array, along: Mapping[int, Step], sign: int) -> jax.Array:
+    """JAX's real transforms have one sign each, and conjugating the spectrum gives the other.
+
+    On the CPU they treat bins 0 and n / 2 as real. Elsewhere that takes another pass.
+    """
+    steps = list(along.values())
+    # JAX halves the last axis that it is given, and transposes unless the axes ascend.
+    axes = sorted(along, key=lambda axis: (along[axis].kind is not Kind.COMPLEX, axis))
+    last, sizes = along[axes[-1]], [along[axis].n for axis in axes]
+    if last.kind is Kind.TO_HALF:
+        y = lax.platform_dependent(
+            x,
+            cpu=functools.partial(jnp.fft.rfftn, axes=axes),
+            default=functools.partial(strict_rfftn, axes=axes),
+        )
+        return _scale(y if sign < 0 else lax.conj(y), steps)
+    if last.kind is Kind.FROM_HALF:
+        y = lax.platform_dependent(
+            x if sign > 0 else jnp.conj(x),
+            cpu=functools.partial(jnp.fft.irfftn, s=sizes, axes=axes),
+            default=functools.partial(strict_irfftn, n=last.n, axes=axes),
+        )
+        return _scale(y, steps, divided=True)
+    return _scale((jnp.fft.fftn if sign < 0 else jnp.fft.ifftn)(x, axes=axes), steps, sign > 0)
+
+
+def strict_rfftn(x: jax.Array, axes: Sequence[int]) -> jax.Array:
+    y = jnp.fft.rfftn(x, axes=axes)
+    return _with_real_ends(y, axes[0], x.shape[axes[0]]) if len(axes) == 1 else y
+
+
+def strict_irfftn(x: jax.Array, n: int, axes: Sequence[int]) -> jax.Array:
+    half = jnp.fft.ifftn(x, axes=axes[:-1])
+    return jnp.fft.irfft(_with_real_ends(half, axes[-1], n), n, axes[-1])
+
+
+def _with_real_ends(half: jax.Array, axis: int, n: int) -> jax.Array:
+    bins = _positions(half, axis)
+    paired = (bins > 0) & (bins < np.uint32((n + 1) // 2))
+    return lax.complex(lax.real(half), jnp.where(paired, lax.imag(half), 0))
