@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.fft
 import numpy as np
 import pytest
 from jax import lax
@@ -19,6 +20,10 @@ def pair(ours, theirs, **options):
     return pytest.param(*functions, id=f"{ours.__name__}{list(options.values())}")
 
 
+def of_real_part(function):
+    return functools.wraps(function)(lambda x, **options: function(x.real, **options))
+
+
 pytestmark = pytest.mark.parametrize(
     ("ours", "theirs"),
     [
@@ -26,6 +31,9 @@ pytestmark = pytest.mark.parametrize(
         pair(jaxgpu.fft, jnp.fft.fft, axis=0),
         pair(jaxgpu.ifft, jnp.fft.ifft, n=8, norm="ortho"),
         pair(jaxgpu.ifft, jnp.fft.ifft, n=4),
+        pair(of_real_part(jaxgpu.rfft), of_real_part(jnp.fft.rfft)),
+        pair(jaxgpu.irfft2, jnp.fft.irfft2, s=(4, 4)),
+        pair(jaxgpu.dct, jax.scipy.fft.dct, norm="ortho"),
         pair(jaxgpu.cumsum, jnp.cumsum),
         pair(jaxgpu.cumsum, lax.cumsum, axis=1, reverse=True),
     ],
@@ -77,7 +85,8 @@ def test_second_derivatives(kernels, ours, theirs):
 
 def test_linear_transpose(kernels, ours, theirs):
     x = random(SHAPE)
-    cotangent = random(jax.eval_shape(theirs, x).shape, seed=1)
+    result = jax.eval_shape(theirs, x)
+    cotangent = random(result.shape, result.dtype, seed=1)
     agree(lambda f: jax.linear_transpose(f, x), ours, theirs, cotangent)
 
 

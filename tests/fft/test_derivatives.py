@@ -1,0 +1,151 @@
+"""Derivatives, transposes and batching, against JAX and against SciPy's matrices."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxgpu
+from tests.checks import assert_close, random, run_kernels
+from tests.fft.oracles import (
+    FOURIER_1D,
+    FOURIER_ND,
+    IN_JAX,
+    NORMS,
+    jax_s,
+    ours,
+    scipy_s,
+    takes_complex,
+    transposed,
+    widest_input,
+)
+
+
+def check_transposes(name, x, calls, tolerance=1e-6, run=lambda f, *args: jax.jit(f)(*args)):
+    """Transposed once and twice. One compilation serves all the calls."""
+    functions = [ours(name, **options) for options in calls]
+    types = [jax.eval_shape(function, x) for function in functions]
+    cotangents = [random(y.shape, y.dtype, seed=1) for y in types]
+
+    def both(function, x, cotangent):
+        once = jax.linear_transpose(function, x)
+        return once(cotangent)[0], jax.linear_transpose(once, cotangent)((x,))[0]
+
+    results = run(
+        lambda x, cs: [both(f, x, c) for f, c in zip(functions, cs, strict=True)], x, cotangents
+    )
+    for options, cotangent, (once, twice) in zip(calls, cotangents, results, strict=True):
+        oracle = scipy_s(name, **options)
+        assert (once.dtype, twice.dtype) == (x.dtype, cotangent.dtype)
+        assert_close(once, transposed(oracle, x, cotangent), tolerance)
+        assert_close(twice, oracle(x), tolerance)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [(name, "float32") for name in FOURIER_1D]
+    + [(name, "complex64") for name in FOURIER_1D if takes_complex(name)],
+)
+def test_transposes_along_one_axis(on_cpu, name, dtype):
+    # These crop, fit and pad both a whole axis and a half spectrum, at odd and even lengths.
+    lengths = [1, 2, 4, 7, 10, 11]
+    calls = [{"n": n, "norm": NORMS[i % 3]} for i, n in enumerate(lengths)]
+    check_transposes(name, random((2, 4), dtype), calls)
+
+
+@pytest.mark.parametrize("name", ["dct", "dst"])
+@pytest.mark.parametrize("type", [1, 2, 3, 4])
+def test_transposes_of_cosine_transforms(on_cpu, name, type):
+    shortest = 2 if (name, type) == ("dct", 1) else 1
+    calls = [(shortest, "ortho"), (3, "forward"), (4, None), (7, "ortho")]
+    calls = [{"type": type, "n": n, "norm": norm} for n, norm in calls]
+    check_transposes(name, random((2, 4), "float32"), calls)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [(name, widest_input(name)) for name in [*FOURIER_ND, "idctn", "dstn"]]
+    + [("fftn", "float32"), ("irfftn", "float32")],
+)
+def test_transposes_along_several_axes(on_cpu, name, dtype):
+    calls = [{}, {"s": (6, 3), "axes": (2, 0), "norm": "ortho"}]
+    check_transposes(name, random((4, 2, 3), dtype), calls)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "options"),
+    [
+        ("fft", "float32", {"n": 8}),
+        ("ihfft", "float32", {"n": 7}),
+        ("hfft", "float32", {"n": 12}),
+        ("dct", "float32", {"type": 1, "n": 7, "norm": "ortho"}),
+        ("dst", "float32", {"type": 3, "n": 1, "norm": "ortho"}),
+        ("idst", "complex64", {"type": 2, "n": 8, "norm": "ortho"}),
+    ],
+)
+def test_transposes_through_the_kernels(kernels, name, dtype, options):
+    check_transposes(name, random((2, 6), dtype), [options], run=run_kernels)
+
+
+def test_a_cotangent_is_rounded_once_to_half_precision(any_route):
+    x, cotangent = random((2, 50), "bfloat16"), random((2, 26), seed=1)
+    (got,) = jax.linear_transpose(jaxgpu.rfft, x)(cotangent)
+    expected = transposed(scipy_s("rfft"), x, cotangent)
+    assert got.dtype == x.dtype
+    np.testing.assert_allclose(np.asarray(got, float), expected, rtol=2**-8, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", [*IN_JAX, "dst", "idstn"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_a_transform_and_its_cotangent_are_each_one_operation(name, dtype):
+    x, function = jax.ShapeDtypeStruct((4, 6), dtype), ours(name, norm="ortho")
+    y = jax.eval_shape(function, x)
+    for f, argument in [(function, x), (jax.linear_transpose(function, x), y)]:
+        assert [e.primitive.name for e in jax.make_jaxpr(f)(argument).eqns] == ["jaxgpu_fft"]
+        assert [e.name for e in jaxgpu.explain(f, argument, target="cpu").operations] == [name]
+
+
+def loss(function):
+    return lambda x: jnp.sum(jnp.sin(function(x).real / 4) + function(x).imag ** 2)
+
+
+def agree(transformation, name, *args, **options):
+    got, expected = (jax.jit(transformation(f(name, **options)))(*args) for f in (ours, jax_s))
+    for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
+        assert a.dtype == b.dtype
+        assert_close(a, b, 2e-6)
+
+
+@pytest.mark.parametrize("name", [*FOURIER_1D, *FOURIER_ND, "dct", "idctn"])
+def test_first_derivatives(on_cpu, name):
+    x, tangent = (random((4, 5), widest_input(name), seed) for seed in (0, 1))
+    agree(lambda f: lambda x, t: (jax.jvp(f, (x,), (t,)), jax.grad(loss(f))(x)), name, x, tangent)
+
+
+@pytest.mark.parametrize("name", ["rfft", "hfft", "irfft2", "idct"])
+def test_second_derivatives(on_cpu, name):
+    def both(f):
+        return lambda x: (jax.hessian(loss(f))(x), jax.jacrev(jax.grad(loss(f)))(x))
+
+    agree(both, name, random((2, 3), "float32"), norm="ortho")
+
+
+@pytest.mark.parametrize("name", ["rfftn", "irfftn", "dctn"])
+@pytest.mark.parametrize(("outer", "inner"), [(0, 3), (2, 1)])
+def test_mapped_axes_before_between_and_after_those_transformed(on_cpu, name, outer, inner):
+    x = random((2, 3, 4, 5, 3), "float32")
+    agree(lambda f: jax.vmap(jax.vmap(f, inner), outer), name, x, axes=(2, 0))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int32"])
+def test_an_integer_operand_has_no_derivative(on_cpu, dtype):
+    x = np.arange(6).astype(dtype)
+    y, tangent = jax.jvp(jaxgpu.rfft, (x,), (np.zeros(6, jax.dtypes.float0),))
+    np.testing.assert_array_equal(tangent, np.zeros_like(y), strict=True)
+    assert jax.grad(loss(jaxgpu.dct), allow_int=True)(x).dtype == jax.dtypes.float0
+
+
+def test_a_gradient_has_a_type_that_the_kernels_lack(on_cpu):
+    x = np.arange(4).astype("float8_e4m3fn")
+    gradient = jax.grad(lambda x: jaxgpu.rfft(x)[0].real)(x)
+    np.testing.assert_array_equal(gradient, np.ones_like(x), strict=True)
