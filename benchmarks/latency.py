@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -17,7 +18,6 @@ from jax import lax
 import jaxgpu
 from benchmarks.throughput import with_vjp
 from jaxgpu._compile import cache, nvrtc
-from jaxgpu._fft import plans, tables, tuning
 from jaxgpu._measure import (
     jitted,
     random_array,
@@ -26,18 +26,8 @@ from jaxgpu._measure import (
     relative_error,
     seconds_per_call,
 )
-from jaxgpu._scan import plans as scan_plans
 
 STEPS = 1000
-# A new process starts without these.
-_PLANNER_CACHES = (
-    plans.plan,
-    tuning.best_tile,
-    tables.stage_twiddles,
-    tables.split_roots,
-    tables.chirp_tables,
-    scan_plans.plan,
-)
 
 
 def _filter_step(library: Any) -> tuple[Callable[[Any], Any], Any]:
@@ -94,14 +84,23 @@ def _empty_cache() -> Iterator[None]:
         yield
 
 
+def _forget_plans() -> None:
+    """Empties everything that the planners memoise, as it is in a new process."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("jaxgpu._fft.", "jaxgpu._scan.")):
+            for value in vars(module).values():
+                if hasattr(value, "cache_clear") and value.__module__ == name:
+                    value.cache_clear()
+
+
 def _compile(function: Callable[..., Any], dtype: str, shape: tuple[int, ...]) -> dict[str, Any]:
     """Times tracing and lowering, which includes NVRTC and the cache, but not XLA."""
 
     def lower(plan_again: bool) -> float:
         jax.clear_caches()
         cache._memory.clear()
-        for memoised in _PLANNER_CACHES if plan_again else ():
-            memoised.cache_clear()
+        if plan_again:
+            _forget_plans()
         start = time.perf_counter()
         jax.jit(function).lower(jax.ShapeDtypeStruct(shape, dtype))
         return time.perf_counter() - start
