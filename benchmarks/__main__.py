@@ -3,42 +3,68 @@
 import argparse
 import functools
 import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from benchmarks import latency, sweeps, throughput
+import jaxgpu
+from benchmarks import latency, length_sweeps, sweeps, throughput
 from benchmarks.cases import CASES
 from jaxgpu._compile import nvrtc
 from jaxgpu._runtime.devices import default_platform
 
 Row = dict[str, Any]
 
-_THROUGHPUT = {
-    "jaxgpu ms": lambda row: f"{1e3 * row['jaxgpu_seconds']:.3f}",
-    "jaxgpu / floor": lambda row: f"{row['jaxgpu_floors']:.2f}",
-    "JAX / floor": lambda row: f"{row['jax_floors']:.2f}",
-    "Speed-up": lambda row: f"{row['speed_up']:.2f}",
-    "Error": lambda row: f"{row['error']:.1e}",
-}
-
 
 def _optional(figure: float | None) -> str:
     return "" if figure is None else f"{figure:.2f}"
 
 
-_SCANS = _THROUGHPUT | {
+def _at_length(row: Row, key: str) -> str:
+    return "" if row[key] is None else f"{row[key]:.2f} at {row[f'{key}_length']}"
+
+
+def _count_of_lengths(row: Row) -> str:
+    notes = {
+        "without JAX": sum(point["jax_floors"] is None for point in row["points"]),
+        "more failed": len(row["failures"]),
+    }
+    return ", ".join([str(len(row["points"])), *(f"{n} {note}" for note, n in notes.items() if n)])
+
+
+_FLOORS = {
+    "jaxgpu ms": lambda row: f"{1e3 * row['jaxgpu_seconds']:.3f}",
+    "jaxgpu / floor": lambda row: f"{row['jaxgpu_floors']:.2f}",
+    "JAX / floor": lambda row: _optional(row["jax_floors"]),
+}
+_OUTCOME = {
+    "Speed-up": lambda row: _optional(row["speed_up"]),
+    "Error": lambda row: f"{row['error']:.1e}",
+}
+_TRANSFORMS = _FLOORS | {"cuFFT / floor": lambda row: _optional(row["cufft_floors"])} | _OUTCOME
+_SCANS = {
+    **_FLOORS,
+    **_OUTCOME,
     "CUB / floor": lambda row: _optional(row["cub_floors"]),
     "Temporary": lambda row: f"{row['temporary_share']:.2%}",
 }
 _TARGET = {"Target": lambda row: f"{row['target']:g}{'' if row['met'] else ', missed'}"}
 COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
-    "headline": _THROUGHPUT | _TARGET,
-    "neighbours": _THROUGHPUT | _TARGET,
-    "lengths": _THROUGHPUT | _TARGET,
-    "untuned": _THROUGHPUT,
+    "headline": _TRANSFORMS | _TARGET,
+    "neighbours": _TRANSFORMS | _TARGET,
+    "lengths": _TRANSFORMS | _TARGET,
+    "family": _TRANSFORMS | _TARGET,
+    "family-neighbours": _TRANSFORMS | _TARGET,
+    "length-sweeps": {
+        "Lengths": _count_of_lengths,
+        "Median speed-up": lambda row: _optional(row["median_speed_up"]),
+        "Least speed-up": lambda row: _at_length(row, "least_speed_up"),
+        "Median / floor": lambda row: _optional(row["median_floors"]),
+        "Worst / floor": lambda row: _at_length(row, "worst_floors"),
+    },
     "scans": _SCANS | _TARGET,
     "scan-neighbours": _SCANS | _TARGET,
     "sweeps": {
@@ -70,6 +96,7 @@ COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
 
 BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
     *((case.group, case.name, functools.partial(throughput.measure, case)) for case in CASES),
+    *(("length-sweeps", name, run) for name, run in length_sweeps.SWEEPS.items()),
     *(("sweeps", name, run) for name, run in sweeps.SWEEPS.items()),
     *(("loops", name, run) for name, run in latency.LOOPS.items()),
     *(("compilation", name, run) for name, run in latency.COMPILATIONS.items()),
@@ -115,13 +142,23 @@ def main() -> None:
     device = jax.devices()[0].device_kind
     machine = {"GPU": device, "JAX": jax.__version__, "NVRTC": nvrtc.load().version}
     args.out.mkdir(parents=True, exist_ok=True)
-    rows = []
+    rows, failures = [], []
     for group, name, run in chosen:
-        rows.append({"group": group, "case": name, **run()})
-        print(table_line(rows[-1]), flush=True)
-        (args.out / "results.json").write_text(json.dumps({**machine, "results": rows}, indent=1))
+        # One bad case should not cost the rest of a long run.
+        try:
+            rows.append({"group": group, "case": name, **run()})
+        except (SystemExit, jaxgpu.JaxGpuError, jax.errors.JaxRuntimeError) as error:
+            failures.append(f"{name}: {str(error).removeprefix(f'{name} ')}")
+            print(failures[-1], file=sys.stderr, flush=True)
+        else:
+            failures += [f"{name}: {failure}" for failure in rows[-1].get("failures", ())]
+            print(table_line(rows[-1]), flush=True)
+        report = {**machine, "results": rows, "failures": failures}
+        (args.out / "results.json").write_text(json.dumps(report, indent=1))
         (args.out / "results.md").write_text(markdown(machine, rows), encoding="utf-8")
     print(f"wrote results.json and results.md in {args.out}")
+    if failures:
+        raise SystemExit("\n".join([f"{len(failures)} failed, and were not timed:", *failures]))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.fft
 import numpy as np
 import scipy.fft
 from jax import lax
@@ -16,10 +17,16 @@ import jaxgpu
 from jaxgpu._fft.factors import is_smooth
 from jaxgpu._measure import random_array, random_gates, recurrence_in_jax, recurrence_in_numpy
 
-# Ours, JAX's, and an oracle that is given more precision than the case has.
-FUNCTIONS: dict[str, tuple[Callable[..., Any], ...]] = {
-    "fft": (jaxgpu.fft, jnp.fft.fft, scipy.fft.fft),
-    "ifft": (jaxgpu.ifft, jnp.fft.ifft, scipy.fft.ifft),
+FOURIER = ("fft", "ifft", "rfft", "irfft", "fft2", "rfft2", "irfft2", "fftn", "irfftn")
+TRIGONOMETRIC = ("dct", "idct", "dst", "dctn")
+
+# Ours, JAX's if it has one, and an oracle that is given more precision than the case has.
+FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    **{
+        name: (getattr(jaxgpu, name), getattr(in_jax, name, None), getattr(scipy.fft, name))
+        for names, in_jax in [(FOURIER, jnp.fft), (TRIGONOMETRIC, jax.scipy.fft)]
+        for name in names
+    },
     "cumsum": (jaxgpu.cumsum, jnp.cumsum, np.cumsum),
     "cummax": (jaxgpu.cummax, lax.cummax, np.maximum.accumulate),
     "cumlogsumexp": (jaxgpu.cumlogsumexp, lax.cumlogsumexp, np.logaddexp.accumulate),
@@ -34,8 +41,9 @@ class Case:
     function: str
     dtype: str
     shape: tuple[int, ...]
+    """Of the input."""
     options: dict[str, Any]
-    target: float | None
+    target: float
     shared_gate: bool = False
     """Whether a recurrence has one gate for each index of the last axis."""
     vjp: bool = False
@@ -49,33 +57,61 @@ class Case:
         return " ".join([self.function, self.dtype, shape, *options, *kinds])
 
     @property
-    def axis(self) -> int:
-        return self.options.get("axis", -1) % len(self.shape)
+    def axes(self) -> tuple[int, ...]:
+        """Those that are transformed or scanned."""
+        rank = len(self.shape)
+        default = {"2": (-2, -1), "n": range(rank)}.get(self.function[-1], (-1,))
+        axes = [self.options["axis"]] if "axis" in self.options else self.options.get("axes")
+        return tuple(axis % rank for axis in axes or default)
 
     @property
-    def tolerance(self) -> float:
-        """Of the relative L2 error. This is a guard; the tests hold the exact accuracy limits."""
-        if jnp.issubdtype(self.dtype, jnp.integer):
-            return 0
-        info = jnp.finfo(self.dtype)
-        return float(info.eps) * (0.5 if info.bits == 16 else 16)
+    def lengths(self) -> tuple[int, ...]:
+        """Of the transform along each of `axes`. Those of a real one are of its real side."""
+        if "n" in self.options:
+            return (self.options["n"],)
+        *others, last = (self.shape[axis] for axis in self.axes)
+        return (*others, 2 * (last - 1) if self.function.startswith("irfft") else last)
 
     def arguments(self) -> list[jax.Array]:
+        if self.function.startswith("irfft"):
+            return [self._half_spectrum()]
         x = random_array(self.shape, self.dtype)
         if self.function != "recurrence":
             return [x]
         return [random_gates(self.shape[-1:] if self.shared_gate else self.shape, self.dtype), x]
 
-    def callables(self) -> tuple[Callable[..., Any], ...]:
-        ours, *others = FUNCTIONS[self.function]
-        common = {name: value for name, value in self.options.items() if name not in OUR_OPTIONS}
-        return (
-            functools.partial(ours, **self.options),
-            *(functools.partial(other, **common) for other in others),
-        )
+    def _half_spectrum(self) -> jax.Array:
+        """Of a real array, since cuFFT's real inverse of anything else is undefined."""
+        shape = list(self.shape)
+        shape[self.axes[-1]] = self.lengths[-1]
+        signal = random_array(tuple(shape), jnp.finfo(self.dtype).dtype)
+        return jax.jit(functools.partial(jnp.fft.rfftn, axes=self.axes))(signal)
+
+    @property
+    def ours(self) -> Callable[..., Any]:
+        return functools.partial(FUNCTIONS[self.function][0], **self.options)
+
+    @property
+    def in_jax(self) -> Callable[..., Any] | None:
+        """What a user of JAX writes, or None where JAX lacks the transform."""
+        function = FUNCTIONS[self.function][1]
+        if function is None or self.options.get("type", 2) != 2:
+            return None
+        function = functools.partial(function, **self._common_options)
+        if self.function.startswith("rfft") and jnp.finfo(self.dtype).bits == 16:
+            return lambda x: function(x.astype("float32"))  # it refuses half precision
+        return function
+
+    @property
+    def oracle(self) -> Callable[..., Any]:
+        return functools.partial(FUNCTIONS[self.function][2], **self._common_options)
+
+    @property
+    def _common_options(self) -> dict[str, Any]:
+        return {name: value for name, value in self.options.items() if name not in OUR_OPTIONS}
 
 
-def _case(group: str, description: str, target: float | None = None, **options: Any) -> Case:
+def _case(group: str, description: str, target: float, **options: Any) -> Case:
     function, dtype, shape = description.split()
     kinds = {kind: options.pop(kind, False) for kind in ("shared_gate", "vjp")}
     return Case(group, function, dtype, tuple(map(int, shape.split("x"))), options, target, **kinds)
@@ -84,10 +120,14 @@ def _case(group: str, description: str, target: float | None = None, **options: 
 _headline = functools.partial(_case, "headline")
 # Shapes near the headline ones, which should come within a quarter of their targets.
 _neighbour = functools.partial(_case, "neighbours")
-# Regimes whose kernels are right but have not been tuned.
-_untuned = functools.partial(_case, "untuned")
+_family = functools.partial(_case, "family")
 _scan = functools.partial(_case, "scans")
 _scan_neighbour = functools.partial(_case, "scan-neighbours")
+
+
+def _family_neighbour(description: str, nearest: float, **options: Any) -> Case:
+    """`nearest` is the target of the most similar case in the groups "headline" and "family"."""
+    return _case("family-neighbours", description, 1.25 * nearest, **options)
 
 
 def _sampled_lengths(count: int) -> list[int]:
@@ -114,16 +154,61 @@ CASES = [
     *(_neighbour(f"fft complex128 {2**25 // n}x{n}", 1.375) for n in (16, 1000, 4096, 8192)),
     _neighbour("fft complex64 65536x1000", 1.375, n=1024),
     *(_case("lengths", f"fft complex64 {2**26 // n}x{n}", 1.375) for n in _sampled_lengths(32)),
-    _untuned("fft complex64 1024x65536"),
-    _untuned("fft complex64 1398x48000"),
-    _untuned("fft complex64 64x1048576"),
-    _untuned("fft complex64 4x16777216"),
-    _untuned("fft complex64 528416x127"),
-    _untuned("fft complex64 66510x1009"),
-    _untuned("fft complex64 16372x4099"),
-    _untuned("fft complex64 67x1000003"),
-    _untuned("fft complex64 1024x65536", axis=0),
-    _untuned("fft complex64 21845x1024x3", axis=1),
+    _family("fft complex64 2048x32768", 1.7),
+    _family("fft complex64 1024x65536", 1.6),
+    _family("fft complex64 64x1048576", 2.0),
+    _family("fft complex64 4x16777216", 2.6),
+    _family("fft complex64 1521x44100", 2.2),
+    _family("fft complex64 67x1000000", 2.5),
+    _family("fft complex64 528416x127", 1.25),
+    _family("fft complex64 66510x1009", 2.0),
+    _family("fft complex64 16372x4099", 5.0),
+    _family("fft complex64 67x1000003", 11.0),
+    _family("fft float32 65536x1024", 1.15),
+    _family("rfft float32 335544x400", 1.1),
+    _family("irfft complex64 335544x201", 1.1),
+    _family("rfft float32 131072x1024", 1.1),
+    _family("irfft complex64 131072x513", 1.1),
+    _family("rfft float32 8192x16384", 1.15),
+    _family("irfft complex64 8192x8193", 1.15),
+    _family("rfft float32 128x1048576", 2.4),
+    _family("irfft complex64 128x524289", 2.4),
+    _family("fft complex64 1024x65536", 1.15, axis=0),
+    _family("fft2 complex64 16384x64x64", 1.15),
+    _family("fft2 complex64 1024x256x256", 1.5),
+    _family("fft2 complex64 64x1024x1024", 1.8),
+    _family("fft2 complex64 4x4096x4096", 2.3),
+    _family("irfft2 complex64 128x1024x513", 2.2),
+    _family("rfft2 float32 128x128x128x64", 2.2, axes=(1, 2)),
+    _family("fftn complex64 512x512x512", 3.0),
+    _family("irfftn complex64 512x512x257", 3.3),
+    _family("dct float32 131072x1024", 1.2),
+    _family("dctn float32 128x1024x1024", 2.3, axes=(1, 2)),
+    _family_neighbour("fft complex64 1398x48000", 2.2),
+    _family_neighbour("fft complex64 65793x1020", 2.0),
+    _family_neighbour("fft complex64 1771x37888", 2.2),  # 37 x 1024
+    _family_neighbour("fft complex64 21845x1024x3", 1.15, axis=1),
+    _family_neighbour("fft complex64 128x1024x513", 1.15, axis=1),
+    _family_neighbour("rfft float32 134083x1001", 1.1),
+    _family_neighbour("irfft complex64 134083x501", 1.1, n=1001),
+    _family_neighbour("rfft float32 2796x48000", 2.4),
+    _family_neighbour("irfft complex64 2796x24001", 2.4),
+    _family_neighbour("rfft bfloat16 131072x1024", 1.1),
+    _family_neighbour("rfft float64 65536x1024", 1.1),
+    _family_neighbour("rfft float32 512x1024x256", 1.15, axis=1),
+    _family_neighbour("irfft complex64 65536x513", 1.1, vjp=True),
+    _family_neighbour("fft2 complex64 65536x32x32", 1.15),
+    _family_neighbour("fft2 complex64 32x1080x1920", 1.8),
+    _family_neighbour("fft2 complex128 32x1024x1024", 1.8),
+    _family_neighbour("rfft2 float32 32768x64x64", 1.15),
+    _family_neighbour("rfft2 float32 128x1024x1024", 2.2),
+    _family_neighbour("rfft2 float32 64x1080x1920", 2.2),
+    _family_neighbour("irfft2 complex64 64x1080x961", 2.2),
+    _family_neighbour("idct float32 131072x1024", 1.2),
+    _family_neighbour("dst float32 131072x1024", 1.2),
+    _family_neighbour("dct float32 130944x1025", 1.2, type=1),
+    _family_neighbour("dct float32 131072x1024", 1.2, type=4),
+    _family_neighbour("dctn float32 2097152x8x8", 1.15, axes=(1, 2)),
     _scan("cumsum float32 134217728", 1.2, axis=0),
     _scan("cumsum int32 134217728", 1.2, axis=0),
     _scan("cumsum float32 134217728", 1.6, axis=0, method="three_pass"),

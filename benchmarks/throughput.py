@@ -12,12 +12,11 @@ import jax
 import jax.numpy as jnp
 
 import jaxgpu
-from benchmarks import peers
+from benchmarks import oracles, peers
 from benchmarks.cases import Case
-from jaxgpu._measure import jitted, precise, random_array, relative_error, seconds_per_call
+from jaxgpu._measure import jitted, random_array, seconds_per_call
 
 PROBE_BYTES = 2**29
-CHECKED_ELEMENTS = 2**19  # at each end of the batch, against the oracle
 
 
 @functools.cache
@@ -48,66 +47,70 @@ def with_vjp(function: Callable[..., Any]) -> Callable[..., Any]:
     return both
 
 
+def route(function: Callable[..., Any], *args: Any) -> str:
+    entries = jaxgpu.explain(function, *args).operations
+    return "; ".join(f"{entry.route}: {entry.reason}" for entry in entries)
+
+
 def measure(case: Case) -> dict[str, Any]:
-    ours, theirs, oracle = case.callables()
-    add_one = probe()
+    try:
+        return _measure(case)
+    finally:
+        peers.release()
+
+
+def _measure(case: Case) -> dict[str, Any]:
+    ours, theirs, add_one = case.ours, case.in_jax, probe()
     with jax.enable_x64(case.dtype in ("float64", "complex128")):
         args = operands = case.arguments()
-        (entry,) = jaxgpu.explain(ours, *args).operations
+        taken = route(ours, *operands)
         if case.vjp:
-            ours, theirs = with_vjp(ours), with_vjp(theirs)
-            args = [*args, random_array(case.shape, case.dtype, seed=3)]
-        calls = {"jaxgpu": jitted(ours, *args), "jax": jitted(theirs, *args), "probe": add_one}
+            value = jax.eval_shape(ours, *operands)
+            args = [*operands, random_array(value.shape, value.dtype, seed=3)]
+            ours, theirs = with_vjp(ours), theirs and with_vjp(theirs)
+        calls = {"jaxgpu": jitted(ours, *args)}
         results = jaxgpu.wait(calls["jaxgpu"]())
-        error = _check(case, operands, results, calls["jax"](), oracle)
-        if (cub := peers.cub(case, args[0])) is not None:
-            _require_near(case, "CUB", results, jnp.from_dlpack(cub().array))
-            calls["cub"] = cub
+        y = jax.tree.leaves(results)[0]
+        if not (error := oracles.error(case, operands, y)) <= _tolerance(y.dtype):
+            raise SystemExit(f"{case.name} is wrong: {error:.1e} from the oracle")
+        if theirs:
+            calls["jax"] = jitted(theirs, *args)
+            _require_near(case, "JAX", results, calls["jax"]())
+        if peer := peers.find(case, args[0]):
+            _require_near(case, peer.name, y, peer.result())
+            calls[peer.name.lower()] = peer
         temporary = jax.jit(ours).lower(*args).compile().memory_analysis().temp_size_in_bytes
-        seconds = seconds_per_call(calls)
+        seconds = seconds_per_call(calls | {"probe": add_one})
     floor = nbytes([args, results]) / bandwidth(seconds["probe"])
-    multiple, speed_up = seconds["jaxgpu"] / floor, seconds["jax"] / seconds["jaxgpu"]
+    floors = {name: seconds[name] / floor for name in calls}
+    speed_up = seconds["jax"] / seconds["jaxgpu"] if theirs else None
     return {
         "case": case.name,
-        "route": f"{entry.route}: {entry.reason}",
+        "route": taken,
         "error": error,
         "jaxgpu_seconds": seconds["jaxgpu"],
-        "jax_seconds": seconds["jax"],
+        "jax_seconds": seconds.get("jax"),
         "bytes_per_second": bandwidth(seconds["probe"]),
-        "jaxgpu_floors": multiple,
-        "jax_floors": seconds["jax"] / floor,
-        "cub_floors": seconds["cub"] / floor if cub else None,
+        **{f"{name}_floors": floors.get(name) for name in ("jaxgpu", "jax", "cufft", "cub")},
+        "peer_library": peer.library.name if peer else None,
         "speed_up": speed_up,
         "temporary_share": temporary / nbytes(args),
         "target": case.target,
-        "met": None if case.target is None else multiple <= case.target and speed_up >= 0.95,
+        "met": floors["jaxgpu"] <= case.target and (speed_up is None or speed_up >= 0.95),
     }
 
 
-def _check(case: Case, args: Any, results: Any, from_jax: Any, oracle: Callable[..., Any]) -> float:
-    """Checks the ends of the batch against the oracle, and every result against JAX's."""
-    y = jax.tree.leaves(results)[0]
-    batch_axes = [i for i in range(y.ndim) if i != case.axis]
-    # The oracle of a recurrence is a Python loop, so it takes only the start of a lone one.
-    ends = [(slice(CHECKED_ELEMENTS if case.function == "recurrence" else None),)]
-    if batch_axes:
-        axis = max(batch_axes, key=lambda i: y.shape[i])
-        count = max(1, CHECKED_ELEMENTS * y.shape[axis] // y.size)
-        ends = [(slice(None),) * axis + (end,) for end in (slice(count), slice(-count, None))]
-
-    def part(x: jax.Array, end: tuple[slice, ...]) -> Any:
-        return precise((jnp.broadcast_to(x, y.shape) if case.shared_gate else x)[end])
-
-    error = max(relative_error(y[end], oracle(*(part(x, end) for x in args))) for end in ends)
-    if not error <= case.tolerance:
-        raise SystemExit(f"{case.name} is wrong: {error:.1e} from the oracle")
-    _require_near(case, "JAX", results, from_jax)
-    return error
+def _tolerance(dtype: Any) -> float:
+    """Of a result's relative L2 error. This is a guard; the tests hold the exact limits."""
+    if jnp.issubdtype(dtype, jnp.integer):
+        return 0
+    info = jnp.finfo(dtype)
+    return float(info.eps) * (0.5 if info.bits == 16 else 16)
 
 
 def _require_near(case: Case, peer: str, results: Any, theirs: Any) -> None:
-    # Their long sums, and their sums in half precision, are the less accurate side.
-    limit = min(100 * case.tolerance, 0.05)
-    for apart in map(float, jax.tree.leaves(jax.tree.map(distance, results, theirs))):
-        if not apart <= limit:
+    for got, expected in zip(jax.tree.leaves(results), jax.tree.leaves(theirs), strict=True):
+        # Their long sums, and their sums in half precision, are the less accurate side.
+        limit = min(100 * _tolerance(got.dtype), 0.05)
+        if not (apart := float(distance(got, expected))) <= limit:
             raise SystemExit(f"{case.name} is wrong: {apart:.1e} from {peer}")

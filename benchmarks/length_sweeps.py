@@ -1,0 +1,187 @@
+"""Looks for lengths at which JAX wins: times transforms of rows of 2 to 2^20 points beside it.
+
+There are hundreds of lengths, so arrays are half the size of the main cases', and a figure is the
+median of 3 turns of 10 calls instead of 9 of 20. Expect it to be a few percent noisier.
+"""
+
+import functools
+import itertools
+import math
+import os
+import random
+import statistics
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxgpu
+from benchmarks.cases import FUNCTIONS
+from benchmarks.throughput import bandwidth, distance, nbytes, probe, route
+from jaxgpu._measure import precise, random_array, relative_error, seconds_per_call
+
+ELEMENTS = 2**25  # in the complex array
+LONGEST = 2**20
+TOLERANCE = 1e-5  # of the relative L2 distance from JAX, which has errors of its own
+_timed = functools.partial(seconds_per_call, calls=10, rounds=3)
+
+
+def kind_of(n: int) -> str:
+    """The first that fits of "power of two", "7-smooth", "13-smooth", "prime" and "other"."""
+    rest = n
+    for kind, primes in [("power of two", [2]), ("7-smooth", [3, 5, 7]), ("13-smooth", [11, 13])]:
+        for prime in primes:
+            while rest % prime == 0:
+                rest //= prime
+        if rest == 1:
+            return kind
+    return "prime" if all(n % d for d in range(2, math.isqrt(n) + 1)) else "other"
+
+
+def sampled_lengths(count: int) -> list[int]:
+    """Every power of two, and others that are spread evenly on a log scale and picked by no one.
+
+    Each of those is the first unused length from a seeded start on that is, in turn, 7-smooth,
+    13-smooth, prime, or anything at all. The last few may be dropped for passing the limit.
+    """
+    lengths = {2**k for k in range(1, LONGEST.bit_length())}
+    others, generator = count - len(lengths), random.Random(0)
+    for i, kind in zip(range(others), itertools.cycle(["7-smooth", "13-smooth", "prime", None])):
+        start = round(2 * (LONGEST / 2) ** ((i + generator.random()) / others))
+        unused = (n for n in itertools.count(start) if n not in lengths)
+        lengths.add(next(n for n in unused if kind in (None, kind_of(n))))
+    return sorted(n for n in lengths if n <= LONGEST)
+
+
+@dataclass
+class _Trial:
+    """The executables of one length."""
+
+    length: int
+    route: str
+    make: Callable[[jax.Array], jax.Array]
+    distance: Callable[[jax.Array, jax.Array], jax.Array]
+    oracle: Callable[..., Any]
+    transforms: dict[str, Any]
+    jax_failure: str | None = None
+
+    def drop_jax(self, error: Exception) -> None:
+        self.transforms.pop("jax", None)
+        self.jax_failure = str(error).partition("\n")[0]
+
+
+def _rows(function: str, n: int, pool: jax.Array) -> jax.Array:
+    bins = n if function == "fft" else n // 2 + 1
+    rows, width = ELEMENTS // bins, n if function == "rfft" else bins
+    x = pool[: rows * width].reshape(rows, width)
+    if function != "irfft":
+        return x
+    # cuFFT's result is undefined unless bins 0 and n / 2 are real.
+    return jnp.where(2 * jnp.arange(bins) % n == 0, x.real, x)
+
+
+def _compile(function: str, pool: jax.Array, n: int) -> _Trial:
+    def helper(f: Callable[..., Any], *args: Any) -> Any:
+        # It is never timed, and tuning it would take longer than all the timings of its length.
+        return jax.jit(f).lower(*args).compile({"xla_gpu_autotune_level": 0})
+
+    ours, theirs, oracle = (functools.partial(f, n=n) for f in FUNCTIONS[function])
+    make = helper(functools.partial(_rows, function, n), pool)
+    x = jax.ShapeDtypeStruct(make.out_info.shape, make.out_info.dtype)
+    taken, compiled = route(ours, x), jax.jit(ours).lower(x).compile()
+    y = jax.ShapeDtypeStruct(compiled.out_info.shape, compiled.out_info.dtype)
+    trial = _Trial(n, taken, make, helper(distance, y, y), oracle, {"jaxgpu": compiled})
+    try:
+        trial.transforms["jax"] = jax.jit(theirs).lower(x).compile()
+    except jax.errors.JaxRuntimeError as error:
+        trial.drop_jax(error)
+    return trial
+
+
+def _error(trial: _Trial, pool: jax.Array) -> float:
+    """Of the whole result from JAX's, or where JAX fails, of its end rows from the oracle's."""
+    x = trial.make(pool)
+    y = jaxgpu.wait(trial.transforms["jaxgpu"](x))
+    if "jax" in trial.transforms:
+        try:
+            return float(trial.distance(y, trial.transforms["jax"](x)))
+        except jax.errors.JaxRuntimeError as error:
+            trial.drop_jax(error)
+    ends = np.array([0, len(x) - 1])
+    return relative_error(y[ends], trial.oracle(precise(x[ends])))
+
+
+def _point(trial: _Trial, pool: jax.Array) -> dict[str, Any]:
+    x = trial.make(pool)
+    calls = {name: functools.partial(f, x) for name, f in trial.transforms.items()}
+    try:
+        seconds = _timed(calls | {"probe": probe()})
+    except jax.errors.JaxRuntimeError as error:
+        trial.drop_jax(error)  # if it was ours that failed, it will again
+        seconds = _timed({"jaxgpu": calls["jaxgpu"], "probe": probe()})
+    floor = nbytes([x, calls["jaxgpu"]()]) / bandwidth(seconds["probe"])
+    return {
+        "length": trial.length,
+        "kind": kind_of(trial.length),
+        "route": trial.route,
+        "jaxgpu_floors": seconds["jaxgpu"] / floor,
+        "jax_floors": seconds["jax"] / floor if "jax" in seconds else None,
+        "speed_up": seconds["jax"] / seconds["jaxgpu"] if "jax" in seconds else None,
+        "jax_failure": trial.jax_failure,
+    }
+
+
+def sweep(function: str, lengths: Sequence[int]) -> dict[str, Any]:
+    """A length at which jaxgpu is wrong or raises is listed among the failures, and not timed."""
+    real = function == "rfft"
+    pool = random_array((ELEMENTS * (2 if real else 1),), "float32" if real else "complex64")
+    checked, failures = [], []
+    # Checks overlap the compilations, as a first call spends long in cuFFT's planner. Timings wait
+    # until the processors are quiet.
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        futures = [threads.submit(_compile, function, pool, n) for n in lengths]
+        for n, future in zip(lengths, futures, strict=True):
+            try:
+                error = _error(future.result(), pool)
+            except (jaxgpu.JaxGpuError, jax.errors.JaxRuntimeError) as failure:
+                failures.append(f"length {n} raises {type(failure).__name__}: {failure}")
+                continue
+            if error <= TOLERANCE:
+                checked.append(future.result())
+            else:
+                failures.append(f"length {n} is wrong by {error:.1e} ({future.result().route})")
+    points = [_point(trial, pool) for trial in checked]
+    jax.clear_caches()  # they hold the executables, and so their tables and cuFFT plans
+    return {
+        "function": function,
+        **_summary(points, "speed_up", "median_speed_up", "least_speed_up", min),
+        **_summary(points, "jaxgpu_floors", "median_floors", "worst_floors", max),
+        "failures": failures,
+        "points": points,
+    }
+
+
+def _summary(
+    points: list[dict[str, Any]], key: str, median: str, worst: str, pick: Callable[..., Any]
+) -> dict[str, Any]:
+    figures = {point["length"]: point[key] for point in points if point[key] is not None}
+    length = pick(figures, key=figures.get, default=None)
+    return {
+        median: statistics.median(figures.values()) if figures else None,
+        worst: figures.get(length),
+        f"{worst}_length": length,
+    }
+
+
+def _sweep_sample(function: str, count: int) -> dict[str, Any]:
+    return sweep(function, sampled_lengths(count))
+
+
+SWEEPS = {
+    f"sweep {function} of 2 to 2^20 points": functools.partial(_sweep_sample, function, count)
+    for function, count in [("fft", 300), ("rfft", 100), ("irfft", 100)]
+}

@@ -1,0 +1,51 @@
+"""A result's error, from as much of it as an oracle on the host can compute in about a second."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.fft
+
+from benchmarks.cases import Case
+from jaxgpu._measure import precise, relative_error
+
+CHECKED_ELEMENTS = 2**19  # at each end of the batch
+# What these do along their first axis, before they treat the rest as they would a smaller array.
+_FIRST_AXIS = {"fftn": scipy.fft.fft, "irfftn": scipy.fft.ifft}
+
+
+def error(case: Case, args: Sequence[jax.Array], y: jax.Array) -> float:
+    """The relative L2 error of the ends of the batch, or of a few planes of a lone volume."""
+    with scipy.fft.set_workers(-1):
+        if case.function in _FIRST_AXIS and not case.options:
+            return _error_of_planes(case, args[0], y)
+        return _error_of_ends(case, args, y)
+
+
+def _error_of_ends(case: Case, args: Sequence[jax.Array], y: jax.Array) -> float:
+    batch_axes = [i for i in range(y.ndim) if i not in case.axes]
+    # The oracle of a recurrence is a Python loop, so it takes only the start of a lone one.
+    ends = [(slice(CHECKED_ELEMENTS if case.function == "recurrence" else None),)]
+    if batch_axes:
+        axis = max(batch_axes, key=lambda i: y.shape[i])
+        count = max(1, CHECKED_ELEMENTS * y.shape[axis] // y.size)
+        ends = [(slice(None),) * axis + (end,) for end in (slice(count), slice(-count, None))]
+
+    def part(x: jax.Array, end: tuple[slice, ...]) -> Any:
+        return precise((jnp.broadcast_to(x, y.shape) if case.shared_gate else x)[end])
+
+    errors = [relative_error(y[end], case.oracle(*(part(x, end) for x in args))) for end in ends]
+    return float(np.max(errors))  # unlike Python's, it keeps a NaN
+
+
+def _error_of_planes(case: Case, x: jax.Array, y: jax.Array) -> float:
+    """Each plane of the result depends on all the input, through one row of a DFT matrix."""
+    n = len(x)
+    picked = np.array([0, 1, n // 3, n - 1])
+    rows = _FIRST_AXIS[case.function](precise(np.eye(n, dtype=x.dtype)), axis=0)[picked]
+    # In pieces, so that the whole input is never held in the higher precision.
+    pieces = np.array_split(np.asarray(x).reshape(n, -1), n, axis=1)
+    planes = np.hstack([rows @ precise(piece) for piece in pieces]).reshape(-1, *x.shape[1:])
+    return relative_error(y[picked], case.oracle(planes, axes=case.axes[1:]))
