@@ -1,0 +1,143 @@
+"""Simulates decaying 2-D turbulence twice: through `jax.numpy.fft`, and through jaxgpu.
+
+    python examples/turbulence.py [--size 1024] [--steps 4000] [--out turbulence.png]
+
+The vorticity w obeys dw/dt + u . grad w = viscosity * laplacian w in a periodic square. Derivatives
+are taken in Fourier space and products on the grid, with the top third of the wavenumbers dropped
+against aliasing. Time steps are fourth-order Runge-Kutta, with the viscous decay applied exactly.
+"""
+
+import argparse
+import importlib.util
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+import jaxgpu
+
+# Steps in one jitted call. The libraries are compared after the first call: the flow is chaotic, so
+# their rounding errors grow until, much later, the two runs have different vortices.
+STRIDE = 20
+TOLERANCE = 1e-4
+
+
+class Grid(NamedTuple):
+    """Arrays that broadcast against a half spectrum, and the time step."""
+
+    kx: jax.Array
+    ky: jax.Array
+    kept: jax.Array
+    decay: jax.Array  # by viscosity, over half a step
+    dt: float
+
+
+def step(fft: ModuleType, grid: Grid, w: jax.Array) -> jax.Array:
+    """Advances the vorticity's spectrum. `fft` is `jax.numpy.fft` or `jaxgpu`."""
+    kx, ky, kept, decay, dt = grid
+
+    def advected(w: jax.Array) -> jax.Array:
+        """The change that advection would make over one step."""
+        stream = w / jnp.maximum(kx**2 + ky**2, 1)
+        u, v, w_x, w_y = fft.irfft2(1j * jnp.stack([ky * stream, -kx * stream, kx * w, ky * w]))
+        return -dt * kept * fft.rfft2(u * w_x + v * w_y)
+
+    a = advected(w)
+    b = advected(decay * (w + a / 2))
+    c = advected(decay * w + b / 2)
+    d = advected(decay * (decay * w + c))
+    return decay * (decay * (w + a / 6) + (b + c) / 3) + d / 6
+
+
+def set_up(size: int) -> tuple[Grid, jax.Array]:
+    """The grid, and seeded eddies of about one size with a root-mean-square speed of 1."""
+    kx, ky = np.fft.rfftfreq(size, 1 / size), np.fft.fftfreq(size, 1 / size)[:, None]
+    k, cutoff = np.hypot(kx, ky), (size - 1) // 3
+    kept = (abs(kx) <= cutoff) & (abs(ky) <= cutoff)
+    peak = 0.7 * size**0.5  # a finer grid gets more eddies, and resolves each of them better
+    noise = np.random.default_rng(0).standard_normal((size, size))
+    w = np.fft.rfft2(noise) * kept * k**2 * np.exp(-((k / peak) ** 2))
+    u, v = np.fft.irfft2(1j * np.stack([ky * w, -kx * w]) / np.maximum(k**2, 1))
+    w /= np.sqrt(np.mean(u**2 + v**2))
+
+    # Runge-Kutta is stable while dt * cutoff * (|u| + |v|) < 2.8, and speeds stay under about 6.
+    dt = 0.4 / cutoff
+    # Eddies turn at about the rate `peak`, and this damps the finest scales as they are fed.
+    viscosity = 0.5 * peak / cutoff**2
+    decay = np.exp(-viscosity * k**2 * dt / 2)
+    arrays = (jnp.asarray(array, "float32") for array in (kx, ky, kept, decay))
+    return Grid(*arrays, dt), jnp.asarray(w, "complex64")
+
+
+@dataclass(frozen=True)
+class Run:
+    early: np.ndarray  # the vorticity after STRIDE steps
+    final: np.ndarray
+    steps_per_second: float
+
+
+def simulate(fft: ModuleType, grid: Grid, start: jax.Array, strides: int) -> Run:
+    @jax.jit
+    def advance(grid: Grid, w: jax.Array) -> jax.Array:
+        return lax.fori_loop(0, STRIDE, lambda _, w: step(fft, grid, w), w)
+
+    early = jaxgpu.wait(advance(grid, start))  # this call also compiles, so it is not timed
+    w, began = start, time.perf_counter()
+    for _ in range(strides):
+        w = advance(grid, w)
+    jaxgpu.wait(w)
+    rate = strides * STRIDE / (time.perf_counter() - began)
+    return Run(np.fft.irfft2(np.asarray(early)), np.fft.irfft2(np.asarray(w)), rate)
+
+
+def save_picture(vorticity: np.ndarray, path: Path) -> None:
+    from matplotlib.image import imsave
+
+    limit = np.quantile(abs(vorticity), 0.998)  # the strongest cores would wash out the filaments
+    imsave(path, vorticity, vmin=-limit, vmax=limit, cmap="RdBu_r", origin="lower")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    size, steps = (192, 600) if jax.default_backend() == "cpu" else (1024, 4000)
+    parser.add_argument("--size", type=int, default=size, help=f"points a side; default: {size}")
+    parser.add_argument(
+        "--steps", type=int, default=steps, help=f"rounded up to {STRIDE}s; default: {steps}"
+    )
+    parser.add_argument("--out", type=Path, default=Path("turbulence.png"))
+    args = parser.parse_args()
+    if args.size < 16 or args.size % 2 or args.steps < 1:
+        parser.error("the size must be even and at least 16, and the steps positive")
+
+    grid, start = set_up(args.size)
+    strides = -(-args.steps // STRIDE)
+    theirs, ours = (simulate(fft, grid, start, strides) for fft in (jnp.fft, jaxgpu))
+    apart = np.linalg.norm(ours.early - theirs.early) / np.linalg.norm(theirs.early)
+
+    print(f"{jax.devices()[0].device_kind}, {args.size} x {args.size}, {strides * STRIDE} steps\n")
+    print(f"{'':16} {'jax.numpy.fft':>14} {'jaxgpu':>14}")
+    print(f"steps a second   {theirs.steps_per_second:14.1f} {ours.steps_per_second:14.1f}")
+    print(f"rms vorticity    {theirs.final.std():14.4f} {ours.final.std():14.4f}")
+    print(f"\nafter {STRIDE} steps the vorticities differ by {apart:.1e}")
+    if not apart <= TOLERANCE:
+        raise SystemExit(f"the libraries disagree: the limit is {TOLERANCE:.0e}")
+    if not np.isfinite([theirs.final, ours.final]).all():
+        raise SystemExit("the simulation blew up")
+    if importlib.util.find_spec("matplotlib") is None:
+        print("saved no picture, because Matplotlib is not installed")
+        return
+    try:
+        save_picture(ours.final, args.out)
+    except (OSError, ValueError, KeyError) as error:
+        parser.error(f"cannot save {args.out}: {error}. Give --out a PNG in an existing folder.")
+    print(f"saved {args.out}")
+
+
+if __name__ == "__main__":
+    main()
