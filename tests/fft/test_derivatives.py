@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.core import jaxprs_in_params
 
 import jaxgpu
 from tests.checks import assert_close, random, run_kernels
@@ -95,13 +96,21 @@ def test_a_cotangent_is_rounded_once_to_half_precision(any_route):
     np.testing.assert_allclose(np.asarray(got, float), expected, rtol=2**-8, atol=1e-5)
 
 
+def primitives(jaxpr):
+    for equation in jaxpr.eqns:
+        if equation.primitive.name != "jit":
+            yield equation.primitive.name
+        for inner in jaxprs_in_params(equation.params):
+            yield from primitives(inner)
+
+
 @pytest.mark.parametrize("name", [*IN_JAX, "dst", "idstn"])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_a_transform_and_its_cotangent_are_each_one_operation(name, dtype):
     x, function = jax.ShapeDtypeStruct((4, 6), dtype), ours(name, norm="ortho")
     y = jax.eval_shape(function, x)
     for f, argument in [(function, x), (jax.linear_transpose(function, x), y)]:
-        assert [e.primitive.name for e in jax.make_jaxpr(f)(argument).eqns] == ["jaxgpu_fft"]
+        assert list(primitives(jax.make_jaxpr(f)(argument).jaxpr)) == ["jaxgpu_fft"]
         assert [e.name for e in jaxgpu.explain(f, argument, target="cpu").operations] == [name]
 
 
