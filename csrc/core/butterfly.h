@@ -1,4 +1,4 @@
-// Forward DFTs of up to 32 points held in registers, in natural order in and out.
+// Forward DFTs of a few dozen points held in registers, in natural order in and out.
 //
 // Radices 2 and 4 are written out, odd primes use the symmetry of their roots, and every other
 // radix splits in two. Indices are plain loop counters: they become constants when the loops are

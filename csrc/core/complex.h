@@ -26,6 +26,11 @@ JAXGPU_INLINE Complex<T> operator*(Complex<T> a, Complex<T> b) {
 }
 
 template <class T>
+JAXGPU_INLINE T scaled(T a, double factor) {
+  return a * T(factor);
+}
+
+template <class T>
 JAXGPU_INLINE Complex<T> scaled(Complex<T> a, double factor) {
   return {a.re * T(factor), a.im * T(factor)};
 }

@@ -59,7 +59,7 @@ struct Nearest<Complex<T>> {
   }
   template <class From>
   static JAXGPU_INLINE Complex<T> of(Complex<From> x) {
-    return {T(x.re), T(x.im)};
+    return {Nearest<T>::of(widened(x.re)), Nearest<T>::of(widened(x.im))};
   }
 };
 

@@ -1,96 +1,75 @@
 // The roots of unity that butterflies multiply by, correctly rounded to double.
-// They are literals so that, once a butterfly's loops are unrolled, they fold into instructions.
+// The compiler works them out, so once a butterfly's loops are unrolled they fold into instructions.
 #pragma once
 
 #include "core/complex.h"
 
 namespace jaxgpu {
 
-// Entry k of a table that holds {cos, sin}(2 pi k / Order) for the upper half of the circle.
-template <int Order>
-JAXGPU_INLINE Complex<double> mirrored_root(const double (&half)[Order / 2 + 1][2], int k) {
-  if (2 * k <= Order) return {half[k][0], -half[k][1]};
-  return {half[Order - k][0], half[Order - k][1]};
+// An unevaluated sum of two doubles, which carries about 106 bits. NVRTC has no long double.
+struct Precise {
+  double high, low;
+
+  static constexpr Precise sum(double a, double b) {
+    const double total = a + b, part = total - a;
+    return {total, (a - (total - part)) + (b - part)};
+  }
+  // Halves of 26 bits multiply exactly.
+  static constexpr Precise halves(double a) {
+    const double shifted = a * (0x1p27 + 1), top = shifted - (shifted - a);
+    return {top, a - top};
+  }
+
+  constexpr Precise operator+(Precise b) const {
+    const Precise total = sum(high, b.high);
+    return sum(total.high, total.low + (low + b.low));
+  }
+  constexpr Precise operator*(Precise b) const {
+    const Precise x = halves(high), y = halves(b.high);
+    const double product = high * b.high;
+    const double error = x.high * y.high - product + x.high * y.low + x.low * y.high + x.low * y.low;
+    return sum(product, error + (high * b.low + low * b.high));
+  }
+  constexpr Precise operator/(int divisor) const {
+    const Precise quotient{high / divisor, 0}, rest = *this + quotient * Precise{-1.0 * divisor, 0};
+    return sum(quotient.high, rest.high / divisor);
+  }
+};
+
+template <int N>
+struct HalfCircle {
+  double cosine[N / 2 + 1], sine[N / 2 + 1];
+};
+
+// {cos, sin}(2 pi k / N) for the upper half of the circle. This is no constructor because NVRTC
+// leaves a static object that has one as zeros.
+template <int N>
+constexpr HalfCircle<N> half_circle() {
+  const Precise one{1, 0}, minus_one{-1, 0}, zero{0, 0};
+  const Precise step = Precise{0x1.921fb54442d18p+2, 0x1.1a62633145c07p-52} / N;
+  Precise first[2] = {one, zero}, term = one;
+  for (int power = 1; power < 32; ++power) {
+    term = term * step / (power % 2 ? power : -power);
+    first[power % 2] = first[power % 2] + term;
+  }
+  HalfCircle<N> half = {};
+  Precise c = one, s = zero;
+  for (int k = 0; k <= N / 2; ++k) {
+    half.cosine[k] = 4 * k == N ? 0 : c.high;
+    half.sine[k] = 2 * k == N ? 0 : s.high;
+    const Precise next = c * first[0] + s * first[1] * minus_one;
+    s = s * first[0] + c * first[1];
+    c = next;
+  }
+  return half;
 }
 
-// exp(-2 pi i k / N) for 0 <= k < N, where N is a prime power that divides a tabulated order.
+// exp(-2 pi i k / N) for 0 <= k < N.
 template <int N>
 JAXGPU_INLINE Complex<double> unit_root(int k) {
-  if constexpr (32 % N == 0) {
-    static constexpr double half[][2] = {{1.0, 0.0},
-                                         {0.9807852804032304, 0.19509032201612828},
-                                         {0.9238795325112867, 0.3826834323650898},
-                                         {0.8314696123025452, 0.5555702330196022},
-                                         {0.7071067811865476, 0.7071067811865476},
-                                         {0.5555702330196022, 0.8314696123025452},
-                                         {0.3826834323650898, 0.9238795325112867},
-                                         {0.19509032201612828, 0.9807852804032304},
-                                         {0.0, 1.0},
-                                         {-0.19509032201612828, 0.9807852804032304},
-                                         {-0.3826834323650898, 0.9238795325112867},
-                                         {-0.5555702330196022, 0.8314696123025452},
-                                         {-0.7071067811865476, 0.7071067811865476},
-                                         {-0.8314696123025452, 0.5555702330196022},
-                                         {-0.9238795325112867, 0.3826834323650898},
-                                         {-0.9807852804032304, 0.19509032201612828},
-                                         {-1.0, 0.0}};
-    return mirrored_root<32>(half, k * (32 / N));
-  } else if constexpr (27 % N == 0) {
-    static constexpr double half[][2] = {{1.0, 0.0},
-                                         {0.9730448705798238, 0.23061587074244017},
-                                         {0.8936326403234123, 0.44879918020046217},
-                                         {0.766044443118978, 0.6427876096865394},
-                                         {0.5971585917027862, 0.8021231927550437},
-                                         {0.39607976603915684, 0.918216106880274},
-                                         {0.17364817766693036, 0.984807753012208},
-                                         {-0.05814482891047583, 0.9983081582712682},
-                                         {-0.28680323271109026, 0.9579895123154889},
-                                         {-0.5, 0.8660254037844386},
-                                         {-0.6862416378687336, 0.7273736415730487},
-                                         {-0.8354878114129364, 0.549508978070806},
-                                         {-0.9396926207859084, 0.3420201433256687},
-                                         {-0.993238357741943, 0.11609291412523023}};
-    return mirrored_root<27>(half, k * (27 / N));
-  } else if constexpr (25 % N == 0) {
-    static constexpr double half[][2] = {{1.0, 0.0},
-                                         {0.9685831611286311, 0.2486898871648548},
-                                         {0.8763066800438636, 0.48175367410171527},
-                                         {0.7289686274214116, 0.6845471059286887},
-                                         {0.5358267949789967, 0.8443279255020151},
-                                         {0.30901699437494745, 0.9510565162951535},
-                                         {0.06279051952931337, 0.9980267284282716},
-                                         {-0.18738131458572463, 0.9822872507286887},
-                                         {-0.42577929156507266, 0.9048270524660196},
-                                         {-0.6374239897486897, 0.7705132427757893},
-                                         {-0.8090169943749475, 0.5877852522924731},
-                                         {-0.9297764858882515, 0.368124552684678},
-                                         {-0.9921147013144779, 0.12533323356430426}};
-    return mirrored_root<25>(half, k * (25 / N));
-  } else if constexpr (N == 7) {
-    static constexpr double half[][2] = {{1.0, 0.0},
-                                         {0.6234898018587335, 0.7818314824680298},
-                                         {-0.2225209339563144, 0.9749279121818236},
-                                         {-0.9009688679024191, 0.4338837391175581}};
-    return mirrored_root<7>(half, k);
-  } else if constexpr (N == 11) {
-    static constexpr double half[][2] = {{1.0, 0.0},
-                                         {0.8412535328311812, 0.5406408174555976},
-                                         {0.41541501300188644, 0.9096319953545183},
-                                         {-0.14231483827328514, 0.9898214418809327},
-                                         {-0.6548607339452851, 0.7557495743542583},
-                                         {-0.9594929736144974, 0.28173255684142967}};
-    return mirrored_root<11>(half, k);
-  } else {
-    static_assert(N == 13, "no table of roots for this radix");
-    static constexpr double half[][2] = {{1.0, 0.0},
-                                         {0.8854560256532099, 0.46472317204376856},
-                                         {0.5680647467311558, 0.8229838658936564},
-                                         {0.12053668025532305, 0.992708874098054},
-                                         {-0.3546048870425356, 0.9350162426854148},
-                                         {-0.7485107481711011, 0.6631226582407952},
-                                         {-0.970941817426052, 0.23931566428755777}};
-    return mirrored_root<13>(half, k);
-  }
+  static constexpr HalfCircle<N> half = half_circle<N>();
+  if (2 * k <= N) return {half.cosine[k], -half.sine[k]};
+  return {half.cosine[N - k], half.sine[N - k]};
 }
 
 }  // namespace jaxgpu

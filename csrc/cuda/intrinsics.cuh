@@ -58,6 +58,36 @@ JAXGPU_INLINE void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
 }
 
+// `*address`, with hints for the caches. With Once they drop it first, and with WholeLine the L2
+// cache fetches the rest of its 128 bytes along with it.
+template <bool Once, bool WholeLine, class T>
+JAXGPU_INLINE T load_hinted(const T* address) {
+  if constexpr (sizeof(T) < 4 || !(Once || WholeLine)) return *address;
+  const u64 global = __cvta_generic_to_global(address);
+  u32 w[4] = {};
+#define JAXGPU_LOAD(hints)                                                                \
+  if constexpr (sizeof(T) == 4) {                                                         \
+    asm volatile("ld.global" hints ".b32 %0, [%1];" : "=r"(w[0]) : "l"(global));          \
+  } else if constexpr (sizeof(T) == 8) {                                                  \
+    asm volatile("ld.global" hints ".v2.b32 {%0, %1}, [%2];"                              \
+                 : "=r"(w[0]), "=r"(w[1]) : "l"(global));                                 \
+  } else {                                                                                \
+    asm volatile("ld.global" hints ".v4.b32 {%0, %1, %2, %3}, [%4];"                      \
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(global));         \
+  }
+  if constexpr (Once && WholeLine) {
+    JAXGPU_LOAD(".cs.L2::128B")
+  } else if constexpr (Once) {
+    JAXGPU_LOAD(".cs")
+  } else {
+    JAXGPU_LOAD(".L2::128B")
+  }
+#undef JAXGPU_LOAD
+  T value;
+  memcpy(&value, w, sizeof value);
+  return value;
+}
+
 // Waits for the copies that this thread has started.
 JAXGPU_INLINE void finish_copies() {
 #if __CUDA_ARCH__ >= 800
@@ -81,6 +111,24 @@ JAXGPU_INLINE void store_relaxed(u64* word, u64 value) {
                :
                : "l"(__cvta_generic_to_global(word)), "l"(value)
                : "memory");
+}
+
+// Adds one to a counter. Whoever sees that through load_acquire also sees what this thread wrote
+// before, and what its block wrote before their last barrier.
+JAXGPU_INLINE void count_release(u64* counter) {
+  asm volatile("red.release.gpu.global.add.u64 [%0], 1;"
+               :
+               : "l"(__cvta_generic_to_global(counter))
+               : "memory");
+}
+
+JAXGPU_INLINE u64 load_acquire(const u64* counter) {
+  u64 value;
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];"
+               : "=l"(value)
+               : "l"(__cvta_generic_to_global(counter))
+               : "memory");
+  return value;
 }
 
 // Between two looks at a word that another block has yet to write.

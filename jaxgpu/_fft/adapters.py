@@ -1,63 +1,66 @@
-"""Expressions for the load and store adapters in csrc/cuda/fft/."""
+"""Expressions for the load and store adapters in csrc/cuda/fft/.
+
+They are built around HOLE, which stands for an array until it is known where that array lies.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from jaxgpu._fft import tables
-from jaxgpu._program.model import Binding, Buffer, Scalar, read
+from jaxgpu._program.model import Buffer, Scalar, read
 from jaxgpu._program.stub import Make
 
-
-def strided(points: int, stride: int) -> Make:
-    return Make("Strided", points, stride)
-
-
-def transposed(points: int, rows: int, columns: int) -> Make:
-    return Make("Transposed", points, rows, columns)
+HOLE = Make("")
+# More roots than this would crowd the L1 cache, so they come as products from two short tables.
+_LISTED_ROOTS = 1025
 
 
-def memory(binding: Binding, length: int, placement: Make, n: int, used: int | None = None) -> Make:
-    """An array whose axis has `length`, under a transform of `n` points.
-
-    Only its first `used` positions count, all of them by default. What differs from `n` is a
-    run-time argument, so one kernel serves every amount of padding or cropping.
-    """
-    limit = length if used is None else min(length, used)
-    bound = Make("Below", Scalar(limit)) if limit < n else Make("Everywhere")
-    return Make("Memory", binding, n if length == n else Scalar(length), placement, bound)
+def filled(adapter: Make, content: Make) -> Make:
+    """`adapter` with `content` for its HOLE."""
+    if adapter is HOLE:
+        return content
+    fields = (filled(f, content) if isinstance(f, Make) else f for f in adapter.fields)
+    return type(adapter)(adapter.name, *fields)
 
 
-def broadcast(buffer: Buffer, placement: Make, n: int) -> Make:
-    """A buffer that holds one axis for the whole batch."""
-    return Make("Broadcast", memory(read(buffer), buffer.size, placement, n))
+def at(adapter: Make, placement: str, *fields: int) -> Make:
+    return Make("At", adapter, Make(placement, *fields))
 
 
-def swapped(adapter: Make, when: bool = True) -> Make:
-    return Make("With", adapter, Make("Swap")) if when else adapter
+def strided(adapter: Make, points: int, stride: int) -> Make:
+    return at(adapter, "Strided", points, stride)
+
+
+def head(adapter: Make, count: int | Scalar) -> Make:
+    return Make("Head", adapter, count)
+
+
+def changed(adapter: Make, change: str, *fields: Make | Scalar | int) -> Make:
+    return Make("With", adapter, Make(change, *fields))
 
 
 def scaled(adapter: Make, factor: float) -> Make:
-    return adapter if factor == 1 else Make("With", adapter, Make("Scale", Scalar(factor)))
+    return adapter if factor == 1 else changed(adapter, "Scale", Scalar(float(factor)))
 
 
 def times(adapter: Make, factor: Make) -> Make:
-    return Make("With", adapter, Make("Times", factor))
+    return changed(adapter, "Times", factor)
+
+
+def table(buffer: Buffer) -> Make:
+    return Make("Table", read(buffer))
+
+
+def roots(order: int, powers: range, dtype: np.dtype[Any]) -> Make:
+    """Loads exp(-2 pi i powers[p] / order) at position p."""
+    if len(powers) <= _LISTED_ROOTS:
+        return table(tables.roots(order, powers, dtype))
+    split, bits = tables.split_roots(order, powers, dtype)
+    return Make("Roots", read(split), bits)
 
 
 def twiddled(adapter: Make, points: int, stride: int, dtype: np.dtype[Any]) -> Make:
     """`adapter` with the twiddle that joins lines at `strided(points, stride)` to shorter ones."""
-    return times(adapter, Make("Twiddle", _roots(points * stride, dtype), stride))
-
-
-def chirp(n: int, placement: Make, dtype: np.dtype[Any]) -> Make:
-    return Make("Chirp", _roots(2 * n, dtype), n, placement)
-
-
-def chirp_filter(n: int, length: int, placement: Make, dtype: np.dtype[Any]) -> Make:
-    return Make("ChirpFilter", chirp(n, placement, dtype), length)
-
-
-def _roots(order: int, dtype: np.dtype[Any]) -> Make:
-    table, bits = tables.split_roots(order, dtype)
-    return Make("Roots", read(table), bits)
+    order = points * stride
+    return Make("Twiddled", adapter, roots(order, range(order), dtype), stride)

@@ -1,36 +1,41 @@
 """The number theory of transform lengths."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 from jaxgpu._program.sizes import ceil_div
 
-PRIMES = (2, 3, 5, 7, 11, 13)  # those with a butterfly
+
+@functools.lru_cache(maxsize=4096)
+def primes(n: int) -> tuple[int, ...]:
+    """The prime factors of `n`, in ascending order and with repeats."""
+    found, candidate = [], 2
+    while candidate * candidate <= n:
+        if n % candidate:
+            candidate += 1
+        else:
+            found.append(candidate)
+            n //= candidate
+    return (*found, n) if n > 1 else tuple(found)
 
 
-def is_smooth(n: int) -> bool:
-    """Whether every prime factor of `n` has a butterfly."""
-    for prime in PRIMES:
-        while n % prime == 0:
-            n //= prime
-    return n == 1
+def is_smooth(n: int, largest: int = 13) -> bool:
+    """Whether no prime factor of `n` is over `largest`."""
+    return max(primes(n), default=1) <= largest
 
 
 @functools.lru_cache(maxsize=1024)
 def divisors(n: int) -> tuple[int, ...]:
-    """Of a smooth `n`, in ascending order."""
-    found = [1]
-    for prime in PRIMES:
-        multiples = found
-        while n % prime == 0:
-            n //= prime
-            multiples = [prime * divisor for divisor in multiples]
-            found = found + multiples
+    """In ascending order."""
+    found = {1}
+    for prime in primes(n):
+        found |= {prime * divisor for divisor in found}
     return tuple(sorted(found))
 
 
 def factorisations(n: int, count: int, largest: int) -> Iterator[tuple[int, ...]]:
-    """Every way to write a smooth `n` as `count` descending factors from 2 to `largest`."""
+    """Every way to write `n` as `count` descending factors from 2 to `largest`."""
     if count == 1:
         if n <= largest:
             yield (n,)
@@ -39,6 +44,12 @@ def factorisations(n: int, count: int, largest: int) -> Iterator[tuple[int, ...]
         if 1 < first < n and first <= largest and first**count >= n:
             for rest in factorisations(n // first, count - 1, first):
                 yield (first, *rest)
+
+
+def generator(prime: int) -> int:
+    """The least number whose powers, modulo `prime`, are all of 1 to `prime - 1`."""
+    exponents = {(prime - 1) // factor for factor in primes(prime - 1)}
+    return next(g for g in itertools.count(1) if all(pow(g, e, prime) != 1 for e in exponents))
 
 
 def convolution_length(least: int) -> int:

@@ -1,63 +1,189 @@
-"""A pass: one launch of a kernel from csrc/cuda/fft/kernels.cuh."""
+"""A Pass: one trip of an axis through the blocks, as tasks from csrc/cuda/fft/tasks.cuh."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from jaxgpu._fft import tables
-from jaxgpu._fft.tile import Stage, Tile
-from jaxgpu._program import stub
-from jaxgpu._program.model import Launch, Scalar, read
-from jaxgpu._program.sizes import View, ceil_div
-from jaxgpu._program.stub import Expression, Make, template
+from jaxgpu._fft import adapters, arrays, tables
+from jaxgpu._fft.adapters import filled
+from jaxgpu._fft.arrays import End, Slabs
+from jaxgpu._fft.methods import Method
+from jaxgpu._fft.tile import Order, Stage, Tile
+from jaxgpu._fft.tuning import WIDE, Access, Demand, access, takes_slabs
+from jaxgpu._program.model import Scalar, read
+from jaxgpu._program.stub import Call, Expression, Make, c_type, template
+
+
+@dataclass(frozen=True)
+class Task:
+    function: str
+    parameters: Sequence[int | str]
+    """Of the template, after those that all tasks have."""
+    arguments: Sequence[Expression]
+
+
+@dataclass
+class Work:
+    """What a block does for a pass."""
+
+    tile: Tile
+    lines: Make
+    shared_bytes: int
+    tasks: list[Task] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Pass:
-    """Cuts the axis of `view` into lines as long as the tile's, and transforms each."""
+    """Cuts the axis into `parts` lines, and takes each from `source` to `target` by `method`."""
 
-    view: View
-    dtype: np.dtype[Any]
-    tile: Tile
+    method: Method
+    source: End
+    target: End
+    parts: int = 1
+    loads_rows: bool = True
+    stores_rows: bool = True
+    """Whether the points of a line are neighbours along the axis there."""
+    in_place: bool = False
+    """Whether source and target may be the same memory."""
+    untangled: int | None = None
+    """If the pass ends the transform of a packed real axis, its number of points. The target then
+    takes that axis's bins, at `strided(points, parts)`."""
 
-    def transform(self, load: Make, store: Make) -> Launch:
-        return self._launch("transform", [self.tile.forward], [load, store])
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.source.array.precision
 
-    def convolve(self, load: Make, response: Make, store: Make) -> Launch:
-        """The values reach `store` with their parts swapped."""
-        stages = [self.tile.forward, self.tile.backward]
-        return self._launch("convolve", stages, [load, response, store])
+    @property
+    def outer(self) -> int:
+        return self.source.array.view.outer
 
-    def _launch(
-        self, function: str, stage_lists: Sequence[Sequence[Stage]], adapters: Sequence[Make]
-    ) -> Launch:
-        tile, view = self.tile, self.view
-        count = view.size // tile.length
-        inner = 1 if view.inner == 1 else Scalar(view.inner)
-        lines = Make("Lines", Scalar(count), view.length // tile.length, inner)
-        shape = template(
-            "Tile",
-            stub.c_type(np.finfo(self.dtype).dtype),
-            *(tile.length, tile.threads, tile.lines, tile.points, tile.pitch),
-            *(tile.load.value, tile.store.value),
+    @property
+    def inner(self) -> int:
+        return self.source.array.view.inner
+
+    @property
+    def lines_per_outer(self) -> int:
+        return self.inner * (2 * self._pairs if self._has_twins else self.parts)
+
+    @property
+    def _has_twins(self) -> bool:
+        return self.untangled is not None and self.parts > 1
+
+    @property
+    def _pairs(self) -> int:
+        assert self.untangled is not None
+        return (self.parts + 2 - self.untangled % self.parts % 2) // 2
+
+    def demand(self, whole_slabs: bool = False) -> Demand:
+        """What a Tile has to do for it. With `whole_slabs`, no slab is split between blocks."""
+        line_bytes = self.method.length * self.dtype.itemsize
+        whole_slabs = whole_slabs or takes_slabs(self.inner, line_bytes)
+
+        def side(end: End, rows: bool, staged: bool, scattered: bool) -> Access:
+            columns = self.inner if rows and (self.inner == 1 or whole_slabs) else WIDE
+            return access(columns, end.array.itemsize, line_bytes, staged, scattered)
+
+        permutes = self.method.permutes
+        load = side(self.source, self.loads_rows, False, permutes)
+        untangles = self.untangled is not None
+        # Across the lines of a wide tile, each slab would get only a few points at a time.
+        turns = self.inner > 1 and not self.loads_rows
+        scattered = permutes or turns or self.target.scattered
+        store = side(self.target, self.stores_rows, untangles, scattered)
+        twins = 2 if self._has_twins else 1
+        return Demand(
+            self.method.length, self.dtype.itemsize, load, store, self.method.round_trip, twins
         )
-        return stub.launch(
-            f"jaxgpu_{function}_{tile.length}",
-            header="cuda/fft/kernels.cuh",
-            function=template(function, shape, *map(_stages_type, stage_lists)),
-            arguments=[lines, *map(self._twiddles, stage_lists), *adapters],
-            grid=ceil_div(count, tile.lines),
-            block=tile.block,
-            shared_bytes=tile.shared_bytes,
-            resident_blocks=tile.resident_blocks,
-        )
+
+    def work(self, tile: Tile, source: Make, target: Make, group: int) -> Work:
+        """Between two array adapters, with the outer axis taken `group` at a time."""
+        work = Work(tile, self._lines(tile, group), tile.shared_bytes)
+        load, store = filled(self.source.adapter, source), filled(self.target.adapter, target)
+        closing = []
+        if tile.load is Order.FLAT:
+            load, fetch = self._staged(self.source, source, work, loads=True)
+            work.tasks.append(fetch)
+        if (m := self.untangled) is not None:
+            size = m // self.parts + 1
+            held, _ = self._shared(self.dtype, max(size, self.method.points), work)
+            turns = adapters.roots(2 * m, range(size * self.parts), self.dtype)
+            bins = Make("ToHalf", held, turns, m, self.parts)
+            closing = [Task("copy", [size, self._columns(tile), False, False], [bins, store])]
+            store = held
+        elif tile.store is Order.FLAT:
+            store, flush = self._staged(self.target, target, work, loads=False)
+            closing = [flush]
+
+        stage_lists = [tile.forward, tile.backward] if tile.round_trip else [tile.forward]
+        arguments = [
+            *map(self._twiddles, stage_lists),
+            *self.method.arguments(load, store, self.dtype),
+        ]
+        main = Task(self.method.function, [*map(_stages_type, stage_lists)], arguments)
+        work.tasks += [main, *closing]
+        return work
+
+    def _staged(self, end: End, memory: Make, work: Work, loads: bool) -> tuple[Make, Task]:
+        """The stages' adapter, and the copy that goes before or after them.
+
+        A whole axis is copied as it lies, so that the adapters jump about in shared memory.
+        """
+        whole, array, columns = self.parts == 1, end.array, self._columns(work.tile)
+        size = array.size if whole else self.method.points
+        held, packed = self._shared(array.value if whole else self.dtype, size, work)
+        outside = memory if whole else filled(end.adapter, memory)
+        dense = columns == self.inner and (array.view.length == size if whole else end.is_dense)
+        sides = [(outside, dense), (held, packed)][:: 1 if loads else -1]
+        copy = Task("copy", [size, columns, *(d for _, d in sides)], [side for side, _ in sides])
+        return (filled(end.adapter, held) if whole else held), copy
+
+    def _columns(self, tile: Tile) -> int:
+        """How many of the tile's lines interleave in memory, on a side that is staged."""
+        whole = tile.lines % self.inner == 0 and not self._has_twins
+        return self.inner if whole else tile.lines
+
+    def _shared(self, value: np.dtype[Any], size: int, work: Work) -> tuple[Make, bool]:
+        """Room for `size` values of each line, and whether it has no padding."""
+        columns = self._columns(work.tile)
+        stride = work.tile.slab_stride(size, columns, value.itemsize)
+        slabs = work.tile.lines // columns
+        work.shared_bytes = max(work.shared_bytes, slabs * stride * value.itemsize)
+        return arrays.shared(value, Slabs(columns, stride, columns)), stride == size * columns
+
+    def _lines(self, tile: Tile, group: int) -> Make:
+        counts = Scalar(self.outer * self.lines_per_outer), Scalar(group * self.lines_per_outer)
+        inner = self.inner if tile.lines % self.inner == 0 else Scalar(self.inner)
+        if self.untangled is None or self.parts == 1:
+            return Make("Lines", *counts, self.parts, inner)
+        return Make("Twins", *counts, self.parts, inner, self._pairs, self.untangled % self.parts)
 
     def _twiddles(self, stages: Sequence[Stage]) -> Expression:
         if len(stages) == 1:
             return "nullptr"
         return read(tables.stage_twiddles(tuple(stage.radix for stage in stages), self.dtype))
+
+
+def calls(works: Sequence[Work]) -> list[Call]:
+    """The statements that do `works` in turn, each task handing on through shared memory."""
+    tasks = [(work, task) for work in works for task in work.tasks]
+    statements = []
+    for index, (work, task) in enumerate(tasks):
+        ends = index > 0, index < len(tasks) - 1
+        function = template(task.function, _tile_type(work.tile), *ends, *task.parameters)
+        statements.append(Call(function, "place", work.lines, *task.arguments))
+    return statements
+
+
+def _tile_type(tile: Tile) -> str:
+    orders = (order is Order.ALONG for order in (tile.load, tile.store))
+    return template(
+        "Tile",
+        c_type(np.dtype(f"f{tile.itemsize // 2}")),
+        *(tile.length, tile.threads, tile.lines, tile.block, tile.points, tile.pitch),
+        *("Order::kAlong" if along else "Order::kAcross" for along in orders),
+    )
 
 
 def _stages_type(stages: Sequence[Stage]) -> str:

@@ -1,32 +1,112 @@
-"""The FFT planner: picks the algorithm for a Problem."""
+"""The FFT planner: orders a Problem's steps, and picks the algorithm for each."""
 
 import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from jaxgpu._errors import AllocationError
-from jaxgpu._fft import bluestein, smooth
-from jaxgpu._fft.factors import is_smooth
+from jaxgpu._fft import bluestein, cooley_tukey, reductions, schedule, splits
+from jaxgpu._fft.arrays import Array
+from jaxgpu._fft.methods import Method
+from jaxgpu._fft.passes import Pass
 from jaxgpu._fft.problem import Problem
-from jaxgpu._program.model import Program
+from jaxgpu._fft.reductions import Reduction
+from jaxgpu._fft.steps import Kind
+from jaxgpu._program.model import Buffer, Launch, Program, Role
+from jaxgpu._program.sizes import View, checked_product
 from jaxgpu._program.target import Target
 
 # Bluestein's convolution then stays within 2^32 points, whose squares are exact in 64 bits.
 MAX_LENGTH = 2**31
+_CONVOLUTION_PASSES = 3  # the fewest that a long one takes
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    name: str
+    passes: Sequence[Pass]
+    preparation: Sequence[Launch] = ()
 
 
 @functools.lru_cache(maxsize=128)
 def plan(problem: Problem, target: Target) -> Program:
-    if problem.n > MAX_LENGTH:
-        raise AllocationError(
-            f"a transform of {problem.n:,} points is over jaxgpu's limit of {MAX_LENGTH:,}",
-            "transform shorter pieces",
-            requested=problem.n,
-            limit=MAX_LENGTH,
-        )
-    if is_smooth(problem.n) and (tiles := smooth.tiles(problem, target)):
-        algorithm, launches = "Stockham", smooth.launches(problem, tiles)
-    else:
-        tiles = bluestein.tiles(problem, target)
-        assert tiles, "three passes hold any convolution up to the limit"
-        algorithm, launches = "Bluestein", bluestein.launches(problem, tiles)
-    name = f"{algorithm} {' x '.join(str(tile.length) for tile in tiles)}"
-    return Program.of(name, [problem.input, problem.output], launches)
+    first, last = ends(problem)
+    chosen = algorithms(problem, target)
+    passes = [each for algorithm in chosen for each in algorithm.passes]
+    # Axes that are split alike share a filter.
+    preparation = dict.fromkeys(each for algorithm in chosen for each in algorithm.preparation)
+    launches = [*preparation, *schedule.schedule(passes, first, last, target)]
+    return Program.of(", ".join(each.name for each in chosen), [first, last], launches)
+
+
+def ends(problem: Problem) -> tuple[Buffer, Buffer]:
+    return (
+        Buffer("input", Role.INPUT, problem.dtype, checked_product(*problem.shape)),
+        Buffer("output", Role.OUTPUT, problem.result_dtype, checked_product(*problem.result_shape)),
+    )
+
+
+def algorithms(problem: Problem, target: Target) -> list[Algorithm]:
+    for step in problem.steps:
+        # A sine transform of type 1 has one more point than values.
+        if step.n > (limit := MAX_LENGTH - (step.kind is Kind.DST1)):
+            raise AllocationError(
+                f"a transform of {step.n:,} points is over jaxgpu's limit of {limit:,}",
+                "transform shorter pieces",
+                requested=step.n,
+                limit=limit,
+            )
+    return [_algorithm(reduction, target) for reduction in _reductions(problem)]
+
+
+def _reductions(problem: Problem) -> Iterator[Reduction]:
+    """Only the steps to and from a half spectrum have fixed places. The rest go from the last axis
+    to the first, or the other way if that leads to the real axis: neighbours can share a kernel."""
+    ordered = sorted(zip(problem.axes, problem.steps, strict=True), key=lambda pair: -pair[0])
+    if problem.steps[-1].kind is Kind.FROM_HALF:
+        ordered.reverse()
+    ordered.sort(key=lambda pair: {Kind.TO_HALF: -1, Kind.FROM_HALF: 1}.get(pair[1].kind, 0))
+
+    precision, shape = problem.precision, list(problem.shape)
+    dtypes = [problem.dtype, *[precision] * (len(ordered) - 1), problem.result_dtype]
+    if not problem.steps[0].kind.is_fourier:
+        if problem.dtype.kind == "c":
+            shape.append(2)  # the parts are two more columns
+        dtypes = [np.finfo(dtype).dtype if dtype.kind == "c" else dtype for dtype in dtypes]
+    scale = math.prod(map(reductions.factor, problem.steps))
+    for index, (axis, step) in enumerate(ordered):
+        view = View.of(tuple(shape), axis)
+        source = Array.of(view, dtypes[index], step.input_size, precision)
+        kept = replace(view, length=step.keep)
+        result = Array.of(kept, dtypes[index + 1], step.output_size, precision)
+        yield reductions.reduced(step, source, result, scale if index == len(ordered) - 1 else 1)
+        shape[axis] = step.keep
+
+
+def _algorithm(reduction: Reduction, target: Target) -> Algorithm:
+    array, size = reduction.source.array, bluestein.length(reduction)
+    inner, itemsize = array.view.inner, array.precision.itemsize
+    axis = splits.Axis(reduction.points, inner, itemsize, reduction.untangles)
+    direct = splits.cheapest(axis, functools.partial(cooley_tukey.passes, reduction), target)
+    convolved, growth = None, size / reduction.points
+    if not direct or direct.cost > _CONVOLUTION_PASSES * growth:
+        axis = replace(axis, points=size, convolves=True)
+        convolved = splits.cheapest(axis, functools.partial(bluestein.passes, reduction), target)
+    if convolved and not (direct and direct.cost <= convolved.cost * growth):
+        taps = bluestein.spectrum(reduction, convolved.methods)
+        passes = bluestein.filter_passes(reduction, convolved.methods)
+        name = f"Bluestein {' x '.join(str(method.points) for method in convolved.methods)}"
+        preparation = [schedule.alone(each, taps, taps, target) for each in passes]
+        return Algorithm(name, convolved.passes, preparation)
+    assert direct, "three passes hold any convolution up to the limit"
+    return Algorithm(_name(direct.methods), direct.passes)
+
+
+def _name(split: Sequence[Method]) -> str:
+    """Such as "Stockham 64 x 64", or "Stockham 64 x Rader 126". The numbers are the stages'."""
+    runs = itertools.groupby(split, key=lambda method: method.name)
+    return " x ".join(f"{name} {' x '.join(str(m.length) for m in run)}" for name, run in runs)

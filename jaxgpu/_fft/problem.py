@@ -5,43 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from jaxgpu._fft import adapters
-from jaxgpu._program.model import Buffer, Role, read, write
-from jaxgpu._program.sizes import View
-from jaxgpu._program.stub import Make
+from jaxgpu._fft.steps import Step
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Pad or crop the axis to `n`, transform it, multiply by `scale` and keep the first `keep`."""
+    """Apply each of `steps` along its axis. A real result of a complex step is the real part."""
 
-    view: View
+    shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    n: int
-    keep: int
-    inverse: bool
-    scale: float
-
-    def resized(self, length: int) -> View:
-        return View(self.view.outer, length, self.view.inner)
+    result_dtype: np.dtype[Any]
+    axes: tuple[int, ...]
+    steps: tuple[Step, ...]
 
     @property
-    def input(self) -> Buffer:
-        return Buffer("input", Role.INPUT, self.dtype, self.view.size)
+    def precision(self) -> np.dtype[Any]:
+        """The complex type of the arithmetic."""
+        double = {self.dtype.name, self.result_dtype.name} & {"float64", "complex128"}
+        return np.dtype(np.complex128 if double else np.complex64)
 
     @property
-    def output(self) -> Buffer:
-        return Buffer("output", Role.OUTPUT, self.dtype, self.resized(self.keep).size)
-
-    def workspace(self, length: int) -> Buffer:
-        return Buffer("workspace", Role.WORKSPACE, self.dtype, self.resized(length).size)
-
-    def load(self, placement: Make, length: int) -> Make:
-        """The adapter that starts a transform of `length` points: `n`, or Bluestein's more."""
-        array = adapters.memory(read(self.input), self.view.length, placement, length, self.n)
-        return adapters.swapped(array, self.inverse)
-
-    def store(self, placement: Make, length: int) -> Make:
-        """The adapter that ends it."""
-        array = adapters.memory(write(self.output), self.keep, placement, length)
-        return adapters.scaled(adapters.swapped(array, self.inverse), self.scale)
+    def result_shape(self) -> tuple[int, ...]:
+        kept = {axis: step.keep for axis, step in zip(self.axes, self.steps, strict=True)}
+        return tuple(kept.get(axis, size) for axis, size in enumerate(self.shape))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from jaxgpu._fft.factors import generator
 from jaxgpu._program.model import Buffer
 
 _QUARTER_TURN = 2 * np.arctan(np.longdouble(1))
@@ -38,12 +39,24 @@ def stage_twiddles(radices: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
 
 
 @functools.lru_cache(maxsize=64)
-def split_roots(order: int, dtype: np.dtype[Any]) -> tuple[Buffer, int]:
-    """The table and the `bits` of Roots in csrc/cuda/fft/phases.cuh."""
-    bits = order.bit_length() // 2
-    fine = _roots(np.arange(1 << bits), order) - 1
-    coarse = _roots(np.arange(0, order, 1 << bits), order)
-    return Buffer.table(f"roots_{order}", np.concatenate([fine, coarse]).astype(dtype)), bits
+def roots(order: int, powers: range, dtype: np.dtype[Any]) -> Buffer:
+    """exp(-2 pi i power / order) for each of `powers`."""
+    values = _roots(np.asarray(powers), order)
+    return Buffer.table(_name("roots", order, powers), values.astype(dtype))
+
+
+@functools.lru_cache(maxsize=64)
+def split_roots(order: int, powers: range, dtype: np.dtype[Any]) -> tuple[Buffer, int]:
+    """The same as the table and the `bits` of Roots in csrc/cuda/fft/phases.cuh."""
+    bits = len(powers).bit_length() // 2
+    fine = _roots(np.arange(1 << bits) * powers.step, order) - 1
+    coarse = _roots(np.asarray(powers[:: 1 << bits]), order)
+    values = np.concatenate([fine, coarse])
+    return Buffer.table(_name("split_roots", order, powers), values.astype(dtype)), bits
+
+
+def _name(kind: str, order: int, powers: range) -> str:
+    return f"{kind}_{order}_from_{powers.start}_to_{powers.stop}_by_{powers.step}"
 
 
 @functools.lru_cache(maxsize=16)
@@ -54,6 +67,18 @@ def chirp_tables(n: int, length: int, dtype: np.dtype[Any]) -> tuple[Buffer, Buf
     distance = np.minimum(positions, length - positions)
     taps = np.where(distance < n, chirp.conj()[distance % n], 0)
     return (
-        Buffer.table("chirp", chirp.astype(dtype)),
-        Buffer.table("chirp_spectrum", (np.fft.fft(taps) / length).astype(dtype)),
+        Buffer.table(f"chirp_{n}", chirp.astype(dtype)),
+        Buffer.table(f"chirp_spectrum_{n}_{length}", (np.fft.fft(taps) / length).astype(dtype)),
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def rader_tables(prime: int, dtype: np.dtype[Any]) -> tuple[Buffer, Buffer]:
+    """The powers of a generator, and the response that correlates with their roots of unity."""
+    base = generator(prime)
+    powers = np.array([pow(base, exponent, prime) for exponent in range(prime - 1)])
+    response = np.fft.ifft(_roots(powers, prime))
+    return (
+        Buffer.table(f"powers_{prime}", powers.astype(np.uint16)),
+        Buffer.table(f"rader_response_{prime}", response.astype(dtype)),
     )

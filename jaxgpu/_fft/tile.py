@@ -17,11 +17,11 @@ _SHARED_ROW_BYTES = 128  # all the banks of shared memory, side by side
 
 
 class Order(enum.Enum):
-    """What neighbouring threads touch in global memory."""
+    """How points travel between memory and registers."""
 
-    ALONG = "Order::kAlong"
-    ACROSS = "Order::kAcross"
-    FLAT = "Order::kFlat"
+    ALONG = enum.auto()  # neighbouring threads take neighbouring points of one line
+    ACROSS = enum.auto()  # they take the same point of neighbouring lines
+    FLAT = enum.auto()  # as ACROSS, but through a copy of the block's lines in shared memory
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ class Tile:
     """Whether the stages run a second time, in reverse, as in a convolution."""
     resident_blocks: int = 1
     """How many blocks should share a multiprocessor. This caps the registers of a thread."""
+    idle: int = 0
+    """Threads that the block has only because another tile of its kernel needs them."""
 
     @cached_property
     def length(self) -> int:
@@ -53,7 +55,7 @@ class Tile:
 
     @property
     def block(self) -> int:
-        return self.threads * self.lines
+        return self.threads * self.lines + self.idle
 
     def rounds(self, radix: int) -> int:
         """How many butterflies of this radix the busiest thread does."""
@@ -75,13 +77,29 @@ class Tile:
     @cached_property
     def shared_bytes(self) -> int:
         """With room for any pitch, so that candidates compare without the search for the best."""
-        exchanges = len(self.radices) > 1 or Order.FLAT in (self.load, self.store)
-        return self.lines * self._pitches[-1] * self.itemsize if exchanges else 0
+        pitch = self._pitches[-1] if len(self.radices) > 1 else 0
+        if Order.FLAT in (self.load, self.store):
+            # A line may have a Nyquist bin and Rader's first point as well.
+            pitch = max(pitch, self.length + 2 + ceil_div(self._banks, self.lines))
+        return self.lines * pitch * self.itemsize
 
     @cached_property
     def pitch(self) -> int:
         """The distance between lines in shared memory that gives the fewest bank conflicts."""
-        return min(self._pitches, key=self._bank_cycles)
+        return min(self._pitches, key=lambda pitch: _cycles(self._accesses, pitch, self._banks))
+
+    def slab_stride(self, size: int, columns: int, itemsize: int) -> int:
+        """The same for a copy of `size` values a line, as slabs of `columns` interleaved lines."""
+        least, banks = size * columns, _SHARED_ROW_BYTES // itemsize
+        room = self.shared_bytes // itemsize // (self.lines // columns)
+        accesses = [
+            [(line // columns, line % columns + t * columns) for line, t in seats]
+            for seats in self._seats(Order.ACROSS, banks)
+        ]
+        strides = range(least, max(least, min(least + banks, room)) + 1)
+        best = min(strides, key=lambda stride: _cycles(accesses, stride, banks))
+        # Padding costs the copy some arithmetic, which only many conflicts are worth.
+        return best if _cycles(accesses, least, banks) > 2 * _cycles(accesses, best, banks) else least
 
     @property
     def _banks(self) -> int:
@@ -116,34 +134,35 @@ class Tile:
             return range(least | 1, (least | 1) + 1)
         return range(least, least + (self._banks if self.lines > 1 else 1))
 
-    def _bank_cycles(self, pitch: int) -> int:
-        cycles = 0
-        for access in self._accesses:
-            hits = collections.Counter((line * pitch + i) % self._banks for line, i in access)
-            cycles += max(hits.values())
-        return cycles
-
     @cached_property
     def _accesses(self) -> list[list[tuple[int, int]]]:
         """The (line, index) pairs that the first warps touch in one cycle of each exchange."""
         accesses = []
         for stages in (self.forward, self.backward):
             for number, stage in enumerate(stages[:-1]):
+                first = number == 0 and stages is self.forward
                 group = stage.span * stage.radix
-                for seats in self._seats(self.store if number else self.load):
+                for seats in self._seats(self.load if first else self.store, self._banks):
                     step = group + stage.pad
                     accesses.append(
                         [(i, t // stage.span * step + t % stage.span) for i, t in seats]
                     )
-                for seats in self._seats(self.store):
+                for seats in self._seats(self.store, self._banks):
                     accesses.append([(i, t + t // group * stage.pad) for i, t in seats])
         return accesses
 
-    def _seats(self, order: Order) -> Iterator[list[tuple[int, int]]]:
+    def _seats(self, order: Order, banks: int) -> Iterator[list[tuple[int, int]]]:
         """The (line, thread) of the first warps' threads, in the groups that share a cycle."""
-        for first in range(0, min(self.block, 2 * WARP_SIZE), self._banks):
-            indices = range(first, min(first + self._banks, self.block))
+        working = self.threads * self.lines
+        for first in range(0, min(working, 2 * WARP_SIZE), banks):
+            indices = range(first, min(first + banks, working))
             if order is Order.ALONG:
                 yield [divmod(index, self.threads) for index in indices]
             else:
                 yield [(index % self.lines, index // self.lines) for index in indices]
+
+
+def _cycles(accesses: list[list[tuple[int, int]]], pitch: int, banks: int) -> int:
+    """How long shared memory takes over groups of (row, index) pairs."""
+    hits = (collections.Counter((row * pitch + i) % banks for row, i in each) for each in accesses)
+    return sum(max(counts.values()) for counts in hits)

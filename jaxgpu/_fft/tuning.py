@@ -1,13 +1,12 @@
 """Lists the Tiles that could hold a length, and chooses one by a cost model."""
 
-import enum
 import functools
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from jaxgpu._fft.factors import factorisations
+from jaxgpu._fft.factors import factorisations, primes
 from jaxgpu._fft.tile import Order, Tile
 from jaxgpu._program.sizes import ceil_div, round_up
 from jaxgpu._program.target import (
@@ -18,7 +17,7 @@ from jaxgpu._program.target import (
     Target,
 )
 
-MAX_RADIX = 32  # the largest butterfly in csrc/core/butterfly.h
+MAX_RADIX = 32  # apart from primes, which cannot be split
 MAX_TILE_BYTES = 128 * 1024  # half of a multiprocessor's registers
 MAX_THREAD_BYTES = 400  # a hundred registers of points
 FLAT_BYTES = 2048  # longer rows coalesce without a trip through shared memory
@@ -27,74 +26,137 @@ BLOCK_THREADS = (64, 128, 256)  # to aim for, where a block holds several lines
 # always manages with the tight one, which lets more blocks share a multiprocessor.
 TIGHT_REGISTERS, ROOMY_REGISTERS = 32, 56
 CACHE_LINE_BYTES = 128
+WIDE = 0  # as a number of columns: more than a block holds
 
 
-class Layout(enum.Enum):
-    """How a kernel's lines lie in memory."""
-
-    ROWS = enum.auto()  # each is contiguous
-    COLUMNS = enum.auto()  # neighbouring lines interleave
-    COLUMNS_TO_ROWS = enum.auto()  # loaded as columns and stored as rows
+def largest_prime_radix(itemsize: int) -> int:
+    return MAX_THREAD_BYTES // itemsize
 
 
-@functools.lru_cache(maxsize=1024)
-def best_tile(
-    length: int, itemsize: int, layout: Layout, target: Target, round_trip: bool = False
-) -> Tile | None:
-    """The cheapest Tile for lines of a smooth `length`, or None if no block can hold one."""
-    tiles = candidates(length, itemsize, layout, target, round_trip)
-    return min(tiles, key=functools.partial(cost, target=target), default=None)
+def takes_slabs(inner: int, line_bytes: int) -> bool:
+    """Whether a block should hold all of `inner` columns, which are then contiguous."""
+    limit = MAX_TILE_BYTES if inner < 16 else MAX_TILE_BYTES // 2
+    return inner <= 64 and inner % 32 != 0 and inner * line_bytes <= limit
 
 
-def candidates(
-    length: int, itemsize: int, layout: Layout, target: Target, round_trip: bool = False
-) -> list[Tile]:
+@dataclass(frozen=True)
+class Access:
+    """How one side of a pass lies in memory."""
+
+    columns: int
+    """How many lines interleave: 1 for rows, a few that a block takes whole, or WIDE."""
+    itemsize: int
+    """Of an element in global memory, or 0 if the lines are in shared memory."""
+    orders: tuple[Order, ...]
+
+
+def access(columns: int, itemsize: int, line_bytes: int, staged: bool, scattered: bool) -> Access:
+    """`staged` lines go through shared memory anyway, and the points of `scattered` ones are
+    out of order."""
+    direct = Order.ALONG if columns == 1 else Order.ACROSS
+    narrow = columns != WIDE and columns * itemsize < CACHE_LINE_BYTES
+    if staged or (narrow and scattered):
+        return Access(columns, itemsize, (Order.FLAT,))
+    short = narrow and columns * line_bytes <= FLAT_BYTES
+    return Access(columns, itemsize, (direct, Order.FLAT) if short else (direct,))
+
+
+@dataclass(frozen=True)
+class Demand:
+    """All that the choice of a Tile depends on."""
+
+    length: int
+    itemsize: int
+    load: Access
+    store: Access
+    round_trip: bool = False
+    runs: int = 1
+    """How many separate runs of columns a block's lines make."""
+    lines: int | None = None
+    """If the number in a block is given."""
+
+
+@functools.lru_cache(maxsize=256)
+def ranked(demand: Demand, target: Target) -> tuple[Tile, ...]:
+    """The cheapest Tile for each size of block, the best first. There may be none."""
+    best: dict[int, Tile] = {}
+    for tile in sorted(candidates(demand, target), key=lambda tile: cost(tile, demand, target)):
+        best.setdefault(tile.block, tile)
+    return tuple(best.values())
+
+
+def best_pair(first: Demand, second: Demand, target: Target) -> tuple[float, Tile, Tile] | None:
+    """The cheapest two Tiles that can share a kernel, and their cost."""
+    found = []
+    for pair in itertools.product(ranked(first, target)[:6], ranked(second, target)[:6]):
+        block = max(tile.block for tile in pair)
+        a, b = _grown(pair[0], first, block, target), _grown(pair[1], second, block, target)
+        for spare in (TIGHT_REGISTERS, ROOMY_REGISTERS):
+            if blocks := min(_resident_blocks(tile, spare, target) for tile in (a, b)):
+                a, b = (replace(tile, resident_blocks=blocks) for tile in (a, b))
+                found.append((cost(a, first, target) + cost(b, second, target), a, b))
+    return min(found, key=lambda each: each[0], default=None)
+
+
+def _grown(tile: Tile, demand: Demand, block: int, target: Target) -> Tile:
+    """The same in a larger block, with more lines if it may have them."""
+    wider = replace(tile, lines=tile.lines * (block // tile.block))
+    if not demand.lines and _fits(wider, target):
+        tile = wider
+    return replace(tile, idle=block - tile.block)
+
+
+def candidates(demand: Demand, target: Target) -> list[Tile]:
     """Tiles with the fewest stages or one more, and with more only where none of those fit."""
-    if length * itemsize > MAX_TILE_BYTES:
+    length = demand.length
+    if length * demand.itemsize * (demand.lines or 1) > MAX_TILE_BYTES:
         return []
-    found: list[Tile] = []
-    fewest = next(n for n in itertools.count(1) if any(factorisations(length, n, MAX_RADIX)))
+
+    def radix_lists(stages: int) -> list[tuple[int, ...]]:
+        found = factorisations(length, stages, max((MAX_RADIX, *primes(length))))
+        return [each for each in found if all(r <= MAX_RADIX or len(primes(r)) == 1 for r in each)]
+
+    tiles: list[Tile] = []
+    fewest = next(filter(radix_lists, itertools.count(1)))
     for stages in range(fewest, length.bit_length() + 1):
-        if found and stages > fewest + 1:
+        if tiles and stages > fewest + 1:
             break
-        for radices in factorisations(length, stages, MAX_RADIX):
-            found += _tiles(radices, itemsize, layout, target, round_trip)
-    return found
+        for radices in radix_lists(stages):
+            tiles += _tiles(radices, demand, target)
+    return tiles
 
 
-def _tiles(
-    radices: tuple[int, ...], itemsize: int, layout: Layout, target: Target, round_trip: bool
-) -> Iterator[Tile]:
-    length = math.prod(radices)
-    row_orders = [Order.ALONG] + [Order.FLAT] * (length * itemsize <= FLAT_BYTES)
-    orders = {
-        Layout.ROWS: [(order, order) for order in row_orders],
-        Layout.COLUMNS: [(Order.ACROSS, Order.ACROSS)],
-        Layout.COLUMNS_TO_ROWS: [(Order.ACROSS, order) for order in row_orders],
-    }[layout]
-    counts = {ceil_div(length // radix, rounds) for radix in radices for rounds in (1, 2, 3, 4)}
+def _tiles(radices: tuple[int, ...], demand: Demand, target: Target) -> Iterator[Tile]:
+    orders = list(itertools.product(demand.load.orders, demand.store.orders))
+    if demand.load == demand.store:
+        orders = [(order, order) for order in demand.load.orders]
+    counts = {ceil_div(demand.length // r, rounds) for r in radices for rounds in (1, 2, 3, 4)}
     for (load, store), threads in itertools.product(orders, sorted(counts)):
-        for lines in _line_choices(length, threads, itemsize, load, store):
-            tile = Tile(itemsize, radices, threads, lines, load, store, round_trip)
+        for lines in _line_choices(demand, threads, Order.FLAT in (load, store)):
+            tile = Tile(demand.itemsize, radices, threads, lines, load, store, demand.round_trip)
             if _fits(tile, target):
                 spares = (TIGHT_REGISTERS, ROOMY_REGISTERS)
                 for blocks in sorted({_resident_blocks(tile, n, target) for n in spares} - {0}):
                     yield replace(tile, resident_blocks=blocks)
 
 
-def _line_choices(length: int, threads: int, itemsize: int, load: Order, store: Order) -> list[int]:
+@functools.lru_cache(maxsize=256)
+def _line_choices(demand: Demand, threads: int, staged: bool) -> list[int]:
     def filling(unit: int) -> set[int]:
         return {max(1, block // threads // unit) * unit for block in BLOCK_THREADS}
 
-    if load is Order.ALONG:
-        return sorted(filling(1))
-    if store is Order.FLAT:
-        # A sweep covers whole lines at each step, and should start on a 32-byte sector.
-        unit = length // threads * (4 // math.gcd(length, 4))
-        return sorted(filling(unit)) if length % threads == 0 else []
-    widest = CACHE_LINE_BYTES // itemsize
-    narrow = {widest >> shift for shift in range(widest.bit_length())}
-    return sorted(filling(widest) | (narrow if threads * widest > max(BLOCK_THREADS) else set()))
+    if demand.lines:
+        return [demand.lines]
+    slab = max(1, demand.load.columns, demand.store.columns)
+    wide = [side.itemsize for side in (demand.load, demand.store) if side.columns == WIDE]
+    if wide:
+        widest = min(CACHE_LINE_BYTES // min(wide), WARP_SIZE) * demand.runs
+        narrow = {widest >> shift for shift in range((widest // demand.runs).bit_length())}
+        widths = filling(widest) | (narrow if threads * widest > max(BLOCK_THREADS) else set())
+        return sorted({round_up(width, slab) for width in widths})
+    # Copies meet fewest bank conflicts with a power of two of slabs, and start on whole sectors.
+    doubled = {slab << n for n in range(9) if 64 <= threads * (slab << n) <= 2 * max(BLOCK_THREADS)}
+    return sorted(filling(slab) | (doubled if staged or slab > 1 else set()))
 
 
 def _fits(tile: Tile, target: Target) -> bool:
@@ -122,8 +184,8 @@ def _resident_blocks(tile: Tile, spare: int, target: Target) -> int:
     return min(by_registers, by_shared, target.sm_threads // WARP_SIZE // warps, target.sm_blocks)
 
 
-def cost(tile: Tile, target: Target) -> float:
-    """Ranks the tiles of one length. The weights are fitted to `python -m benchmarks.tiles`."""
+def cost(tile: Tile, demand: Demand, target: Target) -> float:
+    """Ranks the tiles of one Demand. The weights are fitted to `python -m benchmarks.tiles`."""
     lanes = round_up(tile.block, WARP_SIZE) / tile.lines
     # For each stage, the points that the threads have room for over those that there are.
     slack = [radix * tile.rounds(radix) * lanes / tile.length for radix in tile.radices]
@@ -136,8 +198,8 @@ def cost(tile: Tile, target: Target) -> float:
         0.19 * arithmetic / tile.itemsize
         # While a block waits at a barrier, only the other resident blocks use the memory.
         + 0.11 * exchanges / tile.resident_blocks
-        + 0.04 * _wasted_share(tile, tile.load, tile.radices[0])
-        + 0.04 * _wasted_share(tile, tile.store, tile.radices[-1])
+        + 0.04 * _wasted_share(tile, demand, demand.load, tile.load, tile.radices[0])
+        + 0.04 * _wasted_share(tile, demand, demand.store, tile.store, tile.radices[-1])
         # Threads that hold more are fewer, and hide less latency.
         + 0.11 * tile.points * tile.itemsize / 256
         # A large last butterfly holds its stores back, and then issues them in one burst.
@@ -149,12 +211,17 @@ def cost(tile: Tile, target: Target) -> float:
     )
 
 
-def _wasted_share(tile: Tile, order: Order, radix: int) -> float:
+def _wasted_share(tile: Tile, demand: Demand, side: Access, order: Order, radix: int) -> float:
     """The bytes of cache lines that a warp's access touches and does not want, per wanted byte."""
-    if order is Order.ALONG:
-        butterflies = tile.length // radix
-        run, step = min(tile.threads, butterflies), math.gcd(tile.threads, butterflies)
+    if not side.itemsize:
+        return 0
+    if side.columns == WIDE:
+        run = step = tile.lines // demand.runs
+    elif order is Order.FLAT:
+        run = step = tile.threads * tile.lines
     else:
-        run = step = tile.lines if order is Order.ACROSS else tile.block
-    alignment = math.gcd(step * tile.itemsize, CACHE_LINE_BYTES)
-    return (CACHE_LINE_BYTES - alignment) / (min(run, WARP_SIZE) * tile.itemsize)
+        butterflies = tile.length // radix
+        run = min(tile.threads, butterflies) * side.columns
+        step = math.gcd(tile.threads, butterflies) * side.columns
+    alignment = math.gcd(step * side.itemsize, CACHE_LINE_BYTES)
+    return (CACHE_LINE_BYTES - alignment) / (min(run, WARP_SIZE) * side.itemsize)

@@ -39,15 +39,33 @@ def c_type(dtype: np.dtype[Any]) -> str:
 
 
 def template(name: str, *arguments: int | str) -> str:
-    return f"{name}<{', '.join(map(str, arguments))}>"
+    texts = (str(each).lower() if isinstance(each, bool) else str(each) for each in arguments)
+    return f"{name}<{', '.join(texts)}>"
 
 
 class Make:
     """The C++ aggregate `name{fields...}`."""
 
+    opening, separator, closing = "{", ", ", "}"
+
     def __init__(self, name: str, *fields: "Expression") -> None:
         self.name = name
         self.fields = fields
+
+
+class Call(Make):
+    """The call `name(fields...)`."""
+
+    opening, closing = "(", ")"
+
+
+class Lambda(Make):
+    """A function of one parameter, which `name` declares, whose statements are the fields."""
+
+    opening, separator, closing = " {\n        ", ";\n        ", ";\n      }"
+
+    def __init__(self, parameter: str, *statements: Call) -> None:
+        super().__init__(f"[&]({parameter})", *statements)
 
 
 Expression: TypeAlias = Make | Binding | Scalar | int | str
@@ -73,7 +91,8 @@ def launch(
 
     def render(expression: Expression) -> str:
         if isinstance(expression, Make):
-            return f"{expression.name}{{{', '.join(map(render, expression.fields))}}}"
+            fields = expression.separator.join(map(render, expression.fields))
+            return f"{expression.name}{expression.opening}{fields}{expression.closing}"
         if isinstance(expression, Binding | Scalar):
             parameters.append(expression)
             return f"p{len(parameters) - 1}"

@@ -13,18 +13,19 @@ SM_REGISTERS = 65536
 
 _OLDEST = 75
 # Compute capability: KiB of shared memory for one block, and threads and blocks on one
-# multiprocessor. From the table of technical specifications in the CUDA programming guide.
+# multiprocessor, from the table of technical specifications in the CUDA programming guide. Then
+# whether every such card has tens of MiB of L2 cache.
 _LIMITS = {
-    75: (64, 1024, 16),
-    80: (163, 2048, 32),
-    86: (99, 1536, 16),
-    87: (163, 1536, 16),
-    89: (99, 1536, 24),
-    90: (227, 2048, 32),
-    100: (227, 2048, 32),
-    103: (227, 2048, 32),
-    120: (99, 1536, 24),
-    121: (99, 1536, 24),
+    75: (64, 1024, 16, False),
+    80: (163, 2048, 32, True),
+    86: (99, 1536, 16, False),
+    87: (163, 1536, 16, False),
+    89: (99, 1536, 24, True),
+    90: (227, 2048, 32, True),
+    100: (227, 2048, 32, True),
+    103: (227, 2048, 32, True),
+    120: (99, 1536, 24, True),
+    121: (99, 1536, 24, True),
 }
 
 
@@ -35,6 +36,7 @@ class Target:
     """The most that one block may use."""
     sm_threads: int
     sm_blocks: int
+    large_cache: bool
     memory_bytes: int | None = None
     """What JAX may allocate on the device, where that is known."""
 
@@ -56,5 +58,5 @@ def target_named(name: str, memory_bytes: int | None = None) -> Target:
             f"jaxgpu's kernels need sm_{_OLDEST} or newer, and the GPU is {name}",
             "use a newer card, or JAX's own functions on this one",
         )
-    shared_kib, sm_threads, sm_blocks = _LIMITS.get(capability, _LIMITS[_OLDEST])
-    return Target(capability, shared_kib * 1024, sm_threads, sm_blocks, memory_bytes)
+    shared_kib, sm_threads, sm_blocks, large_cache = _LIMITS.get(capability, _LIMITS[_OLDEST])
+    return Target(capability, shared_kib * 1024, sm_threads, sm_blocks, large_cache, memory_bytes)

@@ -43,9 +43,9 @@ def _check_data_flow(program: Program) -> None:
             _require(buffer in program.buffers, program, f"{buffer.name} is not declared")
             if binding.writes:
                 _require(not buffer.role.is_operand, program, f"it overwrites {buffer.name}")
+                defined.add(buffer)  # a later pass of the same launch may read it
             else:
                 _require(buffer in defined, program, f"{buffer.name} is read before it is written")
-        defined.update(binding.buffer for binding in launch.bindings)
     for output in program.with_role(Role.OUTPUT):
         _require(output in defined, program, f"{output.name} is never written")
 

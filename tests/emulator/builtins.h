@@ -32,10 +32,16 @@ namespace jaxgpu {
 inline void start_copy(void* to, const void* from, int bytes) {
   emulator::start_copy(to, from, unsigned(bytes));
 }
+template <bool Once, bool WholeLine, class T>
+T load_hinted(const T* address) {
+  return *address;
+}
 inline void prefetch_line(const void* address) { *static_cast<const volatile char*>(address); }
 inline void finish_copies() { emulator::finish_copies(); }
 inline unsigned long long load_relaxed(const unsigned long long* word) { return *word; }
 inline void store_relaxed(unsigned long long* word, unsigned long long value) { *word = value; }
+inline unsigned long long load_acquire(const unsigned long long* counter) { return *counter; }
+inline void count_release(unsigned long long* counter) { ++*counter; }
 
 // Blocks run one at a time, so what has not been written by now never will be.
 inline void back_off() { emulator::fail("a block waited for one that had not started"); }

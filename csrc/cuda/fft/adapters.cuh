@@ -1,100 +1,151 @@
 // Load and store adapters: everything a transform does besides its butterflies.
 //
-// An adapter has `load(line, k)`, `store(line, k, value)` or both. Wrappers change a value on its
-// way from or to the adapter they hold, so a stub nests them from the memory outwards.
+// An adapter has `load(line, p)`, `store(line, p, value)` or both. Wrappers change the position or
+// the value on its way from or to the adapter they hold, so a stub nests them from the memory
+// outwards. real.cuh and cosine.cuh have more of them.
 #pragma once
 
-#include "core/complex.h"
+#include "core/convert.h"
 #include "cuda/fft/lines.cuh"
+#include "cuda/intrinsics.cuh"
 
 namespace jaxgpu::fft {
 
-// Bounds say which positions along the axis exist. The others read as zero and are not written.
-struct Everywhere {
-  JAXGPU_INLINE bool holds(i64) const { return true; }
-};
-
-struct Below {
-  i64 limit;
-  JAXGPU_INLINE bool holds(i64 position) const { return position < limit; }
-};
-
-// An (outer, length, inner) array. Its bound does the padding and cropping.
-template <class T, class Placement, class Bound>
+// An (outer, length, inner) array in global memory, seen as Values. The flags are load_hinted's.
+template <class Stored, class Value, bool Once = false, bool WholeLine = false>
 struct Memory {
-  T* data;
+  Stored* data;
   i64 length;
-  Placement placement;
-  Bound bound;
 
-  JAXGPU_INLINE T& at(const Line& line, i64 position) const {
-    return data[(line.outer * length + position) * line.inner + line.column];
+  JAXGPU_INLINE Stored& at(const Line& line, i64 p) const {
+    return data[(line.outer * length + p) * line.inner + line.column];
   }
-  JAXGPU_INLINE auto load(const Line& line, int k) const {
-    const i64 position = placement.position(line, k);
-    return bound.holds(position) ? at(line, position) : T{};
+  JAXGPU_INLINE Value load(const Line& line, i64 p) const {
+    return convert<Value>(load_hinted<Once, WholeLine>(&at(line, p)));
   }
-  JAXGPU_INLINE void store(const Line& line, int k, T value) const {
-    const i64 position = placement.position(line, k);
-    if (bound.holds(position)) at(line, position) = value;
+  JAXGPU_INLINE void store(const Line& line, i64 p, Value value) const {
+    at(line, p) = convert<Stored>(value);
   }
 };
-template <class T, class Placement, class Bound>
-Memory(T*, i64, Placement, Bound) -> Memory<T, Placement, Bound>;
 
-// One axis's worth of values that the whole batch shares.
+// The block's own lines in shared memory, as slabs of Columns interleaved lines.
+template <class Value, int Columns, int SlabStride, int PositionStride>
+struct Shared {
+  JAXGPU_INLINE Value& at(const Line& line, i64 p) const {
+    const u32 slab = u32(line.slot) / Columns, column = u32(line.slot) % Columns;
+    return shared_memory<Value>()[int(slab * SlabStride + column) + int(p) * PositionStride];
+  }
+  JAXGPU_INLINE Value load(const Line& line, i64 p) const { return at(line, p); }
+  JAXGPU_INLINE void store(const Line& line, i64 p, Value value) const { at(line, p) = value; }
+};
+
+// Only the first `count` positions exist. The others read as zero and are not written.
 template <class Adapter>
-struct Broadcast {
+struct Head {
   Adapter adapter;
+  i64 count;
 
-  JAXGPU_INLINE auto load(const Line& line, int k) const {
-    return adapter.load(Line{0, line.part, 0, 1}, k);
+  JAXGPU_INLINE auto load(const Line& line, i64 p) const {
+    return p < count ? adapter.load(line, p) : decltype(adapter.load(line, p)){};
+  }
+  template <class Value>
+  JAXGPU_INLINE void store(const Line& line, i64 p, Value value) const {
+    if (p < count) adapter.store(line, p, value);
   }
 };
 template <class Adapter>
-Broadcast(Adapter) -> Broadcast<Adapter>;
+Head(Adapter, i64) -> Head<Adapter>;
 
-// Applies `step(line, k, value)` to whatever passes through.
-template <class Adapter, class Step>
+// Goes to the position that a placement gives.
+template <class Adapter, class Placement>
+struct At {
+  Adapter adapter;
+  Placement placement;
+
+  JAXGPU_INLINE auto load(const Line& line, i64 p) const {
+    return adapter.load(line, placement.position(line, p));
+  }
+  template <class Value>
+  JAXGPU_INLINE void store(const Line& line, i64 p, Value value) const {
+    adapter.store(line, placement.position(line, p), value);
+  }
+};
+template <class Adapter, class Placement>
+At(Adapter, Placement) -> At<Adapter, Placement>;
+
+// Applies `change(line, p, value)` to whatever passes through.
+template <class Adapter, class Change>
 struct With {
   Adapter adapter;
-  Step step;
+  Change change;
 
-  JAXGPU_INLINE auto load(const Line& line, int k) const {
-    return step(line, k, adapter.load(line, k));
+  JAXGPU_INLINE auto load(const Line& line, i64 p) const {
+    return change(line, p, adapter.load(line, p));
   }
-  template <class T>
-  JAXGPU_INLINE void store(const Line& line, int k, Complex<T> value) const {
-    adapter.store(line, k, step(line, k, value));
+  template <class Value>
+  JAXGPU_INLINE void store(const Line& line, i64 p, Value value) const {
+    adapter.store(line, p, change(line, p, value));
   }
 };
-template <class Adapter, class Step>
-With(Adapter, Step) -> With<Adapter, Step>;
+template <class Adapter, class Change>
+With(Adapter, Change) -> With<Adapter, Change>;
 
 struct Swap {
   template <class T>
-  JAXGPU_INLINE Complex<T> operator()(const Line&, int, Complex<T> value) const {
+  JAXGPU_INLINE Complex<T> operator()(const Line&, i64, Complex<T> value) const {
     return swapped(value);
+  }
+};
+
+struct Conjugate {
+  template <class T>
+  JAXGPU_INLINE Complex<T> operator()(const Line&, i64, Complex<T> value) const {
+    return conjugate(value);
+  }
+};
+
+struct ToComplex {
+  template <class T>
+  JAXGPU_INLINE Complex<T> operator()(const Line&, i64, T value) const {
+    return {value, T(0)};
+  }
+};
+
+struct RealPart {
+  template <class T>
+  JAXGPU_INLINE T operator()(const Line&, i64, Complex<T> value) const {
+    return value.re;
   }
 };
 
 struct Scale {
   double factor;
 
-  template <class T>
-  JAXGPU_INLINE Complex<T> operator()(const Line&, int, Complex<T> value) const {
+  template <class Value>
+  JAXGPU_INLINE Value operator()(const Line&, i64, Value value) const {
     return scaled(value, factor);
   }
 };
 
-// Multiplies by what another adapter loads for the same point.
+// Scales the value at one position.
+struct Weight {
+  i64 position;
+  double factor;
+
+  template <class Value>
+  JAXGPU_INLINE Value operator()(const Line&, i64 p, Value value) const {
+    return p == position ? scaled(value, factor) : value;
+  }
+};
+
+// Multiplies by what another adapter loads for the same position.
 template <class Factor>
 struct Times {
   Factor factor;
 
   template <class T>
-  JAXGPU_INLINE Complex<T> operator()(const Line& line, int k, Complex<T> value) const {
-    return value * factor.load(line, k);
+  JAXGPU_INLINE Complex<T> operator()(const Line& line, i64 p, Complex<T> value) const {
+    return value * factor.load(line, p);
   }
 };
 template <class Factor>

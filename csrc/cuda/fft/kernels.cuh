@@ -1,134 +1,61 @@
-// The FFT kernels: load adapter, stages, store adapter.
-//
-// Block i takes lines i * kLines onwards; stages.cuh has the layout within it. In the last block,
-// threads without a line go through the motions and store nothing, so all reach every barrier. A
-// line is loaded whole before any of it is stored, so a kernel may work in place.
+// The FFT kernels, which deal tiles out to blocks. A *pass* here is a function that does the tasks
+// of tasks.cuh for the tile at a Place.
 #pragma once
 
-#include "cuda/fft/adapters.cuh"
+#include "cuda/fft/cosine.cuh"
 #include "cuda/fft/phases.cuh"
-#include "cuda/fft/stages.cuh"
+#include "cuda/fft/real.cuh"
+#include "cuda/fft/tasks.cuh"
 
 namespace jaxgpu::fft {
 
-// The lines of this block.
-template <class Tile>
-struct Window {
-  Lines lines;
-  i64 first;
-  int last;  // counted from `first`
-
-  JAXGPU_INLINE explicit Window(Lines all)
-      : lines(all),
-        first(block_index() * Tile::kLines),
-        last(Tile::kLines == 1 ? 0 : int(smaller<i64>(all.count - first, Tile::kLines)) - 1) {}
-
-  JAXGPU_INLINE bool has(int line) const { return Tile::kLines == 1 || line <= last; }
-  JAXGPU_INLINE Line operator[](int line) const { return lines[first + line]; }
-  JAXGPU_INLINE Line nearest(int line) const { return (*this)[has(line) ? line : last]; }
-};
-
-// In flat order the block's threads sweep its lines end to end, a whole number of lines at a step.
-// A thread therefore stays at one point, and its addresses differ by constants.
-template <class Tile>
-struct Sweep {
-  static constexpr int kSteps = Tile::kLength / Tile::kThreads;
-  static_assert(Tile::kLength % Tile::kThreads == 0 && Tile::kLines % kSteps == 0);
-  int line, k;
-
-  JAXGPU_INLINE explicit Sweep(int step)
-      : line(int(u32(thread_index()) / Tile::kLength) + step * (Tile::kLines / kSteps)),
-        k(int(u32(thread_index()) % Tile::kLength)) {}
-};
-
-// Calls `visit(register, k)` for each point k that a thread holds in a first or a last stage.
-template <class Tile, class Stage, class Visit>
-JAXGPU_INLINE void each_point(Seat seat, Visit visit) {
-  using Mine = Share<Tile, Stage>;
-  JAXGPU_UNROLL
-  for (int round = 0; round < Mine::kRounds; ++round) {
-    if (!Mine::busy(seat, round)) continue;
-    JAXGPU_UNROLL
-    for (int r = 0; r < Mine::kRadix; ++r) {
-      visit(round * Mine::kRadix + r, Mine::butterfly(seat, round) + r * Mine::kButterflies);
-    }
-  }
+template <class Pass>
+JAXGPU_INLINE void single(Pass pass) {
+  pass(Place{0, block_index()});
 }
 
-// Fills the registers with the inputs of the first stage.
-template <class Tile, class Stage, class Load, class Value>
-JAXGPU_INLINE void load_points(Value* v, const Load& load, const Window<Tile>& window, Seat seat) {
-  if constexpr (Tile::kLoad == Order::kFlat) {
-    JAXGPU_UNROLL
-    for (int step = 0; step < Sweep<Tile>::kSteps; ++step) {
-      const Sweep<Tile> at(step);
-      if (window.has(at.line)) v[step] = load.load(window[at.line], at.k);
-    }
-    JAXGPU_UNROLL
-    for (int step = 0; step < Sweep<Tile>::kSteps; ++step) {
-      const Sweep<Tile> at(step);
-      Tile::shared_line(at.line)[at.k] = v[step];
-    }
+// The tiles of one pass of a pipeline. The last group may have fewer than the others.
+struct Tiles {
+  i64 per_group, in_last_group;
+};
+
+// Two passes in one launch, so that the second finds the first's results in the L2 cache.
+//
+// The batch is cut into independent groups. Round r is the first pass's tiles of group r and then
+// the second's of group r - lag. Blocks take tiles in that order by ticket, so whatever a block
+// waits for belongs to blocks that have started and never wait. `counters` starts as zeros, and has
+// the ticket counter and then each group's count of finished tiles.
+//
+// Barriers. Two pass the ticket round, and the second also holds the block until its group is
+// ready. One more precedes the announcement of a finished tile.
+template <class First, class Second>
+JAXGPU_INLINE void pipeline(u64* counters, i64 groups, i64 lag, Tiles first_tiles,
+                            Tiles second_tiles, First first, Second second) {
+  u32& shared_ticket = *shared_memory<u32>();
+  if (thread_index() == 0) shared_ticket = u32(take_ticket(counters));
+  block_barrier();
+  const u32 per_round = u32(first_tiles.per_group + second_tiles.per_group);
+  const i64 round = shared_ticket / per_round, turn = shared_ticket % per_round;
+  const bool is_first = turn < first_tiles.per_group;
+  const Place place = is_first ? Place{round, turn} : Place{round - lag, turn - first_tiles.per_group};
+  const auto count = [&](Tiles tiles) {
+    return place.group == groups - 1 ? tiles.in_last_group : tiles.per_group;
+  };
+  if (place.group < 0 || place.group >= groups) return;
+  if (place.tile >= count(is_first ? first_tiles : second_tiles)) return;
+
+  u64* finished = counters + 1 + place.group;
+  if (!is_first && thread_index() == 0) {
+    while (load_acquire(finished) < u64(count(first_tiles))) back_off();
+  }
+  block_barrier();
+  if (is_first) {
+    first(place);
     block_barrier();
-    gather<Tile, Stage, 0>(v, seat);
+    if (thread_index() == 0) count_release(finished);
   } else {
-    const Line line = window.nearest(seat.line);
-    each_point<Tile, Stage>(seat, [&](int i, int k) { v[i] = load.load(line, k); });
+    second(place);
   }
-}
-
-// Stores the results of the last stage.
-template <class Tile, class Stage, class Store, class Value>
-JAXGPU_INLINE void store_points(const Value* v, const Store& store, const Window<Tile>& window,
-                                Seat seat) {
-  if constexpr (Tile::kStore == Order::kFlat) {
-    block_barrier();
-    scatter<Tile, Stage>(v, seat);
-    block_barrier();
-    JAXGPU_UNROLL
-    for (int step = 0; step < Sweep<Tile>::kSteps; ++step) {
-      const Sweep<Tile> at(step);
-      if (window.has(at.line)) {
-        store.store(window[at.line], at.k, Tile::shared_line(at.line)[at.k]);
-      }
-    }
-  } else if (window.has(seat.line)) {
-    const Line line = window.nearest(seat.line);
-    each_point<Tile, Stage>(seat, [&](int i, int k) { store.store(line, k, v[i]); });
-  }
-}
-
-// store(DFT(load)).
-template <class Tile, class Forward, class Load, class Store>
-JAXGPU_INLINE void transform(Lines lines, const typename Tile::Value* twiddles, Load load,
-                             Store store) {
-  const Window<Tile> window(lines);
-  const Seat from = Tile::seat(Tile::kLoad), to = Tile::seat(Tile::kStore);
-  typename Tile::Value v[Tile::kPoints] = {};
-  load_points<Tile, typename Forward::Head>(v, load, window, from);
-  run_stages<Tile, Tile::kLoad == Order::kFlat>(Forward{}, v, twiddles, from, to);
-  store_points<Tile, typename Forward::Last>(v, store, window, to);
-}
-
-// store(DFT(swapped(DFT(load) * response))): a circular convolution whose result still has its
-// parts swapped. Backward has Forward's radices in reverse, so its first stage wants the very
-// points that Forward's last leaves in each thread.
-template <class Tile, class Forward, class Backward, class Load, class Response, class Store>
-JAXGPU_INLINE void convolve(Lines lines, const typename Tile::Value* forward_twiddles,
-                            const typename Tile::Value* backward_twiddles, Load load,
-                            Response response, Store store) {
-  static_assert(Tile::kLoad == Tile::kStore);
-  static_assert(Forward::Last::kRadix == Backward::Head::kRadix);
-  const Window<Tile> window(lines);
-  const Seat seat = Tile::seat(Tile::kLoad);
-  typename Tile::Value v[Tile::kPoints] = {};
-  load_points<Tile, typename Forward::Head>(v, load, window, seat);
-  run_stages<Tile, Tile::kLoad == Order::kFlat>(Forward{}, v, forward_twiddles, seat, seat);
-  const Line line = window.nearest(seat.line);
-  each_point<Tile, typename Forward::Last>(
-      seat, [&](int i, int k) { v[i] = swapped(v[i] * response.load(line, k)); });
-  run_stages<Tile, true>(Backward{}, v, backward_twiddles, seat, seat);
-  store_points<Tile, typename Backward::Last>(v, store, window, seat);
 }
 
 }  // namespace jaxgpu::fft

@@ -1,4 +1,5 @@
-// Load adapters that compute roots of unity of a large order instead of reading an array of them.
+// Load adapters for factors that depend on the position alone: tables, and roots of unity of an
+// order too large for one.
 #pragma once
 
 #include "core/complex.h"
@@ -6,65 +7,79 @@
 
 namespace jaxgpu::fft {
 
-// exp(-2 pi i index / order) from two tables of about sqrt(order) entries. The first 2^bits entries
-// are fine steps, stored less one so that their rounding error is negligible; coarse steps follow.
+template <class T>
+struct Table {
+  const Complex<T>* values;
+
+  JAXGPU_INLINE Complex<T> load(const Line&, i64 p) const { return values[p]; }
+};
+template <class T>
+Table(const Complex<T>*) -> Table<T>;
+
+// Evenly spaced points of the unit circle, from two tables of about the square root of their
+// number. The first 2^bits entries are fine steps, stored less one so that their rounding error is
+// negligible; coarse steps follow.
 template <class T>
 struct Roots {
   const Complex<T>* table;
   i64 bits;
 
-  JAXGPU_INLINE Complex<T> operator[](u64 index) const {
+  JAXGPU_INLINE Complex<T> load(const Line&, i64 p) const {
     const u64 fine_count = u64(1) << bits;
-    const Complex<T> coarse = table[fine_count + (index >> bits)];
-    return coarse + coarse * table[index & (fine_count - 1)];
+    const Complex<T> coarse = table[fine_count + (u64(p) >> bits)];
+    return coarse + coarse * table[u64(p) & (fine_count - 1)];
   }
 };
 template <class T>
 Roots(const Complex<T>*, i64) -> Roots<T>;
 
-// The twiddle between two passes, for lines placed by Strided{points, stride}.
+// Multiplies by the twiddle between two passes, for lines placed by Strided{points, stride}.
 // `roots` has order points * stride.
-template <class T>
-struct Twiddle {
-  Roots<T> roots;
+template <class Adapter, class Phase>
+struct Twiddled {
+  Adapter adapter;
+  Phase roots;
   i64 stride;
 
-  JAXGPU_INLINE Complex<T> load(const Line& line, int k) const {
-    return roots[u64(line.part) % u64(stride) * u64(k)];
+  JAXGPU_INLINE auto twiddle(const Line& line, i64 k) const {
+    return roots.load(line, i64(u32(u64(line.part) % u64(stride)) * u32(k)));
+  }
+  // Scattered reads of the tables are slow. As a product, a butterfly's twiddles need one of them,
+  // and a few that all the threads of a line share.
+  JAXGPU_INLINE auto twiddle(const Line& line, Point k) const {
+    const int low = k.number % 4, high = k.number - low;
+    auto product = twiddle(line, i64(k.first));
+    if (low > 0) product = product * twiddle(line, i64(low * k.step));
+    return high > 0 ? product * twiddle(line, i64(high * k.step)) : product;
+  }
+
+  template <class Index>
+  JAXGPU_INLINE auto load(const Line& line, Index k) const {
+    return adapter.load(line, k) * twiddle(line, k);
+  }
+  template <class Index, class Value>
+  JAXGPU_INLINE void store(const Line& line, Index k, Value value) const {
+    adapter.store(line, k, value * twiddle(line, k));
   }
 };
-template <class T>
-Twiddle(Roots<T>, i64) -> Twiddle<T>;
+template <class Adapter, class Phase>
+Twiddled(Adapter, Phase, i64) -> Twiddled<Adapter, Phase>;
 
-// Bluestein's chirp exp(-pi i j^2 / n) at position j. `roots` has order 2 n. Positions stay below
-// 2^32, so the square is exact.
-template <class T>
+// As a placement in the roots of order 2 n: Bluestein's chirp exp(-pi i p^2 / n). Positions stay
+// below 2^32, so the square is exact.
 struct Chirp {
-  Roots<T> roots;
   i64 n;
-  Strided placement;
 
-  JAXGPU_INLINE Complex<T> at(i64 j) const { return roots[u64(j) * u64(j) % u64(2 * n)]; }
-  JAXGPU_INLINE Complex<T> load(const Line& line, int k) const {
-    return at(placement.position(line, k));
+  JAXGPU_INLINE i64 position(const Line&, i64 p) const {
+    return i64(u64(p) * u64(p) % u64(2 * n));
   }
 };
-template <class T>
-Chirp(Roots<T>, i64, Strided) -> Chirp<T>;
 
-// Bluestein's filter: the conjugate chirp for -n < j < n, wrapped around an axis of `length`.
-template <class T>
-struct ChirpFilter {
-  Chirp<T> chirp;
+// The distance from the start of a circular axis, either way round.
+struct Reflected {
   i64 length;
 
-  JAXGPU_INLINE Complex<T> load(const Line& line, int k) const {
-    const i64 position = chirp.placement.position(line, k);
-    const i64 j = smaller(position, length - position);
-    return j < chirp.n ? conjugate(chirp.at(j)) : Complex<T>{};
-  }
+  JAXGPU_INLINE i64 position(const Line&, i64 p) const { return smaller(p, length - p); }
 };
-template <class T>
-ChirpFilter(Chirp<T>, i64) -> ChirpFilter<T>;
 
 }  // namespace jaxgpu::fft

@@ -16,11 +16,10 @@
 
 namespace jaxgpu::fft {
 
-// What neighbouring threads touch in global memory.
+// What neighbouring threads hold.
 enum class Order {
   kAlong,   // neighbouring points of one line
   kAcross,  // the same point of neighbouring lines
-  kFlat,    // the block's lines end to end, through shared memory: for lines too short for kAlong
 };
 
 // A thread's line within the block, and its place among that line's threads.
@@ -28,7 +27,8 @@ struct Seat {
   int line, thread;
 };
 
-template <class T, int Length, int Threads, int Lines, int Points, int Pitch, Order Load,
+// A block has more than Threads * Lines threads only if another tile of its kernel needs them.
+template <class T, int Length, int Threads, int Lines, int Block, int Points, int Pitch, Order Load,
           Order Store>
 struct Tile {
   using Value = Complex<T>;
@@ -36,10 +36,14 @@ struct Tile {
   static constexpr int kPoints = Points;  // the most that a thread holds in any stage
   static constexpr Order kLoad = Load, kStore = Store;
 
+  static JAXGPU_INLINE bool works() {
+    return Block == Threads * Lines || thread_index() < Threads * Lines;
+  }
+  // The remainders that change nothing show the compiler the ranges, and so fold adapters' tests.
   static JAXGPU_INLINE Seat seat(Order order) {
     const u32 index = u32(thread_index());
-    if (order == Order::kAlong) return {int(index / Threads), int(index % Threads)};
-    return {int(index % Lines), int(index / Lines)};
+    if (order == Order::kAlong) return {int(index / Threads % Lines), int(index % Threads)};
+    return {int(index % Lines), int(index / Lines % Threads)};
   }
   static JAXGPU_INLINE Value* shared_line(int line) {
     return shared_memory<Value>() + line * Pitch;
@@ -76,7 +80,8 @@ struct Share {
     return seat.thread + round * Tile::kThreads;
   }
   static JAXGPU_INLINE bool busy(Seat seat, int round) {
-    return (round + 1) * Tile::kThreads <= kButterflies || butterfly(seat, round) < kButterflies;
+    const bool full = (round + 1) * Tile::kThreads <= kButterflies;
+    return Tile::works() && (full || butterfly(seat, round) < kButterflies);
   }
 };
 

@@ -1,0 +1,103 @@
+"""An Array as one pass sees it, and the adapters that reach it in global or shared memory."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxgpu._fft import adapters
+from jaxgpu._program.model import Binding, Scalar
+from jaxgpu._program.sizes import View
+from jaxgpu._program.stub import Call, Make, c_type, template
+
+
+@dataclass(frozen=True)
+class Slabs:
+    """A layout in shared memory: see Shared in csrc/cuda/fft/adapters.cuh."""
+
+    columns: int
+    slab_stride: int
+    position_stride: int
+
+
+@dataclass(frozen=True)
+class Array:
+    view: View
+    scalar: np.dtype[Any]
+    """The type of an element, or of its parts."""
+    is_complex: bool
+    size: int
+    """How many positions adapters visit. Any past the end of the axis are zeros."""
+    precision: np.dtype[Any]
+    """The complex type of the arithmetic."""
+
+    @classmethod
+    def of(cls, view: View, dtype: np.dtype[Any], size: int, precision: np.dtype[Any]) -> "Array":
+        is_complex = dtype.kind == "c"
+        scalar = np.finfo(dtype).dtype if is_complex else dtype
+        return cls(view, scalar, is_complex, size, precision)
+
+    def scratch(self, length: int) -> "Array":
+        """Complex values in the same batch."""
+        return Array.of(replace(self.view, length=length), self.precision, length, self.precision)
+
+    def paired(self) -> "Array | None":
+        """A real array as complex values, if its neighbours are aligned pairs in memory."""
+        if self.view.inner > 1 or self.view.length % 2:
+            return None
+        view = replace(self.view, length=self.view.length // 2)
+        return replace(self, view=view, is_complex=True, size=self.size // 2)
+
+    @property
+    def itemsize(self) -> int:
+        return self.scalar.itemsize * (1 + self.is_complex)
+
+    @property
+    def nbytes(self) -> int:
+        return self.view.size * self.itemsize
+
+    @property
+    def value(self) -> np.dtype[Any]:
+        """What adapters see an element as."""
+        return self.precision if self.is_complex else np.finfo(self.precision).dtype
+
+    def in_memory(self, binding: Binding, once: bool = False, whole_lines: bool = False) -> Make:
+        """A length other than `size` is a run-time argument, so one kernel serves them all.
+
+        The flags are the hints of load_hinted in csrc/cuda/intrinsics.cuh.
+        """
+        stored = c_type(self.scalar)
+        stored = template("Complex", stored) if self.is_complex else stored
+        stored = stored if binding.writes else f"const {stored}"
+        pointer = Call(template("reinterpret_cast", f"{stored}*"), binding)
+        length = self.size if self.view.length == self.size else Scalar(self.view.length)
+        memory = template("Memory", stored, c_type(self.value), once, whole_lines)
+        return self._bounded(Make(memory, pointer, length))
+
+    def in_shared(self, slabs: Slabs) -> Make:
+        return self._bounded(shared(self.value, slabs))
+
+    def _bounded(self, adapter: Make) -> Make:
+        short = self.view.length < self.size
+        return adapters.head(adapter, Scalar(self.view.length)) if short else adapter
+
+
+def shared(value: np.dtype[Any], slabs: Slabs) -> Make:
+    layout = slabs.columns, slabs.slab_stride, slabs.position_stride
+    return Make(template("Shared", c_type(value), *layout))
+
+
+@dataclass(frozen=True)
+class End:
+    """Where a pass or a whole step loads from or stores to."""
+
+    array: Array
+    adapter: Make = adapters.HOLE
+    """Around the array, for which HOLE stands."""
+    scattered: bool = False
+    """Whether neighbouring points go to positions that are not neighbours."""
+    is_dense: bool = False
+    """Whether the lines of a pass are all of the array, each following the one before."""
+
+    def through(self, adapter: Make) -> "End":
+        return replace(self, adapter=adapter)

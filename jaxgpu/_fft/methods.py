@@ -1,0 +1,134 @@
+"""The ways in which a block can transform a line, and roughly what each costs."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxgpu._fft import adapters, tables
+from jaxgpu._fft.adapters import HOLE
+from jaxgpu._fft.factors import convolution_length, is_smooth, primes
+from jaxgpu._fft.tuning import largest_prime_radix
+from jaxgpu._program.model import read
+from jaxgpu._program.stub import Make
+
+
+@dataclass(frozen=True)
+class Method:
+    """Stockham stages over the line's own points. The other methods convolve."""
+
+    points: int
+
+    name = "Stockham"
+    function = "transform"
+    """In csrc/cuda/fft/tasks.cuh."""
+    round_trip = False
+    permutes = False
+
+    @property
+    def length(self) -> int:
+        """Of the stages."""
+        return self.points
+
+    @property
+    def work(self) -> float:
+        """Instructions for each point."""
+        return _work(self.length)
+
+    def arguments(self, load: Make, store: Make, dtype: np.dtype[Any]) -> list[Make]:
+        return [load, store]
+
+
+@dataclass(frozen=True)
+class Bluestein(Method):
+    """Any number of points: bluestein.py has the formula. The chirp and the filter are tables."""
+
+    padded: int
+
+    name, function, round_trip = "Bluestein", "convolve", True
+
+    @property
+    def length(self) -> int:
+        return self.padded
+
+    @property
+    def work(self) -> float:
+        return (2 * _work(self.length) + 6) * self.length / self.points + 12
+
+    def arguments(self, load: Make, store: Make, dtype: np.dtype[Any]) -> list[Make]:
+        chirp, response = map(adapters.table, tables.chirp_tables(self.points, self.length, dtype))
+        load = adapters.head(adapters.times(load, chirp), self.points)
+        store = adapters.head(adapters.changed(adapters.times(store, chirp), "Swap"), self.points)
+        return [load, response, store]
+
+
+@dataclass(frozen=True)
+class Rader(Method):
+    """A prime number of points, as a convolution of one fewer."""
+
+    name, function, round_trip, permutes = "Rader", "rader", True, True
+
+    @property
+    def length(self) -> int:
+        return self.points - 1
+
+    @property
+    def work(self) -> float:
+        return 2 * _work(self.length) + _PERMUTATION_WORK
+
+    def arguments(self, load: Make, store: Make, dtype: np.dtype[Any]) -> list[Make]:
+        powers, response = tables.rader_tables(self.points, dtype)
+        return [Make("Listed", read(powers)), load, adapters.table(response), store]
+
+
+@dataclass(frozen=True)
+class Finished(Method):
+    """Stockham stages whose results go through one more adapter, even on their way to shared
+    memory."""
+
+    finish: Make = HOLE
+
+    def arguments(self, load: Make, store: Make, dtype: np.dtype[Any]) -> list[Make]:
+        return [load, adapters.filled(self.finish, store)]
+
+
+@dataclass(frozen=True)
+class Convolution(Method):
+    """Not a transform: the middle of a long convolution, whose results have their parts swapped."""
+
+    response: Make = HOLE
+
+    function, round_trip = "convolve", True
+
+    def arguments(self, load: Make, store: Make, dtype: np.dtype[Any]) -> list[Make]:
+        return [load, self.response, store]
+
+
+# Two trips through shared memory in an order that collides in its banks, as instructions.
+_PERMUTATION_WORK = 60
+
+
+@functools.lru_cache(maxsize=4096)
+def methods(points: int, itemsize: int) -> tuple[Method, ...]:
+    """Those worth considering."""
+    if is_smooth(points):
+        return (Method(points),)
+    largest = largest_prime_radix(itemsize)
+    lengths = {convolution_length(2 * points - 2), 1 << (2 * points - 3).bit_length()}
+    found: list[Method] = [Bluestein(points, length) for length in sorted(lengths)]
+    if is_smooth(points, largest):
+        found.append(Method(points))
+    if len(primes(points)) == 1 and is_smooth(points - 1, largest):
+        found.append(Rader(points))
+    return tuple(found)
+
+
+@functools.lru_cache(maxsize=4096)
+def _work(length: int) -> float:
+    """A butterfly of an odd prime radix is a dense product. A stage adds a twiddle and an exchange,
+    and takes about four bits of the length."""
+    butterflies = sum(3.3 if prime == 2 else prime + 3.5 for prime in primes(length))
+    stages = sum(min(1.0, math.log2(prime) / 4) for prime in primes(length))
+    return butterflies + 7 * stages

@@ -1,0 +1,141 @@
+"""Reduces each kind of Step to one forward complex transform between two adapters.
+
+With w(q) = exp(-2 pi i q), and v the axis reordered as its even positions going up and then its odd
+ones coming down:
+
+    inverse   swap the parts before and after
+    real      see csrc/cuda/fft/real.cuh
+    DCT-I     the real spectrum of the even sequence of period 2 n - 2; DST-I likewise, odd
+    DCT-II    y[k] - i y[n - k] = 2 w(k / 4 n) rfft(v)[k]
+    DCT-III   the same backwards
+    DCT-IV    for even n, with z[j] = x[2 j] + i x[n - 1 - 2 j] and t[j] = w((8 j + 1) / 16 n),
+              y[2 k] - i y[n - 1 - 2 k] = 2 t[k] fft(t z)[k];
+              for odd n, with x's odd positions negated first,
+              y[k] = 2 Re(w((2 k + 1) / 8 n) fft(w(j / 2 n) v[j])[k])
+    DST       types II to IV are the DCT with one side reversed and the other's signs alternated
+"""
+
+from dataclasses import dataclass, replace
+
+from jaxgpu._fft.adapters import HOLE, at, changed, head, roots, scaled, times
+from jaxgpu._fft.arrays import Array, End
+from jaxgpu._fft.steps import Ends, Kind, Step
+from jaxgpu._program.model import Scalar
+from jaxgpu._program.stub import Make
+
+_DOUBLED = (Kind.DCT2, Kind.DCT4, Kind.DST2, Kind.DST4)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    points: int
+    source: End
+    target: End
+    untangles: bool = False
+    """Whether the points are a packed real axis, and `target` wants bins 0 to `points` of that."""
+
+
+def factor(step: Step) -> float:
+    """What the result of the step's Reduction has yet to be multiplied by."""
+    return float(step.gain * float(step.period) ** -step.power * (1 + (step.kind in _DOUBLED)))
+
+
+def reduced(step: Step, source: Array, target: Array, scale: float) -> Reduction:
+    kind, n = step.kind, step.n
+    load, store = HOLE, scaled(HOLE, scale)
+    if kind in (Kind.COMPLEX, Kind.FROM_HALF) and not source.is_complex:
+        load = changed(load, "ToComplex")
+    if kind in (Kind.COMPLEX, Kind.TO_HALF) and not target.is_complex:
+        store = changed(store, "RealPart")
+    load = _weighted(load, step.input_ends, n, halved=kind is Kind.FROM_HALF)
+    store = _weighted(store, step.output_ends, n, halved=kind is Kind.TO_HALF)
+    if kind.is_fourier:
+        return _fourier(step, End(source, load), End(target, store))
+
+    if kind is Kind.DST2:
+        load, store = changed(load, "Alternate"), at(store, "Reversed", n)
+    elif kind in (Kind.DST3, Kind.DST4):
+        load, store = at(load, "Reversed", n), changed(store, "Alternate")
+    return _trigonometric(kind, n, End(source, load), End(target, store))
+
+
+def _weighted(adapter: Make, ends: Ends, n: int, halved: bool) -> Make:
+    positions = (0, n - 1) if not halved else (0,) if n % 2 else (0, n // 2)
+    for position, weight in zip(positions, ends, strict=False):
+        if weight != 1:
+            adapter = changed(adapter, "Weight", position, Scalar(float(weight)))
+    return adapter
+
+
+def _fourier(step: Step, source: End, target: End) -> Reduction:
+    def signed(adapter: Make, change: str) -> Make:
+        return changed(adapter, change) if step.sign > 0 else adapter
+
+    if step.kind is Kind.COMPLEX:
+        load, store = signed(source.adapter, "Swap"), signed(target.adapter, "Swap")
+        return Reduction(step.n, source.through(load), target.through(store))
+    if step.kind is Kind.TO_HALF:
+        store = signed(changed(target.adapter, "RealEnds", step.n), "Conjugate")
+        pairs = _paired(source, step.n, step.input_ends)
+        return _to_half(step.n, source, target.through(store), pairs)
+    load = signed(changed(source.adapter, "RealEnds", step.n), "Conjugate")
+    pairs = _paired(target, step.n, step.output_ends)
+    return _from_half(step.n, source.through(load), target, pairs)
+
+
+def _trigonometric(kind: Kind, n: int, source: End, target: End) -> Reduction:
+    load, store, dtype = source.adapter, target.adapter, source.array.precision
+
+    def scattered(end: End, adapter: Make) -> End:
+        return replace(end, adapter=adapter, scattered=True)
+
+    def cosine_pairs(end: End) -> End:
+        turns = roots(4 * n, range(n // 2 + 1), dtype)
+        return end.through(Make("CosinePairs", end.adapter, turns, n))
+
+    if kind is Kind.DCT1:
+        load, store = at(load, "Reflected", 2 * n - 2), changed(store, "RealPart")
+        return _to_half(2 * n - 2, source.through(load), target.through(store))
+    if kind is Kind.DST1:
+        load, store = Make("Odd", load, n), Make("Odd", store, n)
+        return _to_half(2 * n + 2, source.through(load), target.through(store))
+    if kind in (Kind.DCT2, Kind.DST2):
+        return _to_half(n, scattered(source, at(load, "UpAndDown", n)), cosine_pairs(target))
+    if kind in (Kind.DCT3, Kind.DST3):
+        return _from_half(n, cosine_pairs(source), scattered(target, at(store, "UpAndDown", n)))
+    if n % 2:
+        load = changed(at(changed(load, "Alternate"), "UpAndDown", n), "ToComplex")
+        load = times(load, roots(2 * n, range(n), dtype))
+        store = times(changed(store, "RealPart"), roots(8 * n, range(1, 2 * n, 2), dtype))
+        return Reduction(n, scattered(source, load), target.through(store))
+    turns = roots(16 * n, range(1, 4 * n, 8), dtype)
+    load = times(Make("Packed", at(load, "Folded", n)), turns)
+    store = times(changed(Make("Packed", at(store, "Folded", n)), "Conjugate"), turns)
+    return Reduction(n // 2, scattered(source, load), scattered(target, store))
+
+
+def _paired(real: End, n: int, ends: Ends) -> End | None:
+    """The same with each pair of values moved by one instruction, if that can be."""
+    array = real.array.paired() if n % 2 == 0 and ends == (1, 1) else None
+    return array and replace(real, array=array)
+
+
+def _packed(real: End) -> End:
+    return replace(real, adapter=Make("Packed", real.adapter), scattered=True)
+
+
+def _to_half(n: int, real: End, half: End, pairs: End | None = None) -> Reduction:
+    if n % 2:
+        load, store = changed(real.adapter, "ToComplex"), head(half.adapter, n // 2 + 1)
+        return Reduction(n, real.through(load), half.through(store))
+    return Reduction(n // 2, pairs or _packed(real), half, untangles=True)
+
+
+def _from_half(n: int, half: End, real: End, pairs: End | None = None) -> Reduction:
+    """With a negative exponent, so `half` is the conjugate of what `irfft` takes."""
+    if n % 2:
+        load, store = Make("Hermitian", half.adapter, n), changed(real.adapter, "RealPart")
+        return Reduction(n, half.through(load), real.through(store))
+    m, packed = n // 2, pairs or _packed(real)
+    load = Make("FromHalf", half.adapter, roots(n, range(m), half.array.precision), m)
+    return Reduction(m, half.through(load), packed.through(changed(packed.adapter, "Conjugate")))

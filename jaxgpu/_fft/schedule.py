@@ -1,0 +1,78 @@
+"""Turns a chain of passes into launches: which share a kernel, and where their arrays lie."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxgpu._fft import launches, tuning
+from jaxgpu._fft.launches import Pipeline, Plane
+from jaxgpu._fft.passes import Pass
+from jaxgpu._program.model import Buffer, Launch, Role
+from jaxgpu._program.sizes import ceil_div
+from jaxgpu._program.target import Target
+
+Hop = Pass | Plane  # from one array in device memory to the next
+
+
+def schedule(passes: Sequence[Pass], first: Buffer, last: Buffer, target: Target) -> list[Launch]:
+    hops: list[Hop] = list(passes)
+    for index in range(len(hops) - 1):
+        pair = hops[index : index + 2]
+        if len(pair) == 2 and isinstance(pair[0], Pass) and isinstance(pair[1], Pass):
+            if plane := Plane.of(pair[0], pair[1], target):
+                hops[index : index + 2] = [plane]
+    buffers = [first, *_intermediates(hops, last, passes[0].dtype), last]
+    pipelines = _pipelines(hops, buffers, target)
+
+    result = []
+    for index, hop in enumerate(hops):
+        if pipeline := pipelines.get(index):
+            size = 1 + pipeline.groups
+            counters = Buffer(f"counters_{index}", Role.FLAGS, np.dtype(np.uint64), size)
+            result.append(pipeline.launch(buffers[index : index + 3], counters))
+        elif isinstance(hop, Plane):
+            result.append(hop.launch(buffers[index], buffers[index + 1]))
+        elif index - 1 not in pipelines:
+            result.append(alone(hop, buffers[index], buffers[index + 1], target))
+    return result
+
+
+def alone(each: Pass, source: Buffer, destination: Buffer, target: Target) -> Launch:
+    return launches.single(each, tuning.ranked(each.demand(), target)[0], source, destination)
+
+
+def _intermediates(hops: Sequence[Hop], output: Buffer, dtype: np.dtype[Any]) -> list[Buffer]:
+    """The buffer that each hop but the first starts from: the output wherever that will do."""
+    places, sizes = [0], [output.nbytes, 0, 0]  # the output and two workspaces
+    for hop in reversed(hops[1:]):
+        nbytes = (hop.passes[0] if isinstance(hop, Plane) else hop).source.array.nbytes
+        free = [i for i in range(3) if i != places[0] and (i or nbytes <= output.nbytes)]
+        places.insert(0, places[0] if hop.in_place else free[0])
+        sizes[places[0]] = max(sizes[places[0]], nbytes)
+    workspace = Buffer("workspace", Role.WORKSPACE, dtype, 0)
+    buffers = [
+        output,
+        replace(workspace, size=ceil_div(sizes[1], dtype.itemsize)),
+        replace(workspace, name="second_workspace", size=ceil_div(sizes[2], dtype.itemsize)),
+    ]
+    return [buffers[place] for place in places[:-1]]
+
+
+def _pipelines(hops: Sequence[Hop], buffers: Sequence[Buffer], target: Target) -> dict[int, Pipeline]:
+    """By the index of their first hop. Pairs with the smallest groups have first choice."""
+    pairs = []
+    for index, (first, second) in enumerate(zip(hops, hops[1:], strict=False)):
+        if not (isinstance(first, Pass) and isinstance(second, Pass)):
+            continue
+        # One group's results must not land on what a later group has yet to read.
+        same_layout = first.source.array.nbytes == second.target.array.nbytes
+        if buffers[index] != buffers[index + 2] or same_layout:
+            pairs.append((-launches.batch(first, second), index, first, second))
+    found: dict[int, Pipeline] = {}
+    for _, index, first, second in sorted(pairs, key=lambda pair: pair[:2]):
+        if not {index - 1, index + 1} & found.keys():
+            if pipeline := Pipeline.of(first, second, target):
+                found[index] = pipeline
+    return found
