@@ -1,5 +1,6 @@
 // The roots of unity that butterflies multiply by, correctly rounded to double.
-// The compiler works them out, so once a butterfly's loops are unrolled they fold into instructions.
+// The compiler works them out, so once a butterfly's loops are unrolled they fold into
+// instructions.
 #pragma once
 
 #include "core/complex.h"
@@ -27,7 +28,8 @@ struct Precise {
   constexpr Precise operator*(Precise b) const {
     const Precise x = halves(high), y = halves(b.high);
     const double product = high * b.high;
-    const double error = x.high * y.high - product + x.high * y.low + x.low * y.high + x.low * y.low;
+    const double error =
+        x.high * y.high - product + x.high * y.low + x.low * y.high + x.low * y.low;
     return sum(product, error + (high * b.low + low * b.high));
   }
   constexpr Precise operator/(int divisor) const {

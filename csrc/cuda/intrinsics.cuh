@@ -65,15 +65,17 @@ JAXGPU_INLINE T load_hinted(const T* address) {
   if constexpr (sizeof(T) < 4 || !(Once || WholeLine)) return *address;
   const u64 global = __cvta_generic_to_global(address);
   u32 w[4] = {};
-#define JAXGPU_LOAD(hints)                                                                \
-  if constexpr (sizeof(T) == 4) {                                                         \
-    asm volatile("ld.global" hints ".b32 %0, [%1];" : "=r"(w[0]) : "l"(global));          \
-  } else if constexpr (sizeof(T) == 8) {                                                  \
-    asm volatile("ld.global" hints ".v2.b32 {%0, %1}, [%2];"                              \
-                 : "=r"(w[0]), "=r"(w[1]) : "l"(global));                                 \
-  } else {                                                                                \
-    asm volatile("ld.global" hints ".v4.b32 {%0, %1, %2, %3}, [%4];"                      \
-                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(global));         \
+#define JAXGPU_LOAD(hints)                                                       \
+  if constexpr (sizeof(T) == 4) {                                                \
+    asm volatile("ld.global" hints ".b32 %0, [%1];" : "=r"(w[0]) : "l"(global)); \
+  } else if constexpr (sizeof(T) == 8) {                                         \
+    asm volatile("ld.global" hints ".v2.b32 {%0, %1}, [%2];"                     \
+                 : "=r"(w[0]), "=r"(w[1])                                        \
+                 : "l"(global));                                                 \
+  } else {                                                                       \
+    asm volatile("ld.global" hints ".v4.b32 {%0, %1, %2, %3}, [%4];"             \
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])                \
+                 : "l"(global));                                                 \
   }
   if constexpr (Once && WholeLine) {
     JAXGPU_LOAD(".cs.L2::128B")

@@ -13,7 +13,7 @@ from jaxgpu._program.stub import Make
 
 HOLE = Make("")
 # More roots than this would crowd the L1 cache, so they come as products from two short tables.
-_LISTED_ROOTS = 1025
+_LISTED_ROOTS = 4097
 
 
 def filled(adapter: Make, content: Make) -> Make:

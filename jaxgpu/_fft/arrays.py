@@ -30,6 +30,8 @@ class Array:
     """How many positions adapters visit. Any past the end of the axis are zeros."""
     precision: np.dtype[Any]
     """The complex type of the arithmetic."""
+    widened: tuple[int, int] | None = None
+    """The length of its last axis in memory and in `view`, if an input is read as padded."""
 
     @classmethod
     def of(cls, view: View, dtype: np.dtype[Any], size: int, precision: np.dtype[Any]) -> "Array":
@@ -72,7 +74,8 @@ class Array:
         pointer = Call(template("reinterpret_cast", f"{stored}*"), binding)
         length = self.size if self.view.length == self.size else Scalar(self.view.length)
         memory = template("Memory", stored, c_type(self.value), once, whole_lines)
-        return self._bounded(Make(memory, pointer, length))
+        adapter = Make(memory, pointer, length)
+        return self._bounded(Make("Widened", adapter, *self.widened) if self.widened else adapter)
 
     def in_shared(self, slabs: Slabs) -> Make:
         return self._bounded(shared(self.value, slabs))
@@ -95,9 +98,12 @@ class End:
     adapter: Make = adapters.HOLE
     """Around the array, for which HOLE stands."""
     scattered: bool = False
-    """Whether neighbouring points go to positions that are not neighbours."""
+    """Whether neighbouring points go to positions that are not neighbours, or to several each."""
     is_dense: bool = False
     """Whether the lines of a pass are all of the array, each following the one before."""
 
     def through(self, adapter: Make) -> "End":
         return replace(self, adapter=adapter)
+
+    def scattering(self, adapter: Make) -> "End":
+        return replace(self, adapter=adapter, scattered=True)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from jaxgpu._fft import adapters
 from jaxgpu._fft.adapters import HOLE, at, changed, head, strided, times
 from jaxgpu._fft.arrays import Array, End
-from jaxgpu._fft.factors import convolution_length
+from jaxgpu._fft.factors import convolution_lengths
 from jaxgpu._fft.methods import Convolution, Finished, Method
 from jaxgpu._fft.passes import Pass
 from jaxgpu._fft.reductions import Reduction
@@ -25,7 +25,7 @@ from jaxgpu._program.stub import Make
 
 
 def length(reduction: Reduction) -> int:
-    return convolution_length(2 * reduction.points - 2)
+    return convolution_lengths(2 * reduction.points - 2)[0]
 
 
 def spectrum(reduction: Reduction, split: Sequence[Method]) -> Buffer:
@@ -97,7 +97,7 @@ class _Ladder:
         return strided(adapter, self.split[index].points, self._stride(index))
 
     def end(self, index: int) -> End:
-        return End(self.array, self.placed(HOLE, index))
+        return End(self.array, self.placed(HOLE, index), is_dense=self._stride(index) == 1)
 
     def _stride(self, index: int) -> int:
         return math.prod(method.points for method in self.split[index:][1:])

@@ -43,6 +43,8 @@ def passes(reduction: Reduction, split: Sequence[Method]) -> list[Pass]:
         load = columns.through(adapters.twiddled(columns.adapter, *place, between.precision))
         result.append(Pass(method, load, columns, n // method.points, False, False, in_place=True))
 
+    if len(split) == 3:
+        result[1] = replace(result[1], kept_apart=factors[0])
     bins = adapters.head(target.adapter, n + 1) if untangled else target.adapter
     last = target.through(strided(bins, *place))
     result[-1] = replace(result[-1], target=last, in_place=holds, untangled=untangled)

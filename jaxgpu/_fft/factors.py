@@ -52,6 +52,11 @@ def generator(prime: int) -> int:
     return next(g for g in itertools.count(1) if all(pow(g, e, prime) != 1 for e in exponents))
 
 
-def convolution_length(least: int) -> int:
-    """A length of at least `least` that is nearly a power of two, and so quick to transform."""
-    return min(odd << (ceil_div(least, odd) - 1).bit_length() for odd in (1, 3, 5, 7, 9))
+def convolution_lengths(least: int) -> list[int]:
+    """From `least` up, lengths that are nearly powers of two, and so quick to transform."""
+    return sorted(odd << (ceil_div(least, odd) - 1).bit_length() for odd in (1, 3, 5, 7, 9))
+
+
+def power_of_two(most: int) -> int:
+    """The largest up to `most`, or 1."""
+    return 1 << max(0, most.bit_length() - 1)

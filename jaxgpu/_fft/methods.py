@@ -1,7 +1,6 @@
 """The ways in which a block can transform a line, and roughly what each costs."""
 
 import functools
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +8,9 @@ import numpy as np
 
 from jaxgpu._fft import adapters, tables
 from jaxgpu._fft.adapters import HOLE
-from jaxgpu._fft.factors import convolution_length, is_smooth, primes
-from jaxgpu._fft.tuning import largest_prime_radix
+from jaxgpu._fft.costs import butterfly_work
+from jaxgpu._fft.factors import convolution_lengths, is_smooth, primes
+from jaxgpu._fft.tuning import fewest_stages, largest_prime_radix
 from jaxgpu._program.model import read
 from jaxgpu._program.stub import Make
 
@@ -107,7 +107,7 @@ class Convolution(Method):
 
 
 # Two trips through shared memory in an order that collides in its banks, as instructions.
-_PERMUTATION_WORK = 60
+_PERMUTATION_WORK = 55
 
 
 @functools.lru_cache(maxsize=4096)
@@ -115,9 +115,10 @@ def methods(points: int, itemsize: int) -> tuple[Method, ...]:
     """Those worth considering."""
     if is_smooth(points):
         return (Method(points),)
+    padded = [Bluestein(points, length) for length in convolution_lengths(2 * points - 2)]
+    # The shortest may be the only one that a block can hold.
+    found: list[Method] = [*dict.fromkeys([min(padded, key=lambda each: each.work), padded[0]])]
     largest = largest_prime_radix(itemsize)
-    lengths = {convolution_length(2 * points - 2), 1 << (2 * points - 3).bit_length()}
-    found: list[Method] = [Bluestein(points, length) for length in sorted(lengths)]
     if is_smooth(points, largest):
         found.append(Method(points))
     if len(primes(points)) == 1 and is_smooth(points - 1, largest):
@@ -127,8 +128,8 @@ def methods(points: int, itemsize: int) -> tuple[Method, ...]:
 
 @functools.lru_cache(maxsize=4096)
 def _work(length: int) -> float:
-    """A butterfly of an odd prime radix is a dense product. A stage adds a twiddle and an exchange,
-    and takes about four bits of the length."""
-    butterflies = sum(3.3 if prime == 2 else prime + 3.5 for prime in primes(length))
-    stages = sum(min(1.0, math.log2(prime) / 4) for prime in primes(length))
-    return butterflies + 7 * stages
+    """Butterflies, and a twiddle and an exchange between stages. Unless the length is a power of
+    two, more than two stages seldom keep all their threads busy."""
+    stages = fewest_stages(length)
+    uneven = stages > 2 and length.bit_count() > 1
+    return (3.3 * butterfly_work(length) + 9 * (stages - 1)) * (1.15 if uneven else 1)

@@ -1,5 +1,6 @@
 """A Pass: one trip of an axis through the blocks, as tasks from csrc/cuda/fft/tasks.cuh."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 
 from jaxgpu._fft import adapters, arrays, tables
 from jaxgpu._fft.adapters import filled
-from jaxgpu._fft.arrays import End, Slabs
+from jaxgpu._fft.arrays import Array, End, Slabs
+from jaxgpu._fft.demands import CACHE_LINE_BYTES, SECTOR_BYTES, WIDE, Access, Demand
 from jaxgpu._fft.methods import Method
 from jaxgpu._fft.tile import Order, Stage, Tile
-from jaxgpu._fft.tuning import WIDE, Access, Demand, access, takes_slabs
+from jaxgpu._fft.tuning import FLAT_BYTES, takes_slabs
 from jaxgpu._program.model import Scalar, read
 from jaxgpu._program.stub import Call, Expression, Make, c_type, template
 
@@ -50,6 +52,8 @@ class Pass:
     untangled: int | None = None
     """If the pass ends the transform of a packed real axis, its number of points. The target then
     takes that axis's bins, at `strided(points, parts)`."""
+    kept_apart: int = 1
+    """Points whose positions differ modulo this are not mixed by this pass or the next."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -64,11 +68,11 @@ class Pass:
         return self.source.array.view.inner
 
     @property
-    def lines_per_outer(self) -> int:
-        return self.inner * (2 * self._pairs if self._has_twins else self.parts)
+    def lines(self) -> int:
+        return self.outer * self.inner * (2 * self._pairs if self.has_twins else self.parts)
 
     @property
-    def _has_twins(self) -> bool:
+    def has_twins(self) -> bool:
         return self.untangled is not None and self.parts > 1
 
     @property
@@ -76,30 +80,44 @@ class Pass:
         assert self.untangled is not None
         return (self.parts + 2 - self.untangled % self.parts % 2) // 2
 
+    def alignment(self, array: Array) -> int:
+        """In bytes, of the places where all the neighbouring columns of a point start."""
+        if self.has_twins or array.widened:
+            return array.itemsize
+        return self.inner * math.gcd(self.parts, array.view.length) * array.itemsize
+
     def demand(self, whole_slabs: bool = False) -> Demand:
         """What a Tile has to do for it. With `whole_slabs`, no slab is split between blocks."""
         line_bytes = self.method.length * self.dtype.itemsize
         whole_slabs = whole_slabs or takes_slabs(self.inner, line_bytes)
 
         def side(end: End, rows: bool, staged: bool, scattered: bool) -> Access:
+            array = end.array
             columns = self.inner if rows and (self.inner == 1 or whole_slabs) else WIDE
-            return access(columns, end.array.itemsize, line_bytes, staged, scattered)
+            direct = Order.ALONG if columns == 1 else Order.ACROSS
+            narrow = columns != WIDE and columns * array.itemsize < CACHE_LINE_BYTES
+            # A copy pays for short lines only if it is a dense one.
+            short = columns * line_bytes <= FLAT_BYTES and (self.parts == 1 or end.is_dense)
+            orders = (direct, Order.FLAT) if narrow and short else (direct,)
+            if staged or (narrow and scattered):
+                orders = (Order.FLAT,)
+            ragged = columns == WIDE and self.alignment(array) % SECTOR_BYTES != 0
+            return Access(columns, array.itemsize, orders, end.scattered, ragged)
 
-        permutes = self.method.permutes
-        load = side(self.source, self.loads_rows, False, permutes)
-        untangles = self.untangled is not None
+        permutes, untangles = self.method.permutes, self.untangled is not None
         # Across the lines of a wide tile, each slab would get only a few points at a time.
         turns = self.inner > 1 and not self.loads_rows
         scattered = permutes or turns or self.target.scattered
+        load = side(self.source, self.loads_rows, False, permutes)
         store = side(self.target, self.stores_rows, untangles, scattered)
-        twins = 2 if self._has_twins else 1
+        twins = 2 if self.has_twins else 1
         return Demand(
             self.method.length, self.dtype.itemsize, load, store, self.method.round_trip, twins
         )
 
-    def work(self, tile: Tile, source: Make, target: Make, group: int) -> Work:
-        """Between two array adapters, with the outer axis taken `group` at a time."""
-        work = Work(tile, self._lines(tile, group), tile.shared_bytes)
+    def work(self, tile: Tile, source: Make, target: Make, group: int | None = None) -> Work:
+        """Between two array adapters, with the lines taken `group` at a time."""
+        work = Work(tile, self._lines(tile, group or self.lines), tile.shared_bytes)
         load, store = filled(self.source.adapter, source), filled(self.target.adapter, target)
         closing = []
         if tile.load is Order.FLAT:
@@ -107,7 +125,7 @@ class Pass:
             work.tasks.append(fetch)
         if (m := self.untangled) is not None:
             size = m // self.parts + 1
-            held, _ = self._shared(self.dtype, max(size, self.method.points), work)
+            held, _ = self._shared(self.dtype, max(size, self.method.points), work, False)
             turns = adapters.roots(2 * m, range(size * self.parts), self.dtype)
             bins = Make("ToHalf", held, turns, m, self.parts)
             closing = [Task("copy", [size, self._columns(tile), False, False], [bins, store])]
@@ -132,28 +150,30 @@ class Pass:
         """
         whole, array, columns = self.parts == 1, end.array, self._columns(work.tile)
         size = array.size if whole else self.method.points
-        held, packed = self._shared(array.value if whole else self.dtype, size, work)
         outside = memory if whole else filled(end.adapter, memory)
         dense = columns == self.inner and (array.view.length == size if whole else end.is_dense)
+        held, packed = self._shared(array.value if whole else self.dtype, size, work, dense)
         sides = [(outside, dense), (held, packed)][:: 1 if loads else -1]
         copy = Task("copy", [size, columns, *(d for _, d in sides)], [side for side, _ in sides])
         return (filled(end.adapter, held) if whole else held), copy
 
     def _columns(self, tile: Tile) -> int:
         """How many of the tile's lines interleave in memory, on a side that is staged."""
-        whole = tile.lines % self.inner == 0 and not self._has_twins
+        whole = tile.lines % self.inner == 0 and not self.has_twins
         return self.inner if whole else tile.lines
 
-    def _shared(self, value: np.dtype[Any], size: int, work: Work) -> tuple[Make, bool]:
+    def _shared(
+        self, value: np.dtype[Any], size: int, work: Work, dense: bool
+    ) -> tuple[Make, bool]:
         """Room for `size` values of each line, and whether it has no padding."""
         columns = self._columns(work.tile)
-        stride = work.tile.slab_stride(size, columns, value.itemsize)
+        stride = work.tile.slab_stride(size, columns, value.itemsize, dense)
         slabs = work.tile.lines // columns
         work.shared_bytes = max(work.shared_bytes, slabs * stride * value.itemsize)
         return arrays.shared(value, Slabs(columns, stride, columns)), stride == size * columns
 
     def _lines(self, tile: Tile, group: int) -> Make:
-        counts = Scalar(self.outer * self.lines_per_outer), Scalar(group * self.lines_per_outer)
+        counts = Scalar(self.lines), Scalar(group)
         inner = self.inner if tile.lines % self.inner == 0 else Scalar(self.inner)
         if self.untangled is None or self.parts == 1:
             return Make("Lines", *counts, self.parts, inner)

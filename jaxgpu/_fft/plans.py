@@ -4,24 +4,26 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
 from jaxgpu._errors import AllocationError
-from jaxgpu._fft import bluestein, cooley_tukey, reductions, schedule, splits
+from jaxgpu._fft import bluestein, cooley_tukey, launches, reductions, splits
 from jaxgpu._fft.arrays import Array
 from jaxgpu._fft.methods import Method
 from jaxgpu._fft.passes import Pass
 from jaxgpu._fft.problem import Problem
 from jaxgpu._fft.reductions import Reduction
+from jaxgpu._fft.schedule import schedule
 from jaxgpu._fft.steps import Kind
 from jaxgpu._program.model import Buffer, Launch, Program, Role
-from jaxgpu._program.sizes import View, checked_product
+from jaxgpu._program.sizes import View, checked_product, round_up
 from jaxgpu._program.target import Target
 
 # Bluestein's convolution then stays within 2^32 points, whose squares are exact in 64 bits.
 MAX_LENGTH = 2**31
+_PADDED_BINS = 128  # from which rounding a row up to 64 bytes wastes little
 _CONVOLUTION_PASSES = 3  # the fewest that a long one takes
 
 
@@ -39,8 +41,8 @@ def plan(problem: Problem, target: Target) -> Program:
     passes = [each for algorithm in chosen for each in algorithm.passes]
     # Axes that are split alike share a filter.
     preparation = dict.fromkeys(each for algorithm in chosen for each in algorithm.preparation)
-    launches = [*preparation, *schedule.schedule(passes, first, last, target)]
-    return Program.of(", ".join(each.name for each in chosen), [first, last], launches)
+    name = ", ".join(each.name for each in chosen)
+    return Program.of(name, [first, last], [*preparation, *schedule(passes, first, last, target)])
 
 
 def ends(problem: Problem) -> tuple[Buffer, Buffer]:
@@ -77,10 +79,18 @@ def _reductions(problem: Problem) -> Iterator[Reduction]:
         if problem.dtype.kind == "c":
             shape.append(2)  # the parts are two more columns
         dtypes = [np.finfo(dtype).dtype if dtype.kind == "c" else dtype for dtype in dtypes]
+    widened = None
+    if len(ordered) > 1 and ordered[-1][0] == len(shape) - 1 and shape[-1] >= _PADDED_BINS:
+        # Half spectra have odd lengths, and stores to parts of sectors are slow. The workspace
+        # is padded instead, which the last step crops.
+        if ordered[-1][1].kind is Kind.FROM_HALF and shape[-1] >= ordered[-1][1].input_size:
+            widened = shape[-1], round_up(shape[-1], 8)
+            shape[-1] = widened[1]
     scale = math.prod(map(reductions.factor, problem.steps))
     for index, (axis, step) in enumerate(ordered):
         view = View.of(tuple(shape), axis)
         source = Array.of(view, dtypes[index], step.input_size, precision)
+        source = replace(source, widened=None if index else widened)
         kept = replace(view, length=step.keep)
         result = Array.of(kept, dtypes[index + 1], step.output_size, precision)
         yield reductions.reduced(step, source, result, scale if index == len(ordered) - 1 else 1)
@@ -89,8 +99,8 @@ def _reductions(problem: Problem) -> Iterator[Reduction]:
 
 def _algorithm(reduction: Reduction, target: Target) -> Algorithm:
     array, size = reduction.source.array, bluestein.length(reduction)
-    inner, itemsize = array.view.inner, array.precision.itemsize
-    axis = splits.Axis(reduction.points, inner, itemsize, reduction.untangles)
+    view = replace(array.view, length=reduction.points)
+    axis = splits.Axis(*astuple(view), array.precision.itemsize, reduction.untangles)
     direct = splits.cheapest(axis, functools.partial(cooley_tukey.passes, reduction), target)
     convolved, growth = None, size / reduction.points
     if not direct or direct.cost > _CONVOLUTION_PASSES * growth:
@@ -100,7 +110,7 @@ def _algorithm(reduction: Reduction, target: Target) -> Algorithm:
         taps = bluestein.spectrum(reduction, convolved.methods)
         passes = bluestein.filter_passes(reduction, convolved.methods)
         name = f"Bluestein {' x '.join(str(method.points) for method in convolved.methods)}"
-        preparation = [schedule.alone(each, taps, taps, target) for each in passes]
+        preparation = [launches.alone(each, taps, taps, target) for each in passes]
         return Algorithm(name, convolved.passes, preparation)
     assert direct, "three passes hold any convolution up to the limit"
     return Algorithm(_name(direct.methods), direct.passes)

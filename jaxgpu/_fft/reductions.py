@@ -86,32 +86,29 @@ def _fourier(step: Step, source: End, target: End) -> Reduction:
 def _trigonometric(kind: Kind, n: int, source: End, target: End) -> Reduction:
     load, store, dtype = source.adapter, target.adapter, source.array.precision
 
-    def scattered(end: End, adapter: Make) -> End:
-        return replace(end, adapter=adapter, scattered=True)
-
     def cosine_pairs(end: End) -> End:
         turns = roots(4 * n, range(n // 2 + 1), dtype)
         return end.through(Make("CosinePairs", end.adapter, turns, n))
 
     if kind is Kind.DCT1:
         load, store = at(load, "Reflected", 2 * n - 2), changed(store, "RealPart")
-        return _to_half(2 * n - 2, source.through(load), target.through(store))
+        return _to_half(2 * n - 2, source.scattering(load), target.through(store))
     if kind is Kind.DST1:
         load, store = Make("Odd", load, n), Make("Odd", store, n)
-        return _to_half(2 * n + 2, source.through(load), target.through(store))
+        return _to_half(2 * n + 2, source.scattering(load), target.through(store))
     if kind in (Kind.DCT2, Kind.DST2):
-        return _to_half(n, scattered(source, at(load, "UpAndDown", n)), cosine_pairs(target))
+        return _to_half(n, source.scattering(at(load, "UpAndDown", n)), cosine_pairs(target))
     if kind in (Kind.DCT3, Kind.DST3):
-        return _from_half(n, cosine_pairs(source), scattered(target, at(store, "UpAndDown", n)))
+        return _from_half(n, cosine_pairs(source), target.scattering(at(store, "UpAndDown", n)))
     if n % 2:
         load = changed(at(changed(load, "Alternate"), "UpAndDown", n), "ToComplex")
         load = times(load, roots(2 * n, range(n), dtype))
         store = times(changed(store, "RealPart"), roots(8 * n, range(1, 2 * n, 2), dtype))
-        return Reduction(n, scattered(source, load), target.through(store))
+        return Reduction(n, source.scattering(load), target.through(store))
     turns = roots(16 * n, range(1, 4 * n, 8), dtype)
     load = times(Make("Packed", at(load, "Folded", n)), turns)
     store = times(changed(Make("Packed", at(store, "Folded", n)), "Conjugate"), turns)
-    return Reduction(n // 2, scattered(source, load), scattered(target, store))
+    return Reduction(n // 2, source.scattering(load), target.scattering(store))
 
 
 def _paired(real: End, n: int, ends: Ends) -> End | None:
@@ -121,7 +118,8 @@ def _paired(real: End, n: int, ends: Ends) -> End | None:
 
 
 def _packed(real: End) -> End:
-    return replace(real, adapter=Make("Packed", real.adapter), scattered=True)
+    adapter = Make("Packed", real.adapter)
+    return real.scattering(adapter) if real.array.view.inner == 1 else real.through(adapter)
 
 
 def _to_half(n: int, real: End, half: End, pairs: End | None = None) -> Reduction:
@@ -135,7 +133,7 @@ def _from_half(n: int, half: End, real: End, pairs: End | None = None) -> Reduct
     """With a negative exponent, so `half` is the conjugate of what `irfft` takes."""
     if n % 2:
         load, store = Make("Hermitian", half.adapter, n), changed(real.adapter, "RealPart")
-        return Reduction(n, half.through(load), real.through(store))
+        return Reduction(n, half.scattering(load), real.through(store))
     m, packed = n // 2, pairs or _packed(real)
     load = Make("FromHalf", half.adapter, roots(n, range(m), half.array.precision), m)
-    return Reduction(m, half.through(load), packed.through(changed(packed.adapter, "Conjugate")))
+    return Reduction(m, half.scattering(load), packed.through(changed(packed.adapter, "Conjugate")))

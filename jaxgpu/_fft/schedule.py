@@ -1,14 +1,16 @@
 """Turns a chain of passes into launches: which share a kernel, and where their arrays lie."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jaxgpu._fft import launches, tuning
-from jaxgpu._fft.launches import Pipeline, Plane
+from jaxgpu._fft.launches import alone
 from jaxgpu._fft.passes import Pass
+from jaxgpu._fft.pipelines import Pipeline
+from jaxgpu._fft.planes import Plane
 from jaxgpu._program.model import Buffer, Launch, Role
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._program.target import Target
@@ -18,10 +20,9 @@ Hop = Pass | Plane  # from one array in device memory to the next
 
 def schedule(passes: Sequence[Pass], first: Buffer, last: Buffer, target: Target) -> list[Launch]:
     hops: list[Hop] = list(passes)
-    for index in range(len(hops) - 1):
-        pair = hops[index : index + 2]
-        if len(pair) == 2 and isinstance(pair[0], Pass) and isinstance(pair[1], Pass):
-            if plane := Plane.of(pair[0], pair[1], target):
+    for index in range(len(passes) - 1):
+        match hops[index : index + 2]:
+            case [Pass() as one, Pass() as other] if plane := Plane.of(one, other, target):
                 hops[index : index + 2] = [plane]
     buffers = [first, *_intermediates(hops, last, passes[0].dtype), last]
     pipelines = _pipelines(hops, buffers, target)
@@ -37,10 +38,6 @@ def schedule(passes: Sequence[Pass], first: Buffer, last: Buffer, target: Target
         elif index - 1 not in pipelines:
             result.append(alone(hop, buffers[index], buffers[index + 1], target))
     return result
-
-
-def alone(each: Pass, source: Buffer, destination: Buffer, target: Target) -> Launch:
-    return launches.single(each, tuning.ranked(each.demand(), target)[0], source, destination)
 
 
 def _intermediates(hops: Sequence[Hop], output: Buffer, dtype: np.dtype[Any]) -> list[Buffer]:
@@ -60,19 +57,18 @@ def _intermediates(hops: Sequence[Hop], output: Buffer, dtype: np.dtype[Any]) ->
     return [buffers[place] for place in places[:-1]]
 
 
-def _pipelines(hops: Sequence[Hop], buffers: Sequence[Buffer], target: Target) -> dict[int, Pipeline]:
-    """By the index of their first hop. Pairs with the smallest groups have first choice."""
-    pairs = []
-    for index, (first, second) in enumerate(zip(hops, hops[1:], strict=False)):
-        if not (isinstance(first, Pass) and isinstance(second, Pass)):
-            continue
-        # One group's results must not land on what a later group has yet to read.
-        same_layout = first.source.array.nbytes == second.target.array.nbytes
-        if buffers[index] != buffers[index + 2] or same_layout:
-            pairs.append((-launches.batch(first, second), index, first, second))
-    found: dict[int, Pipeline] = {}
-    for _, index, first, second in sorted(pairs, key=lambda pair: pair[:2]):
-        if not {index - 1, index + 1} & found.keys():
-            if pipeline := Pipeline.of(first, second, target):
-                found[index] = pipeline
-    return found
+def _pipelines(
+    hops: Sequence[Hop], buffers: Sequence[Buffer], target: Target
+) -> dict[int, Pipeline]:
+    """By the index of their first hop. Those with the smallest groups have first choice."""
+    possible = {}
+    for index, (first, second) in enumerate(itertools.pairwise(hops)):
+        if isinstance(first, Pass) and isinstance(second, Pass):
+            overwrites = buffers[index] == buffers[index + 2]
+            if pipeline := Pipeline.of(first, second, overwrites, target):
+                possible[index] = pipeline
+    chosen: dict[int, Pipeline] = {}
+    for index in sorted(possible, key=lambda index: possible[index].least_group_bytes):
+        if not {index - 1, index + 1} & chosen.keys():
+            chosen[index] = possible[index]
+    return chosen

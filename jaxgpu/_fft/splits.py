@@ -9,27 +9,30 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from jaxgpu._fft import pipelines
+from jaxgpu._fft.demands import CACHE_LINE_BYTES, SECTOR_BYTES
 from jaxgpu._fft.factors import factorisations
 from jaxgpu._fft.methods import Method, methods
 from jaxgpu._fft.passes import Pass
-from jaxgpu._fft.tuning import CACHE_LINE_BYTES, MAX_TILE_BYTES, ranked, takes_slabs
+from jaxgpu._fft.tuning import MAX_TILE_BYTES, ranked, takes_slabs
 from jaxgpu._program.target import Target
 
 # One digit reversal in the first pass can put three factors in order, and three reach past any
 # array that a GPU holds.
 MAX_PASSES = 3
 MAX_POINTS = MAX_TILE_BYTES // 8
-_SECTOR_BYTES = 32
 # The instructions that a multiprocessor issues in the time that a point's trip takes, and those
 # that go on addresses and adapters.
 _WORK_OF_A_TRIP, _OVERHEAD = 160, 20
 # A pass over columns, by the bytes that it moves for each point of a line.
-_TRIPS_BY_WIDTH = {128: 1.04, 64: 1.2, 32: 1.45, 16: 2.5, 8: 4.5}
+_TRIPS_BY_WIDTH = {128: 1.03, 64: 1.1, 32: 1.35, 16: 3.3, 8: 6.0}
+_PIPELINED = 0.7  # the share of their time that two passes take in one pipeline
 _TRIED = 12  # splits of each count, in case the cheapest has no tiles
 
 
 @dataclass(frozen=True)
 class Axis:
+    outer: int
     points: int
     inner: int
     itemsize: int
@@ -51,7 +54,7 @@ def cheapest(
     """The best split whose passes, as `build` makes them, blocks can hold."""
     best = None
     for count in range(1 + axis.convolves, MAX_PASSES + 1):
-        if best and best.cost <= (2 * count - 1 if axis.convolves else count):
+        if best and best.cost <= _PIPELINED * (2 * count - 1 if axis.convolves else count) + 0.3:
             break
         costed = ((_cost(axis, split, target), split) for split in _splits(axis, count))
         for cost, split in sorted(costed, key=lambda each: each[0])[:_TRIED]:
@@ -71,16 +74,28 @@ def _splits(axis: Axis, count: int) -> Iterator[tuple[Method, ...]]:
 
 def _cost(axis: Axis, split: Sequence[Method], target: Target) -> float:
     factors, last = [method.points for method in split], len(split) - 1
-    total = 0.0
+    trips = []
     for index, method in enumerate(split):
         work, passes, twins = method.work, 1, axis.untangles and 0 < index == last
         others = factors[:index] if index else factors[1:]
         if axis.convolves:
             work, passes = (2 * work, 1) if index == last else (work, 2)
             others, twins = factors[index + 1 :], axis.untangles and index == 0
-        trips = _trips(axis, method.length, work, math.prod(others), 1 + twins, target)
-        total += passes * trips
-    return total
+        stride = math.prod(others)
+        trips.append(passes * _trips(axis, method.length, work, stride, 1 + twins, target))
+
+    # Two passes either share a pipeline or not, however they split. The last two of three may.
+    column_bytes = math.prod(factors[1:]) * axis.itemsize
+    nbytes = axis.outer * axis.points * axis.inner * axis.itemsize
+    if (
+        len(split) == 3
+        and not (axis.convolves or axis.untangles)
+        and pipelines.pays(nbytes, target)
+    ):
+        if width := pipelines.strip_width(factors[0] * axis.inner, column_bytes):
+            crowding = width * column_bytes / pipelines.MAX_GROUP_BYTES
+            return trips[0] + (_PIPELINED + 0.15 * crowding) * sum(trips[1:])
+    return sum(trips)
 
 
 def _trips(axis: Axis, length: int, work: float, stride: int, runs: int, target: Target) -> float:
@@ -94,8 +109,10 @@ def _trips(axis: Axis, length: int, work: float, stride: int, runs: int, target:
         neighbours = stride * axis.inner
         width = min(lines, neighbours) * axis.itemsize
         memory = next((trips for w, trips in _TRIPS_BY_WIDTH.items() if w <= width), math.inf)
-        memory += 0.05 * (neighbours * axis.itemsize % _SECTOR_BYTES != 0)
+        # Stores to parts of sectors are slow, though less so where a pass works in place.
+        if width and neighbours * axis.itemsize % SECTOR_BYTES:
+            memory += (0.4 if stride == 1 else 0.1) * math.sqrt(CACHE_LINE_BYTES / width)
     # With fewer blocks on a multiprocessor, arithmetic and memory overlap less.
     crowding = lines * runs * line_bytes / MAX_TILE_BYTES
-    arithmetic = (work + _OVERHEAD) / _WORK_OF_A_TRIP * (1 + 0.5 * crowding)
+    arithmetic = (work + _OVERHEAD) / _WORK_OF_A_TRIP * (1 + 0.4 * crowding)
     return float((memory**4 + arithmetic**4) ** 0.25 + 0.03 * crowding**2)

@@ -88,7 +88,7 @@ class Tile:
         """The distance between lines in shared memory that gives the fewest bank conflicts."""
         return min(self._pitches, key=lambda pitch: _cycles(self._accesses, pitch, self._banks))
 
-    def slab_stride(self, size: int, columns: int, itemsize: int) -> int:
+    def slab_stride(self, size: int, columns: int, itemsize: int, dense: bool) -> int:
         """The same for a copy of `size` values a line, as slabs of `columns` interleaved lines."""
         least, banks = size * columns, _SHARED_ROW_BYTES // itemsize
         room = self.shared_bytes // itemsize // (self.lines // columns)
@@ -98,8 +98,9 @@ class Tile:
         ]
         strides = range(least, max(least, min(least + banks, room)) + 1)
         best = min(strides, key=lambda stride: _cycles(accesses, stride, banks))
-        # Padding costs the copy some arithmetic, which only many conflicts are worth.
-        return best if _cycles(accesses, least, banks) > 2 * _cycles(accesses, best, banks) else least
+        # Padding costs a dense copy some arithmetic, which only many conflicts are worth.
+        tolerated = _cycles(accesses, best, banks) * (2 if dense else 1)
+        return least if _cycles(accesses, least, banks) <= tolerated else best
 
     @property
     def _banks(self) -> int:

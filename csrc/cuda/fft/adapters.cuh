@@ -18,7 +18,7 @@ struct Memory {
   i64 length;
 
   JAXGPU_INLINE Stored& at(const Line& line, i64 p) const {
-    return data[(line.outer * length + p) * line.inner + line.column];
+    return (data + (line.outer * length * line.inner + line.column))[p * line.inner];
   }
   JAXGPU_INLINE Value load(const Line& line, i64 p) const {
     return convert<Value>(load_hinted<Once, WholeLine>(&at(line, p)));
@@ -55,6 +55,23 @@ struct Head {
 };
 template <class Adapter>
 Head(Adapter, i64) -> Head<Adapter>;
+
+// An array whose last axis is `own` long, read as if that were `padded` long. The extra columns
+// repeat its last.
+template <class Adapter>
+struct Widened {
+  Adapter adapter;
+  i64 own, padded;
+
+  JAXGPU_INLINE auto load(Line line, i64 p) const {
+    const u64 rows = u64(line.inner) / u64(padded), row = u64(line.column) / u64(padded);
+    line.column = i64(row) * own + smaller(line.column - i64(row) * padded, own - 1);
+    line.inner = i64(rows) * own;
+    return adapter.load(line, p);
+  }
+};
+template <class Adapter>
+Widened(Adapter, i64, i64) -> Widened<Adapter>;
 
 // Goes to the position that a placement gives.
 template <class Adapter, class Placement>

@@ -16,9 +16,7 @@ struct Reversed {
 struct UpAndDown {
   i64 n;
 
-  JAXGPU_INLINE i64 position(const Line&, i64 p) const {
-    return smaller(2 * p, 2 * (n - p) - 1);
-  }
+  JAXGPU_INLINE i64 position(const Line&, i64 p) const { return smaller(2 * p, 2 * (n - p) - 1); }
 };
 
 // For even n: the even positions going up, in turn with the odd ones coming down.

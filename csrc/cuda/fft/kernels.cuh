@@ -37,7 +37,8 @@ JAXGPU_INLINE void pipeline(u64* counters, i64 groups, i64 lag, Tiles first_tile
   const u32 per_round = u32(first_tiles.per_group + second_tiles.per_group);
   const i64 round = shared_ticket / per_round, turn = shared_ticket % per_round;
   const bool is_first = turn < first_tiles.per_group;
-  const Place place = is_first ? Place{round, turn} : Place{round - lag, turn - first_tiles.per_group};
+  const Place place =
+      is_first ? Place{round, turn} : Place{round - lag, turn - first_tiles.per_group};
   const auto count = [&](Tiles tiles) {
     return place.group == groups - 1 ? tiles.in_last_group : tiles.per_group;
   };

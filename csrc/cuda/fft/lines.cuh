@@ -44,6 +44,21 @@ struct Twins {
   }
 };
 
+// Other lines in another order. Each `together` of those are rows of `columns`, which are taken a
+// strip of `width` at a time. A pipeline's group can then be a strip.
+struct Strips {
+  Lines lines;
+  i64 together, columns, width;
+  i64 count = lines.count, group = lines.group;
+
+  JAXGPU_INLINE Line at(i64 index, int slot) const {
+    const u64 rows = u64(together) / u64(columns), within = u64(index) % u64(together);
+    const u64 row = within / u64(width) % rows, strip = within / u64(width) / rows;
+    const u64 column = strip * u64(width) + within % u64(width);
+    return lines.at(index - i64(within) + i64(row * u64(columns) + column), slot);
+  }
+};
+
 // Point `first + number * step` of a line, as input or output `number` of a butterfly. Most
 // adapters take it as a plain position.
 struct Point {

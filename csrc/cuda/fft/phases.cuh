@@ -18,16 +18,16 @@ Table(const Complex<T>*) -> Table<T>;
 
 // Evenly spaced points of the unit circle, from two tables of about the square root of their
 // number. The first 2^bits entries are fine steps, stored less one so that their rounding error is
-// negligible; coarse steps follow.
+// negligible; coarse steps follow. There are at most 2^32 points.
 template <class T>
 struct Roots {
   const Complex<T>* table;
   i64 bits;
 
   JAXGPU_INLINE Complex<T> load(const Line&, i64 p) const {
-    const u64 fine_count = u64(1) << bits;
-    const Complex<T> coarse = table[fine_count + (u64(p) >> bits)];
-    return coarse + coarse * table[u64(p) & (fine_count - 1)];
+    const u32 fine_count = u32(1) << bits;
+    const Complex<T> coarse = (table + fine_count)[u32(p) >> bits];
+    return coarse + coarse * table[u32(p) & (fine_count - 1)];
   }
 };
 template <class T>
@@ -70,9 +70,7 @@ Twiddled(Adapter, Phase, i64) -> Twiddled<Adapter, Phase>;
 struct Chirp {
   i64 n;
 
-  JAXGPU_INLINE i64 position(const Line&, i64 p) const {
-    return i64(u64(p) * u64(p) % u64(2 * n));
-  }
+  JAXGPU_INLINE i64 position(const Line&, i64 p) const { return i64(u64(p) * u64(p) % u64(2 * n)); }
 };
 
 // The distance from the start of a circular axis, either way round.

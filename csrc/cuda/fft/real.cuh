@@ -34,7 +34,8 @@ struct RealEnds {
 
   template <class T>
   JAXGPU_INLINE Complex<T> operator()(const Line&, i64 p, Complex<T> value) const {
-    return {value.re, p == 0 || 2 * p == n ? T(0) : value.im};
+    const bool end = u32(p) == 0 || (n % 2 == 0 && u32(p) == u32(n / 2));
+    return {value.re, end ? T(0) : value.im};
   }
 };
 
@@ -52,7 +53,8 @@ struct Hermitian {
 template <class Adapter>
 Hermitian(Adapter, i64) -> Hermitian<Adapter>;
 
-// From bins k and m - k of either spectrum to twice bin k of the other, with root = exp(-i pi k / m).
+// From bins k and m - k of either spectrum to twice bin k of the other, with root = exp(-i pi k /
+// m).
 template <class T>
 JAXGPU_INLINE Complex<T> untangled(Complex<T> bin, Complex<T> mirror, Complex<T> root) {
   return bin + conjugate(mirror) + times_minus_i(bin - conjugate(mirror)) * root;
@@ -83,12 +85,14 @@ struct ToHalf {
   JAXGPU_INLINE auto load(const Line& line, i64 k) const {
     Line twin = line;
     twin.slot ^= parts > 1;
-    const i64 p = line.part + k * parts;
-    const i64 mirrored = m / parts - (line.part > m % parts) - k;
+    const u32 p = u32(line.part + k * parts);
+    const int mirrored = int(m / parts) - (line.part > m % parts) - int(k);
     const auto bin = held.load(line, k);
-    const auto mirror = held.load(twin, parts > 1 ? larger<i64>(mirrored, 0) : mirrored);
+    const auto mirror = held.load(twin, parts > 1 ? larger(mirrored, 0) : mirrored);
     // The spectrum of z has period m, and no bin m of its own.
-    return scaled(untangled(p == m ? mirror : bin, p == 0 ? bin : mirror, roots.load(line, p)), 0.5);
+    return scaled(untangled(p == u32(m) ? mirror : bin, p == 0 ? bin : mirror,
+                            roots.load(line, line.part + k * parts)),
+                  0.5);
   }
 };
 template <class Adapter, class Phase>

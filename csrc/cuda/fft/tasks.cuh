@@ -45,7 +45,8 @@ struct Points {
   template <class Stages, class Load>
   JAXGPU_INLINE void load_and_transform(const Load& load, const Value* twiddles) {
     const Line source = window.nearest(from.line);
-    each_point<Tile, typename Stages::Head>(from, [&](int i, Point k) { v[i] = load.load(source, k); });
+    each_point<Tile, typename Stages::Head>(from,
+                                            [&](int i, Point k) { v[i] = load.load(source, k); });
     run_stages<Tile, FromShared>(Stages{}, v, twiddles, from, to);
   }
 
@@ -63,7 +64,8 @@ struct Points {
     if constexpr (ToShared && (FromShared || Stages::Last::kSpan > 1)) block_barrier();
     if (!window.has(to.line)) return false;
     const Line target = line();
-    each_point<Tile, typename Stages::Last>(to, [&](int i, Point k) { store.store(target, k, v[i]); });
+    each_point<Tile, typename Stages::Last>(to,
+                                            [&](int i, Point k) { store.store(target, k, v[i]); });
     return true;
   }
 };
@@ -131,10 +133,7 @@ JAXGPU_INLINE void copy(Place place, Numbering lines, Load load, Store store) {
   const Window<Tile::kLines, Numbering> window(lines, place);
   const int column = int(u32(thread_index()) % Columns);
   const u32 row = u32(thread_index()) / Columns % kAtOnce;
-  const bool works = Tile::works() && window.has(column);
-  const int rows = kSlabs > 1 ? int(u32(window.last) / Columns + 1) * Size : Size;
-
-  const auto has = [&](int round) { return works && int(row) < rows - round * kAtOnce; };
+  const auto has = [&](int round, int slabs) { return int(row) < slabs * Size - round * kAtOnce; };
   // Calls `visit(line, k)` for row round * kAtOnce + row. All rounds share one division.
   const auto at = [&](int round, bool dense, auto visit) {
     if (dense || kSlabs == 1) return visit(window[column], int(row) + round * kAtOnce);
@@ -150,23 +149,30 @@ JAXGPU_INLINE void copy(Place place, Numbering lines, Load load, Store store) {
     at(round, DenseStore, [&](const Line& line, i64 k) { store.store(line, k, value); });
   };
 
+  // Only global memory lacks the lines past the end. With no test in a full block's rounds, they
+  // share their address arithmetic and their loads overlap.
+  constexpr bool kWithin = FromShared && ToShared;
+  const bool works = Tile::works() && (kWithin || window.has(column));
+  const bool full = kWithin || kSlabs == 1 || window.has(Tile::kLines - 1);
+  const auto each_round = [&](auto visit) {
+    JAXGPU_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      if ((round + 1) * kAtOnce <= kSlabs * Size || has(round, kSlabs)) visit(round);
+    }
+  };
+
   if constexpr (FromShared) block_barrier();
   if constexpr (ToShared) {
     decltype(fetch(0)) v[kRounds] = {};
-    JAXGPU_UNROLL
-    for (int round = 0; round < kRounds; ++round) {
-      if (has(round)) v[round] = fetch(round);
-    }
+    if (works && full) each_round([&](int round) { v[round] = fetch(round); });
     if constexpr (FromShared) block_barrier();
-    JAXGPU_UNROLL
-    for (int round = 0; round < kRounds; ++round) {
-      if (has(round)) put(round, v[round]);
-    }
+    if (works && full) each_round([&](int round) { put(round, v[round]); });
   } else {
-    JAXGPU_UNROLL
-    for (int round = 0; round < kRounds; ++round) {
-      if (has(round)) put(round, fetch(round));
-    }
+    if (works && full) each_round([&](int round) { put(round, fetch(round)); });
+  }
+  if (works && !full) {
+    JAXGPU_NO_UNROLL
+    for (int round = 0; has(round, window.last / Columns + 1); ++round) put(round, fetch(round));
   }
 }
 
