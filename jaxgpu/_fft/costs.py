@@ -87,13 +87,14 @@ def _waste(tile: Tile, demand: Demand) -> float:
         + 0.053 * max(0, 2048 / _bytes(tile) - 1)
     )
     if demand.load.columns == WIDE:
-        waste += 0.02 * _unwanted(*_run(tile, demand, demand.load, tile.load, tile.radices[0]))
+        run, alignment = _run(tile, demand, demand.load, tile.load, tile.radices[0])
+        waste += 0.03 * _unwanted(run, alignment) + 0.5 * max(0, SECTOR_BYTES / run - 1)
     # A store to part of a sector is slow, and slower still if another block has the rest.
     run, alignment = _run(tile, demand, demand.store, tile.store, tile.radices[-1])
     sectors = run / SECTOR_BYTES
     if demand.store.columns != WIDE:
         return waste + 0.11 * (alignment < SECTOR_BYTES) / sectors
-    waste += 0.09 * _unwanted(run, alignment) + 1.65 * max(0, 1 / sectors - 1)
+    waste += 0.08 * _unwanted(run, alignment) + 1.2 * max(0, 1 / sectors - 1)
     return waste + 0.4 * demand.store.ragged / sectors
 
 

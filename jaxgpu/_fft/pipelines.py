@@ -14,7 +14,7 @@ from jaxgpu._fft.passes import Pass, Work
 from jaxgpu._fft.tile import Tile
 from jaxgpu._program.model import Buffer, Launch, Scalar, read, write
 from jaxgpu._program.sizes import ceil_div
-from jaxgpu._program.stub import Make
+from jaxgpu._program.stub import Expression, Make
 from jaxgpu._program.target import Target
 
 PIPELINE_BYTES = 32 * 2**20  # anything smaller stays in the cache between two launches
@@ -99,7 +99,7 @@ class Pipeline:
         ]
         works = [self._work(turn, buffers[turn], buffers[turn + 1]) for turn in (0, 1)]
         works[0].shared_bytes = max(works[0].shared_bytes, _TICKET_BYTES)
-        arguments = [
+        arguments: list[Expression] = [
             *(write(counters), Scalar(self.groups), Scalar(lag)),
             *(Make("Tiles", *map(Scalar, count)) for count in counts),
             *map(launches.function, works),

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -80,12 +80,13 @@ def _reductions(problem: Problem) -> Iterator[Reduction]:
             shape.append(2)  # the parts are two more columns
         dtypes = [np.finfo(dtype).dtype if dtype.kind == "c" else dtype for dtype in dtypes]
     widened = None
-    if len(ordered) > 1 and ordered[-1][0] == len(shape) - 1 and shape[-1] >= _PADDED_BINS:
-        # Half spectra have odd lengths, and stores to parts of sectors are slow. The workspace
-        # is padded instead, which the last step crops.
-        if ordered[-1][1].kind is Kind.FROM_HALF and shape[-1] >= ordered[-1][1].input_size:
-            widened = shape[-1], round_up(shape[-1], 8)
-            shape[-1] = widened[1]
+    last_axis, last = ordered[-1]
+    halved = last.kind is Kind.FROM_HALF and last_axis == len(shape) - 1
+    if halved and len(ordered) > 1 and shape[-1] >= max(_PADDED_BINS, last.input_size):
+        # Half spectra have odd lengths, and stores to parts of sectors are slow. So the workspace
+        # has longer rows, which the last step crops.
+        widened = shape[-1], round_up(shape[-1], 8)
+        shape[-1] = widened[1]
     scale = math.prod(map(reductions.factor, problem.steps))
     for index, (axis, step) in enumerate(ordered):
         view = View.of(tuple(shape), axis)
@@ -99,8 +100,8 @@ def _reductions(problem: Problem) -> Iterator[Reduction]:
 
 def _algorithm(reduction: Reduction, target: Target) -> Algorithm:
     array, size = reduction.source.array, bluestein.length(reduction)
-    view = replace(array.view, length=reduction.points)
-    axis = splits.Axis(*astuple(view), array.precision.itemsize, reduction.untangles)
+    outer, inner, itemsize = array.view.outer, array.view.inner, array.precision.itemsize
+    axis = splits.Axis(outer, reduction.points, inner, itemsize, reduction.untangles)
     direct = splits.cheapest(axis, functools.partial(cooley_tukey.passes, reduction), target)
     convolved, growth = None, size / reduction.points
     if not direct or direct.cost > _CONVOLUTION_PASSES * growth:

@@ -114,7 +114,7 @@ def _trigonometric(kind: Kind, n: int, source: End, target: End) -> Reduction:
 def _paired(real: End, n: int, ends: Ends) -> End | None:
     """The same with each pair of values moved by one instruction, if that can be."""
     array = real.array.paired() if n % 2 == 0 and ends == (1, 1) else None
-    return array and replace(real, array=array)
+    return replace(real, array=array) if array else None
 
 
 def _packed(real: End) -> End:

@@ -87,14 +87,11 @@ def _cost(axis: Axis, split: Sequence[Method], target: Target) -> float:
     # Two passes either share a pipeline or not, however they split. The last two of three may.
     column_bytes = math.prod(factors[1:]) * axis.itemsize
     nbytes = axis.outer * axis.points * axis.inner * axis.itemsize
-    if (
-        len(split) == 3
-        and not (axis.convolves or axis.untangles)
-        and pipelines.pays(nbytes, target)
-    ):
-        if width := pipelines.strip_width(factors[0] * axis.inner, column_bytes):
-            crowding = width * column_bytes / pipelines.MAX_GROUP_BYTES
-            return trips[0] + (_PIPELINED + 0.15 * crowding) * sum(trips[1:])
+    plain = len(split) == 3 and not (axis.convolves or axis.untangles)
+    width = pipelines.strip_width(factors[0] * axis.inner, column_bytes) if plain else None
+    if width and pipelines.pays(nbytes, target):
+        crowding = width * column_bytes / pipelines.MAX_GROUP_BYTES
+        return trips[0] + (_PIPELINED + 0.15 * crowding) * sum(trips[1:])
     return sum(trips)
 
 
