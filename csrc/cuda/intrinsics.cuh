@@ -90,6 +90,32 @@ JAXGPU_INLINE T load_hinted(const T* address) {
   return value;
 }
 
+// `*address = value` in one instruction. Left alone, the compiler now and then stores the parts of
+// a complex number one by one.
+template <class T>
+JAXGPU_INLINE void store_whole(T* address, T value) {
+  if constexpr (sizeof(T) == 8) {
+    u64 bits;
+    memcpy(&bits, &value, sizeof bits);
+    *reinterpret_cast<u64*>(address) = bits;
+  } else if constexpr (sizeof(T) == 16) {
+    u64 bits[2];
+    memcpy(bits, &value, sizeof bits);
+    asm volatile("st.global.v2.b64 [%0], {%1, %2};"
+                 :
+                 : "l"(__cvta_generic_to_global(address)), "l"(bits[0]), "l"(bits[1]));
+  } else {
+    *address = value;
+  }
+}
+
+// `x`, with its bits hidden from the compiler. That then adds constants to it as offsets of
+// addresses, where it might have kept a register for each `x | constant`.
+JAXGPU_INLINE i64 opaque(i64 x) {
+  asm("" : "+l"(x));
+  return x;
+}
+
 // Waits for the copies that this thread has started.
 JAXGPU_INLINE void finish_copies() {
 #if __CUDA_ARCH__ >= 800

@@ -3,6 +3,7 @@
 The weights are fitted to timings on an H100 such as `python -m benchmarks.tiles` makes.
 """
 
+import functools
 import math
 
 from jaxgpu._fft.demands import CACHE_LINE_BYTES, SECTOR_BYTES, WIDE, Access, Demand
@@ -16,7 +17,7 @@ from jaxgpu._program.target import MAX_THREAD_REGISTERS, SM_REGISTERS, WARP_SIZE
 TIGHT_REGISTERS, ROOMY_REGISTERS = 32, 56
 
 
-def resident_blocks(tile: Tile, spare: int, target: Target) -> int:
+def resident_blocks(tile: Tile, demand: Demand, spare: int, target: Target) -> int:
     """How many blocks can share a multiprocessor."""
     warps = ceil_div(tile.block, WARP_SIZE)
     words = tile.itemsize // 4
@@ -24,6 +25,7 @@ def resident_blocks(tile: Tile, spare: int, target: Target) -> int:
     # Each of these keeps more addresses and twiddles alive.
     registers += 8 * (tile.store is Order.FLAT) + 8 * (tile.points > 40)
     registers += min(max(16, tile.points), 32) * tile.round_trip
+    registers += 16 * (demand.load.scattered and tile.load is not Order.FLAT)
     if registers > MAX_THREAD_REGISTERS:
         return 0
     # Each quarter of a multiprocessor has its own registers, which it deals out eight at a time.
@@ -32,6 +34,7 @@ def resident_blocks(tile: Tile, spare: int, target: Target) -> int:
     return min(by_registers, by_shared, target.sm_threads // WARP_SIZE // warps, target.sm_blocks)
 
 
+@functools.lru_cache(maxsize=4096)
 def butterfly_work(radix: int) -> float:
     """For each point, beside that of radix 2. An odd prime's butterfly is a dense product."""
     return sum(1 if prime == 2 else (prime + 3.5) / 3.3 for prime in primes(radix))
@@ -39,10 +42,10 @@ def butterfly_work(radix: int) -> float:
 
 def cost(tile: Tile, demand: Demand, target: Target) -> float:
     """Roughly the time of the pass, in trips through memory at full speed."""
-    busy, waste = _work(tile, demand) * _stalls(tile, target), _waste(tile, demand)
+    busy, waste = _work(tile, demand) * _stalls(tile, demand, target), _waste(tile, demand)
     if demand.paired:
         # Two passes share one trip, so the multiprocessors set the pace. A ticket costs each block.
-        return busy + 1.2 * waste + 0.02 * 32768 / _bytes(tile) * (demand.lines is None)
+        return busy + 1.2 * waste + 0.06 * 32768 / _bytes(tile) * (demand.lines is None)
     return float((busy**4 + (1 + waste) ** 4) ** 0.25)
 
 
@@ -71,10 +74,10 @@ def _work(tile: Tile, demand: Demand) -> float:
     return work
 
 
-def _stalls(tile: Tile, target: Target) -> float:
+def _stalls(tile: Tile, demand: Demand, target: Target) -> float:
     """While a block waits, for memory or at a barrier, only the other resident warps can work."""
     warps = tile.resident_blocks * ceil_div(tile.block, WARP_SIZE)
-    tight = tile.resident_blocks > resident_blocks(tile, ROOMY_REGISTERS, target)
+    tight = tile.resident_blocks > resident_blocks(tile, demand, ROOMY_REGISTERS, target)
     return 1 + 0.57 / tile.resident_blocks + 10.7 / warps + 0.72 * tile.block / 1024 + 0.1 * tight
 
 

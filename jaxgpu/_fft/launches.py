@@ -8,26 +8,31 @@ from jaxgpu._fft.demands import CACHE_LINE_BYTES, WIDE
 from jaxgpu._fft.passes import Pass, Work, calls
 from jaxgpu._fft.tile import Tile
 from jaxgpu._program import stub
-from jaxgpu._program.model import Buffer, Launch, read, write
+from jaxgpu._program.model import Buffer, Launch, Scalar, read, write
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._program.stub import Expression, Lambda
 from jaxgpu._program.target import Target
 
+CLUSTER_BLOCKS = 8  # the most that every card with clusters allows
+
 
 def alone(each: Pass, source: Buffer, destination: Buffer, target: Target) -> Launch:
     """A pass in a launch of its own."""
-    return single(each, tuning.ranked(each.demand(), target)[0], source, destination)
+    return single(each, tuning.ranked(each.demand(), target)[0], source, destination, target)
 
 
-def single(each: Pass, tile: Tile, source: Buffer, destination: Buffer) -> Launch:
+def single(each: Pass, tile: Tile, source: Buffer, destination: Buffer, target: Target) -> Launch:
     array, demand = each.source.array, each.demand()
     # A block that takes a part of each cache line fetches the rest for its neighbours.
     run = math.gcd(tile.lines * array.itemsize, each.alignment(array))
     whole_lines = demand.load.columns == WIDE and run % CACHE_LINE_BYTES != 0
     load = array.in_memory(read(source), whole_lines=whole_lines)
     work = each.work(tile, load, each.target.array.in_memory(write(destination)))
-    grid = ceil_div(each.lines, tile.lines)
-    return launch(each.method.function, "single", [function(work)], [work], grid)
+    # Blocks that store to parts of the same sectors are much faster if they keep in step.
+    cluster = CLUSTER_BLOCKS if demand.store.ragged and target.clusters else 1
+    tiles = ceil_div(each.lines, tile.lines)
+    arguments: list[Expression] = [Scalar(tiles), function(work)]
+    return launch(each.method.function, "single", arguments, [work], tiles, cluster)
 
 
 def function(*works: Work) -> Lambda:
@@ -36,7 +41,12 @@ def function(*works: Work) -> Lambda:
 
 
 def launch(
-    name: str, kernel: str, arguments: Sequence[Expression], works: Sequence[Work], grid: int
+    name: str,
+    kernel: str,
+    arguments: Sequence[Expression],
+    works: Sequence[Work],
+    grid: int,
+    cluster: int = 1,
 ) -> Launch:
     return stub.launch(
         f"jaxgpu_{name}_{'_'.join(str(work.tile.length) for work in works)}",
@@ -47,4 +57,5 @@ def launch(
         block=works[0].tile.block,
         shared_bytes=max(work.shared_bytes for work in works),
         resident_blocks=works[0].tile.resident_blocks,
+        cluster=cluster,
     )

@@ -21,7 +21,7 @@ PIPELINE_BYTES = 32 * 2**20  # anything smaller stays in the cache between two l
 GROUP_BYTES = 2**20  # to aim for
 MAX_GROUP_BYTES = 9 * 2**20  # a larger group leaves the cache before its second pass
 # How far the second pass trails: about what the resident blocks have in hand, so it seldom waits.
-LAG_BYTES = 6 * 2**20
+LAG_BYTES = 7 * 2**20
 _STRIP_WIDTHS = (128, 64, 40, 32, 24, 20, 16, 12, 8)  # whole sectors of complex numbers
 _TICKET_BYTES = 16
 

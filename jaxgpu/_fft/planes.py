@@ -8,7 +8,7 @@ from jaxgpu._fft.demands import Access
 from jaxgpu._fft.factors import power_of_two
 from jaxgpu._fft.passes import Pass
 from jaxgpu._fft.tile import Order, Tile
-from jaxgpu._program.model import Buffer, Launch, read, write
+from jaxgpu._program.model import Buffer, Launch, Scalar, read, write
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._program.target import Target
 
@@ -62,7 +62,9 @@ class Plane:
         ]
         works[0].shared_bytes = max(works[0].shared_bytes, self._shared_bytes)
         grid = ceil_div(first.lines, self.tiles[0].lines)
-        return launches.launch("plane", "single", [launches.function(*works)], works, grid)
+        return launches.launch(
+            "plane", "single", [Scalar(grid), launches.function(*works)], works, grid
+        )
 
     @property
     def _layouts(self) -> list[Slabs]:

@@ -14,13 +14,13 @@ from jaxgpu._fft.demands import CACHE_LINE_BYTES, SECTOR_BYTES
 from jaxgpu._fft.factors import factorisations
 from jaxgpu._fft.methods import Method, methods
 from jaxgpu._fft.passes import Pass
-from jaxgpu._fft.tuning import MAX_TILE_BYTES, ranked, takes_slabs
+from jaxgpu._fft.tuning import MAX_LINE_BYTES, MAX_TILE_BYTES, ranked, takes_slabs
 from jaxgpu._program.target import Target
 
 # One digit reversal in the first pass can put three factors in order, and three reach past any
 # array that a GPU holds.
 MAX_PASSES = 3
-MAX_POINTS = MAX_TILE_BYTES // 8
+MAX_POINTS = MAX_LINE_BYTES // 8
 # The instructions that a multiprocessor issues in the time that a point's trip takes, and those
 # that go on addresses and adapters.
 _WORK_OF_A_TRIP, _OVERHEAD = 160, 20
@@ -83,6 +83,11 @@ def _cost(axis: Axis, split: Sequence[Method], target: Target) -> float:
             others, twins = factors[index + 1 :], axis.untangles and index == 0
         stride = math.prod(others)
         trips.append(passes * _trips(axis, method.length, work, stride, 1 + twins, target))
+        # Runs that start within sectors. Stores suffer most, unless in place or from clusters.
+        columns = stride > 1 or not _whole(axis, method.length)
+        if columns and stride * axis.inner * axis.itemsize % SECTOR_BYTES:
+            weight = 0.4 if not (last or target.clusters) else 0.05 if index < last else 0.15
+            trips[-1] += weight * max(1, math.sqrt(method.length * axis.itemsize / 8192))
 
     # Two passes either share a pipeline or not, however they split. The last two of three may.
     column_bytes = math.prod(factors[1:]) * axis.itemsize
@@ -95,20 +100,21 @@ def _cost(axis: Axis, split: Sequence[Method], target: Target) -> float:
     return sum(trips)
 
 
+def _whole(axis: Axis, length: int) -> bool:
+    """Whether a block takes all the columns of a line, and so contiguous memory."""
+    return axis.inner == 1 or takes_slabs(axis.inner, length * axis.itemsize)
+
+
 def _trips(axis: Axis, length: int, work: float, stride: int, runs: int, target: Target) -> float:
     """Of one pass, whose lines have their points `stride` apart along the axis."""
     line_bytes = length * axis.itemsize
-    if stride == 1 and (axis.inner == 1 or takes_slabs(axis.inner, line_bytes)):
+    if stride == 1 and _whole(axis, length):
         lines, memory = axis.inner, 1.0
     else:
         room = min(MAX_TILE_BYTES, target.shared_bytes * 7 // 8)
         lines = min(room // line_bytes // runs, CACHE_LINE_BYTES // axis.itemsize)
-        neighbours = stride * axis.inner
-        width = min(lines, neighbours) * axis.itemsize
+        width = min(lines, stride * axis.inner) * axis.itemsize
         memory = next((trips for w, trips in _TRIPS_BY_WIDTH.items() if w <= width), math.inf)
-        # Stores to parts of sectors are slow, though less so where a pass works in place.
-        if width and neighbours * axis.itemsize % SECTOR_BYTES:
-            memory += (0.4 if stride == 1 else 0.1) * math.sqrt(CACHE_LINE_BYTES / width)
     # With fewer blocks on a multiprocessor, arithmetic and memory overlap less.
     crowding = lines * runs * line_bytes / MAX_TILE_BYTES
     arithmetic = (work + _OVERHEAD) / _WORK_OF_A_TRIP * (1 + 0.4 * crowding)

@@ -14,6 +14,7 @@ from jaxgpu._program.target import MAX_BLOCK_THREADS, WARP_SIZE, Target
 
 MAX_RADIX = 32  # apart from primes, which cannot be split
 MAX_TILE_BYTES = 128 * 1024  # half of a multiprocessor's registers
+MAX_LINE_BYTES = 192 * 1024  # three quarters, which beats a second pass if a block has one line
 MAX_THREAD_BYTES = 400  # a hundred registers of points
 FLAT_BYTES = 2048  # longer rows coalesce without a trip through shared memory
 BLOCK_THREADS = (64, 128, 256)  # to aim for, where a block holds several lines
@@ -47,7 +48,9 @@ def best_pair(first: Demand, second: Demand, target: Target) -> tuple[float, Til
         block = max(tile.block for tile in pair)
         a, b = _grown(pair[0], first, block, target), _grown(pair[1], second, block, target)
         for spare in (TIGHT_REGISTERS, ROOMY_REGISTERS):
-            if blocks := min(resident_blocks(tile, spare, target) for tile in (a, b)):
+            if blocks := min(
+                resident_blocks(*each, spare, target) for each in [(a, first), (b, second)]
+            ):
                 a, b = (replace(tile, resident_blocks=blocks) for tile in (a, b))
                 found.append((cost(a, first, target) + cost(b, second, target), a, b))
     return min(found, key=lambda each: each[0], default=None)
@@ -64,7 +67,7 @@ def _grown(tile: Tile, demand: Demand, block: int, target: Target) -> Tile:
 def candidates(demand: Demand, target: Target) -> list[Tile]:
     """Tiles with the fewest stages or one more, and with more only where none of those fit."""
     length = demand.length
-    if length * demand.itemsize * (demand.lines or 1) > MAX_TILE_BYTES:
+    if not _holds(demand.lines or 1, length * demand.itemsize):
         return []
 
     tiles: list[Tile] = []
@@ -97,7 +100,9 @@ def _tiles(radices: tuple[int, ...], demand: Demand, target: Target) -> Iterator
             tile = Tile(demand.itemsize, radices, threads, lines, load, store, demand.round_trip)
             if _fits(tile, target):
                 spares = (TIGHT_REGISTERS, ROOMY_REGISTERS)
-                for blocks in sorted({resident_blocks(tile, n, target) for n in spares} - {0}):
+                for blocks in sorted(
+                    {resident_blocks(tile, demand, n, target) for n in spares} - {0}
+                ):
                     yield replace(tile, resident_blocks=blocks)
 
 
@@ -120,10 +125,14 @@ def _line_choices(demand: Demand, threads: int, staged: bool) -> list[int]:
     return sorted(filling(slab) | (doubled if staged or slab > 1 else set()))
 
 
+def _holds(lines: int, line_bytes: int) -> bool:
+    return lines * line_bytes <= (MAX_TILE_BYTES if lines > 1 else MAX_LINE_BYTES)
+
+
 def _fits(tile: Tile, target: Target) -> bool:
     return (
         tile.block <= MAX_BLOCK_THREADS
         and tile.points * tile.itemsize <= MAX_THREAD_BYTES
-        and tile.lines * tile.length * tile.itemsize <= MAX_TILE_BYTES
+        and _holds(tile.lines, tile.length * tile.itemsize)
         and tile.shared_bytes <= target.shared_bytes
     )

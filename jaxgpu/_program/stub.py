@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jaxgpu._program.model import Binding, Kernel, Launch, Scalar
+from jaxgpu._program.sizes import round_up
 
 _C_TYPES = {
     "bool": "bool",
@@ -81,11 +82,13 @@ def launch(
     block: int,
     shared_bytes: int = 0,
     resident_blocks: int = 1,
+    cluster: int = 1,
 ) -> Launch:
     """A launch of a kernel that calls `function(arguments...)` from `header`.
 
     A header cuda/<family>/... declares the namespace jaxgpu::<family>. The compiler keeps to as
-    few registers as let `resident_blocks` share a multiprocessor.
+    few registers as let `resident_blocks` share a multiprocessor. Each `cluster` blocks start
+    together, and the grid is rounded up to a whole number of those.
     """
     parameters: list[Binding | Scalar] = []
 
@@ -100,15 +103,17 @@ def launch(
 
     call = ",\n      ".join(map(render, arguments))
     signature = ", ".join(f"{_declare(p, parameters)} p{i}" for i, p in enumerate(parameters))
+    clusters = f" __cluster_dims__({cluster}, 1, 1)" if cluster > 1 else ""
     source = (
         f'#include "{header}"\n'
         f"using namespace jaxgpu;\n"
         f"using namespace jaxgpu::{header.split('/')[1]};\n"
-        f'extern "C" __global__ void __launch_bounds__({block}, {resident_blocks})\n'
+        f'extern "C" __global__ void __launch_bounds__({block}, {resident_blocks}){clusters}\n'
         f"{entry}({signature}) {{\n"
         f"  {function}(\n      {call});\n"
         f"}}\n"
     )
+    grid = round_up(grid, cluster)
     return Launch(Kernel(entry, source), grid, block, shared_bytes, tuple(parameters))
 
 

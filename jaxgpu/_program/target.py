@@ -41,6 +41,11 @@ class Target:
     """What JAX may allocate on the device, where that is known."""
 
     @property
+    def clusters(self) -> bool:
+        """Whether neighbouring blocks can be made to start together."""
+        return self.capability >= 90
+
+    @property
     def name(self) -> str:
         return f"sm_{self.capability}"
 

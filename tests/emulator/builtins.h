@@ -10,6 +10,7 @@
 #define __shared__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __launch_bounds__(threads, blocks)
+#define __cluster_dims__(x, y, z)
 #define threadIdx (emulator::Index{emulator::thread_index()})
 #define blockIdx (emulator::Index{emulator::block_index()})
 
@@ -36,6 +37,11 @@ template <bool Once, bool WholeLine, class T>
 T load_hinted(const T* address) {
   return *address;
 }
+template <class T>
+void store_whole(T* address, T value) {
+  *address = value;
+}
+inline long long opaque(long long x) { return x; }
 inline void prefetch_line(const void* address) { *static_cast<const volatile char*>(address); }
 inline void finish_copies() { emulator::finish_copies(); }
 inline unsigned long long load_relaxed(const unsigned long long* word) { return *word; }

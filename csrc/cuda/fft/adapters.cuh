@@ -17,14 +17,21 @@ struct Memory {
   Stored* data;
   i64 length;
 
-  JAXGPU_INLINE Stored& at(const Line& line, i64 p) const {
-    return (data + (line.outer * length * line.inner + line.column))[p * line.inner];
+  JAXGPU_INLINE i64 offset(const Line& line, i64 p) const {
+    return line.outer * length * line.inner + line.column + p * line.inner;
   }
-  JAXGPU_INLINE Value load(const Line& line, i64 p) const {
-    return convert<Value>(load_hinted<Once, WholeLine>(&at(line, p)));
+  template <int Radix>
+  JAXGPU_INLINE i64 offset(const Line& line, Point<Radix> p) const {
+    return opaque(offset(line, p.first)) + p.number * p.step * line.inner;
   }
-  JAXGPU_INLINE void store(const Line& line, i64 p, Value value) const {
-    at(line, p) = convert<Stored>(value);
+
+  template <class Index>
+  JAXGPU_INLINE Value load(const Line& line, Index p) const {
+    return convert<Value>(load_hinted<Once, WholeLine>(data + offset(line, p)));
+  }
+  template <class Index>
+  JAXGPU_INLINE void store(const Line& line, Index p, Value value) const {
+    store_whole(data + offset(line, p), convert<Stored>(value));
   }
 };
 
@@ -79,11 +86,12 @@ struct At {
   Adapter adapter;
   Placement placement;
 
-  JAXGPU_INLINE auto load(const Line& line, i64 p) const {
+  template <class Index>
+  JAXGPU_INLINE auto load(const Line& line, Index p) const {
     return adapter.load(line, placement.position(line, p));
   }
-  template <class Value>
-  JAXGPU_INLINE void store(const Line& line, i64 p, Value value) const {
+  template <class Index, class Value>
+  JAXGPU_INLINE void store(const Line& line, Index p, Value value) const {
     adapter.store(line, placement.position(line, p), value);
   }
 };

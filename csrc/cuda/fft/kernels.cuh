@@ -9,9 +9,10 @@
 
 namespace jaxgpu::fft {
 
+// The grid has more blocks than tiles if it is made of clusters.
 template <class Pass>
-JAXGPU_INLINE void single(Pass pass) {
-  pass(Place{0, block_index()});
+JAXGPU_INLINE void single(i64 tiles, Pass pass) {
+  if (block_index() < tiles) pass(Place{0, block_index()});
 }
 
 // The tiles of one pass of a pipeline. The last group may have fewer than the others.

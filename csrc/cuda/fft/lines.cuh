@@ -59,10 +59,13 @@ struct Strips {
   }
 };
 
-// Point `first + number * step` of a line, as input or output `number` of a butterfly. Most
-// adapters take it as a plain position.
+// Position `first + number * step`, as input or output `number` of a butterfly. Most adapters take
+// it as a plain position. The last two fields are constants once the loops are unrolled.
+template <int Radix>
 struct Point {
-  int first, number, step;
+  i64 first;
+  int number;
+  i64 step;
 
   JAXGPU_INLINE operator i64() const { return first + number * step; }
 };
@@ -97,6 +100,10 @@ struct Strided {
   JAXGPU_INLINE i64 position(const Line& line, i64 k) const {
     const u64 part = u64(line.part);
     return i64(part / u64(stride)) * points * stride + i64(part % u64(stride)) + k * stride;
+  }
+  template <int Radix>
+  JAXGPU_INLINE Point<Radix> position(const Line& line, Point<Radix> k) const {
+    return {position(line, k.first), k.number, k.step * stride};
   }
 };
 

@@ -46,11 +46,12 @@ struct Twiddled {
   }
   // Scattered reads of the tables are slow. As a product, a butterfly's twiddles need one of them,
   // and a few that all the threads of a line share.
-  JAXGPU_INLINE auto twiddle(const Line& line, Point k) const {
+  template <int Radix>
+  JAXGPU_INLINE auto twiddle(const Line& line, Point<Radix> k) const {
     const int low = k.number % 4, high = k.number - low;
-    auto product = twiddle(line, i64(k.first));
-    if (low > 0) product = product * twiddle(line, i64(low * k.step));
-    return high > 0 ? product * twiddle(line, i64(high * k.step)) : product;
+    auto product = twiddle(line, k.first);
+    if (low > 0) product = product * twiddle(line, low * k.step);
+    return high > 0 ? product * twiddle(line, high * k.step) : product;
   }
 
   template <class Index>

@@ -24,7 +24,8 @@ JAXGPU_INLINE void each_point(Seat seat, Visit visit) {
     if (!Mine::busy(seat, round)) continue;
     JAXGPU_UNROLL
     for (int r = 0; r < Mine::kRadix; ++r) {
-      visit(round * Mine::kRadix + r, Point{Mine::butterfly(seat, round), r, Mine::kButterflies});
+      visit(round * Mine::kRadix + r,
+            Point<Mine::kRadix>{Mine::butterfly(seat, round), r, Mine::kButterflies});
     }
   }
 }
@@ -46,7 +47,7 @@ struct Points {
   JAXGPU_INLINE void load_and_transform(const Load& load, const Value* twiddles) {
     const Line source = window.nearest(from.line);
     each_point<Tile, typename Stages::Head>(from,
-                                            [&](int i, Point k) { v[i] = load.load(source, k); });
+                                            [&](int i, auto k) { v[i] = load.load(source, k); });
     run_stages<Tile, FromShared>(Stages{}, v, twiddles, from, to);
   }
 
@@ -65,7 +66,7 @@ struct Points {
     if (!window.has(to.line)) return false;
     const Line target = line();
     each_point<Tile, typename Stages::Last>(to,
-                                            [&](int i, Point k) { store.store(target, k, v[i]); });
+                                            [&](int i, auto k) { store.store(target, k, v[i]); });
     return true;
   }
 };
@@ -91,7 +92,7 @@ JAXGPU_INLINE void convolve(Place place, Numbering lines,
   Points<Tile, FromShared, ToShared, Numbering> points(lines, place);
   points.template load_and_transform<Forward>(load, forward_twiddles);
   const Line line = points.line();
-  each_point<Tile, typename Forward::Last>(points.to, [&](int i, Point k) {
+  each_point<Tile, typename Forward::Last>(points.to, [&](int i, auto k) {
     points.v[i] = swapped(points.v[i] * response.load(line, k));
   });
   points.template transform_again<Forward, Backward>(backward_twiddles);
@@ -114,7 +115,7 @@ JAXGPU_INLINE void rader(Place place, Numbering lines, const typename Tile::Valu
   points.template load_and_transform<Forward>(At{load, powers}, forward_twiddles);
   const auto total = first + points.v[0];
   each_point<Tile, typename Forward::Last>(
-      points.to, [&](int i, Point k) { points.v[i] = points.v[i] * response.load(line, k); });
+      points.to, [&](int i, auto k) { points.v[i] = points.v[i] * response.load(line, k); });
   points.v[0] = points.v[0] + first;
   points.template transform_again<Forward, Backward>(backward_twiddles);
   if (points.template store<Backward>(At{store, powers}) && leads) store.store(line, 0, total);
