@@ -1,10 +1,11 @@
 """Looks for lengths at which JAX wins: times transforms of rows of 2 to 2^20 points beside it.
 
-There are hundreds of lengths, so arrays are half the size of the main cases', and a figure is the
-median of 3 turns of 10 calls instead of 9 of 20. Expect it to be a few percent noisier.
+There are hundreds of lengths, so a figure is the median of 5 turns of 8 calls instead of 9 of 20.
+Expect it to be a few percent noisier.
 """
 
 import functools
+import gc
 import itertools
 import math
 import os
@@ -24,10 +25,10 @@ from benchmarks.cases import FUNCTIONS
 from benchmarks.throughput import bandwidth, distance, nbytes, probe, route
 from jaxgpu._measure import precise, random_array, relative_error, seconds_per_call
 
-ELEMENTS = 2**25  # in the complex array
+ELEMENTS = 2**26  # in the complex array
 LONGEST = 2**20
 TOLERANCE = 1e-5  # of the relative L2 distance from JAX, which has errors of its own
-_timed = functools.partial(seconds_per_call, calls=10, rounds=3)
+_timed = functools.partial(seconds_per_call, calls=8, rounds=5)
 
 
 def kind_of(n: int) -> str:
@@ -154,7 +155,10 @@ def sweep(function: str, lengths: Sequence[int]) -> dict[str, Any]:
                 checked.append(future.result())
             else:
                 failures.append(f"length {n} is wrong by {error:.1e} ({future.result().route})")
+    gc.collect()
+    gc.freeze()  # collecting among so many executables would pause some turns
     points = [_point(trial, pool) for trial in checked]
+    gc.unfreeze()
     jax.clear_caches()  # they hold the executables, and so their tables and cuFFT plans
     return {
         "function": function,

@@ -17,13 +17,14 @@ from jax.core import ShapedArray
 
 from benchmarks.throughput import bandwidth, distance, probe
 from jaxgpu._compile import cache, compiler, nvrtc
-from jaxgpu._fft import smooth, tuning
+from jaxgpu._fft import costs, launches, plans, tuning
+from jaxgpu._fft.passes import Pass
 from jaxgpu._fft.primitive import Transform
 from jaxgpu._fft.problem import Problem
+from jaxgpu._fft.steps import Kind, Step
 from jaxgpu._fft.tile import Tile
 from jaxgpu._measure import random_array, seconds_per_call
 from jaxgpu._program.model import Program
-from jaxgpu._program.sizes import View
 from jaxgpu._program.target import Target
 from jaxgpu._runtime.devices import cuda_target
 from jaxgpu._runtime.primitive import define_primitive
@@ -31,16 +32,31 @@ from jaxgpu._runtime.primitive import define_primitive
 ARRAY_BYTES = 2**29
 
 
+def _problem(x: Any) -> Problem:
+    n = x.shape[1]
+    return Problem(x.shape, x.dtype, x.dtype, (1,), (Step(Kind.COMPLEX, n, n),))
+
+
+def _only_pass(x: Any, target: Target) -> Pass:
+    (algorithm,) = plans.algorithms(_problem(x), target)
+    if len(algorithm.passes) > 1:
+        raise SystemExit(f"{x.shape[1]} points take several passes: {algorithm.name}")
+    return algorithm.passes[0]
+
+
 class TiledTransform(Transform):
     """The forward transform of axis 1, with the tile that its `tile` parameter gives."""
 
     name = "tiled_fft"
 
+    def result_types(self, operands: Sequence[ShapedArray], **params: Any) -> list[ShapedArray]:
+        return list(operands)
+
     def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
-        (x,), tile = operands, params["tile"]
-        problem = Problem(View.of(x.shape, 1), x.dtype, tile.length, tile.length, False, 1.0)
-        launches = smooth.launches(problem, [tile])
-        return Program.of(self.name, [problem.input, problem.output], launches)
+        (x,) = operands
+        ends = plans.ends(_problem(x))
+        launch = launches.single(_only_pass(x, target), params["tile"], *ends, target)
+        return Program.of(self.name, ends, [launch])
 
 
 tiled_p = define_primitive(TiledTransform())
@@ -52,20 +68,20 @@ def _prepare(x: jax.Array, target: Target, tile: Tile) -> tuple[Callable[[], Any
     compiled = compiler.compile_kernel(kernel, target)
     key = compiler.kernel_key(kernel, target, nvrtc.load().identity)
     cache.get_or_build(key, lambda: compiled.cubin)
-    call = jax.jit(lambda x: tiled_p.bind(x, axis=1, keep=tile.length, tile=tile)[0])
+    call = jax.jit(lambda x: tiled_p.bind(x, axis=1, tile=tile)[0])
     return functools.partial(call.lower(x).compile(), x), compiled
 
 
 def sweep(length: int, dtype: str, inner: int, count: int) -> list[dict[str, Any]]:
     """The planner's choice comes first. Half of the rest rank next to it, and half are random."""
     target, itemsize = cuda_target(), jnp.dtype(dtype).itemsize
-    layout = tuning.Layout.ROWS if inner == 1 else tuning.Layout.COLUMNS
-    cost = functools.partial(tuning.cost, target=target)
-    ranked = sorted(tuning.candidates(length, itemsize, layout, target), key=cost)
+    x = random_array((ARRAY_BYTES // (itemsize * length * inner), length, inner), dtype)
+    demand = _only_pass(x, target).demand()
+    cost = functools.partial(costs.cost, demand=demand, target=target)
+    ranked = sorted(tuning.candidates(demand, target), key=cost)
     best, others = ranked[: count - count // 2], ranked[count - count // 2 :]
     tiles = best + random.Random(0).sample(others, min(len(others), count // 2))
 
-    x = random_array((ARRAY_BYTES // (itemsize * length * inner), length, inner), dtype)
     expected = jnp.fft.fft(x, axis=1)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         prepared = list(pool.map(functools.partial(_prepare, x, target), tiles))
@@ -85,7 +101,7 @@ def sweep(length: int, dtype: str, inner: int, count: int) -> list[dict[str, Any
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tiles", description=__doc__)
-    parser.add_argument("lengths", nargs="+", type=int, help="smooth, and short enough for a block")
+    parser.add_argument("lengths", nargs="+", type=int, help="short enough for a block")
     parser.add_argument("--dtype", default="complex64", choices=["complex64", "complex128"])
     parser.add_argument("--inner", type=int, default=1, help="columns; 1 transforms rows")
     parser.add_argument("--count", type=int, default=32, help="tiles to time for each length")

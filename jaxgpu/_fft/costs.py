@@ -46,7 +46,9 @@ def cost(tile: Tile, demand: Demand, target: Target) -> float:
     if demand.paired:
         # Two passes share one trip, so the multiprocessors set the pace. A ticket costs each block.
         return busy + 1.2 * waste + 0.06 * 32768 / _bytes(tile) * (demand.lines is None)
-    return float((busy**4 + (1 + waste) ** 4) ** 0.25)
+    # Blocks that take more than their share leave multiprocessors idle.
+    crowding = max(1, _bytes(tile) / demand.share) if demand.share else 1
+    return float((busy**4 + (1 + waste) ** 4) ** 0.25 * crowding**0.8)
 
 
 def _work(tile: Tile, demand: Demand) -> float:

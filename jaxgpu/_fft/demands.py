@@ -36,3 +36,5 @@ class Demand:
     """If the number in a block is given."""
     paired: bool = False
     """Whether the pass shares its kernel with another."""
+    share: int | None = None
+    """The bytes that each multiprocessor would get of an array too small for the widest tiles."""

@@ -28,8 +28,10 @@ def single(each: Pass, tile: Tile, source: Buffer, destination: Buffer, target: 
     whole_lines = demand.load.columns == WIDE and run % CACHE_LINE_BYTES != 0
     load = array.in_memory(read(source), whole_lines=whole_lines)
     work = each.work(tile, load, each.target.array.in_memory(write(destination)))
-    # Blocks that store to parts of the same sectors are much faster if they keep in step.
-    cluster = CLUSTER_BLOCKS if demand.store.ragged and target.clusters else 1
+    # Blocks that store to parts of the same sectors are much faster if they keep in step,
+    # unless the array is small enough for the cache.
+    in_step = demand.store.ragged and target.clusters and not demand.share
+    cluster = CLUSTER_BLOCKS if in_step else 1
     tiles = ceil_div(each.lines, tile.lines)
     arguments: list[Expression] = [Scalar(tiles), function(work)]
     return launch(each.method.function, "single", arguments, [work], tiles, cluster)

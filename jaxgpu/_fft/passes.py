@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from jaxgpu._fft.arrays import Array, End, Slabs
 from jaxgpu._fft.demands import CACHE_LINE_BYTES, SECTOR_BYTES, WIDE, Access, Demand
 from jaxgpu._fft.methods import Method
 from jaxgpu._fft.tile import Order, Stage, Tile
-from jaxgpu._fft.tuning import FLAT_BYTES, takes_slabs
+from jaxgpu._fft.tuning import FLAT_BYTES, share_of, takes_slabs
 from jaxgpu._program.model import Scalar, read
 from jaxgpu._program.stub import Call, Expression, Make, c_type, template
 
@@ -110,10 +110,11 @@ class Pass:
         scattered = permutes or turns or self.target.scattered
         load = side(self.source, self.loads_rows, False, permutes)
         store = side(self.target, self.stores_rows, untangles, scattered)
-        twins = 2 if self.has_twins else 1
-        return Demand(
-            self.method.length, self.dtype.itemsize, load, store, self.method.round_trip, twins
-        )
+        length, runs = self.method.length, 1 + self.has_twins
+        demand = Demand(length, self.dtype.itemsize, load, store, self.method.round_trip, runs)
+        if WIDE in (load.columns, store.columns):
+            return replace(demand, share=share_of(self.lines * line_bytes))
+        return demand
 
     def work(self, tile: Tile, source: Make, target: Make, group: int | None = None) -> Work:
         """Between two array adapters, with the lines taken `group` at a time."""

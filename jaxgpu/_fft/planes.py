@@ -29,6 +29,9 @@ class Plane:
         planes = min(first.outer, second.outer)
         lines = [each.outer // planes * each.inner for each in (first, second)]
         size = max(n * each.method.length for n, each in zip(lines, (first, second), strict=True))
+        # A few large planes are done sooner by more blocks.
+        if size * first.dtype.itemsize > max(PLANE_BYTES) and planes < tuning.MULTIPROCESSORS // 2:
+            return None
         counts = {power_of_two(aim // (size * first.dtype.itemsize)) for aim in PLANE_BYTES}
         demands = first.demand(whole_slabs=True), second.demand(whole_slabs=True)
         found = []

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from jaxgpu._fft.costs import ROOMY_REGISTERS, TIGHT_REGISTERS, cost, resident_blocks
 from jaxgpu._fft.demands import CACHE_LINE_BYTES, WIDE, Demand
-from jaxgpu._fft.factors import factorisations, primes
+from jaxgpu._fft.factors import factorisations, power_of_two, primes
 from jaxgpu._fft.tile import Order, Tile
 from jaxgpu._program.sizes import ceil_div, round_up
 from jaxgpu._program.target import MAX_BLOCK_THREADS, WARP_SIZE, Target
@@ -18,11 +18,19 @@ MAX_LINE_BYTES = 192 * 1024  # three quarters, which beats a second pass if a bl
 MAX_THREAD_BYTES = 400  # a hundred registers of points
 FLAT_BYTES = 2048  # longer rows coalesce without a trip through shared memory
 BLOCK_THREADS = (64, 128, 256)  # to aim for, where a block holds several lines
+MULTIPROCESSORS = 128  # roughly, on a large card
+_LEAST_SHARE = 16 * 1024  # a smaller block takes no less time
 _SHORTLIST = 8  # of each pass's tiles, to try in pairs
 
 
 def largest_prime_radix(itemsize: int) -> int:
     return MAX_THREAD_BYTES // itemsize
+
+
+def share_of(nbytes: int) -> int | None:
+    """For a Demand. It is one of a few values, so that sizes of batch share kernels."""
+    share = max(_LEAST_SHARE, power_of_two(nbytes // MULTIPROCESSORS))
+    return share if share < MAX_TILE_BYTES else None
 
 
 def takes_slabs(inner: int, line_bytes: int) -> bool:
@@ -42,7 +50,7 @@ def ranked(demand: Demand, target: Target) -> tuple[Tile, ...]:
 
 def best_pair(first: Demand, second: Demand, target: Target) -> tuple[float, Tile, Tile] | None:
     """The cost of the cheapest two Tiles that can share a kernel, and those."""
-    first, second = replace(first, paired=True), replace(second, paired=True)
+    first, second = (replace(each, paired=True, share=None) for each in (first, second))
     found = []
     for pair in itertools.product(ranked(first, target), ranked(second, target)):
         block = max(tile.block for tile in pair)

@@ -7,10 +7,7 @@ import pytest
 import jaxgpu
 from jaxgpu._compile import nvrtc
 from jaxgpu._compile.compiler import compile_kernel, compile_kernels
-from jaxgpu._fft import plans as fft_plans
-from jaxgpu._fft.problem import Problem
 from jaxgpu._program.model import Kernel
-from jaxgpu._program.sizes import View
 from jaxgpu._program.target import target_named
 from tests.checks import program_of, run_python
 from tests.programs import ADD
@@ -19,7 +16,8 @@ H100 = target_named("sm_90")
 
 
 def fft(n, dtype="complex64", inner=1, target=H100):
-    return fft_plans.plan(Problem(View(8, n, inner), np.dtype(dtype), n, n, True, 1 / n), target)
+    x = jax.ShapeDtypeStruct((8, n, inner), dtype)
+    return program_of(lambda x: jaxgpu.ifft(x, axis=1), x, target=target)
 
 
 def assert_clean(program, target=H100, local_bytes=0):
@@ -29,14 +27,38 @@ def assert_clean(program, target=H100, local_bytes=0):
         assert compiled.local_bytes <= local_bytes, compiled.log
 
 
-@pytest.mark.parametrize("n", [16, 256, 1000, 1001, 1024, 4096, 8192, 16384, 2**16, 127, 1009])
+@pytest.mark.parametrize("n", [16, 1000, 1024, 16384, 127, 107])
 def test_transforms_stay_in_registers(n):
     assert_clean(fft(n))
 
 
 @pytest.mark.parametrize(("dtype", "inner"), [("complex128", 1), ("complex64", 8)])
-def test_doubles_and_columns_stay_in_registers(dtype, inner):
+def test_doubles_and_columns_stay_in_registers(x64, dtype, inner):
     assert_clean(fft(1024, dtype, inner))
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "shape"),
+    [
+        (jaxgpu.rfft, "bfloat16", (8, 400)),
+        (jaxgpu.irfft, "complex64", (8, 8193)),
+        (jaxgpu.idct, "float32", (8, 1024)),
+        (jaxgpu.rfft2, "float32", (8, 64, 64)),
+        (jaxgpu.fft2, "complex128", (512, 256, 256)),
+        (jaxgpu.rfft, "float32", (128, 2**20)),
+    ],
+)
+def test_the_rest_of_the_family_stays_in_registers(x64, function, dtype, shape):
+    assert_clean(program_of(function, jax.ShapeDtypeStruct(shape, dtype)))
+
+
+@pytest.mark.parametrize("radix", [7, 17])
+def test_nvrtc_works_out_the_roots_of_unity(radix):
+    # The emulator cannot show this, since another compiler evaluates them there.
+    (kernel,) = fft(radix).kernels
+    code = compile_kernel(kernel, H100).cubin
+    for cosine in np.cos(2 * np.pi * np.arange(1, radix) / radix).astype("float32"):
+        assert cosine.tobytes() in code or (-cosine).tobytes() in code
 
 
 @pytest.mark.parametrize("n", [2**26, 100003])

@@ -1,40 +1,77 @@
 """Plans that only large arrays or other cards get, at sizes that the emulator can run."""
 
-import functools
-
 import jax
 import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._fft import plans, splits
+from jaxgpu._fft import pipelines, plans, splits
 from jaxgpu._measure import precise
-from tests.checks import assert_close, planned, random, run_kernels
+from tests.checks import assert_close, program_of, random, run_kernels
 from tests.emulator import emulating
+from tests.fft.checks import check, kernels_of
+from tests.fft.oracles import ours
 
 
 @pytest.fixture
-def short_passes(monkeypatch):
-    """No pass may take more than 16 points."""
-    real = splits.factorisations
-    monkeypatch.setattr(splits, "factorisations", lambda n, count, _: real(n, count, 16))
-    plans.plan.cache_clear()
-    jax.clear_caches()
-    yield
-    plans.plan.cache_clear()
-    jax.clear_caches()
+def limits(monkeypatch):
+    """Sets the planner's constants for one test."""
+
+    def forget():
+        plans.plan.cache_clear()
+        jax.clear_caches()
+
+    def change(module, **values):
+        for name, value in values.items():
+            monkeypatch.setattr(module, name, value)
+        forget()
+
+    yield change
+    forget()
 
 
-@pytest.mark.parametrize(("n", "launches"), [(7 * 11 * 13, 3), (631, 8)])
-@pytest.mark.parametrize("inner", [1, 3])
-def test_three_passes(kernels, short_passes, n, launches, inner):
-    x = random((2, n - 4, inner))
-    function = functools.partial(jaxgpu.ifft, n=n, axis=1)
-    assert len(planned(function, x).launches) == launches
-    y = run_kernels(function, x)
-    assert_close(y, np.fft.ifft(precise(x), n, axis=1), 8e-7)
-    (back,) = run_kernels(jax.linear_transpose(function, x), y)
-    assert_close(back, np.fft.ifft(precise(y), axis=1)[:, : n - 4], 8e-7)
+@pytest.fixture
+def small_cache(limits, monkeypatch):
+    monkeypatch.setattr(pipelines, "pays", lambda nbytes, target: True)
+    limits(pipelines, GROUP_BYTES=2**19, LAG_BYTES=2**19)
+
+
+@pytest.mark.parametrize(
+    ("name", "n", "inner", "launches"),
+    [("ifft", 7 * 11 * 13, 3, 3), ("rfft", 2 * 7 * 11 * 13, 1, 3), ("rfft", 2 * 631, 1, 8)],
+)
+def test_three_passes(kernels, limits, name, n, inner, launches):
+    limits(splits, MAX_POINTS=16)
+    assert len(check(name, (2, n - 4, inner), n=n, axis=1).launches) == launches
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("ifft", (7, 30000)),  # groups of two, and a last one of one
+        ("rfft", (7, 60000)),
+        ("fft2", (5, 200, 150)),
+        ("irfft2", (5, 200, 151)),
+    ],
+)
+def test_pipelines(kernels, small_cache, name, shape):
+    assert kernels_of(check(name, shape)) == ["pipeline"]
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "options", "kinds"),
+    [
+        ("fft", (2, 80 * 30 * 32), {}, ["transform", "pipeline"]),
+        ("fft", (2, 1000, 96), {"axis": 1}, ["pipeline"]),
+        ("rfft2", (3, 40, 30, 96), {"axes": (1, 2)}, ["pipeline"]),
+    ],
+)
+def test_pipelines_of_strips(kernels, small_cache, limits, name, shape, options, kinds):
+    limits(pipelines, GROUP_BYTES=2**17, MAX_GROUP_BYTES=2**18)
+    limits(splits, MAX_POINTS=80)
+    assert kernels_of(check(name, shape, **options)) == kinds
+    program = program_of(ours(name, **options), jax.ShapeDtypeStruct(shape, "float32"))
+    assert "Strips" in program.kernels[-1].source
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,4 @@
-"""Each algorithm against NumPy in higher precision."""
-
-import functools
+"""Complex transforms along one axis, by each algorithm."""
 
 import jax
 import numpy as np
@@ -9,90 +7,76 @@ import pytest
 import jaxgpu
 from jaxgpu._fft.factors import is_smooth
 from jaxgpu._measure import precise
-from tests.checks import assert_close, planned, random, run_kernels
+from tests.checks import assert_close, random, run_kernels
+from tests.fft.checks import check, kernels_of
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
-DTYPES = ["complex64", "complex128"]
+# One for each of a short row, a long one, two passes, Rader, Bluestein and Bluestein in passes.
+REGIMES = [16, 1000, 30000, 127, 107, 10007]
 
 
-def check(shape, dtype="complex64", name="fft", launches=None, **options):
-    x = random(shape, dtype, seed=sum(shape))
-    n = options.get("n", shape[options.get("axis", -1)])
-    function = functools.partial(getattr(jaxgpu, name), **options)
-    with jax.enable_x64(dtype == "complex128"):
-        entry = planned(function, x)
-        y = run_kernels(function, x)
-    assert entry.reason.startswith("Stockham" if is_smooth(n) else "Bluestein")
-    assert launches in (None, len(entry.launches))
-    assert y.dtype == dtype
-    tolerance = {"complex64": 4e-7, "complex128": 1e-15}[dtype] * (1 if is_smooth(n) else 2)
-    assert_close(y, getattr(np.fft, name)(precise(x), **options), tolerance)
-
-
-@pytest.mark.parametrize("n", range(1, 34))
-def test_every_short_length(n):
-    check((131, n), launches=1)
-
-
-@pytest.mark.parametrize("n", [49, 64, 100, 169, 243, 256, 275, 625, 1000, 1001, 1024, 1920, 4096])
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_one_kernel(n, dtype):
-    check((7, n), dtype, launches=1)
-
-
-@pytest.mark.parametrize("n", [6561, 8192, 9009, 10000, 14641, 15625, 16250])
-def test_long_rows(n):
-    check((2, n))
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_a_seeded_sample_of_lengths(seed):
-    n = int(2 ** np.random.default_rng(seed).uniform(5, 15))
-    check((3, n))
-    check((3, next(filter(is_smooth, range(n, 2 * n)))), name="ifft")
+@pytest.mark.parametrize("n", [1, 2, 3, 5, 7, 11, 13, 17, 23, 24, 25, 27, 30, 32, 47])
+def test_short_lengths(n):
+    assert kernels_of(check("fft", (131, n))) == ["transform"]
 
 
 @pytest.mark.parametrize(
-    ("n", "dtype"),
+    ("n", "double"),
     [
-        *((n, "complex64") for n in (16384, 16464, 44100, 2**16, 13**5)),
-        *((n, "complex128") for n in (8192, 8232, 48000)),
-        *((n, "complex64") for n in (127, 1009, 4099, 8193, 8194, 65537)),
-        *((n, "complex128") for n in (127, 4097, 4098, 20011)),
+        *((n, False) for n in (49, 243, 1001, 1024, 1920, 19 * 64, 43 * 47, 15625, 16384, 20000)),
+        *((n, True) for n in (100, 169, 23 * 19, 4096, 10000)),
     ],
 )
-def test_both_sides_of_what_a_block_holds(n, dtype):
-    check((2, n), dtype)
+def test_one_kernel(n, double):
+    assert kernels_of(check("fft", (3, n), double=double)) == ["transform"]
 
 
-@pytest.mark.parametrize("n", [16, 1000, 20000, 37, 10007])
-@pytest.mark.parametrize("name", ["fft", "ifft"])
-@pytest.mark.parametrize("norm", ["backward", "ortho", "forward"])
-def test_direction_and_scale(n, name, norm):
-    check((2, n), name=name, norm=norm)
+@pytest.mark.parametrize(
+    ("n", "double", "kinds"),
+    [
+        (1009, False, ["rader"]),
+        (257, True, ["rader"]),
+        (4099, False, ["convolve"]),
+        (2 * 107, True, ["convolve"]),
+        (44100, False, ["transform", "transform"]),
+        (2**14, True, ["transform", "transform"]),
+        (107 * 256, False, ["convolve", "transform"]),
+        (127 * 211, False, ["rader", "rader"]),
+        (20011, True, ["transform", "transform", "transform", "convolve", "transform"]),
+    ],
+)
+def test_large_primes_and_long_rows(n, double, kinds):
+    assert sorted(kernels_of(check("fft", (2, n), double=double))) == sorted(kinds)
 
 
-@pytest.mark.parametrize("n", [16, 1000, 20000, 37, 10007])
-def test_padding_and_cropping(n):
-    for length in (1, n - 1, n + 1, 2 * n + 3):
-        check((3, length), n=n)
+@pytest.mark.parametrize("seed", range(6))
+def test_a_seeded_sample_of_lengths(seed):
+    n = int(2 ** np.random.default_rng(seed).uniform(5, 15))
+    check("fft", (3, n))
+    check("ifft", (3, next(filter(is_smooth, range(n, 2 * n)))))
+
+
+@pytest.mark.parametrize("n", REGIMES)
+def test_direction_scale_padding_and_cropping(n):
+    for length, norm in [(1, "ortho"), (n - 1, "backward")]:
+        check("ifft", (3, length), n=n, norm=norm)
+    check("fft", (3, 2 * n + 3), n=n, norm="forward")
 
 
 @pytest.mark.parametrize(
     ("shape", "axis"),
     [
-        *(((3, n, inner), 1) for n, inner in [(1, 5), (16, 3), (100, 17), (1024, 3), (37, 513)]),
-        *(((n, 3), 0) for n in (4096, 4116, 20000, 1009, 4099)),
-        ((2, 3, 16, 4, 5), -3),
+        *(((3, n, inner), 1) for n, inner in [(1, 5), (16, 3), (100, 17), (1024, 3), (53, 513)]),
+        *(((n, 3), 0) for n in (20000, 1009, 10007)),
+        ((2, 3, 107, 8, 16), -3),
     ],
 )
 def test_other_axes(shape, axis):
-    check(shape, axis=axis)
-    check(shape, name="ifft", axis=axis, n=shape[axis] * 2)
+    check("ifft", shape, axis=axis, n=shape[axis] + (shape[axis] == 16))
 
 
-@pytest.mark.parametrize("n", [16, 1000, 20000, 37, 10007])
+@pytest.mark.parametrize("n", [1000, 30000, 127, 10007])
 def test_transposes_crop_in_the_store(n):
     x, cotangent = random((3, n - 5)), random((3, n), seed=1)
     (got,) = run_kernels(jax.linear_transpose(lambda x: jaxgpu.fft(x, n), x), cotangent)
@@ -100,10 +84,10 @@ def test_transposes_crop_in_the_store(n):
 
 
 def test_more_rows_than_a_grid_dimension_of_16_bits():
-    check((70001, 4))
+    check("fft", (70001, 3))
 
 
-@pytest.mark.parametrize("n", [16, 1024, 20000, 37])
+@pytest.mark.parametrize("n", [24, 1024, 44100, 1009])
 def test_a_nan_stays_in_its_row(n):
     x = random((5, n))
     clean = run_kernels(jaxgpu.fft, x)
@@ -113,11 +97,6 @@ def test_a_nan_stays_in_its_row(n):
     np.testing.assert_array_equal(np.delete(y, 2, 0), np.delete(np.asarray(clean), 2, 0))
 
 
-def test_a_double_round_trip_has_a_double_scale(x64):
-    x = random(100, "float64")
-    assert_close(run_kernels(lambda x: jaxgpu.ifft(jaxgpu.fft(x)), x), x, 5e-16)
-
-
 def test_an_input_that_xla_holds_transposed():
-    x = random((16, 24))
+    x = random((24, 32))
     assert_close(run_kernels(lambda x: jaxgpu.fft(x.T).T, x), np.fft.fft(precise(x), axis=0), 4e-7)

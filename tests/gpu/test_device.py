@@ -11,7 +11,7 @@ from tests.checks import assert_close, planned, random, run_kernels
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize("n", [1024, 20000, 10007])
+@pytest.mark.parametrize("n", [1024, 30000, 10007, 2**20])
 def test_a_loop_that_xla_replays_as_a_graph(n):
     def step(_, x):
         sums = jaxgpu.cumsum(jaxgpu.ifft(jaxgpu.fft(x) * 1j), axis=-1)

@@ -8,6 +8,7 @@ from jax import lax
 import jaxgpu
 from jaxgpu._measure import precise
 from tests.checks import assert_close, random, run_kernels
+from tests.fft.oracles import ours, scipy_s
 
 pytestmark = [pytest.mark.gpu, pytest.mark.large, pytest.mark.usefixtures("x64")]
 
@@ -68,7 +69,24 @@ def test_recurrences_of_more_than_2_to_the_31_elements(shape, axis):
     assert jax.jit(lambda h: (h == counts()).all())(run_kernels(function))
 
 
-@pytest.mark.parametrize("n", [2**28 + 1, 2**30])
+@pytest.mark.parametrize(
+    ("name", "plane"),
+    [("rfft", (1, 400)), ("irfft2", (256, 129)), ("dctn", (32, 32)), ("rfft", (1, 2**16))],
+)
+def test_real_transforms_of_more_than_2_to_the_31_elements(name, plane):
+    one = random((1, *plane), "complex64" if name == "irfft2" else "float32")
+    count, options = 2**31 // one.size + 3, {"axes": (1, 2)} if name == "dctn" else {}
+    expected = scipy_s(name, **options)(one)
+
+    def spread(values):
+        return values * (jnp.arange(count) % 7 + 1).astype("float32")[:, None, None]
+
+    y = run_kernels(lambda one: ours(name, **options)(spread(one)), one)
+    worst = jax.jit(lambda y, one: jnp.abs(y - spread(one)).max())(y, expected.astype(y.dtype))
+    assert worst < 1e-5 * jnp.abs(expected).max()
+
+
+@pytest.mark.parametrize("n", [2**28 + 1, 2**29 - 3, 2**30])
 def test_very_long_transforms(n):
     positions, bins = [1, n // 3, n - 1], jnp.arange(0, n, 4099)
     values = random(3)

@@ -1,0 +1,30 @@
+"""Runs a transform through the kernels, and compares it with SciPy in higher precision."""
+
+import jax
+import numpy as np
+
+from jaxgpu._explain import _our_equations
+from jaxgpu._fft.factors import is_smooth
+from tests.checks import assert_close, planned, random, run_kernels
+from tests.fft.oracles import ours, scipy_s
+
+
+def check(name, shape, dtype=None, double=False, **options):
+    """Holds it to the documented accuracy, and returns what `explain` says of it."""
+    if dtype is None:
+        real = name.startswith(("rfft", "ihfft")) or "ft" not in name
+        dtype = [["complex64", "complex128"], ["float32", "float64"]][real][double]
+    x, function = random(shape, dtype, seed=sum(shape)), ours(name, **options)
+    with jax.enable_x64(double):
+        entry, y = planned(function, x), run_kernels(function, x)
+        (equation,) = _our_equations(jax.make_jaxpr(function)(x).jaxpr)
+    smooth = all(is_smooth(step.period) for step in equation.params["steps"])
+    expected = scipy_s(name, **options)(x)
+    assert (np.finfo(y.dtype).bits, y.dtype.kind) == (64 if double else 32, expected.dtype.kind)
+    assert_close(y, expected, (1e-15 if double else 4e-7) * (1 if smooth else 2))
+    return entry
+
+
+def kernels_of(entry):
+    """The kind of each launch: transform, convolve, rader, plane or pipeline."""
+    return [launch.split("_")[1] for launch in entry.launches]
