@@ -97,7 +97,7 @@ class Launch:
 class Statistics:
     launches: int
     bytes_moved: int
-    """Every array that a launch binds, counted whole. Tables stay in cache and are left out."""
+    """Every array that a launch binds, counted whole. Tables and flags stay in cache."""
     trips: float
     """`bytes_moved` over the bytes of the inputs and outputs. 1 is the least possible."""
     workspace_bytes: int
@@ -138,7 +138,7 @@ class Program:
             binding.buffer.nbytes
             for launch in self.launches
             for binding in launch.bindings
-            if binding.buffer.role != Role.TABLE
+            if binding.buffer.role not in (Role.TABLE, Role.FLAGS)
         )
         least = sum(buffer.nbytes for buffer in self.with_role(Role.INPUT, Role.OUTPUT))
         return Statistics(
