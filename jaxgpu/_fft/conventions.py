@@ -193,8 +193,8 @@ def _result_dtype(x: jax.Array, real: bool) -> np.dtype[Any]:
 def _bind(
     function: str, x: jax.Array, steps: Mapping[int, Step], dtype: np.dtype[Any]
 ) -> jax.Array:
-    if not has_c_type(x.dtype):
-        x = lax.convert_element_type(x, np.float32)
+    # This also drops a weak type, which its transpose gives back to the cotangent.
+    x = lax.convert_element_type(x, x.dtype if has_c_type(x.dtype) else np.float32)
     result: jax.Array = fft_p.bind(
         x, axis=tuple(steps), steps=tuple(steps.values()), dtype=dtype, function=function
     )[0]

@@ -23,7 +23,7 @@ def rfft(
         y[k] = sum_j a[j] exp(-2 pi i j k / n)
 
     The arguments are those of `fft`. The imaginary parts of bins 0 and n / 2 are exact zeros.
-    Unlike JAX's it takes float16 and bfloat16, which give complex64, and refuses an empty axis.
+    Unlike JAX's it takes float16 and bfloat16, which give complex64.
 
     >>> jaxgpu.rfft(jnp.array([1.0, 2.0, 3.0, 4.0]))
     Array([10.+0.j, -2.+2.j, -2.+0.j], dtype=complex64)

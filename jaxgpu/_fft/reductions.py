@@ -37,7 +37,7 @@ class Reduction:
 
 def factor(step: Step) -> float:
     """What the result of the step's Reduction has yet to be multiplied by."""
-    return float(step.gain * float(step.period) ** -step.power * (1 + (step.kind in _DOUBLED)))
+    return step.scale() * (2 if step.kind in _DOUBLED else 1)
 
 
 def reduced(step: Step, source: Array, target: Array, scale: float) -> Reduction:

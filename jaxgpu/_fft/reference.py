@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import PartitionSpec
 
 from jaxgpu._fft import cosine_reference
 from jaxgpu._fft.steps import PLAIN, Ends, Kind, Step
@@ -68,7 +69,7 @@ def _times(x: jax.Array, factor: Any) -> jax.Array:
 
 def _scale(x: jax.Array, steps: Sequence[Step], divided: bool = False) -> jax.Array:
     """`divided` says that `x` is divided by the periods already, as JAX's inverses leave it."""
-    factor = math.prod(step.gain * float(step.period) ** (divided - step.power) for step in steps)
+    factor = math.prod(step.scale(divided) for step in steps)
     return x if factor == 1 else _times(x, factor)
 
 
@@ -88,6 +89,14 @@ def _weight_ends(x: jax.Array, axis: int, ends: Ends, only_first: bool) -> jax.A
 
 
 def _cosines(x: jax.Array, along: Mapping[int, Step]) -> jax.Array:
+    # An explicit mesh cannot divide the half spectra that these go through.
+    own = jax.typeof(x).sharding
+    if any(own.spec[axis] for axis in along):
+        whole = PartitionSpec(*(None if i in along else name for i, name in enumerate(own.spec)))
+        resharded: jax.Array = jax.reshard(
+            _cosines(jax.reshard(x, own.update(spec=whole)), along), own
+        )
+        return resharded
     if jnp.iscomplexobj(x):
         return lax.complex(_cosines(lax.real(x), along), _cosines(lax.imag(x), along))
     for axis, step in along.items():

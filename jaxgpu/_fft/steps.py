@@ -73,6 +73,10 @@ class Step(NamedTuple):
             return self.n
         return 2 * (self.n + {Kind.DCT1: -1, Kind.DST1: 1}.get(self.kind, 0))
 
+    def scale(self, divided: bool = False) -> float:
+        """What is left to multiply by, if the result has been `divided` by the period or not."""
+        return float(self.gain * float(self.period) ** (divided - self.power))
+
     def transposed(self, keep: Any) -> "Step":
         """The transposed map, in JAX's sense: not conjugated, and real where this input is."""
         kind = _PARTNERS.get(self.kind, self.kind)

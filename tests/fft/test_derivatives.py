@@ -158,3 +158,9 @@ def test_a_gradient_has_a_type_that_the_kernels_lack(on_cpu):
     x = np.arange(4).astype("float8_e4m3fn")
     gradient = jax.grad(lambda x: jaxgpu.rfft(x)[0].real)(x)
     np.testing.assert_array_equal(gradient, np.ones_like(x), strict=True)
+
+
+@pytest.mark.parametrize("name", ["fft", "rfft", "idct"])
+def test_the_gradient_of_a_python_number_is_weakly_typed(on_cpu, name):
+    gradient = jax.grad(lambda s: ours(name)(jnp.full(4, s)).real.sum())(1.0)
+    assert jax.typeof(gradient).weak_type

@@ -119,3 +119,12 @@ def test_a_sharded_batch(name, kind):
     for a, b in zip(got, expected, strict=True):
         assert a.sharding.spec[0] == "batch"
         assert_close(a, b, 1e-6)
+
+
+def test_a_cosine_transform_of_an_axis_that_an_explicit_mesh_divides():
+    mesh = jax.make_mesh((2,), ("a",), (AxisType.Explicit,), devices=jax.devices("cpu")[:2])
+    x = random((8, 8), "float32")
+    with jax.set_mesh(mesh):
+        y = jaxgpu.dctn(jax.device_put(x, NamedSharding(mesh, P("a"))))
+    assert y.sharding.spec[0] == "a"
+    assert_close(y, scipy_s("dctn")(x), 4e-7)
