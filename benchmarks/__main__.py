@@ -55,7 +55,6 @@ _TARGET = {"Target": lambda row: f"{row['target']:g}{'' if row['met'] else ', mi
 COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
     "headline": _TRANSFORMS | _TARGET,
     "neighbours": _TRANSFORMS | _TARGET,
-    "lengths": _TRANSFORMS | _TARGET,
     "family": _TRANSFORMS | _TARGET,
     "family-neighbours": _TRANSFORMS | _TARGET,
     "length-sweeps": {

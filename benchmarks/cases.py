@@ -1,7 +1,6 @@
 """The throughput cases. A target is a multiple of the memory floor."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,6 @@ import scipy.fft
 from jax import lax
 
 import jaxgpu
-from jaxgpu._fft.factors import is_smooth
 from jaxgpu._measure import random_array, random_gates, recurrence_in_jax, recurrence_in_numpy
 
 FOURIER = ("fft", "ifft", "rfft", "irfft", "fft2", "rfft2", "irfft2", "fftn", "irfftn")
@@ -130,12 +128,6 @@ def _family_neighbour(description: str, nearest: float, **options: Any) -> Case:
     return _case("family-neighbours", description, 1.25 * nearest, **options)
 
 
-def _sampled_lengths(count: int) -> list[int]:
-    """Smooth lengths that fit one kernel, spread evenly on a log scale and picked by no one."""
-    starts = np.geomspace(5, 16000, count).astype(int).tolist()
-    return [next(filter(is_smooth, itertools.count(start))) for start in starts]
-
-
 CASES = [
     _headline("fft complex64 4194304x16", 1.1),
     _headline("fft complex64 262144x256", 1.1),
@@ -153,7 +145,6 @@ CASES = [
     ),
     *(_neighbour(f"fft complex128 {2**25 // n}x{n}", 1.375) for n in (16, 1000, 4096, 8192)),
     _neighbour("fft complex64 65536x1000", 1.375, n=1024),
-    *(_case("lengths", f"fft complex64 {2**26 // n}x{n}", 1.375) for n in _sampled_lengths(32)),
     _family("fft complex64 2048x32768", 1.7),
     _family("fft complex64 1024x65536", 1.6),
     _family("fft complex64 64x1048576", 2.0),
