@@ -73,7 +73,8 @@ class Array:
         stored = stored if binding.writes else f"const {stored}"
         pointer = Call(template("reinterpret_cast", f"{stored}*"), binding)
         length = self.size if self.view.length == self.size else Scalar(self.view.length)
-        memory = template("Memory", stored, c_type(self.value), once, whole_lines)
+        rows = self.view.inner == 1
+        memory = template("Memory", stored, c_type(self.value), rows, once, whole_lines)
         adapter = Make(memory, pointer, length)
         return self._bounded(Make("Widened", adapter, *self.widened) if self.widened else adapter)
 

@@ -32,7 +32,9 @@ def test_transforms_stay_in_registers(n):
     assert_clean(fft(n))
 
 
-@pytest.mark.parametrize(("dtype", "inner"), [("complex128", 1), ("complex64", 8)])
+@pytest.mark.parametrize(
+    ("dtype", "inner"), [("complex128", 1), ("complex64", 8), ("complex64", 4096)]
+)
 def test_doubles_and_columns_stay_in_registers(x64, dtype, inner):
     assert_clean(fft(1024, dtype, inner))
 
@@ -45,6 +47,8 @@ def test_doubles_and_columns_stay_in_registers(x64, dtype, inner):
         (jaxgpu.idct, "float32", (8, 1024)),
         (jaxgpu.rfft2, "float32", (8, 64, 64)),
         (jaxgpu.fft2, "complex128", (512, 256, 256)),
+        (jaxgpu.fft2, "complex64", (64, 1024, 1024)),
+        (jaxgpu.fft2, "complex64", (4, 4096, 4096)),
         (jaxgpu.rfft, "float32", (128, 2**20)),
     ],
 )

@@ -11,8 +11,9 @@
 
 namespace jaxgpu::fft {
 
-// An (outer, length, inner) array in global memory, seen as Values. The flags are load_hinted's.
-template <class Stored, class Value, bool Once = false, bool WholeLine = false>
+// An (outer, length, inner) array in global memory, seen as Values. Rows says that inner is 1, and
+// the other flags are load_hinted's.
+template <class Stored, class Value, bool Rows, bool Once, bool WholeLine>
 struct Memory {
   Stored* data;
   i64 length;
@@ -20,9 +21,11 @@ struct Memory {
   JAXGPU_INLINE i64 offset(const Line& line, i64 p) const {
     return line.outer * length * line.inner + line.column + p * line.inner;
   }
+  // Only along rows are a butterfly's points constant distances apart. Distances that depend on
+  // `inner` would be kept in registers from the loads to the stores, and spill.
   template <int Radix>
   JAXGPU_INLINE i64 offset(const Line& line, Point<Radix> p) const {
-    return opaque(offset(line, p.first)) + p.number * p.step * line.inner;
+    return Rows ? opaque(offset(line, p.first)) + p.number * p.step : offset(line, i64(p));
   }
 
   template <class Index>
