@@ -85,11 +85,12 @@ def _stalls(tile: Tile, demand: Demand, target: Target) -> float:
 
 def _waste(tile: Tile, demand: Demand) -> float:
     """The time of the memory system, over that of a plain copy, less one."""
+    narrowest = min(side.itemsize or tile.itemsize for side in (demand.load, demand.store))
     waste = (
         0.064 / tile.resident_blocks
         + 0.037 * tile.points * tile.itemsize / 256
         # Tiny blocks finish faster than the GPU starts them.
-        + 0.053 * max(0, 2048 / _bytes(tile) - 1)
+        + 0.053 * max(0, 2048 / (tile.lines * tile.length * narrowest) - 1)
     )
     if demand.load.columns == WIDE:
         run, alignment = _run(tile, demand, demand.load, tile.load, tile.radices[0])
