@@ -14,6 +14,12 @@ from tests.checks import has_gpu  # noqa: E402
 from tests.emulator import emulating  # noqa: E402
 
 
+def pytest_configure(config):
+    if config.getoption("markexpr") == "large":
+        # A pool that grows piece by piece ends up with no piece large enough.
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "true"
+
+
 def pytest_report_header():
     device = jax.devices()[0].device_kind if has_gpu() else "the emulator"
     return f"JAX {jax.__version__}; jaxgpu's kernels run on {device}"
