@@ -15,6 +15,8 @@ from jaxgpu._program.target import MAX_THREAD_REGISTERS, SM_REGISTERS, WARP_SIZE
 # A thread's registers beside its points. The compiler is content with the roomy number, and nearly
 # always manages with the tight one, which lets more blocks share a multiprocessor.
 TIGHT_REGISTERS, ROOMY_REGISTERS = 32, 56
+# With this many it may spill a few words, which costs a long row less than a second pass would.
+LEAST_REGISTERS = 20
 
 
 def resident_blocks(tile: Tile, demand: Demand, spare: int, target: Target) -> int:

@@ -5,7 +5,13 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from jaxgpu._fft.costs import ROOMY_REGISTERS, TIGHT_REGISTERS, cost, resident_blocks
+from jaxgpu._fft.costs import (
+    LEAST_REGISTERS,
+    ROOMY_REGISTERS,
+    TIGHT_REGISTERS,
+    cost,
+    resident_blocks,
+)
 from jaxgpu._fft.demands import CACHE_LINE_BYTES, WIDE, Demand
 from jaxgpu._fft.factors import factorisations, power_of_two, primes
 from jaxgpu._fft.tile import Order, Tile
@@ -14,12 +20,13 @@ from jaxgpu._program.target import MAX_BLOCK_THREADS, WARP_SIZE, Target
 
 MAX_RADIX = 32  # apart from primes, which cannot be split
 MAX_TILE_BYTES = 128 * 1024  # half of a multiprocessor's registers
-MAX_LINE_BYTES = 192 * 1024  # three quarters, which beats a second pass if a block has one line
+MAX_LINE_BYTES = 200 * 1024  # most of them, which beats a second pass if a block has one line
 MAX_THREAD_BYTES = 400  # a hundred registers of points
 FLAT_BYTES = 2048  # longer rows coalesce without a trip through shared memory
 BLOCK_THREADS = (64, 128, 256)  # to aim for, where a block holds several lines
 MULTIPROCESSORS = 128  # roughly, on a large card
 _LEAST_SHARE = 16 * 1024  # a smaller block takes no less time
+_SQUEEZED_STAGES = 4  # with more, a row that barely fits can spill hundreds of bytes
 _SHORTLIST = 8  # of each pass's tiles, to try in pairs
 
 
@@ -73,18 +80,25 @@ def _grown(tile: Tile, demand: Demand, block: int, target: Target) -> Tile:
 
 
 def candidates(demand: Demand, target: Target) -> list[Tile]:
+    if not _holds(demand.lines or 1, demand.length * demand.itemsize):
+        return []
+    tiles = _shortest(demand, (TIGHT_REGISTERS, ROOMY_REGISTERS), target)
+    if tiles or demand.round_trip or (demand.load.columns, demand.store.columns) != (1, 1):
+        return tiles
+    squeezed = _shortest(demand, (LEAST_REGISTERS,), target)
+    return [tile for tile in squeezed if len(tile.radices) <= _SQUEEZED_STAGES]
+
+
+def _shortest(demand: Demand, spares: tuple[int, ...], target: Target) -> list[Tile]:
     """Tiles with the fewest stages or one more, and with more only where none of those fit."""
     length = demand.length
-    if not _holds(demand.lines or 1, length * demand.itemsize):
-        return []
-
     tiles: list[Tile] = []
     fewest = fewest_stages(length)
     for stages in range(fewest, length.bit_length() + 1):
         if tiles and stages > fewest + 1:
             break
         for radices in _radix_lists(length, stages):
-            tiles += _tiles(radices, demand, target)
+            tiles += _tiles(radices, demand, spares, target)
     return tiles
 
 
@@ -98,7 +112,9 @@ def _radix_lists(length: int, stages: int) -> Iterator[tuple[int, ...]]:
             yield radices
 
 
-def _tiles(radices: tuple[int, ...], demand: Demand, target: Target) -> Iterator[Tile]:
+def _tiles(
+    radices: tuple[int, ...], demand: Demand, spares: tuple[int, ...], target: Target
+) -> Iterator[Tile]:
     orders = list(itertools.product(demand.load.orders, demand.store.orders))
     if demand.load == demand.store:
         orders = [(order, order) for order in demand.load.orders]
@@ -107,7 +123,6 @@ def _tiles(radices: tuple[int, ...], demand: Demand, target: Target) -> Iterator
         for lines in _line_choices(demand, threads, Order.FLAT in (load, store)):
             tile = Tile(demand.itemsize, radices, threads, lines, load, store, demand.round_trip)
             if _fits(tile, target):
-                spares = (TIGHT_REGISTERS, ROOMY_REGISTERS)
                 for blocks in sorted(
                     {resident_blocks(tile, demand, n, target) for n in spares} - {0}
                 ):

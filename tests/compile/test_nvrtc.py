@@ -27,7 +27,7 @@ def assert_clean(program, target=H100, local_bytes=0):
         assert compiled.local_bytes <= local_bytes, compiled.log
 
 
-@pytest.mark.parametrize("n", [16, 1000, 1024, 16384, 127, 107])
+@pytest.mark.parametrize("n", [16, 1000, 1024, 16384, 19683, 25000, 127, 107])
 def test_transforms_stay_in_registers(n):
     assert_clean(fft(n))
 

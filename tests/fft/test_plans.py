@@ -20,7 +20,8 @@ def explained(shape, dtype="complex64", target="sm_90", name="ifft", **options):
     ("n", "dtype", "algorithm", "launches"),
     [
         (20480, "complex64", "Stockham", 1),
-        (24576, "complex64", "Stockham", 2),
+        (25000, "complex64", "Stockham", 1),
+        (25600, "complex64", "Stockham", 2),
         (8192, "complex128", "Stockham", 1),
         (8190, "complex128", "Stockham", 2),
         (47 * 16, "complex64", "Stockham", 1),

@@ -24,7 +24,7 @@ def test_short_lengths(n):
 @pytest.mark.parametrize(
     ("n", "double"),
     [
-        *((n, False) for n in (49, 243, 1001, 1024, 1920, 19 * 64, 43 * 47, 15625, 16384, 20000)),
+        *((n, False) for n in (49, 243, 1001, 1024, 1920, 19 * 64, 43 * 47, 15625, 16384, 25000)),
         *((n, True) for n in (100, 169, 23 * 19, 4096, 10000)),
     ],
 )
