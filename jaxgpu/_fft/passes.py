@@ -116,9 +116,9 @@ class Pass:
             return replace(demand, share=share_of(self.lines * line_bytes))
         return demand
 
-    def work(self, tile: Tile, source: Make, target: Make, group: int | None = None) -> Work:
-        """Between two array adapters, with the lines taken `group` at a time."""
-        work = Work(tile, self._lines(tile, group or self.lines), tile.shared_bytes)
+    def work(self, tile: Tile, source: Make, target: Make, lines: Make | None = None) -> Work:
+        """Between two array adapters. `lines` takes the place of the pass's own numbering."""
+        work = Work(tile, lines or self.numbering(tile, self.lines), tile.shared_bytes)
         load, store = filled(self.source.adapter, source), filled(self.target.adapter, target)
         closing = []
         if tile.load is Order.FLAT:
@@ -129,7 +129,7 @@ class Pass:
             held, _ = self._shared(self.dtype, max(size, self.method.points), work, False)
             turns = adapters.roots(2 * m, range(size * self.parts), self.dtype)
             bins = Make("ToHalf", held, turns, m, self.parts)
-            closing = [Task("copy", [size, self._columns(tile), False, False], [bins, store])]
+            closing = [Task("copy", [size, self._columns(work), False, False], [bins, store])]
             store = held
         elif tile.store is Order.FLAT:
             store, flush = self._staged(self.target, target, work, loads=False)
@@ -149,7 +149,7 @@ class Pass:
 
         A whole axis is copied as it lies, so that the adapters jump about in shared memory.
         """
-        whole, array, columns = self.parts == 1, end.array, self._columns(work.tile)
+        whole, array, columns = self.parts == 1, end.array, self._columns(work)
         size = array.size if whole else self.method.points
         outside = memory if whole else filled(end.adapter, memory)
         dense = columns == self.inner and (array.view.length == size if whole else end.is_dense)
@@ -158,22 +158,26 @@ class Pass:
         copy = Task("copy", [size, columns, *(d for _, d in sides)], [side for side, _ in sides])
         return (filled(end.adapter, held) if whole else held), copy
 
-    def _columns(self, tile: Tile) -> int:
-        """How many of the tile's lines interleave in memory, on a side that is staged."""
-        whole = tile.lines % self.inner == 0 and not self.has_twins
-        return self.inner if whole else tile.lines
+    def _columns(self, work: Work) -> int:
+        """How many of the tile's lines interleave in memory, on a side that is staged.
+
+        Only the plain numbering gives a block whole slabs.
+        """
+        whole = work.tile.lines % self.inner == 0 and work.lines.name == "Lines"
+        return self.inner if whole else work.tile.lines
 
     def _shared(
         self, value: np.dtype[Any], size: int, work: Work, dense: bool
     ) -> tuple[Make, bool]:
         """Room for `size` values of each line, and whether it has no padding."""
-        columns = self._columns(work.tile)
+        columns = self._columns(work)
         stride = work.tile.slab_stride(size, columns, value.itemsize, dense)
         slabs = work.tile.lines // columns
         work.shared_bytes = max(work.shared_bytes, slabs * stride * value.itemsize)
         return arrays.shared(value, Slabs(columns, stride, columns)), stride == size * columns
 
-    def _lines(self, tile: Tile, group: int) -> Make:
+    def numbering(self, tile: Tile, group: int) -> Make:
+        """Of the lines, taken `group` at a time: see csrc/cuda/fft/lines.cuh."""
         counts = Scalar(self.lines), Scalar(group)
         inner = self.inner if tile.lines % self.inner == 0 else Scalar(self.inner)
         if self.untangled is None or self.parts == 1:

@@ -115,8 +115,7 @@ class Pipeline:
         once = turn == 0 and source != target and not shared
         load = each.source.array.in_memory(read(source), once)
         store = each.target.array.in_memory(write(target))
-        work = each.work(self.tiles[turn], load, store, self.group * each.lines // self.pieces)
+        lines = each.numbering(self.tiles[turn], self.group * each.lines // self.pieces)
         if self.width < self.columns:
-            strips = each.lines // self.batch, self.columns, self.width
-            work.lines = Make("Strips", work.lines, *strips)
-        return work
+            lines = Make("Strips", lines, each.lines // self.batch, self.columns, self.width)
+        return each.work(self.tiles[turn], load, store, lines)

@@ -64,6 +64,8 @@ def test_pipelines(kernels, small_cache, name, shape):
         ("fft", (2, 80 * 30 * 32), {}, ["transform", "pipeline"]),
         ("fft", (2, 1000, 96), {"axis": 1}, ["pipeline"]),
         ("rfft2", (3, 40, 30, 96), {"axes": (1, 2)}, ["pipeline"]),
+        # A tile has a multiple of 128 lines, but they are not slabs.
+        ("rfft2", (2, 75, 6, 128), {"axes": (1, 2)}, ["pipeline"]),
     ],
 )
 def test_pipelines_of_strips(kernels, small_cache, limits, name, shape, options, kinds):

@@ -23,7 +23,7 @@ def explained(shape, dtype="complex64", target="sm_90", name="ifft", **options):
         (25000, "complex64", "Stockham", 1),
         (25600, "complex64", "Stockham", 2),
         (8192, "complex128", "Stockham", 1),
-        (8190, "complex128", "Stockham", 2),
+        (8008, "complex128", "Stockham", 2),
         (47 * 16, "complex64", "Stockham", 1),
         (53 * 16, "complex64", "Bluestein", 1),
         (23 * 32, "complex128", "Stockham", 1),
