@@ -52,6 +52,7 @@ def test_the_end_of_that_range():
         ("rfft2", (9, 1080, 1920), {}, "pipeline"),
         ("irfft2", (17, 1024, 513), {}, "pipeline"),
         ("rfft2", (17, 128, 128, 64), {"axes": (1, 2)}, "pipeline"),
+        ("rfft2", (3, 1001, 32, 128), {"axes": (1, 2)}, "pipeline"),
         ("dctn", (17, 1024, 1024), {"axes": (1, 2)}, "pipeline"),
         ("irfftn", (256, 256, 129), {}, "pipeline"),
         ("fft", (16384, 640), {"axis": 0}, "pipeline"),
