@@ -7,7 +7,6 @@ Expect it to be a few percent noisier.
 import functools
 import gc
 import itertools
-import math
 import os
 import random
 import statistics
@@ -23,6 +22,7 @@ import numpy as np
 import jaxgpu
 from benchmarks.cases import FUNCTIONS
 from benchmarks.throughput import bandwidth, distance, nbytes, probe, route
+from jaxgpu._fft.factors import is_smooth, primes
 from jaxgpu._measure import precise, random_array, relative_error, seconds_per_call
 
 ELEMENTS = 2**26  # in the complex array
@@ -33,14 +33,10 @@ _timed = functools.partial(seconds_per_call, calls=8, rounds=5)
 
 def kind_of(n: int) -> str:
     """The first that fits of "power of two", "7-smooth", "13-smooth", "prime" and "other"."""
-    rest = n
-    for kind, primes in [("power of two", [2]), ("7-smooth", [3, 5, 7]), ("13-smooth", [11, 13])]:
-        for prime in primes:
-            while rest % prime == 0:
-                rest //= prime
-        if rest == 1:
+    for kind, largest in [("power of two", 2), ("7-smooth", 7), ("13-smooth", 13)]:
+        if is_smooth(n, largest):
             return kind
-    return "prime" if all(n % d for d in range(2, math.isqrt(n) + 1)) else "other"
+    return "prime" if len(primes(n)) == 1 else "other"
 
 
 def sampled_lengths(count: int) -> list[int]:

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from benchmarks.cases import FOURIER, Case
+from jaxgpu._fft.arguments import as_power
 
 
 @dataclass(frozen=True)
@@ -113,8 +114,7 @@ def _cufft(case: Case, library: Library, x: Any) -> Peer:
     result with its axes permuted in memory, and are not charged for putting them back.
     """
     inverse = case.function.startswith("i")
-    forward_power = {"ortho": 0.5, "forward": 1}.get(case.options.get("norm"), 0)
-    scale = math.prod(case.lengths) ** -(1 - forward_power if inverse else forward_power)
+    scale = math.prod(case.lengths) ** -as_power(case.function, case.options.get("norm"), inverse)
     # By position, since the libraries name these differently.
     axes = case.axes if case.function[-1] in "2n" else case.axes[0]
     arguments = x, case.options.get("n"), axes, "forward" if inverse else "backward"

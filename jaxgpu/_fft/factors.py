@@ -52,9 +52,14 @@ def generator(prime: int) -> int:
     return next(g for g in itertools.count(1) if all(pow(g, e, prime) != 1 for e in exponents))
 
 
+def doubled_to(n: int, least: int) -> int:
+    """`n`, doubled until it is at least `least`."""
+    return n << (ceil_div(least, n) - 1).bit_length()
+
+
 def convolution_lengths(least: int) -> list[int]:
     """From `least` up, lengths that are nearly powers of two, and so quick to transform."""
-    return sorted(odd << (ceil_div(least, odd) - 1).bit_length() for odd in (1, 3, 5, 7, 9))
+    return sorted(doubled_to(odd, least) for odd in (1, 3, 5, 7, 9))
 
 
 def power_of_two(most: int) -> int:

@@ -1,5 +1,6 @@
 """`next_fast_len`: the lengths worth padding to."""
 
+from jaxgpu._fft.factors import doubled_to
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._runtime.arguments import as_index
 
@@ -34,4 +35,4 @@ def next_fast_len(target: int, real: bool = False) -> int:
         multiples = odd_parts
         while multiples := [prime * odd for odd in multiples if prime * odd < 2 * target]:
             odd_parts = odd_parts + multiples
-    return min(odd << (ceil_div(target, odd) - 1).bit_length() for odd in odd_parts)
+    return min(doubled_to(odd, target) for odd in odd_parts)

@@ -93,7 +93,7 @@ class Pass:
 
         def side(end: End, rows: bool, staged: bool, scattered: bool) -> Access:
             array = end.array
-            columns = self.inner if rows and (self.inner == 1 or whole_slabs) else WIDE
+            columns = self.inner if rows and whole_slabs else WIDE
             direct = Order.ALONG if columns == 1 else Order.ACROSS
             narrow = columns != WIDE and columns * array.itemsize < CACHE_LINE_BYTES
             # A copy pays for short lines only if it is a dense one.

@@ -84,7 +84,7 @@ def _cost(axis: Axis, split: Sequence[Method], target: Target) -> float:
         stride = math.prod(others)
         trips.append(passes * _trips(axis, method.length, work, stride, 1 + twins, target))
         # Runs that start within sectors. Stores suffer most, unless in place or from clusters.
-        columns = stride > 1 or not _whole(axis, method.length)
+        columns = stride > 1 or not takes_slabs(axis.inner, method.length * axis.itemsize)
         if columns and stride * axis.inner * axis.itemsize % SECTOR_BYTES:
             weight = 0.4 if not (last or target.clusters) else 0.05 if index < last else 0.15
             trips[-1] += weight * max(1, math.sqrt(method.length * axis.itemsize / 8192))
@@ -100,15 +100,10 @@ def _cost(axis: Axis, split: Sequence[Method], target: Target) -> float:
     return sum(trips)
 
 
-def _whole(axis: Axis, length: int) -> bool:
-    """Whether a block takes all the columns of a line, and so contiguous memory."""
-    return axis.inner == 1 or takes_slabs(axis.inner, length * axis.itemsize)
-
-
 def _trips(axis: Axis, length: int, work: float, stride: int, runs: int, target: Target) -> float:
     """Of one pass, whose lines have their points `stride` apart along the axis."""
     line_bytes = length * axis.itemsize
-    if stride == 1 and _whole(axis, length):
+    if stride == 1 and takes_slabs(axis.inner, line_bytes):
         lines, memory = axis.inner, 1.0
     else:
         room = min(MAX_TILE_BYTES, target.shared_bytes * 7 // 8)

@@ -43,7 +43,7 @@ def share_of(nbytes: int) -> int | None:
 def takes_slabs(inner: int, line_bytes: int) -> bool:
     """Whether a block should hold all of `inner` columns, which are then contiguous."""
     limit = MAX_TILE_BYTES if inner < 16 else MAX_TILE_BYTES // 2
-    return inner <= 64 and inner % 32 != 0 and inner * line_bytes <= limit
+    return inner == 1 or (inner <= 64 and inner % 32 != 0 and inner * line_bytes <= limit)
 
 
 @functools.lru_cache(maxsize=256)

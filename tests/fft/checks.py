@@ -6,13 +6,13 @@ import numpy as np
 from jaxgpu._explain import _our_equations
 from jaxgpu._fft.factors import is_smooth
 from tests.checks import assert_close, planned, random, run_kernels
-from tests.fft.oracles import ours, scipy_s
+from tests.fft.oracles import ours, scipy_s, takes_complex
 
 
 def check(name, shape, dtype=None, double=False, **options):
     """Holds it to the documented accuracy, and returns what `explain` says of it."""
     if dtype is None:
-        real = name.startswith(("rfft", "ihfft")) or "ft" not in name
+        real = not takes_complex(name) or "ft" not in name
         dtype = [["complex64", "complex128"], ["float32", "float64"]][real][double]
     x, function = random(shape, dtype, seed=sum(shape)), ours(name, **options)
     with jax.enable_x64(double):
