@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 import jaxgpu
-from benchmarks import latency, length_sweeps, sweeps, throughput
+from benchmarks import convolutions, latency, length_sweeps, sweeps, throughput
 from benchmarks.cases import CASES
 from jaxgpu._compile import nvrtc
 from jaxgpu._runtime.devices import default_platform
@@ -35,6 +35,10 @@ def _count_of_lengths(row: Row) -> str:
     return ", ".join([str(len(row["points"])), *(f"{n} {note}" for note, n in notes.items() if n)])
 
 
+def _target(row: Row) -> str:
+    return f"{row['target']:g}{row.get('target_unit', '')}{'' if row['met'] else ', missed'}"
+
+
 _FLOORS = {
     "jaxgpu ms": lambda row: f"{1e3 * row['jaxgpu_seconds']:.3f}",
     "jaxgpu / floor": lambda row: f"{row['jaxgpu_floors']:.2f}",
@@ -45,13 +49,10 @@ _OUTCOME = {
     "Error": lambda row: f"{row['error']:.1e}",
 }
 _TRANSFORMS = _FLOORS | {"cuFFT / floor": lambda row: _optional(row["cufft_floors"])} | _OUTCOME
-_SCANS = {
-    **_FLOORS,
-    **_OUTCOME,
-    "CUB / floor": lambda row: _optional(row["cub_floors"]),
-    "Temporary": lambda row: f"{row['temporary_share']:.2%}",
-}
-_TARGET = {"Target": lambda row: f"{row['target']:g}{'' if row['met'] else ', missed'}"}
+_TEMPORARY = {"Temporary": lambda row: f"{row['temporary_share']:.2%}"}
+_CONVOLUTIONS = _FLOORS | _OUTCOME | _TEMPORARY
+_SCANS = _FLOORS | _OUTCOME | {"CUB / floor": lambda row: _optional(row["cub_floors"])} | _TEMPORARY
+_TARGET = {"Target": _target}
 COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
     "headline": _TRANSFORMS | _TARGET,
     "neighbours": _TRANSFORMS | _TARGET,
@@ -64,6 +65,8 @@ COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
         "Median / floor": lambda row: _optional(row["median_floors"]),
         "Worst / floor": lambda row: _at_length(row, "worst_floors"),
     },
+    "convolutions": _CONVOLUTIONS | _TARGET,
+    "convolution-neighbours": _CONVOLUTIONS | _TARGET,
     "scans": _SCANS | _TARGET,
     "scan-neighbours": _SCANS | _TARGET,
     "sweeps": {
@@ -95,6 +98,7 @@ COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
 
 BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
     *((case.group, case.name, functools.partial(throughput.measure, case)) for case in CASES),
+    *((case.group, case.name, case.measure) for case in convolutions.CASES),
     *(("length-sweeps", name, run) for name, run in length_sweeps.SWEEPS.items()),
     *(("sweeps", name, run) for name, run in sweeps.SWEEPS.items()),
     *(("loops", name, run) for name, run in latency.LOOPS.items()),

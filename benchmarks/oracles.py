@@ -1,6 +1,6 @@
 """A result's error, from as much of it as an oracle on the host can compute in about a second."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -42,10 +42,16 @@ def _error_of_ends(case: Case, args: Sequence[jax.Array], y: jax.Array) -> float
 
 def _error_of_planes(case: Case, x: jax.Array, y: jax.Array) -> float:
     """Each plane of the result depends on all the input, through one row of a DFT matrix."""
+    picked, planes = transformed_planes(_FIRST_AXIS[case.function], x)
+    return relative_error(y[picked], case.oracle(planes, axes=case.axes[1:]))
+
+
+def transformed_planes(transform: Callable[..., Any], x: jax.Array) -> tuple[Any, Any]:
+    """A few indices along the first axis, and those planes of `transform(x, axis=0)`."""
     n = len(x)
     picked = np.array([0, 1, n // 3, n - 1])
-    rows = _FIRST_AXIS[case.function](precise(np.eye(n, dtype=x.dtype)), axis=0)[picked]
+    rows = transform(precise(np.eye(n, dtype=x.dtype)), axis=0)[picked]
     # In pieces, so that the whole input is never held in the higher precision.
     pieces = np.array_split(np.asarray(x).reshape(n, -1), n, axis=1)
     planes = np.hstack([rows @ precise(piece) for piece in pieces]).reshape(-1, *x.shape[1:])
-    return relative_error(y[picked], case.oracle(planes, axes=case.axes[1:]))
+    return picked, planes

@@ -6,7 +6,9 @@ The floor is the time that the case's input and output bytes would take at the b
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +19,26 @@ from benchmarks.cases import Case
 from jaxgpu._measure import jitted, random_array, seconds_per_call
 
 PROBE_BYTES = 2**29
+
+
+@dataclass(frozen=True)
+class SpeedUp:
+    """A target that is a multiple of JAX's speed. A plain number is a multiple of the floor."""
+
+    factor: float
+
+
+class Timed(Protocol):
+    """What `compare` needs of a case."""
+
+    name: str
+    dtype: str
+    vjp: bool
+    target: float | SpeedUp
+    ours: Callable[..., Any]
+    in_jax: Callable[..., Any] | None
+
+    def arguments(self) -> list[jax.Array]: ...
 
 
 @functools.cache
@@ -52,31 +74,48 @@ def route(function: Callable[..., Any], *args: Any) -> str:
     return "; ".join(f"{entry.route}: {entry.reason}" for entry in entries)
 
 
+def precision(case: Timed) -> AbstractContextManager[Any]:
+    """The context in which to make a case's arguments and call its functions."""
+    return jax.enable_x64(case.dtype in ("float64", "complex128"))
+
+
+def prepare(case: Timed) -> tuple[Callable[..., Any], Callable[..., Any] | None, list[jax.Array]]:
+    """Our function, JAX's and their arguments, as they are timed: with the vjp if there is one."""
+    ours, theirs, args = case.ours, case.in_jax, case.arguments()
+    if not case.vjp:
+        return ours, theirs, args
+    value = jax.eval_shape(ours, *args)
+    cotangent = random_array(value.shape, value.dtype, seed=3)
+    return with_vjp(ours), theirs and with_vjp(theirs), [*args, cotangent]
+
+
 def measure(case: Case) -> dict[str, Any]:
     try:
-        return _measure(case)
+        return compare(case, oracles.error, peers.find)
     finally:
         peers.release()
 
 
-def _measure(case: Case) -> dict[str, Any]:
-    ours, theirs, add_one = case.ours, case.in_jax, probe()
-    with jax.enable_x64(case.dtype in ("float64", "complex128")):
-        args = operands = case.arguments()
-        taken = route(ours, *operands)
-        if case.vjp:
-            value = jax.eval_shape(ours, *operands)
-            args = [*operands, random_array(value.shape, value.dtype, seed=3)]
-            ours, theirs = with_vjp(ours), theirs and with_vjp(theirs)
+def compare(
+    case: Timed,
+    error_of: Callable[..., float],
+    find_peer: Callable[..., peers.Peer | None] = lambda case, x: None,
+) -> dict[str, Any]:
+    """Checks a case, by `error_of(case, operands, value)` and against the others, and times it."""
+    add_one = probe()
+    with precision(case):
+        ours, theirs, args = prepare(case)
+        operands = args[:-1] if case.vjp else args
+        taken = route(case.ours, *operands)
         calls = {"jaxgpu": jitted(ours, *args)}
         results = jaxgpu.wait(calls["jaxgpu"]())
         y = jax.tree.leaves(results)[0]
-        if not (error := oracles.error(case, operands, y)) <= _tolerance(y.dtype):
+        if not (error := error_of(case, operands, y)) <= _tolerance(y.dtype):
             raise SystemExit(f"{case.name} is wrong: {error:.1e} from the oracle")
         if theirs:
             calls["jax"] = jitted(theirs, *args)
             _require_near(case, "JAX", results, calls["jax"]())
-        if peer := peers.find(case, args[0]):
+        if peer := find_peer(case, args[0]):
             _require_near(case, peer.name, y, peer.result())
             calls[peer.name.lower()] = peer
         temporary = jax.jit(ours).lower(*args).compile().memory_analysis().temp_size_in_bytes
@@ -95,9 +134,14 @@ def _measure(case: Case) -> dict[str, Any]:
         "peer_library": peer.library.name if peer else None,
         "speed_up": speed_up,
         "temporary_share": temporary / nbytes(args),
-        "target": case.target,
-        "met": floors["jaxgpu"] <= case.target and (speed_up is None or speed_up >= 0.95),
+        **_verdict(case.target, floors["jaxgpu"], speed_up),
     }
+
+
+def _verdict(target: float | SpeedUp, floors: float, speed_up: float | None) -> dict[str, Any]:
+    if isinstance(target, SpeedUp):
+        return {"target": target.factor, "target_unit": "x JAX", "met": speed_up >= target.factor}
+    return {"target": target, "met": floors <= target and (speed_up is None or speed_up >= 0.95)}
 
 
 def _tolerance(dtype: Any) -> float:
@@ -108,7 +152,7 @@ def _tolerance(dtype: Any) -> float:
     return float(info.eps) * (0.5 if info.bits == 16 else 16)
 
 
-def _require_near(case: Case, peer: str, results: Any, theirs: Any) -> None:
+def _require_near(case: Timed, peer: str, results: Any, theirs: Any) -> None:
     for got, expected in zip(jax.tree.leaves(results), jax.tree.leaves(theirs), strict=True):
         # Their long sums, and their sums in half precision, are the less accurate side.
         limit = min(100 * _tolerance(got.dtype), 0.05)

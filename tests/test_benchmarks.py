@@ -1,0 +1,178 @@
+"""The benchmarks' checks and tables, on tiny shapes and with made-up timings."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import jaxgpu
+from benchmarks import __main__ as benchmarks
+from benchmarks import cases, convolutions, length_sweeps, oracles, plot, sweeps, throughput
+from benchmarks.convolutions import conv, filtered, same
+from benchmarks.throughput import SpeedUp
+from tests.checks import run_python
+
+
+def test_benchmarks_are_chosen_by_name():
+    listed = run_python("-m", "benchmarks", "--list", "ortho", "loops").stdout.splitlines()
+    assert {line.split(":")[0] for line in listed} == {"headline", "loops"}
+    assert "no case matches" in run_python("-m", "benchmarks", "absent", check=False).stderr
+
+
+def test_a_benchmark_checks_values_and_makes_its_table(kernels, monkeypatch):
+    monkeypatch.setattr(throughput, "probe", lambda: None)
+    times = {"jaxgpu": 2.0, "jax": 3.0, "cufft": 1.0, "probe": 2.0**20}
+    monkeypatch.setattr(throughput, "seconds_per_call", lambda calls: times)
+    case = cases.Case("headline", "fft", "complex64", (4, 16), {}, 1.1)
+    table = benchmarks.markdown({}, [{"group": "headline", **throughput.measure(case)}])
+    assert "| fft complex64 4x16 | 2000.000 | 2.00 | 3.00 |" in table
+    assert "| 1.50 |" in table
+    assert "1.1, missed" in table
+
+    ours, *others = cases.FUNCTIONS["fft"]
+    monkeypatch.setitem(cases.FUNCTIONS, "fft", (lambda x: ours(x) * 1.001, *others))
+    with pytest.raises(SystemExit, match="is wrong"):
+        throughput.measure(case)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "options", "vjp"),
+    [
+        ("irfftn", "complex64", {}, False),
+        ("irfft", "complex64", {"n": 9}, True),
+        ("rfft2", "float32", {"axes": (0, 1)}, False),
+        ("dct", "float32", {"type": 4}, False),
+    ],
+)
+def test_the_benchmarks_of_other_transforms(on_cpu, monkeypatch, function, dtype, options, vjp):
+    monkeypatch.setattr(throughput, "probe", lambda: None)
+    monkeypatch.setattr(throughput.peers, "find", lambda case, x: None)
+    monkeypatch.setattr(throughput, "seconds_per_call", lambda calls: dict.fromkeys(calls, 1.0))
+    case = cases.Case("family", function, dtype, (4, 6, 5), options, 1.1, vjp=vjp)
+    row = {"group": "family", **throughput.measure(case)}
+    assert 0 < row["error"] < 1e-6
+    assert (row["speed_up"] is None) == (function == "dct")
+    assert case.name in benchmarks.table_line(row)
+
+
+def test_a_sweep_of_lengths_survives_failures_and_is_drawn(on_cpu, monkeypatch, tmp_path):
+    ours, theirs, oracle = cases.FUNCTIONS["irfft"]
+
+    def wrong_at_6(x, n):
+        return ours(x, n=n) * (1.001 if n == 6 else 1)
+
+    def failing_at_5(x, n):
+        if n == 5:
+            raise jax.errors.JaxRuntimeError("out of memory")
+        return theirs(x, n=n)
+
+    monkeypatch.setitem(cases.FUNCTIONS, "irfft", (wrong_at_6, failing_at_5, oracle))
+    monkeypatch.setattr(length_sweeps, "ELEMENTS", 64)
+    monkeypatch.setattr(length_sweeps, "probe", lambda: None)
+    monkeypatch.setattr(length_sweeps, "_timed", lambda calls: dict.fromkeys(calls, 1.0))
+    row = {"group": "length-sweeps", "case": "sweep", **length_sweeps.sweep("irfft", [4, 5, 6])}
+    assert "| 2, 1 without JAX, 1 more failed | 1.00 | 1.00 at 4 |" in benchmarks.table_line(row)
+    assert row["failures"][0].startswith("length 6 is wrong")
+    plot.draw("H100", json.loads(json.dumps([row]))).savefig(tmp_path / "lengths.png", dpi=20)
+
+
+def test_the_sweeps_take_every_kind_of_length():
+    lengths = length_sweeps.sampled_lengths(100)
+    assert (lengths[0], lengths[-1]) == (2, 2**20)
+    kinds = [length_sweeps.kind_of(n) for n in lengths]
+    assert [kinds.count(kind) >= 10 for kind in set(kinds)] == [True] * 5
+
+
+def test_the_benchmarks_of_scans_check_values(kernels, monkeypatch):
+    for module in (throughput, sweeps):
+        monkeypatch.setattr(module, "probe", lambda: None)
+        monkeypatch.setattr(
+            module, "seconds_per_call", lambda calls, **_: dict.fromkeys(calls, 1.0)
+        )
+    case = cases.Case("scans", "recurrence", "float32", (2, 9, 4), {"axis": 1}, 1.7, True, True)
+    row = {"group": "scans", **throughput.measure(case)}
+    assert "2x9x4 axis=1 shared gate with vjp" in benchmarks.table_line(row)
+    assert 0 < row["error"] < 1e-6
+    assert sweeps._violation(np.ones((1, 3, 1)), np.ones((1, 3, 1))) == 1
+
+
+@pytest.fixture
+def tiny(on_cpu, monkeypatch):
+    """Oracles see only a part of a tiny result, and jaxgpu takes a third of JAX's time."""
+    times = {"jaxgpu": 1.0, "jax": 3.0, "probe": 2.0**30}
+    monkeypatch.setattr(oracles, "CHECKED_ELEMENTS", 36)
+    monkeypatch.setattr(throughput, "probe", lambda: None)
+    monkeypatch.setattr(throughput, "seconds_per_call", lambda calls: times)
+    rng = np.random.default_rng(0)
+
+    def random_array(shape, dtype, seed=0):  # JAX's generator is slow to compile
+        a, b = rng.standard_normal((2, *shape))
+        return jax.device_put((a + 1j * b if "complex" in str(dtype) else a).astype(dtype))
+
+    for module in (convolutions, throughput):
+        monkeypatch.setattr(module, "random_array", random_array)
+
+
+def name_of(case):
+    return case.name
+
+
+CONVOLUTIONS = [
+    conv("causal float32 3x5x9", 2),
+    same("float32 200 6", 2),
+    same("float32 20x23 3x4", 2),
+    filtered("float32 5x4x6", 2, axes=(0, 1, 2), real_response=True),
+]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *CONVOLUTIONS,
+        conv("causal bfloat16 3x5x9", 2),
+        conv("causal float64 3x9x5", 2, axis=1, vjp=True),
+        conv("circular complex64 3x5x9", 2, shared=False),
+        same("float32 3x6x7 3x3", 2),
+        filtered("complex64 3x4x5", 2),
+        filtered("float32 3x4x5x2", 2, axes=(1, 2)),
+    ],
+    ids=name_of,
+)
+def test_the_benchmarks_of_convolutions(tiny, case):
+    row = {"group": case.group, **case.measure()}
+    assert 0 < row["error"] < {"bfloat16": 4e-3, "float64": 1e-15}.get(case.dtype, 1e-6)
+    assert benchmarks.table_line(row).startswith(f"| {case.name} | 1000.000 |")
+
+
+@pytest.mark.parametrize("case", CONVOLUTIONS, ids=name_of)
+def test_a_convolution_s_oracle_sees_the_last_value(tiny, case):
+    args = case.arguments()
+    y = jax.jit(case.in_jax)(*args)
+    assert case.error(args, y.at[(-1,) * y.ndim].add(1)) > 1e-3
+
+
+@pytest.mark.parametrize(("index", "judge"), [((0, 0, 0), "the oracle"), ((1, 2, 3), "JAX")])
+def test_a_wrong_convolution_is_not_timed(tiny, monkeypatch, index, judge):
+    right = jaxgpu.fftconvolve
+    monkeypatch.setattr(jaxgpu, "fftconvolve", lambda *a, **k: right(*a, **k).at[index].add(1))
+    with pytest.raises(SystemExit, match=f"is wrong: .* from {judge}"):
+        conv("causal float32 3x5x9", 2).measure()
+
+
+@pytest.mark.parametrize(
+    ("target", "cell"),
+    [(SpeedUp(2.5), "2.5x JAX"), (SpeedUp(3.5), "3.5x JAX, missed"), (1e-4, "0.0001, missed")],
+)
+def test_a_target_is_a_speed_up_or_a_multiple_of_the_floor(tiny, target, cell):
+    row = {"group": "convolutions", **conv("causal float32 3x5x9", target).measure()}
+    assert row["jaxgpu_floors"] == pytest.approx(1 / (4 * (3 + 1 + 3) * 5 * 9))
+    assert benchmarks.markdown({}, [row]).endswith(f"% | {cell} |\n")
+
+
+def test_convolutions_have_distinct_names_and_neighbours_have_slack():
+    targets = {case.name: case.target for case in convolutions.CASES}
+    assert len(targets) == len(convolutions.CASES)
+    assert targets["fftconvolve same (67108864,) (1025,)"] == 3.5
+    assert targets["fftconvolve same (67108864,) (33,)"] == 3.5 * 1.25
+    assert targets["causal conv float32 256x64x4096 with vjp"] == SpeedUp(3.5 / 1.25)
