@@ -1,10 +1,13 @@
 """The demo and the examples, as a user runs them."""
 
 import re
+import sys
 
 import numpy as np
+import pytest
 from scipy.io import wavfile
 
+from examples import deblur
 from tests.checks import has_gpu, run_python
 from tests.scan import oracles
 
@@ -53,3 +56,37 @@ def test_turbulence_decays_the_same_either_way(tmp_path):
     assert re.search(r"^steps a second +\S+ +\S+$", output, re.MULTILINE)
     assert float(re.search(r"differ by (\S+)", output)[1]) < 1e-5
     assert (tmp_path / "flow.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_photograph_sharpens_the_same_either_way(tmp_path):
+    output = run_python("examples/deblur.py", "--steps", 8, "--out", tmp_path / "sharp.png").stdout
+    before, after = np.array(re.findall(r"^PSNR .* dB +(\S+) +(\S+)$", output, re.MULTILINE), float)
+    assert (after > before + 2).all()
+    assert re.search(r"^step ms +\S+ +\S+$", output, re.MULTILINE)
+    assert float(re.search(r"differ by (\S+)", output)[1]) < 1e-5
+    assert (tmp_path / "sharp.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--steps 0", "must be positive"),
+        ("--out absent/sharp.png", "an existing folder"),
+        ("--out sharp.txt", "a PNG"),
+        ("", "pip install matplotlib"),
+    ],
+)
+def test_deblurring_refuses_to_start(monkeypatch, capsys, options, message):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    monkeypatch.setattr(sys, "argv", ["deblur.py", *options.split()])
+    with pytest.raises(SystemExit, match="2"):
+        deblur.main()
+    assert message in capsys.readouterr().err
+
+
+def test_deblurring_fails_if_the_libraries_disagree(on_cpu, monkeypatch, tmp_path):
+    monkeypatch.setattr(deblur, "photograph", lambda: np.ones((3, 32, 32)))
+    monkeypatch.setattr(deblur, "blur_in_jaxgpu", lambda *args: 1.01 * deblur.blur_in_jax(*args))
+    monkeypatch.setattr(sys, "argv", ["deblur.py", "--out", str(tmp_path / "sharp.png")])
+    with pytest.raises(SystemExit, match="disagree"):
+        deblur.main()

@@ -1,0 +1,148 @@
+"""Undoes a camera shake by gradient descent twice: through JAX's `fftconvolve`, and jaxgpu's.
+
+    python examples/deblur.py [--steps 200] [--out deblur.png]
+
+The photograph is `grace_hopper.jpg` from Matplotlib's sample data, whose own comment gives its
+source as http://commons.wikimedia.org/wiki/File:Grace_Hopper.jpg. It is blurred along a known path
+and given noise. Descent with Nesterov's momentum then seeks the picture whose blur is nearest to
+that, with a penalty on total variation to keep the noise from growing. The saved picture has the
+original, the blurred and the recovered side by side.
+"""
+
+import argparse
+import importlib.util
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.signal
+import numpy as np
+import scipy.signal
+
+import jaxgpu
+
+RADIUS = 12  # of the shake, in pixels
+NOISE = 0.004  # about one level in 255
+PENALTY = 2e-4
+SOFTNESS = 0.01  # differences between neighbours under this are penalised by their squares
+MOMENTUM = 0.9
+# The blur's gain is at most 1, so this is the inverse of a bound on the loss's curvature.
+RATE = 1 / (1 + 8 * PENALTY / SOFTNESS)
+TOLERANCE = 1e-4
+
+# From a (colours, height, width) picture and a square filter to the pixels that need no padding.
+Blur = Callable[[jax.Array, jax.Array], jax.Array]
+
+
+def blur_in_jaxgpu(picture: jax.Array, shake: jax.Array) -> jax.Array:
+    return jaxgpu.fftconvolve(picture, shake[None], "valid", axes=(1, 2))
+
+
+def blur_in_jax(picture: jax.Array, shake: jax.Array) -> jax.Array:
+    """Its `fftconvolve` does not broadcast."""
+    return jax.vmap(lambda colour: jax.scipy.signal.fftconvolve(colour, shake, "valid"))(picture)
+
+
+def photograph() -> np.ndarray:
+    from matplotlib import cbook, image
+
+    pixels = image.imread(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+    return np.moveaxis(pixels, -1, 0) / 255
+
+
+def camera_shake() -> np.ndarray:
+    """The share of the exposure that a curved path spends on each pixel."""
+    t = np.linspace(-1, 1, 1000)
+    edges = np.arange(-RADIUS, RADIUS + 2) - 0.5
+    visits, *_ = np.histogram2d(0.6 * RADIUS * np.sin(2.5 * t), RADIUS * t, [edges, edges])
+    return visits / visits.sum()
+
+
+def loss(picture: jax.Array, blur: Blur, shake: jax.Array, seen: jax.Array) -> jax.Array:
+    variation = sum(jnp.sqrt(jnp.diff(picture, axis=i) ** 2 + SOFTNESS**2).sum() for i in (1, 2))
+    return jnp.sum((blur(picture, shake) - seen) ** 2) / 2 + PENALTY * variation
+
+
+def in_frame(picture: np.ndarray) -> np.ndarray:
+    """Without the margin, which the camera saw only as it shook."""
+    return picture[:, RADIUS:-RADIUS, RADIUS:-RADIUS]
+
+
+@dataclass(frozen=True)
+class Run:
+    picture: np.ndarray
+    step_seconds: float
+
+
+def recover(blur: Blur, shake: jax.Array, seen: jax.Array, steps: int) -> Run:
+    @jax.jit
+    def step(
+        picture: jax.Array, velocity: jax.Array, shake: jax.Array, seen: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        gradient = jax.grad(loss)(picture + MOMENTUM * velocity, blur, shake, seen)
+        velocity = MOMENTUM * velocity - RATE * gradient
+        return picture + velocity, velocity
+
+    picture = jnp.pad(seen, [(0, 0), (RADIUS, RADIUS), (RADIUS, RADIUS)], "edge")
+    velocity = jnp.zeros_like(picture)
+    jaxgpu.wait(step(picture, velocity, shake, seen))  # this call also compiles, so it is not timed
+    began = time.perf_counter()
+    for _ in range(steps):
+        picture, velocity = step(picture, velocity, shake, seen)
+    jaxgpu.wait(picture)
+    seconds = (time.perf_counter() - began) / steps
+    return Run(in_frame(np.asarray(picture)), seconds)
+
+
+def psnr(picture: np.ndarray, original: np.ndarray) -> float:
+    return -10 * np.log10(np.mean((picture.clip(0, 1) - original) ** 2))
+
+
+def save_pictures(pictures: list[np.ndarray], path: Path) -> None:
+    from matplotlib.image import imsave
+
+    imsave(path, np.moveaxis(np.concatenate(pictures, axis=-1), 0, -1).clip(0, 1))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--steps", type=int, default=200, help="default: 200")
+    parser.add_argument("--out", type=Path, default=Path("deblur.png"), help="default: deblur.png")
+    args = parser.parse_args()
+    if args.steps < 1:
+        parser.error("the steps must be positive")
+    if args.out.suffix.lower() != ".png" or not args.out.parent.is_dir():
+        parser.error(f"cannot save {args.out}. Give --out a PNG in an existing folder.")
+    if importlib.util.find_spec("matplotlib") is None:
+        parser.error("the photograph comes with Matplotlib: pip install matplotlib")
+
+    scene, shake = photograph(), camera_shake()
+    seen = scipy.signal.fftconvolve(scene, shake[None], "valid", axes=(1, 2))
+    seen += NOISE * np.random.default_rng(0).standard_normal(seen.shape)
+    data = [jnp.asarray(array, "float32") for array in (shake, seen)]
+    theirs, ours = (recover(blur, *data, args.steps) for blur in (blur_in_jax, blur_in_jaxgpu))
+    apart = np.linalg.norm(ours.picture - theirs.picture) / np.linalg.norm(theirs.picture)
+
+    original = in_frame(scene)
+    before, *after = (psnr(picture, original) for picture in (seen, theirs.picture, ours.picture))
+    _, height, width = original.shape
+    print(f"{jax.devices()[0].device_kind}, {width} x {height}, {args.steps} steps\n")
+    print(f"{'':16} {'jax.scipy':>10} {'jaxgpu':>10}")
+    print(f"PSNR before, dB  {before:10.2f} {before:10.2f}")
+    print(f"PSNR after, dB   {after[0]:10.2f} {after[1]:10.2f}")
+    print(f"step ms          {1e3 * theirs.step_seconds:10.3f} {1e3 * ours.step_seconds:10.3f}")
+    print(f"\nthe recovered pictures differ by {apart:.1e}")
+    if not apart <= TOLERANCE:
+        raise SystemExit(f"the libraries disagree: the limit is {TOLERANCE:.0e}")
+    try:
+        save_pictures([original, seen, ours.picture], args.out)
+    except OSError as error:
+        parser.error(f"cannot save {args.out}: {error}")
+    print(f"saved {args.out}")
+
+
+if __name__ == "__main__":
+    main()
