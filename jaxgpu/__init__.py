@@ -1,4 +1,4 @@
-"""FFTs and prefix scans for JAX that run at memory speed."""
+"""FFTs, convolutions and prefix scans for JAX that run at memory speed."""
 
 import pkgutil as _pkgutil
 
@@ -8,6 +8,7 @@ __path__ = _pkgutil.extend_path(__path__, __name__)
 from jax.numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
 
 from jaxgpu._compile.cache import cache_info, clear_cache
+from jaxgpu._conv.functions import fftconvolve, fourier_filter
 from jaxgpu._errors import (
     AllocationError,
     BackendError,
@@ -54,9 +55,11 @@ __all__ = [
     "explain",
     "fft",
     "fft2",
+    "fftconvolve",
     "fftfreq",
     "fftn",
     "fftshift",
+    "fourier_filter",
     "hfft",
     "idct",
     "idctn",

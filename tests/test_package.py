@@ -16,6 +16,7 @@ PYTHON_LAYERS = [
     {"_compile"},
     {"_runtime"},
     {"_fft", "_scan"},
+    {"_conv"},
     {"_explain"},
     {"__init__"},
     {"__main__"},

@@ -32,16 +32,26 @@ class Array:
     """The complex type of the arithmetic."""
     widened: tuple[int, int] | None = None
     """The length of its last axis in memory and in `view`, if an input is read as padded."""
+    fixed: bool = False
+    """Whether `inner` is compiled in, which saves arithmetic but takes a kernel for each width."""
 
     @classmethod
-    def of(cls, view: View, dtype: np.dtype[Any], size: int, precision: np.dtype[Any]) -> "Array":
+    def of(
+        cls,
+        view: View,
+        dtype: np.dtype[Any],
+        size: int,
+        precision: np.dtype[Any],
+        fixed: bool = False,
+    ) -> "Array":
         is_complex = dtype.kind == "c"
         scalar = np.finfo(dtype).dtype if is_complex else dtype
-        return cls(view, scalar, is_complex, size, precision)
+        return cls(view, scalar, is_complex, size, precision, fixed=fixed)
 
     def scratch(self, length: int) -> "Array":
         """Complex values in the same batch."""
-        return Array.of(replace(self.view, length=length), self.precision, length, self.precision)
+        view = replace(self.batch, length=length)
+        return Array.of(view, self.precision, length, self.precision, self.fixed)
 
     def paired(self) -> "Array | None":
         """A real array as complex values, if its neighbours are aligned pairs in memory."""
@@ -49,6 +59,21 @@ class Array:
             return None
         view = replace(self.view, length=self.view.length // 2)
         return replace(self, view=view, is_complex=True, size=self.size // 2)
+
+    @property
+    def batch(self) -> View:
+        """Its `outer` and `inner` are those of the lines that a pass sees."""
+        return self.view
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each position is simply the element there, if there is one."""
+        return True
+
+    @property
+    def keeps_lines(self) -> bool:
+        """Whether each line of a pass has one of the array's to itself."""
+        return (self.batch.outer, self.batch.inner) == (self.view.outer, self.view.inner)
 
     @property
     def itemsize(self) -> int:
@@ -59,9 +84,14 @@ class Array:
         return self.view.size * self.itemsize
 
     @property
-    def value(self) -> np.dtype[Any]:
-        """What adapters see an element as."""
+    def element(self) -> np.dtype[Any]:
+        """An element's type in the arithmetic."""
         return self.precision if self.is_complex else np.finfo(self.precision).dtype
+
+    @property
+    def value(self) -> np.dtype[Any]:
+        """What adapters find at a position."""
+        return self.element
 
     def in_memory(self, binding: Binding, once: bool = False, whole_lines: bool = False) -> Make:
         """A length other than `size` is a run-time argument, so one kernel serves them all.
@@ -73,13 +103,13 @@ class Array:
         stored = stored if binding.writes else f"const {stored}"
         pointer = Call(template("reinterpret_cast", f"{stored}*"), binding)
         length = self.size if self.view.length == self.size else Scalar(self.view.length)
-        rows = self.view.inner == 1
-        memory = template("Memory", stored, c_type(self.value), rows, once, whole_lines)
+        fixed = self.fixed or self.view.inner == 1
+        memory = template("Memory", stored, c_type(self.element), fixed, once, whole_lines)
         adapter = Make(memory, pointer, length)
         return self._bounded(Make("Widened", adapter, *self.widened) if self.widened else adapter)
 
     def in_shared(self, slabs: Slabs) -> Make:
-        return self._bounded(shared(self.value, slabs))
+        return self._bounded(shared(self.element, slabs))
 
     def _bounded(self, adapter: Make) -> Make:
         short = self.view.length < self.size

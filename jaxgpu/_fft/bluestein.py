@@ -8,14 +8,14 @@ up, in place and with no reordering. It computes the chirp as it goes, and the f
 the same passes, so its tables stay near sqrt(n) entries.
 """
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from jaxgpu._fft import adapters
-from jaxgpu._fft.adapters import HOLE, at, changed, head, strided, times
+from jaxgpu._fft.adapters import HOLE, at, changed, head, times
 from jaxgpu._fft.arrays import Array, End
 from jaxgpu._fft.factors import convolution_lengths
+from jaxgpu._fft.ladder import Ladder
 from jaxgpu._fft.methods import Convolution, Finished, Method
 from jaxgpu._fft.passes import Pass
 from jaxgpu._fft.reductions import Reduction
@@ -37,7 +37,7 @@ def spectrum(reduction: Reduction, split: Sequence[Method]) -> Buffer:
 def filter_passes(reduction: Reduction, split: Sequence[Method]) -> list[Pass]:
     """These work in place in `spectrum`, and read nothing else."""
     size, dtype = length(reduction), reduction.source.array.precision
-    ladder = _Ladder(Array.of(View(1, size, 1), dtype, size, dtype), split)
+    ladder = Ladder(Array.of(View(1, size, 1), dtype, size, dtype), split)
     taps = at(changed(head(_chirp(reduction), reduction.points), "Conjugate"), "Reflected", size)
     rows = ladder.end(-1)
     normalised = rows.through(adapters.scaled(rows.adapter, 1 / size))
@@ -46,7 +46,7 @@ def filter_passes(reduction: Reduction, split: Sequence[Method]) -> list[Pass]:
 
 def passes(reduction: Reduction, split: Sequence[Method]) -> list[Pass]:
     n, source, target = reduction.points, reduction.source, reduction.target
-    ladder, chirp = _Ladder(source.array.scratch(length(reduction)), split), _chirp(reduction)
+    ladder, chirp = Ladder(source.array.scratch(length(reduction)), split), _chirp(reduction)
     down = ladder.down(source.through(head(times(source.adapter, chirp), n)))
     response = ladder.placed(adapters.table(spectrum(reduction, split)), -1)
     turn = ladder.rung(Convolution(split[-1].points, response), -1, ladder.end(-1), ladder.end(-1))
@@ -65,43 +65,3 @@ def passes(reduction: Reduction, split: Sequence[Method]) -> list[Pass]:
 def _chirp(reduction: Reduction) -> Make:
     n = reduction.points
     return at(adapters.roots(2 * n, range(2 * n), reduction.source.array.precision), "Chirp", n)
-
-
-@dataclass(frozen=True)
-class _Ladder:
-    """The passes of a long transform, all but the innermost, working in place on `array`."""
-
-    array: Array
-    split: Sequence[Method]
-
-    def down(self, source: End) -> list[Pass]:
-        """Decimation in frequency: each pass transforms, then twiddles."""
-        first = source.through(self.placed(source.adapter, 0))
-        return [
-            self.rung(method, i, self.end(i) if i else first, self._twiddled(i))
-            for i, method in enumerate(self.split[:-1])
-        ]
-
-    def up(self) -> list[Pass]:
-        """Decimation in time: the same steps backwards, which undoes their order."""
-        return [
-            self.rung(method, i, self._twiddled(i), self.end(i))
-            for i, method in reversed(list(enumerate(self.split[:-1])))
-        ]
-
-    def rung(self, method: Method, index: int, source: End, target: End) -> Pass:
-        rows = self._stride(index) == 1
-        return Pass(method, source, target, self.array.size // method.points, rows, rows, True)
-
-    def placed(self, adapter: Make, index: int) -> Make:
-        return strided(adapter, self.split[index].points, self._stride(index))
-
-    def end(self, index: int) -> End:
-        return End(self.array, self.placed(HOLE, index), is_dense=self._stride(index) == 1)
-
-    def _stride(self, index: int) -> int:
-        return math.prod(method.points for method in self.split[index:][1:])
-
-    def _twiddled(self, index: int) -> End:
-        end, place = self.end(index), (self.split[index].points, self._stride(index))
-        return end.through(adapters.twiddled(end.adapter, *place, self.array.precision))

@@ -17,17 +17,22 @@ from jaxgpu._fft.passes import Pass
 from jaxgpu._fft.reductions import Reduction
 
 
+def overwrites(source: End, target: End) -> bool:
+    """Whether a pass over whole lines may work in place."""
+    layouts = {(end.array.view, end.array.itemsize) for end in (source, target)}
+    return len(layouts) == 1 and source.array.keeps_lines and target.array.keeps_lines
+
+
 def passes(reduction: Reduction, split: Sequence[Method]) -> list[Pass]:
     n, source, target = reduction.points, reduction.source, reduction.target
     untangled = n if reduction.untangles else None
     if len(split) == 1:
-        layouts = [(end.array.view, end.array.itemsize) for end in (source, target)]
-        in_place = layouts[0] == layouts[1]
+        in_place = overwrites(source, target)
         return [Pass(split[0], source, target, in_place=in_place, untangled=untangled)]
 
     # Adapters that give a complex array its values leave them at their positions.
     holds = target.array.itemsize == target.array.precision.itemsize and target.array.is_complex
-    holds = holds and target.array.view.length >= n
+    holds = holds and target.array.is_plain and target.array.view.length >= n
     between = replace(target.array, size=n) if holds else target.array.scratch(n)
     factors = [method.points for method in split]
 

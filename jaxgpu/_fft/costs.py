@@ -28,11 +28,13 @@ def resident_blocks(tile: Tile, demand: Demand, spare: int, target: Target) -> i
     registers += 8 * (tile.store is Order.FLAT) + 8 * (tile.points > 40)
     registers += min(max(16, tile.points), 32) * tile.round_trip
     registers += 16 * (demand.load.scattered and tile.load is not Order.FLAT)
+    registers += tile.points * words * demand.second_operand
     if registers > MAX_THREAD_REGISTERS:
         return 0
     # Each quarter of a multiprocessor has its own registers, which it deals out eight at a time.
     by_registers = 4 * (SM_REGISTERS // 4 // (WARP_SIZE * round_up(registers, 8))) // warps
-    by_shared = (target.shared_bytes + 1024) // (tile.shared_bytes + 1024)
+    shared_bytes = tile.shared_bytes_with_totals if demand.totals else tile.shared_bytes
+    by_shared = (target.shared_bytes + 1024) // (shared_bytes + 1024)
     return min(by_registers, by_shared, target.sm_threads // WARP_SIZE // warps, target.sm_blocks)
 
 

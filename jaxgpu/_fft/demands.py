@@ -38,3 +38,7 @@ class Demand:
     """Whether the pass shares its kernel with another."""
     share: int | None = None
     """The bytes that each multiprocessor would get of an array too small for the widest tiles."""
+    second_operand: bool = False
+    """Whether threads keep the points of one line while they transform another."""
+    totals: bool = False
+    """Whether they also have a running total of each point in shared memory."""

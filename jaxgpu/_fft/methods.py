@@ -1,6 +1,7 @@
 """The ways in which a block can transform a line, and roughly what each costs."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +11,10 @@ from jaxgpu._fft import adapters, tables
 from jaxgpu._fft.adapters import HOLE
 from jaxgpu._fft.costs import butterfly_work
 from jaxgpu._fft.factors import convolution_lengths, is_smooth, primes
+from jaxgpu._fft.tile import Tile
 from jaxgpu._fft.tuning import fewest_stages, largest_prime_radix
 from jaxgpu._program.model import read
-from jaxgpu._program.stub import Make
+from jaxgpu._program.stub import Expression, Make
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Method:
     """In csrc/cuda/fft/tasks.cuh."""
     round_trip = False
     permutes = False
+    turns = False
+    """Whether the passes after it undo those before it."""
 
     @property
     def length(self) -> int:
@@ -37,7 +41,16 @@ class Method:
         """Instructions for each point."""
         return _work(self.length)
 
-    def arguments(self, load: Make, store: Make, dtype: np.dtype[Any]) -> list[Make]:
+    @property
+    def flags(self) -> tuple[bool, ...]:
+        """The function's template parameters, after its stages."""
+        return ()
+
+    def shared_bytes(self, tile: Tile) -> int:
+        """What it needs, if that can be more than the stages do."""
+        return 0
+
+    def arguments(self, load: Make, store: Make, dtype: np.dtype[Any]) -> Sequence[Expression]:
         return [load, store]
 
 

@@ -61,15 +61,19 @@ class Pass:
 
     @property
     def outer(self) -> int:
-        return self.source.array.view.outer
+        return self.source.array.batch.outer
 
     @property
     def inner(self) -> int:
-        return self.source.array.view.inner
+        return self.source.array.batch.inner
 
     @property
     def lines(self) -> int:
         return self.outer * self.inner * (2 * self._pairs if self.has_twins else self.parts)
+
+    @property
+    def keeps_lines(self) -> bool:
+        return self.source.array.keeps_lines and self.target.array.keeps_lines
 
     @property
     def has_twins(self) -> bool:
@@ -140,8 +144,9 @@ class Pass:
             *map(self._twiddles, stage_lists),
             *self.method.arguments(load, store, self.dtype),
         ]
-        main = Task(self.method.function, [*map(_stages_type, stage_lists)], arguments)
-        work.tasks += [main, *closing]
+        parameters = [*map(_stages_type, stage_lists), *self.method.flags]
+        work.tasks += [Task(self.method.function, parameters, arguments), *closing]
+        work.shared_bytes = max(work.shared_bytes, self.method.shared_bytes(tile))
         return work
 
     def _staged(self, end: End, memory: Make, work: Work, loads: bool) -> tuple[Make, Task]:
@@ -152,7 +157,8 @@ class Pass:
         whole, array, columns = self.parts == 1, end.array, self._columns(work)
         size = array.size if whole else self.method.points
         outside = memory if whole else filled(end.adapter, memory)
-        dense = columns == self.inner and (array.view.length == size if whole else end.is_dense)
+        dense = array.is_plain and (array.view.length == size if whole else end.is_dense)
+        dense = dense and columns == self.inner
         held, packed = self._shared(array.value if whole else self.dtype, size, work, dense)
         sides = [(outside, dense), (held, packed)][:: 1 if loads else -1]
         copy = Task("copy", [size, columns, *(d for _, d in sides)], [side for side, _ in sides])
@@ -179,7 +185,8 @@ class Pass:
     def numbering(self, tile: Tile, group: int) -> Make:
         """Of the lines, taken `group` at a time: see csrc/cuda/fft/lines.cuh."""
         counts = Scalar(self.lines), Scalar(group)
-        inner = self.inner if tile.lines % self.inner == 0 else Scalar(self.inner)
+        fixed = self.source.array.fixed or tile.lines % self.inner == 0
+        inner = self.inner if fixed else Scalar(self.inner)
         if self.untangled is None or self.parts == 1:
             return Make("Lines", *counts, self.parts, inner)
         return Make("Twins", *counts, self.parts, inner, self._pairs, self.untangled % self.parts)

@@ -24,6 +24,7 @@ MAX_GROUP_BYTES = 9 * 2**20  # a larger group leaves the cache before its second
 LAG_BYTES = 7 * 2**20
 _STRIP_WIDTHS = (128, 64, 40, 32, 24, 20, 16, 12, 8)  # whole sectors of complex numbers
 _TICKET_BYTES = 16
+TURNS = False
 
 
 def pays(nbytes: int, target: Target) -> bool:
@@ -44,7 +45,7 @@ def strip_width(columns: int, column_bytes: int) -> int | None:
 @dataclass(frozen=True)
 class Pipeline:
     passes: tuple[Pass, Pass]
-    tiles: tuple[Tile, Tile]
+    tiles: tuple[Tile, ...]
     batch: int
     """How many whole transforms or planes there are."""
     columns: int
@@ -62,15 +63,17 @@ class Pipeline:
         # keeps the multiprocessors busy as it is, and would cost the other pass its occupancy.
         if not pays(nbytes, target) or (overwrites and len(layouts) > 1):
             return None
-        if first.method.round_trip or second.method.round_trip:
+        if any(e.method.round_trip and not (e.method.turns and TURNS) for e in (first, second)):
+            return None
+        if not (first.keeps_lines and second.keeps_lines):
             return None
         columns = min(first.inner, second.inner) * first.kept_apart
         width: int | None = columns
         if nbytes // batch > MAX_GROUP_BYTES:
             twins = first.has_twins or second.has_twins
             width = None if twins else strip_width(columns, nbytes // batch // columns)
-        pair = width and tuning.best_pair(first.demand(), second.demand(), target)
-        return cls((first, second), pair[1:], batch, columns, width) if pair and width else None
+        pair = width and tuning.best_together([first.demand(), second.demand()], target)
+        return cls((first, second), pair[1], batch, columns, width) if pair and width else None
 
     @property
     def pieces(self) -> int:

@@ -38,9 +38,9 @@ class Algorithm:
 def plan(problem: Problem, target: Target) -> Program:
     first, last = ends(problem)
     chosen = algorithms(problem, target)
-    passes = [each for algorithm in chosen for each in algorithm.passes]
+    passes = [each for one in chosen for each in one.passes]
     # Axes that are split alike share a filter.
-    preparation = dict.fromkeys(each for algorithm in chosen for each in algorithm.preparation)
+    preparation = dict.fromkeys(each for one in chosen for each in one.preparation)
     name = ", ".join(each.name for each in chosen)
     return Program.of(name, [first, last], [*preparation, *schedule(passes, first, last, target)])
 
@@ -52,17 +52,27 @@ def ends(problem: Problem) -> tuple[Buffer, Buffer]:
     )
 
 
+def check_length(n: int, limit: int = MAX_LENGTH) -> None:
+    if n > limit:
+        raise AllocationError(
+            f"a transform of {n:,} points is over jaxgpu's limit of {limit:,}",
+            "transform shorter pieces",
+            requested=n,
+            limit=limit,
+        )
+
+
+def padded_bins(bins: int) -> int:
+    """For the rows of a half spectrum in workspace. Their own lengths are odd, and stores to parts
+    of sectors are slow."""
+    return round_up(bins, 8) if bins >= _PADDED_BINS else bins
+
+
 def algorithms(problem: Problem, target: Target) -> list[Algorithm]:
     for step in problem.steps:
         # A sine transform of type 1 has one more point than values.
-        if step.n > (limit := MAX_LENGTH - (step.kind is Kind.DST1)):
-            raise AllocationError(
-                f"a transform of {step.n:,} points is over jaxgpu's limit of {limit:,}",
-                "transform shorter pieces",
-                requested=step.n,
-                limit=limit,
-            )
-    return [_algorithm(reduction, target) for reduction in _reductions(problem)]
+        check_length(step.n, MAX_LENGTH - (step.kind is Kind.DST1))
+    return [algorithm(reduction, target) for reduction in _reductions(problem)]
 
 
 def _reductions(problem: Problem) -> Iterator[Reduction]:
@@ -83,9 +93,7 @@ def _reductions(problem: Problem) -> Iterator[Reduction]:
     last_axis, last = ordered[-1]
     halved = last.kind is Kind.FROM_HALF and last_axis == len(shape) - 1
     if halved and len(ordered) > 1 and shape[-1] >= max(_PADDED_BINS, last.input_size):
-        # Half spectra have odd lengths, and stores to parts of sectors are slow. So the workspace
-        # has longer rows, which the last step crops.
-        widened = shape[-1], round_up(shape[-1], 8)
+        widened = shape[-1], padded_bins(shape[-1])  # the last step crops them
         shape[-1] = widened[1]
     scale = math.prod(map(reductions.factor, problem.steps))
     for index, (axis, step) in enumerate(ordered):
@@ -98,9 +106,9 @@ def _reductions(problem: Problem) -> Iterator[Reduction]:
         shape[axis] = step.keep
 
 
-def _algorithm(reduction: Reduction, target: Target) -> Algorithm:
+def algorithm(reduction: Reduction, target: Target) -> Algorithm:
     array, size = reduction.source.array, bluestein.length(reduction)
-    outer, inner, itemsize = array.view.outer, array.view.inner, array.precision.itemsize
+    outer, inner, itemsize = array.batch.outer, array.batch.inner, array.precision.itemsize
     axis = splits.Axis(outer, reduction.points, inner, itemsize, reduction.untangles)
     direct = splits.cheapest(axis, functools.partial(cooley_tukey.passes, reduction), target)
     convolved, growth = None, size / reduction.points

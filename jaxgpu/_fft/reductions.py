@@ -43,9 +43,9 @@ def factor(step: Step) -> float:
 def reduced(step: Step, source: Array, target: Array, scale: float) -> Reduction:
     kind, n = step.kind, step.n
     load, store = HOLE, scaled(HOLE, scale)
-    if kind in (Kind.COMPLEX, Kind.FROM_HALF) and not source.is_complex:
+    if kind in (Kind.COMPLEX, Kind.FROM_HALF) and source.value.kind != "c":
         load = changed(load, "ToComplex")
-    if kind in (Kind.COMPLEX, Kind.TO_HALF) and not target.is_complex:
+    if kind in (Kind.COMPLEX, Kind.TO_HALF) and target.value.kind != "c":
         store = changed(store, "RealPart")
     load = _weighted(load, step.input_ends, n, halved=kind is Kind.FROM_HALF)
     store = _weighted(store, step.output_ends, n, halved=kind is Kind.TO_HALF)

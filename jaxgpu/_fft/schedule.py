@@ -18,20 +18,28 @@ from jaxgpu._program.target import Target
 Hop = Pass | Plane  # from one array in device memory to the next
 
 
-def schedule(passes: Sequence[Pass], first: Buffer, last: Buffer, target: Target) -> list[Launch]:
+def schedule(
+    passes: Sequence[Pass], first: Buffer, last: Buffer, target: Target, prefix: str = ""
+) -> list[Launch]:
+    """`prefix` starts the names of its own buffers, if a Program has several chains."""
     hops: list[Hop] = list(passes)
+    for index in range(1, len(passes) - 1):
+        if passes[index].method.turns and (
+            plane := Plane.of(passes[index - 1 : index + 2], target)
+        ):
+            hops[index - 1 : index + 2] = [plane]
     for index in range(len(passes) - 1):
         match hops[index : index + 2]:
-            case [Pass() as one, Pass() as other] if plane := Plane.of(one, other, target):
+            case [Pass() as one, Pass() as other] if plane := Plane.of([one, other], target):
                 hops[index : index + 2] = [plane]
-    buffers = [first, *_intermediates(hops, last, passes[0].dtype), last]
+    buffers = [first, *_intermediates(hops, last, passes[0].dtype, prefix), last]
     pipelines = _pipelines(hops, buffers, target)
 
     result = []
     for index, hop in enumerate(hops):
         if pipeline := pipelines.get(index):
             size = 1 + pipeline.groups
-            counters = Buffer(f"counters_{index}", Role.FLAGS, np.dtype(np.uint64), size)
+            counters = Buffer(f"{prefix}counters_{index}", Role.FLAGS, np.dtype(np.uint64), size)
             result.append(pipeline.launch(buffers[index : index + 3], counters))
         elif isinstance(hop, Plane):
             result.append(hop.launch(buffers[index], buffers[index + 1]))
@@ -40,7 +48,9 @@ def schedule(passes: Sequence[Pass], first: Buffer, last: Buffer, target: Target
     return result
 
 
-def _intermediates(hops: Sequence[Hop], output: Buffer, dtype: np.dtype[Any]) -> list[Buffer]:
+def _intermediates(
+    hops: Sequence[Hop], output: Buffer, dtype: np.dtype[Any], prefix: str
+) -> list[Buffer]:
     """The buffer that each hop but the first starts from: the output wherever that will do."""
     places, sizes = [0], [output.nbytes, 0, 0]  # the output and two workspaces
     for hop in reversed(hops[1:]):
@@ -48,11 +58,13 @@ def _intermediates(hops: Sequence[Hop], output: Buffer, dtype: np.dtype[Any]) ->
         free = [i for i in range(3) if i != places[0] and (i or nbytes <= output.nbytes)]
         places.insert(0, places[0] if hop.in_place else free[0])
         sizes[places[0]] = max(sizes[places[0]], nbytes)
-    workspace = Buffer("workspace", Role.WORKSPACE, dtype, 0)
+    workspace = Buffer(f"{prefix}workspace", Role.WORKSPACE, dtype, 0)
     buffers = [
         output,
         replace(workspace, size=ceil_div(sizes[1], dtype.itemsize)),
-        replace(workspace, name="second_workspace", size=ceil_div(sizes[2], dtype.itemsize)),
+        replace(
+            workspace, name=f"{prefix}second_workspace", size=ceil_div(sizes[2], dtype.itemsize)
+        ),
     ]
     return [buffers[place] for place in places[:-1]]
 

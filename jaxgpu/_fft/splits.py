@@ -27,6 +27,7 @@ _WORK_OF_A_TRIP, _OVERHEAD = 160, 20
 # A pass over columns, by the bytes that it moves for each point of a line.
 _TRIPS_BY_WIDTH = {128: 1.03, 64: 1.1, 32: 1.35, 16: 3.3, 8: 6.0}
 _PIPELINED = 0.7  # the share of their time that two passes take in one pipeline
+BLUESTEIN_COST = 8.0  # of a long transform with no split
 _TRIED = 12  # splits of each count, in case the cheapest has no tiles
 
 
@@ -38,7 +39,11 @@ class Axis:
     itemsize: int
     untangles: bool = False
     convolves: bool = False
-    """Whether the passes go down through the factors and back up, as in bluestein.py."""
+    """Whether the passes go down through the factors and back up, as in ladder.py."""
+    element: int | None = None
+    """The bytes of an element in memory, if they are not `itemsize`."""
+    traffic: float = 1.0
+    """The bytes that a pass moves, beside a transform's."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ def cheapest(
     """The best split whose passes, as `build` makes them, blocks can hold."""
     best = None
     for count in range(1 + axis.convolves, MAX_PASSES + 1):
-        if best and best.cost <= _PIPELINED * (2 * count - 1 if axis.convolves else count) + 0.3:
+        if best and best.cost <= _least_cost(axis, count):
             break
         costed = ((_cost(axis, split, target), split) for split in _splits(axis, count))
         for cost, split in sorted(costed, key=lambda each: each[0])[:_TRIED]:
@@ -64,6 +69,20 @@ def cheapest(
             if all(ranked(each.demand(), target) for each in passes):
                 best = Split(cost, split, passes)
     return best
+
+
+def estimate(axis: Axis, target: Target) -> float:
+    """The cost of the cheapest split, whether or not blocks can hold it."""
+    best = math.inf
+    for count in range(1 + axis.convolves, MAX_PASSES + 1):
+        if best > _least_cost(axis, count):
+            best = min([best, *(_cost(axis, split, target) for split in _splits(axis, count))])
+    return best
+
+
+def _least_cost(axis: Axis, count: int) -> float:
+    """That a split into so many factors could have."""
+    return _PIPELINED * (2 * count - 1 if axis.convolves else count) + 0.3
 
 
 def _splits(axis: Axis, count: int) -> Iterator[tuple[Method, ...]]:
@@ -82,7 +101,7 @@ def _cost(axis: Axis, split: Sequence[Method], target: Target) -> float:
             work, passes = (2 * work, 1) if index == last else (work, 2)
             others, twins = factors[index + 1 :], axis.untangles and index == 0
         stride = math.prod(others)
-        trips.append(passes * _trips(axis, method.length, work, stride, 1 + twins, target))
+        trips.append(passes * pass_cost(axis, method.length, work, target, stride, 1 + twins))
         # Runs that start within sectors. Stores suffer most, unless in place or from clusters.
         columns = stride > 1 or not takes_slabs(axis.inner, method.length * axis.itemsize)
         if columns and stride * axis.inner * axis.itemsize % SECTOR_BYTES:
@@ -100,17 +119,20 @@ def _cost(axis: Axis, split: Sequence[Method], target: Target) -> float:
     return sum(trips)
 
 
-def _trips(axis: Axis, length: int, work: float, stride: int, runs: int, target: Target) -> float:
+def pass_cost(
+    axis: Axis, length: int, work: float, target: Target, stride: int = 1, runs: int = 1
+) -> float:
     """Of one pass, whose lines have their points `stride` apart along the axis."""
     line_bytes = length * axis.itemsize
     if stride == 1 and takes_slabs(axis.inner, line_bytes):
         lines, memory = axis.inner, 1.0
     else:
         room = min(MAX_TILE_BYTES, target.shared_bytes * 7 // 8)
-        lines = min(room // line_bytes // runs, CACHE_LINE_BYTES // axis.itemsize)
-        width = min(lines, stride * axis.inner) * axis.itemsize
+        element = axis.element or axis.itemsize
+        lines = min(room // line_bytes // runs, CACHE_LINE_BYTES // element)
+        width = min(lines, stride * axis.inner) * element
         memory = next((trips for w, trips in _TRIPS_BY_WIDTH.items() if w <= width), math.inf)
     # With fewer blocks on a multiprocessor, arithmetic and memory overlap less.
     crowding = lines * runs * line_bytes / MAX_TILE_BYTES
     arithmetic = (work + _OVERHEAD) / _WORK_OF_A_TRIP * (1 + 0.4 * crowding)
-    return float((memory**4 + arithmetic**4) ** 0.25 + 0.03 * crowding**2)
+    return float(((memory * axis.traffic) ** 4 + arithmetic**4) ** 0.25 + 0.03 * crowding**2)

@@ -83,6 +83,11 @@ class Tile:
             pitch = max(pitch, self.length + 2 + ceil_div(self._banks, self.lines))
         return self.lines * pitch * self.itemsize
 
+    @property
+    def shared_bytes_with_totals(self) -> int:
+        """Of the lines, even if there is no exchange, and one more value for each point held."""
+        return self.lines * (self._pitches[-1] + self.threads * self.points) * self.itemsize
+
     @cached_property
     def pitch(self) -> int:
         """The distance between lines in shared memory that gives the fewest bank conflicts."""

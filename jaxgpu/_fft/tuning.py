@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from jaxgpu._fft.costs import (
@@ -27,7 +27,7 @@ BLOCK_THREADS = (64, 128, 256)  # to aim for, where a block holds several lines
 MULTIPROCESSORS = 128  # roughly, on a large card
 _LEAST_SHARE = 16 * 1024  # a smaller block takes no less time
 _SQUEEZED_STAGES = 4  # with more, a row that barely fits can spill hundreds of bytes
-_SHORTLIST = 8  # of each pass's tiles, to try in pairs
+_SHORTLIST = 8  # of each pass's tiles, to try with those of others
 
 
 def largest_prime_radix(itemsize: int) -> int:
@@ -55,19 +55,22 @@ def ranked(demand: Demand, target: Target) -> tuple[Tile, ...]:
     return tuple(best.values())[:_SHORTLIST]
 
 
-def best_pair(first: Demand, second: Demand, target: Target) -> tuple[float, Tile, Tile] | None:
-    """The cost of the cheapest two Tiles that can share a kernel, and those."""
-    first, second = (replace(each, paired=True, share=None) for each in (first, second))
+def best_together(
+    demands: Sequence[Demand], target: Target
+) -> tuple[float, tuple[Tile, ...]] | None:
+    """The cost of the cheapest Tiles that can share a kernel, and those."""
+    demands = [replace(each, paired=True, share=None) for each in demands]
+    depth = _SHORTLIST if len(demands) == 2 else _SHORTLIST // 2
     found = []
-    for pair in itertools.product(ranked(first, target), ranked(second, target)):
-        block = max(tile.block for tile in pair)
-        a, b = _grown(pair[0], first, block, target), _grown(pair[1], second, block, target)
+    for chosen in itertools.product(*(ranked(each, target)[:depth] for each in demands)):
+        block = max(tile.block for tile in chosen)
+        grown = [
+            (_grown(*each, block, target), each[1]) for each in zip(chosen, demands, strict=True)
+        ]
         for spare in (TIGHT_REGISTERS, ROOMY_REGISTERS):
-            if blocks := min(
-                resident_blocks(*each, spare, target) for each in [(a, first), (b, second)]
-            ):
-                a, b = (replace(tile, resident_blocks=blocks) for tile in (a, b))
-                found.append((cost(a, first, target) + cost(b, second, target), a, b))
+            if blocks := min(resident_blocks(*each, spare, target) for each in grown):
+                tiles = tuple(replace(tile, resident_blocks=blocks) for tile, _ in grown)
+                found.append((sum(map(cost, tiles, demands, itertools.repeat(target))), tiles))
     return min(found, key=lambda each: each[0], default=None)
 
 

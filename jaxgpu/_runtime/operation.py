@@ -21,6 +21,8 @@ class Operation(abc.ABC):
     """
 
     name: str
+    axis_parameters: tuple[str, ...] = ("axis",)
+    """Those that hold axis numbers, which `vmap` has to shift."""
 
     @abc.abstractmethod
     def result_types(self, operands: Sequence[ShapedArray], **params: Any) -> list[ShapedArray]:

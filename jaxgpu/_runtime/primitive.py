@@ -36,8 +36,6 @@ def _batch(
     primitive: Primitive,
     operands: Sequence[jax.Array],
     dims: Sequence[int | None],
-    *,
-    axis: int | tuple[int, ...],
     **params: Any,
 ) -> tuple[list[jax.Array], list[int]]:
     """The mapped axis is one more batch axis. It stays where a full operand has it."""
@@ -58,8 +56,9 @@ def _batch(
         return broadcast(x, resized(jax.typeof(x), dim, model.shape[dim], partition))
 
     operands = list(map(aligned, operands, dims, shared))
-    axis = jax.tree.map(lambda index: index + (dim <= index), axis)
-    results = primitive.bind(*vary_alike(operands), axis=axis, **params)
+    for name in operation.axis_parameters:
+        params[name] = jax.tree.map(lambda index: index + (dim <= index), params[name])
+    results = primitive.bind(*vary_alike(operands), **params)
     return results, [dim] * len(results)
 
 

@@ -24,6 +24,15 @@ def broadcast(x: jax.Array, aval: ShapedArray) -> jax.Array:
     return lax.broadcast_in_dim(x, aval.shape, range(x.ndim), out_sharding=sharding)
 
 
+def with_partitions(x: jax.Array, spec: Sequence[Any]) -> jax.Array:
+    """`x`, split over the axes of its explicit mesh that `spec` names for each of its own."""
+    own = jax.typeof(x).sharding
+    if list(spec) == list(own.spec):
+        return x
+    result: jax.Array = jax.reshard(x, own.update(spec=PartitionSpec(*spec)))
+    return result
+
+
 def split_like(x: jax.Array, *others: jax.Array | None) -> jax.Array:
     """`x`, also split along the axes where arrays that broadcast to it are, as their sum is."""
     for other in others:

@@ -11,9 +11,9 @@
 
 namespace jaxgpu::fft {
 
-// An (outer, length, inner) array in global memory, seen as Values. Rows says that inner is 1, and
-// the other flags are load_hinted's.
-template <class Stored, class Value, bool Rows, bool Once, bool WholeLine>
+// An (outer, length, inner) array in global memory, seen as Values. Fixed says that inner is
+// compiled in, and the other flags are load_hinted's.
+template <class Stored, class Value, bool Fixed, bool Once, bool WholeLine>
 struct Memory {
   Stored* data;
   i64 length;
@@ -21,11 +21,12 @@ struct Memory {
   JAXGPU_INLINE i64 offset(const Line& line, i64 p) const {
     return line.outer * length * line.inner + line.column + p * line.inner;
   }
-  // Only along rows are a butterfly's points constant distances apart. Distances that depend on
+  // Only if Fixed are a butterfly's points constant distances apart. Distances that depend on
   // `inner` would be kept in registers from the loads to the stores, and spill.
   template <int Radix>
   JAXGPU_INLINE i64 offset(const Line& line, Point<Radix> p) const {
-    return Rows ? opaque(offset(line, p.first)) + p.number * p.step : offset(line, i64(p));
+    if (!Fixed) return offset(line, i64(p));
+    return opaque(offset(line, p.first)) + p.number * p.step * line.inner;
   }
 
   template <class Index>
@@ -35,6 +36,18 @@ struct Memory {
   template <class Index>
   JAXGPU_INLINE void store(const Line& line, Index p, Value value) const {
     store_whole(data + offset(line, p), convert<Stored>(value));
+  }
+
+  // The offset comes before the test, so that points share its arithmetic.
+  template <class Index>
+  JAXGPU_INLINE Value load_if(bool exists, const Line& line, Index p) const {
+    const i64 at = offset(line, p);
+    return exists ? convert<Value>(load_hinted<Once, WholeLine>(data + at)) : Value{};
+  }
+  template <class Index>
+  JAXGPU_INLINE void store_if(bool exists, const Line& line, Index p, Value value) const {
+    const i64 at = offset(line, p);
+    if (exists) store_whole(data + at, convert<Stored>(value));
   }
 };
 
@@ -47,6 +60,13 @@ struct Shared {
   }
   JAXGPU_INLINE Value load(const Line& line, i64 p) const { return at(line, p); }
   JAXGPU_INLINE void store(const Line& line, i64 p, Value value) const { at(line, p) = value; }
+
+  JAXGPU_INLINE Value load_if(bool exists, const Line& line, i64 p) const {
+    return exists ? at(line, p) : Value{};
+  }
+  JAXGPU_INLINE void store_if(bool exists, const Line& line, i64 p, Value value) const {
+    if (exists) at(line, p) = value;
+  }
 };
 
 // Only the first `count` positions exist. The others read as zero and are not written.

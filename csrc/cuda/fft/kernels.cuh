@@ -1,11 +1,13 @@
 // The FFT kernels, which deal tiles out to blocks. A *pass* here is a function that does the tasks
-// of tasks.cuh for the tile at a Place.
+// of tasks.cuh and products.cuh for the tile at a Place.
 #pragma once
 
 #include "cuda/fft/cosine.cuh"
 #include "cuda/fft/phases.cuh"
+#include "cuda/fft/products.cuh"
 #include "cuda/fft/real.cuh"
 #include "cuda/fft/tasks.cuh"
+#include "cuda/fft/windows.cuh"
 
 namespace jaxgpu::fft {
 

@@ -2,7 +2,7 @@
 // order too large for one.
 #pragma once
 
-#include "core/complex.h"
+#include "core/butterfly.h"
 #include "cuda/fft/lines.cuh"
 
 namespace jaxgpu::fft {
@@ -32,6 +32,18 @@ struct Roots {
 };
 template <class T>
 Roots(const Complex<T>*, i64) -> Roots<T>;
+
+// Root p of the m that `roots` spreads over one in Arcs of the circle.
+template <int Arcs, class Phase>
+JAXGPU_INLINE auto arc(const Phase& roots, i64, const Line& line, i64 p) {
+  return roots.load(line, p);
+}
+// Points that are m / Radix apart need only one read of the table.
+template <int Arcs, class Phase, int Radix>
+JAXGPU_INLINE auto arc(const Phase& roots, i64 m, const Line& line, Point<Radix> p) {
+  if (p.step * Radix != m) return roots.load(line, p);
+  return rotated<Arcs * Radix>(roots.load(line, p.first), p.number);
+}
 
 // Multiplies by the twiddle between two passes, for lines placed by Strided{points, stride}.
 // `roots` has order points * stride.

@@ -6,8 +6,8 @@
 // would spoil both.
 #pragma once
 
-#include "core/butterfly.h"
 #include "cuda/fft/adapters.cuh"
+#include "cuda/fft/phases.cuh"
 
 namespace jaxgpu::fft {
 
@@ -68,16 +68,9 @@ struct FromHalf {
   Phase roots;
   i64 m;
 
-  JAXGPU_INLINE auto root(const Line& line, i64 p) const { return roots.load(line, p); }
-  // Points that are m / Radix apart need only one read of the table.
-  template <int Radix>
-  JAXGPU_INLINE auto root(const Line& line, Point<Radix> p) const {
-    if (p.step * Radix != m) return roots.load(line, p);
-    return rotated<2 * Radix>(roots.load(line, p.first), p.number);
-  }
   template <class Index>
   JAXGPU_INLINE auto load(const Line& line, Index p) const {
-    return untangled(half.load(line, p), half.load(line, m - p), root(line, p));
+    return untangled(half.load(line, p), half.load(line, m - p), arc<2>(roots, m, line, p));
   }
 };
 template <class Adapter, class Phase>

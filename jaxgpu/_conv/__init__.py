@@ -1,0 +1,1 @@
+"""Convolution and Fourier filtering, on the transforms' passes."""

@@ -1,0 +1,241 @@
+"""`fftconvolve` and `fourier_filter`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from jaxgpu._conv.primitive import convolve_p
+from jaxgpu._conv.problem import Form, Span
+from jaxgpu._fft.arguments import as_axes, as_tuple
+from jaxgpu._fft.reference import resize
+from jaxgpu._program.sizes import ceil_div
+from jaxgpu._program.stub import has_c_type
+from jaxgpu._runtime.arguments import as_array, as_axis
+from jaxgpu._runtime.sharding import vary_alike, with_partitions
+
+Mode = Literal["full", "same", "valid", "causal", "circular"]
+
+
+def fftconvolve(
+    in1: ArrayLike, in2: ArrayLike, mode: Mode = "full", axes: Sequence[int] | int | None = None
+) -> jax.Array:
+    """The convolution of two arrays of one rank. Along each of `axes`,
+
+        full[t] = sum_j in1[t - j] * in2[j]
+
+    This is `jax.scipy.signal.fftconvolve` with two more modes. It also takes float16 and bfloat16,
+    which it computes in float32, and it broadcasts the axes that it does not convolve.
+
+    Args:
+        in1, in2: Numbers or booleans. The result has their promoted type, made inexact.
+        mode: Which part of the result to keep: all of it ("full"), the middle with `in1`'s length
+            ("same"), the part that needs no padding ("valid"), or the start with `in1`'s length
+            ("causal"). "circular" wraps it round at `in1`'s length.
+        axes: Those to convolve. By default, all.
+
+    >>> u, k = jnp.array([[1.0, 2.0, 3.0], [4.0, 4.0, 4.0]]), jnp.array([[1.0, 10.0]])
+    >>> jaxgpu.fftconvolve(u, k, "causal", axes=-1).round()
+    Array([[ 1., 12., 23.],
+           [ 4., 44., 44.]], dtype=float32)
+    """
+    name = "fftconvolve"
+    a, b = as_array(name, in1), as_array(name, in2)
+    if a.ndim != b.ndim:
+        raise ValueError(
+            f"jaxgpu.{name}: in1 and in2 must have the same number of dimensions, got shapes "
+            f"{a.shape} and {b.shape}; give a shared filter axes of size 1, as with jnp.expand_dims."
+        )
+    if not isinstance(mode, str) or mode not in get_args(Mode):
+        raise ValueError(f"jaxgpu.{name}: mode must be one of {get_args(Mode)}, got {mode!r}.")
+    listed = range(a.ndim) if axes is None else _listed(name, axes)
+    along = tuple(sorted({as_axis(name, axis, a.ndim) for axis in listed}))
+    _check_static(name, along, a, b)
+    for axis in set(range(a.ndim)) - set(along):
+        if not _broadcast(a.shape[axis], b.shape[axis]):
+            raise ValueError(
+                f"jaxgpu.{name}: shapes {a.shape} and {b.shape} do not broadcast along axis {axis}, "
+                "which is not convolved; make those sizes equal or 1, or list it in axes."
+            )
+    sizes = [(a.shape[axis], b.shape[axis]) for axis in along]
+    if any(n + m <= 1 for n, m in sizes):
+        raise ValueError(
+            f"jaxgpu.{name}: shapes {a.shape} and {b.shape} have an empty convolution; "
+            "give both at least one value along each of the axes."
+        )
+    if mode == "valid" and any(n < m for n, m in sizes) and any(n > m for n, m in sizes):
+        raise ValueError(
+            f'jaxgpu.{name}: in mode "valid" one input must be at least as long as the other along '
+            f"every convolved axis, got shapes {a.shape} and {b.shape}; pass axes, or another mode."
+        )
+    result: jax.Array = _convolve(a, b, mode, along)
+    return result
+
+
+# Under jit an eager call is one dispatch.
+@functools.partial(jax.jit, static_argnums=(2, 3), inline=True)
+def _convolve(a: jax.Array, b: jax.Array, mode: Mode, axes: tuple[int, ...]) -> jax.Array:
+    dtype = _inexact(jnp.result_type(a, b))
+    if not axes:
+        return a.astype(dtype) * b.astype(dtype)
+    like, a, b = a, _readable(a, axes, dtype), _readable(b, axes, dtype)
+    spans = {}
+    for axis in axes:
+        b, spans[axis] = _kept(mode, a.shape[axis], b, axis, dtype)
+    # Along an axis where an operand has one value, it only scales the other. That is broadcasting.
+    mixed = [
+        axis
+        for axis, span in spans.items()
+        if {a.shape[axis], b.shape[axis]} != {1, span.length} or span.offset
+    ]
+    spans = {axis: spans[axis] for axis in mixed or axes[-1:]}
+    return _bind(Form.SIGNALS, a, b, spans, dtype, like)
+
+
+def _kept(mode: Mode, n: int, b: jax.Array, axis: int, dtype: Any) -> tuple[jax.Array, Span]:
+    """The part of `b` that reaches the result along an axis where the other operand has `n` values,
+    and where the result lies."""
+    m = b.shape[axis]
+    if mode == "full":
+        return b, Span(n + m - 1)
+    if mode == "valid":
+        return b, Span(abs(n - m) + 1, max(0, min(n, m) - 1))
+    if mode == "circular" and n:
+        if m > n:
+            turns = ceil_div(m, n)
+            b = resize(b.astype(_wide(dtype, b)), {axis: turns * n})
+            b = b.reshape(*b.shape[:axis], turns, n, *b.shape[axis + 1 :]).sum(axis)
+        return b, Span(n, period=n)
+    offset = max(0, m - 1) // 2 if mode == "same" else 0
+    first, last = max(0, offset - max(0, n - 1)), min(m, offset + n)
+    return lax.slice_in_dim(b, first, last, axis=axis), Span(n, offset - first)
+
+
+def fourier_filter(
+    x: ArrayLike, response: ArrayLike, axes: Sequence[int] | int = (-1,)
+) -> jax.Array:
+    """Multiplies the spectrum of `x` by `response`, and transforms back:
+
+        ifftn(fftn(x, axes=axes) * response, axes=axes)
+
+    For real `x` the transforms are `rfftn` and `irfftn`, so the response has n // 2 + 1 values
+    along the last axis listed, and the result is real with the lengths of `x`. Neither JAX nor
+    SciPy has this function.
+
+    Args:
+        x: Numbers or booleans.
+        response: Real or complex factors that broadcast against the spectrum. The result has the
+            promoted precision of the two.
+        axes: The distinct axes of `x` to transform. Any others, before or after, are a batch.
+
+    >>> x = jnp.array([1.0, 5.0, 1.0, 5.0])
+    >>> jaxgpu.fourier_filter(x, jaxgpu.rfftfreq(4) < 0.5).round()
+    Array([3., 3., 3., 3.], dtype=float32)
+    """
+    name = "fourier_filter"
+    signal, factors = as_array(name, x), as_array(name, response)
+    along = as_axes(name, _listed(name, axes), None, signal.ndim)
+    if not along:
+        raise ValueError(f"jaxgpu.{name}: axes is empty; list at least one axis to transform.")
+    _check_static(name, along, signal)
+    if any(signal.shape[axis] == 0 for axis in along):
+        raise ValueError(
+            f"jaxgpu.{name}: an axis in {along} of shape {signal.shape} is empty, so it has no "
+            "spectrum; pass at least one value along each."
+        )
+    bins, is_real = list(signal.shape), not jnp.iscomplexobj(signal)
+    if is_real:
+        bins[along[-1]] = bins[along[-1]] // 2 + 1
+    for axis, size in zip(range(signal.ndim)[::-1], factors.shape[::-1], strict=False):
+        if not (size in (1, bins[axis]) if axis in along else _broadcast(size, bins[axis])):
+            raise ValueError(
+                f"jaxgpu.{name}: a response of shape {factors.shape} does not broadcast against "
+                f"the spectrum of shape {tuple(bins)}; give it the frequencies of "
+                f"{'rfftn' if is_real else 'fftn'}(x, axes={along}), and size 1 where it is shared."
+            )
+    result: jax.Array = _filter(signal, factors, along)
+    return result
+
+
+@functools.partial(jax.jit, static_argnums=2, inline=True)
+def _filter(x: jax.Array, response: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+    dtype = _filtered_dtype(x, response)
+    added = max(0, response.ndim - x.ndim)
+    x, axes = jnp.expand_dims(x, range(added)), tuple(axis + added for axis in axes)
+    response = jnp.expand_dims(response, range(x.ndim - response.ndim))
+    spans = {axis: Span(x.shape[axis], period=x.shape[axis]) for axis in axes}
+    operands = _readable(x, axes, dtype), _readable(response, axes, dtype)
+    return _bind(Form.RESPONSE, *operands, spans, dtype, x)
+
+
+def _filtered_dtype(x: jax.Array, response: jax.Array) -> np.dtype[Any]:
+    """A response gives the result its precision, but never makes it complex."""
+    own = _inexact(x.dtype)
+    if response.weak_type or not jnp.issubdtype(response.dtype, jnp.inexact):
+        return own
+    with jax.numpy_dtype_promotion("standard"):
+        return np.dtype(jnp.result_type(own, jnp.finfo(response.dtype).dtype))
+
+
+def _listed(name: str, axes: Any) -> tuple[Any, ...]:
+    return (
+        (axes,)
+        if hasattr(axes, "__index__") and not np.ndim(axes)
+        else as_tuple(name, "axes", axes)
+    )
+
+
+def _broadcast(n: Any, m: Any) -> bool:
+    return bool(n == m or n == 1 or m == 1)
+
+
+def _check_static(name: str, axes: Sequence[int], *arrays: jax.Array) -> None:
+    for size in (x.shape[axis] for x in arrays for axis in axes):
+        if jax.export.is_symbolic_dim(size):
+            raise NotImplementedError(
+                f"jaxgpu.{name}: JAX cannot lower a transform of the symbolic length {size}; "
+                "make that axis static."
+            )
+
+
+def _inexact(dtype: Any) -> np.dtype[Any]:
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return np.dtype(dtype)
+    return np.dtype(np.float64 if np.dtype(dtype).itemsize == 8 else np.float32)
+
+
+def _wide(dtype: np.dtype[Any], x: jax.Array) -> np.dtype[Any]:
+    """The type of the arithmetic for a result of `dtype`, real or complex as `x` is."""
+    real = np.dtype(np.float64 if jnp.finfo(dtype).bits == 64 else np.float32)
+    return np.promote_types(real, np.complex64) if jnp.iscomplexobj(x) else real
+
+
+def _readable(x: jax.Array, axes: Sequence[int], dtype: np.dtype[Any]) -> jax.Array:
+    """`x` in a type that the kernels read, and whole along `axes`. This also drops a weak type."""
+    keeps = has_c_type(x.dtype) and not x.weak_type
+    x = lax.convert_element_type(x, x.dtype if keeps else _wide(dtype, x))
+    spec = jax.typeof(x).sharding.spec
+    return with_partitions(x, [None if axis in axes else name for axis, name in enumerate(spec)])
+
+
+def _bind(
+    form: Form, a: jax.Array, b: jax.Array, spans: dict[int, Span], dtype: Any, like: jax.Array
+) -> jax.Array:
+    """The result is split as `like` is along the working axes that keep their lengths."""
+    (y,) = convolve_p.bind(
+        *vary_alike([a, b]),
+        form=form,
+        axis=tuple(spans),
+        spans=tuple(spans.values()),
+        correlates=False,
+        summed=(),
+        dtype=dtype if has_c_type(dtype) else np.dtype(np.float32),
+    )
+    own, wanted = jax.typeof(y).sharding.spec, jax.typeof(like).sharding.spec
+    spec = [own[i] or (wanted[i] if n == like.shape[i] else None) for i, n in enumerate(y.shape)]
+    return with_partitions(y.astype(dtype), spec)

@@ -1,0 +1,154 @@
+"""A Leg: the passes that take an array along one axis, to its spectrum or back.
+
+Shapes here have three entries for each axis: its blocks, the factors that a ladder has done, and
+what remains. So blocks and finished factors are more axes of the batch.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxgpu._conv.views import Shape, through, windowed
+from jaxgpu._conv.windows import RESULT, Layout, Packing, Window
+from jaxgpu._fft.adapters import HOLE, changed, filled
+from jaxgpu._fft.arrays import Array, End
+from jaxgpu._fft.ladder import Ladder
+from jaxgpu._fft.methods import Method
+from jaxgpu._fft.plans import Algorithm, algorithm
+from jaxgpu._fft.reductions import reduced
+from jaxgpu._fft.steps import Kind, Step
+from jaxgpu._program.sizes import View
+from jaxgpu._program.target import Target
+
+
+def position(axis: int) -> int:
+    """Of what remains of an axis, in a Shape."""
+    return 3 * axis + 2
+
+
+@dataclass(frozen=True)
+class Data:
+    """An array in memory, before or after a pass."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    role: int
+    conjugated: bool = False
+    """Whether passes see its conjugate."""
+
+    @classmethod
+    def of(cls, shape: Shape, dtype: np.dtype[Any], role: int, conjugated: bool) -> "Data":
+        """An operand or the result, with one more axis of size 1 at the end."""
+        expanded = tuple(n for size in (*shape, 1) for n in (1, 1, size))
+        return cls(expanded, dtype, role, conjugated and dtype.kind == "c")
+
+
+@dataclass(frozen=True)
+class Leg:
+    axis: int
+    layout: Layout
+    precision: np.dtype[Any]
+    bins: int
+    """The length of its spectrum in memory, which may be padded."""
+
+    @classmethod
+    def plain(cls, axis: int, points: int, precision: np.dtype[Any]) -> "Leg":
+        return cls(
+            axis, Layout(points, Packing.COMPLEX, (Window(0, points),) * 3), precision, points
+        )
+
+    @property
+    def is_halved(self) -> bool:
+        return self.layout.packing is Packing.HALVED
+
+    @property
+    def points(self) -> int:
+        """Of its transform, counting a halved axis as real."""
+        return self.layout.size if self.is_halved else self.layout.points
+
+    @property
+    def gain(self) -> int:
+        """Of the way there and back."""
+        return self.points
+
+    def after(self, signal: Data) -> Data:
+        """The spectrum of `signal`."""
+        shape, blocks = list(signal.shape), self.layout.windows[signal.role].blocks
+        shape[self.axis - 2] *= blocks
+        shape[self.axis] = self.bins
+        return Data(tuple(shape), self.precision, signal.role)
+
+    def array(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        """A convolution is short of arithmetic, so its arrays are `fixed`."""
+        view = View.of(shape, self.axis)
+        return Array.of(view, dtype, view.length, self.precision, fixed=True)
+
+    def signal_array(self, signal: Data) -> Array:
+        array = windowed(self.array(signal.shape, signal.dtype), self.layout, signal.role)
+        return through(array, changed(HOLE, "Conjugate")) if signal.conjugated else array
+
+    def spectrum_array(self, shape: Shape) -> Array:
+        return replace(self.array(shape, self.precision), size=self.layout.points)
+
+    def forward(self, signal: Data, scale: float, target: Target) -> Algorithm:
+        step = Step(Kind.TO_HALF if self.is_halved else Kind.COMPLEX, self.points, self.bins)
+        arrays = self.signal_array(signal), self.spectrum_array(self.after(signal).shape)
+        return algorithm(reduced(step, *arrays, scale), target)
+
+    def inverse(
+        self, signal: Data, target: Target, seen: Callable[[], Array] | None = None
+    ) -> Algorithm:
+        """To `signal`, unnormalised. `seen` gives what to read in place of its spectrum."""
+        kind = Kind.FROM_HALF if self.is_halved else Kind.COMPLEX
+        spectrum = seen() if seen else self.spectrum_array(self.after(signal).shape)
+        step = Step(kind, self.points, self.points, sign=1)
+        return algorithm(reduced(step, spectrum, self.signal_array(signal), 1), target)
+
+    def ends(self, source: Array, result: Array) -> tuple[End, End]:
+        """For a pass that takes all the points as complex, whatever the arrays hold."""
+        reduction = reduced(Step(Kind.COMPLEX, self.points, self.points), source, result, 1)
+        return reduction.source, reduction.target
+
+
+@dataclass(frozen=True)
+class LadderLeg(Leg):
+    """All the factors of a long axis but the last, which is left to a plain Leg."""
+
+    split: Sequence[Method] = ()
+
+    @property
+    def gain(self) -> int:
+        return self.points // self.split[-1].points
+
+    def after(self, signal: Data) -> Data:
+        shape = list(super().after(signal).shape)
+        shape[self.axis - 1 : self.axis + 1] = self.gain, self.split[-1].points
+        return Data(tuple(shape), self.precision, signal.role)
+
+    def forward(self, signal: Data, scale: float, target: Target) -> Algorithm:
+        assert scale == 1, "the last factor has yet to come"
+        array = self.signal_array(signal)
+        ladder = Ladder(array.scratch(self.points), self.split)
+        first, *rest = ladder.down(self.ends(array, ladder.array)[0])
+        return Algorithm("", [replace(first, in_place=_alike(array, ladder.array)), *rest])
+
+    def inverse(
+        self, signal: Data, target: Target, seen: Callable[[], Array] | None = None
+    ) -> Algorithm:
+        assert seen is None
+        assert signal.role == RESULT
+        array = self.signal_array(signal)
+        ladder = Ladder(array.scratch(self.points), self.split)
+        passes, swapped = ladder.up(), changed(HOLE, "Swap")
+        start, end = passes[0].source, self.ends(ladder.array, array)[1]
+        passes[0] = replace(passes[0], source=start.through(filled(start.adapter, swapped)))
+        end = end.through(ladder.placed(filled(swapped, end.adapter), 0))
+        passes[-1] = replace(passes[-1], target=end, in_place=_alike(array, ladder.array))
+        return Algorithm("", passes)
+
+
+def _alike(array: Array, work: Array) -> bool:
+    """Whether each line of a rung has the same place in both."""
+    return array.is_plain and (array.view, array.itemsize) == (work.view, work.itemsize)

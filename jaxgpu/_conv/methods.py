@@ -1,0 +1,90 @@
+"""The Methods that multiply spectra, which are the tasks of csrc/cuda/fft/products.cuh."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxgpu._fft.adapters import HOLE, roots
+from jaxgpu._fft.demands import Demand
+from jaxgpu._fft.methods import Method
+from jaxgpu._fft.passes import Pass
+from jaxgpu._fft.tile import Tile
+from jaxgpu._program.model import Scalar
+from jaxgpu._program.stub import Expression, Make
+
+
+@dataclass(frozen=True)
+class Filter(Method):
+    """Forward, times a response, and back."""
+
+    response: Make = HOLE
+    conjugates: bool = False
+
+    function, round_trip, turns = "filter", True, True
+
+    @property
+    def flags(self) -> tuple[bool, ...]:
+        return (self.conjugates,)
+
+    def arguments(self, load: Make, store: Make, dtype: np.dtype[Any]) -> Sequence[Expression]:
+        return [load, self.response, store]
+
+
+@dataclass(frozen=True)
+class Mirror(Filter):
+    """The same for a packed real axis."""
+
+    function = "mirror"
+
+    def shared_bytes(self, tile: Tile) -> int:
+        return tile.lines * tile.pitch * tile.itemsize
+
+    def arguments(self, load: Make, store: Make, dtype: np.dtype[Any]) -> Sequence[Expression]:
+        return [load, self.response, roots(2 * self.points, range(self.points), dtype), store]
+
+
+@dataclass(frozen=True)
+class Cross(Method):
+    """The product of the lines' spectra and those of `second`, perhaps summed over some terms."""
+
+    second: Make = HOLE
+    terms: Make = HOLE
+    scale: float = 1.0
+    conjugates: bool = False
+    transforms: bool = True
+    """Whether `second` has yet to be transformed."""
+    sums: bool = False
+
+    function = "cross"
+
+    @property
+    def flags(self) -> tuple[bool, ...]:
+        return self.conjugates, self.transforms, self.sums
+
+    def shared_bytes(self, tile: Tile) -> int:
+        return tile.shared_bytes_with_totals if self.sums else 0
+
+    def arguments(self, load: Make, store: Make, dtype: np.dtype[Any]) -> Sequence[Expression]:
+        return [self.terms, Scalar(self.scale), load, self.second, store]
+
+
+@dataclass(frozen=True)
+class Product(Cross):
+    """The same, and back."""
+
+    function, round_trip = "product", True
+
+
+@dataclass(frozen=True)
+class CrossPass(Pass):
+    """It has two sources, so it is always a launch of its own and never stages its lines."""
+
+    method: Cross
+
+    def demand(self, whole_slabs: bool = False) -> Demand:
+        plain = super().demand(whole_slabs)
+        load, store = (replace(side, orders=side.orders[:1]) for side in (plain.load, plain.store))
+        held = {"second_operand": self.method.transforms, "totals": self.method.sums}
+        return replace(plain, load=load, store=store, **held)  # type: ignore[arg-type]

@@ -1,0 +1,108 @@
+"""The pass that multiplies two spectra, along the middle axis."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from jaxgpu._conv.legs import Data, Leg
+from jaxgpu._conv.methods import Cross, CrossPass, Filter, Mirror, Product
+from jaxgpu._conv.sums import Sum
+from jaxgpu._conv.views import Shape, broadcast, through
+from jaxgpu._fft import adapters
+from jaxgpu._fft.adapters import HOLE, changed
+from jaxgpu._fft.arrays import Array, End
+from jaxgpu._fft.cooley_tukey import overwrites
+from jaxgpu._fft.passes import Pass
+from jaxgpu._fft.reductions import reduced
+from jaxgpu._fft.steps import Kind, Step
+from jaxgpu._program.model import Buffer, read
+from jaxgpu._program.stub import Make
+
+
+@dataclass(frozen=True)
+class Response:
+    """A spectrum in memory, to be conjugated if its Data says so, and scaled."""
+
+    data: Data
+    buffer: Buffer
+    scale: float = 1.0
+
+    def adapter(self, leg: Leg, spread: Callable[[Array, Shape], Array]) -> Make:
+        """Loads its bins along `leg`. `spread` gives it the pass's lines."""
+        data = self.data
+        array = spread(leg.array(data.shape, data.dtype), data.shape)
+        adapter = array.in_memory(read(self.buffer))
+        adapter = adapters.at(adapter, "Constant") if array.size == 1 else adapter
+        adapter = adapters.scaled(adapter, self.scale)
+        adapter = adapter if array.is_complex else changed(adapter, "ToComplex")
+        return changed(adapter, "Conjugate") if data.conjugated else adapter
+
+
+def filtering(leg: Leg, signal: Data, response: Response, result: Data, conjugates: bool) -> Pass:
+    """From `signal` to `result`. With `conjugates`, the signal's spectrum is conjugated."""
+    lines = leg.after(result).shape
+
+    def spread(array: Array, own: Shape) -> Array:
+        return broadcast(array, own, lines, leg.axis)
+
+    source, target = (
+        spread(leg.signal_array(signal), leg.after(signal).shape),
+        leg.signal_array(result),
+    )
+    n = leg.points
+    if leg.is_halved and n % 2 == 0:
+        factors = replace(response, scale=response.scale / 2).adapter(leg, spread)
+        half = leg.spectrum_array(lines)
+        method: Filter = Mirror(n // 2, changed(factors, "RealEnds", n), conjugates)
+        ends = (
+            reduced(Step(Kind.TO_HALF, n, n), source, half, 1).source,
+            reduced(Step(Kind.FROM_HALF, n, n, sign=1), half, target, 1).target,
+        )
+    else:
+        method = Filter(n, _every_bin(leg, response.adapter(leg, spread)), conjugates)
+        ends = leg.ends(source, target)
+    return Pass(method, *ends, in_place=overwrites(*ends))
+
+
+def filtered_spectrum(
+    leg: Leg, spectrum: Data, response: Response, lines: Shape, conjugates: bool
+) -> Array:
+    """The same product for a plan without a middle, as an array for the first inverse to load."""
+
+    def spread(array: Array, own: Shape) -> Array:
+        return broadcast(array, own, lines, leg.axis)
+
+    array = spread(leg.spectrum_array(spectrum.shape), spectrum.shape)
+    own = changed(HOLE, "Conjugate") if conjugates else HOLE
+    return through(array, adapters.times(own, response.adapter(leg, spread)))
+
+
+def crossing(
+    leg: Leg,
+    first: Data,
+    second: tuple[Data, Buffer] | Response,
+    how: Sum,
+    result: Data | None,
+    scale: float,
+    conjugates: bool,
+) -> CrossPass:
+    """The parts of a Sum of products of spectra, or with a `result`, their inverse."""
+
+    def load(signal: Data) -> End:
+        array = how.operand(leg.signal_array(signal), leg.after(signal).shape)
+        return leg.ends(array, array)[0]
+
+    if isinstance(second, Response):
+        factors = _every_bin(leg, second.adapter(leg, how.operand))
+    else:
+        end = load(second[0])
+        factors = adapters.filled(end.adapter, end.array.in_memory(read(second[1])))
+    array = leg.signal_array(result) if result else leg.spectrum_array(how.parts)
+    array = array if result else replace(array, size=leg.points)
+    flags = conjugates, not isinstance(second, Response), how.loops
+    method = (Product if result else Cross)(leg.points, factors, how.bounds(), scale, *flags)
+    return CrossPass(method, load(first), leg.ends(array, array)[1])
+
+
+def _every_bin(leg: Leg, response: Make) -> Make:
+    n = leg.points
+    return Make("Hermitian", changed(response, "RealEnds", n), n) if leg.is_halved else response

@@ -1,0 +1,169 @@
+"""The primitive behind `fftconvolve`, `fourier_filter` and their derivatives.
+
+Its parameters:
+    form, axis, spans, correlates: As in Problem. The operands have one rank, and any types that the
+        kernels read.
+    summed: The batch axes that the result is summed over. Both operands have their full size.
+    dtype: That of the result.
+
+Paired with a cotangent, it is a sum of products of three arrays, which has the same shape whichever
+of them is taken as the result. So each transpose is the same primitive with the roles exchanged.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad
+from jax.sharding import PartitionSpec
+
+from jaxgpu._conv import reference
+from jaxgpu._conv.plans import plan
+from jaxgpu._conv.problem import Form, Operand, Problem, Span
+from jaxgpu._program.model import Program
+from jaxgpu._program.target import Target
+from jaxgpu._runtime.operation import Operation
+from jaxgpu._runtime.primitive import define_primitive
+from jaxgpu._runtime.sharding import with_partitions
+
+
+class Convolve(Operation):
+    name = "convolve"
+    axis_parameters = ("axis", "summed")
+
+    def label(self, **params: Any) -> str:
+        return "fftconvolve" if params["form"] is Form.SIGNALS else "fourier_filter"
+
+    def broadcasts(self, index: int, **params: Any) -> bool:
+        return True
+
+    def result_types(self, operands: Sequence[ShapedArray], **params: Any) -> list[ShapedArray]:
+        a, b = operands
+        shape = [m if n == 1 else n for n, m in zip(a.shape, b.shape, strict=True)]
+        spec = [p or q for p, q in zip(a.sharding.spec, b.sharding.spec, strict=True)]
+        sizes = dict.fromkeys(params["summed"], 1)
+        sizes |= {i: span.length for i, span in zip(params["axis"], params["spans"], strict=True)}
+        for axis, size in sizes.items():
+            shape[axis], spec[axis] = size, None
+        model = b if a.sharding.mesh.empty else a
+        sharding = model.sharding.update(spec=PartitionSpec(*spec))
+        dtype = params["dtype"]
+        return [a.update(shape=tuple(shape), dtype=dtype, weak_type=False, sharding=sharding)]
+
+    def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
+        return plan(self.problem(operands, **params), target)
+
+    def reference(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:
+        a, b = operands
+        problem = self.problem([jax.typeof(a), jax.typeof(b)], **params)
+        return [reference.convolve(problem, a, b, params["summed"])]
+
+    def problem(self, operands: Sequence[ShapedArray], **params: Any) -> Problem:
+        arrays = [*operands, *self.result_types(operands, **params)]
+        a, b, result = (Operand(x.shape, np.dtype(x.dtype)) for x in arrays)
+        how = params["axis"], params["spans"], params["correlates"]
+        return Problem(params["form"], a, b, result, *how)
+
+    def jvp(
+        self,
+        primitive: Primitive,
+        operands: Sequence[jax.Array],
+        tangents: Sequence[Any],
+        **params: Any,
+    ) -> tuple[list[jax.Array], list[Any]]:
+        (a, b), (da, db) = operands, tangents
+        (y,) = primitive.bind(a, b, **params)
+        terms = [
+            primitive.bind(*pair, **params)[0]
+            for tangent, pair in [(da, (da, b)), (db, (a, db))]
+            if not isinstance(tangent, ad.Zero) and tangent.dtype != jax.dtypes.float0
+        ]
+        return [y], [sum(terms[1:], terms[0]) if terms else ad.Zero(jax.typeof(y))]
+
+    def transpose(
+        self, cotangents: Sequence[jax.Array], operands: Sequence[Any], **params: Any
+    ) -> list[jax.Array | None]:
+        linear = list(map(ad.is_undefined_primal, operands))
+        if all(linear):
+            raise NotImplementedError(
+                f"jaxgpu.{self.label(**params)} is linear in each operand but not in both at once, "
+                "and has no transpose; use jax.vjp."
+            )
+        index = linear.index(True)
+        aval, other = operands[index].aval, operands[1 - index]
+        found = _TRANSPOSES[params["form"]](index, aval, other, cotangents[0], **params)
+        found = with_partitions(found, aval.sharding.spec)
+        return [found if wanted else None for wanted in linear]
+
+
+def _like(aval: ShapedArray, a: jax.Array, b: jax.Array, **params: Any) -> jax.Array:
+    """Binds the primitive so that its result has the batch of `aval`, and by default its type."""
+    summed = tuple(
+        axis
+        for axis, size in enumerate(aval.shape)
+        if axis not in params["axis"] and size == 1 and a.shape[axis] != 1
+    )
+    result: jax.Array = convolve_p.bind(a, b, **({"dtype": aval.dtype} | params), summed=summed)[0]
+    return result
+
+
+def _of_signals(
+    index: int, aval: ShapedArray, other: jax.Array, g: jax.Array, **params: Any
+) -> jax.Array:
+    """i + j = t + o gives t - j = i - o, and i - j = t + o gives t + j = i - o and i - t = j + o."""
+    axes, correlated = params["axis"], params["correlates"]
+    subtracted = correlated and index == 1
+    spans = tuple(
+        Span(aval.shape[axis], span.offset if subtracted else -span.offset, span.period)
+        for axis, span in zip(axes, params["spans"], strict=True)
+    )
+    pair, correlates = (other, g) if subtracted else (g, other), subtracted or not correlated
+    return _like(aval, *pair, form=Form.SIGNALS, axis=axes, spans=spans, correlates=correlates)
+
+
+def _of_filter(
+    index: int, aval: ShapedArray, other: jax.Array, g: jax.Array, **params: Any
+) -> jax.Array:
+    axes, spans, correlated = params["axis"], params["spans"], params["correlates"]
+    if index == 0:
+        how = {"form": Form.RESPONSE, "spans": spans, "correlates": not correlated}
+        return _like(aval, g, other, axis=axes, **how)
+    n, is_real = spans[-1].length, not jnp.iscomplexobj(g)
+    if is_real:
+        spans = (*spans[:-1], spans[-1]._replace(length=n // 2 + 1))
+    dtype = np.dtype(np.complex128 if jnp.finfo(g.dtype).bits == 64 else np.complex64)
+    how = {"form": Form.CROSS_SPECTRUM, "spans": spans, "correlates": True, "dtype": dtype}
+    cross = _like(aval, *((g, other) if correlated else (other, g)), axis=axes, **how)
+    cross = _weighted(cross, axes[-1], n, 2) if is_real else cross
+    cross = jnp.sum(cross, [axis for axis in axes if aval.shape[axis] == 1], keepdims=True)
+    return (cross if aval.dtype.kind == "c" else lax.real(cross)).astype(aval.dtype)
+
+
+def _of_cross_spectrum(
+    index: int, aval: ShapedArray, other: jax.Array, g: jax.Array, **params: Any
+) -> jax.Array:
+    axes = params["axis"]
+    spans = tuple(span._replace(length=span.period) for span in params["spans"])
+    g = g if jnp.iscomplexobj(other) else _weighted(g, axes[-1], spans[-1].length, 0.5)
+    return _like(aval, other, g, form=Form.RESPONSE, axis=axes, spans=spans, correlates=index == 0)
+
+
+def _weighted(half: jax.Array, axis: int, n: int, weight: float) -> jax.Array:
+    """Weights the bins of a half spectrum that stand for two."""
+    shape = [size if i == axis else 1 for i, size in enumerate(half.shape)]
+    bins = lax.broadcasted_iota(np.uint32, shape, axis)
+    paired = (bins > 0) & (bins < np.uint32((n + 1) // 2))
+    return half * jnp.where(paired, half.dtype.type(weight), half.dtype.type(1))
+
+
+_TRANSPOSES = {
+    Form.SIGNALS: _of_signals,
+    Form.RESPONSE: _of_filter,
+    Form.CROSS_SPECTRUM: _of_cross_spectrum,
+}
+convolve_p = define_primitive(Convolve())

@@ -1,0 +1,56 @@
+"""A convolution through JAX's own operations, for every route but the kernels'."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxgpu._conv.problem import Form, Problem, Span
+from jaxgpu._fft.fast_lengths import next_fast_len
+from jaxgpu._fft.reference import resize, run_steps
+from jaxgpu._fft.steps import Kind, Step
+
+
+def convolve(problem: Problem, a: jax.Array, b: jax.Array, summed: Sequence[int]) -> jax.Array:
+    axes, form, dtype = problem.axes, problem.form, problem.result.dtype
+    spans = dict(zip(axes, problem.spans, strict=True))
+    if form is Form.SIGNALS and problem.correlates:
+        b = jnp.flip(b, axes)
+        spans = {i: s._replace(offset=s.offset + b.shape[i] - 1) for i, s in spans.items()}
+    sizes = {i: _size(span, a.shape[i], b.shape[i]) for i, span in spans.items()}
+    halved = axes[-1] if problem.is_real else None
+
+    def steps(sign: int, power: float, real_kind: Kind) -> dict[int, Step]:
+        kinds = {i: real_kind if i == halved else Kind.COMPLEX for i in axes}
+        every = {i: Step(kinds[i], n, n, sign, power) for i, n in sizes.items()}
+        return {i: step._replace(keep=step.output_size) for i, step in every.items()}
+
+    def spectrum(x: jax.Array, sign: int, power: float) -> jax.Array:
+        along = steps(sign, power, Kind.TO_HALF)
+        wide = np.finfo(problem.precision).dtype if problem.is_real else problem.precision
+        return run_steps(x.astype(wide), list(along), list(along.values()), problem.precision)
+
+    sign = 1 if form is Form.RESPONSE and problem.correlates else -1
+    if form is Form.RESPONSE:
+        factor = b.astype(problem.precision)
+    else:
+        factor = spectrum(b, 1, 1) if form is Form.CROSS_SPECTRUM else spectrum(b, -1, 0)
+    product = jnp.sum(spectrum(a, sign, 0) * factor, tuple(summed), keepdims=True)
+    if form is Form.CROSS_SPECTRUM:
+        return product
+    along = steps(-sign, 1, Kind.FROM_HALF)
+    y = run_steps(product, list(along), list(along.values()), dtype)
+    for axis, span in spans.items():
+        if span.period:
+            y = resize(jnp.roll(y, -span.offset, axis), {axis: span.length})
+        else:
+            y = lax.slice_in_dim(y, span.offset, span.offset + span.length, axis=axis)
+    return y
+
+
+def _size(span: Span, a: int, b: int) -> int:
+    """Of a circular convolution whose wrapped terms all miss the result."""
+    least = max(a, b, span.offset + span.length, a + b - 1 - span.offset)
+    return span.period or next_fast_len(least, real=True)
