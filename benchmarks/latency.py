@@ -87,10 +87,14 @@ def _empty_cache() -> Iterator[None]:
 def _forget_plans() -> None:
     """Empties everything that the planners memoise, as it is in a new process."""
     for name, module in list(sys.modules.items()):
-        if name.startswith(("jaxgpu._fft.", "jaxgpu._scan.")):
+        if name.startswith(("jaxgpu._fft.", "jaxgpu._conv.", "jaxgpu._scan.")):
             for value in vars(module).values():
                 if hasattr(value, "cache_clear") and value.__module__ == name:
                     value.cache_clear()
+
+
+def causal_conv(u: jax.Array) -> jax.Array:
+    return jaxgpu.fftconvolve(u, u[:1], "causal", axes=-1)
 
 
 def _compile(function: Callable[..., Any], dtype: str, shape: tuple[int, ...]) -> dict[str, Any]:
@@ -158,6 +162,7 @@ COMPILATIONS = {
     for function, dtype, length in [
         *((jaxgpu.fft, "complex64", n) for n in (16, 1000, 1024, 16384, 1009, 2**20, 1000003)),
         (jaxgpu.fft, "complex128", 8192),
+        *((causal_conv, "float32", n) for n in (1024, 8192)),
         (jaxgpu.cumsum, "float32", 2**24),
     ]
 }

@@ -48,6 +48,15 @@ def _along_rows(ours: Any, theirs: Any, oracle: Any, *makers: Any) -> _Check:
     return _Check(ours, theirs, oracle, "float32", 1024, 1e-6, makers)
 
 
+def _causal(fft: Any, u: Any, k: Any) -> Any:
+    n = u.shape[-1]
+    return fft.irfft(fft.rfft(u, 2 * n) * fft.rfft(k, 2 * n))[:, :n]
+
+
+def _one_row(shape: tuple[int, ...], dtype: str) -> jax.Array:
+    return random_array((1, shape[-1]), dtype, seed=1)
+
+
 _CHECKS = (
     _Check(jaxgpu.fft, jnp.fft.fft, np.fft.fft, "complex64", 1024, 4e-7),
     _Check(jaxgpu.ifft, jnp.fft.ifft, np.fft.ifft, "complex64", 1024, 4e-7),
@@ -56,6 +65,24 @@ _CHECKS = (
     _Check(jaxgpu.rfft, jnp.fft.rfft, np.fft.rfft, "float32", 400, 4e-7),
     _Check(jaxgpu.irfft, jnp.fft.irfft, np.fft.irfft, "complex64", 513, 4e-7),
     _Check(jaxgpu.fft2, jnp.fft.fft2, np.fft.fft2, "complex64", 1024, 4e-7),
+    _Check(
+        functools.partial(jaxgpu.fftconvolve, mode="causal", axes=-1),
+        functools.partial(_causal, jnp.fft),
+        functools.partial(_causal, np.fft),
+        "float32",
+        1024,
+        8e-7,
+        (random_array, _one_row),
+    ),
+    _Check(
+        jaxgpu.fourier_filter,
+        lambda x, response: jnp.fft.ifft(jnp.fft.fft(x) * response),
+        lambda x, response: np.fft.ifft(np.fft.fft(x) * response),
+        "complex64",
+        1024,
+        8e-7,
+        (random_array, _one_row),
+    ),
     _Check(jaxgpu.cumsum, jnp.cumsum, np.cumsum, "float32", None, 1e-6),
     _Check(jaxgpu.cummax, lax.cummax, np.maximum.accumulate, "float32", None, 0),
     _along_rows(jaxgpu.cumprod, jnp.cumprod, np.cumprod, random_gates),

@@ -16,7 +16,8 @@ def test_the_demo():
     output = run_python("-m", "jaxgpu").stdout
     route = "cuda" if has_gpu() else "jax"
     assert "device: " in output
-    for name in ("fft", "ifft", "rfft", "irfft", "fft2", *oracles.COMBINE, "linear_recurrence"):
+    transforms = ("fft", "ifft", "rfft", "irfft", "fft2", "fftconvolve", "fourier_filter")
+    for name in (*transforms, *oracles.COMBINE, "linear_recurrence"):
         assert re.search(rf"^{name} .* ok .*x +{route}: ", output, re.MULTILINE)
 
 

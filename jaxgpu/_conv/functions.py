@@ -49,7 +49,7 @@ def fftconvolve(
     if a.ndim != b.ndim:
         raise ValueError(
             f"jaxgpu.{name}: in1 and in2 must have the same number of dimensions, got shapes "
-            f"{a.shape} and {b.shape}; give a shared filter axes of size 1, as with jnp.expand_dims."
+            f"{a.shape} and {b.shape}; add axes of size 1 to a shared filter, as in k[None]."
         )
     if not isinstance(mode, str) or mode not in get_args(Mode):
         raise ValueError(f"jaxgpu.{name}: mode must be one of {get_args(Mode)}, got {mode!r}.")
@@ -59,8 +59,8 @@ def fftconvolve(
     for axis in set(range(a.ndim)) - set(along):
         if not _broadcast(a.shape[axis], b.shape[axis]):
             raise ValueError(
-                f"jaxgpu.{name}: shapes {a.shape} and {b.shape} do not broadcast along axis {axis}, "
-                "which is not convolved; make those sizes equal or 1, or list it in axes."
+                f"jaxgpu.{name}: shapes {a.shape} and {b.shape} do not broadcast along axis "
+                f"{axis}, which is not convolved; make those sizes equal or 1, or list it in axes."
             )
     sizes = [(a.shape[axis], b.shape[axis]) for axis in along]
     if any(n + m <= 1 for n, m in sizes):
@@ -179,7 +179,8 @@ def _filtered_dtype(x: jax.Array, response: jax.Array) -> np.dtype[Any]:
     if response.weak_type or not jnp.issubdtype(response.dtype, jnp.inexact):
         return own
     with jax.numpy_dtype_promotion("standard"):
-        return np.dtype(jnp.result_type(own, jnp.finfo(response.dtype).dtype))
+        own = np.dtype(jnp.result_type(own, jnp.finfo(response.dtype).dtype))
+    return own
 
 
 def _listed(name: str, axes: Any) -> tuple[Any, ...]:
@@ -212,7 +213,8 @@ def _inexact(dtype: Any) -> np.dtype[Any]:
 def _wide(dtype: np.dtype[Any], x: jax.Array) -> np.dtype[Any]:
     """The type of the arithmetic for a result of `dtype`, real or complex as `x` is."""
     real = np.dtype(np.float64 if jnp.finfo(dtype).bits == 64 else np.float32)
-    return np.promote_types(real, np.complex64) if jnp.iscomplexobj(x) else real
+    wide: np.dtype[Any] = np.promote_types(real, np.complex64) if jnp.iscomplexobj(x) else real
+    return wide
 
 
 def _readable(x: jax.Array, axes: Sequence[int], dtype: np.dtype[Any]) -> jax.Array:

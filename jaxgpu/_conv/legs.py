@@ -4,28 +4,32 @@ Shapes here have three entries for each axis: its blocks, the factors that a lad
 what remains. So blocks and finished factors are more axes of the batch.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from jaxgpu._conv import estimates
+from jaxgpu._conv.choices import Arrangement
+from jaxgpu._conv.methods import stand_in
+from jaxgpu._conv.problem import Form, Problem
 from jaxgpu._conv.views import Shape, through, windowed
-from jaxgpu._conv.windows import RESULT, Layout, Packing, Window
+from jaxgpu._conv.windows import Layout, Packing, Window
+from jaxgpu._fft import splits
 from jaxgpu._fft.adapters import HOLE, changed, filled
 from jaxgpu._fft.arrays import Array, End
 from jaxgpu._fft.ladder import Ladder
 from jaxgpu._fft.methods import Method
-from jaxgpu._fft.plans import Algorithm, algorithm
-from jaxgpu._fft.reductions import reduced
+from jaxgpu._fft.passes import Pass
+from jaxgpu._fft.plans import Algorithm, algorithm, padded_bins
+from jaxgpu._fft.reductions import Reduction, reduced
 from jaxgpu._fft.steps import Kind, Step
 from jaxgpu._program.sizes import View
+from jaxgpu._program.stub import Make
 from jaxgpu._program.target import Target
-
-
-def position(axis: int) -> int:
-    """Of what remains of an axis, in a Shape."""
-    return 3 * axis + 2
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,9 @@ class Data:
         """An operand or the result, with one more axis of size 1 at the end."""
         expanded = tuple(n for size in (*shape, 1) for n in (1, 1, size))
         return cls(expanded, dtype, role, conjugated and dtype.kind == "c")
+
+    def after(self, legs: Sequence["Leg"]) -> "Data":
+        return functools.reduce(lambda data, leg: leg.after(data), legs, self)
 
 
 @dataclass(frozen=True)
@@ -97,14 +104,15 @@ class Leg:
         arrays = self.signal_array(signal), self.spectrum_array(self.after(signal).shape)
         return algorithm(reduced(step, *arrays, scale), target)
 
-    def inverse(
-        self, signal: Data, target: Target, seen: Callable[[], Array] | None = None
-    ) -> Algorithm:
-        """To `signal`, unnormalised. `seen` gives what to read in place of its spectrum."""
-        kind = Kind.FROM_HALF if self.is_halved else Kind.COMPLEX
-        spectrum = seen() if seen else self.spectrum_array(self.after(signal).shape)
-        step = Step(kind, self.points, self.points, sign=1)
-        return algorithm(reduced(step, spectrum, self.signal_array(signal), 1), target)
+    def inverse(self, signal: Data, target: Target, seen: Array | None = None) -> Algorithm:
+        """To `signal`, unnormalised. `seen` is what to read in place of its spectrum."""
+        spectrum = seen or self.spectrum_array(self.after(signal).shape)
+        arrays = spectrum, self.signal_array(signal)
+        if self.is_halved:
+            step = Step(Kind.FROM_HALF, self.points, self.points, sign=1)
+            return algorithm(reduced(step, *arrays, 1), target)
+        source, result = (end.through(Make("Swapped", end.adapter)) for end in self.ends(*arrays))
+        return algorithm(Reduction(self.points, source, result), target)
 
     def ends(self, source: Array, result: Array) -> tuple[End, End]:
         """For a pass that takes all the points as complex, whatever the arrays hold."""
@@ -134,19 +142,59 @@ class LadderLeg(Leg):
         first, *rest = ladder.down(self.ends(array, ladder.array)[0])
         return Algorithm("", [replace(first, in_place=_alike(array, ladder.array)), *rest])
 
-    def inverse(
-        self, signal: Data, target: Target, seen: Callable[[], Array] | None = None
-    ) -> Algorithm:
-        assert seen is None
-        assert signal.role == RESULT
+    def inverse(self, signal: Data, target: Target, seen: Array | None = None) -> Algorithm:
+        assert seen is None, "a ladder has a middle"
         array = self.signal_array(signal)
         ladder = Ladder(array.scratch(self.points), self.split)
-        passes, swapped = ladder.up(), changed(HOLE, "Swap")
+        passes, swapped = ladder.up(), Make("Swapped", HOLE)
         start, end = passes[0].source, self.ends(ladder.array, array)[1]
         passes[0] = replace(passes[0], source=start.through(filled(start.adapter, swapped)))
         end = end.through(ladder.placed(filled(swapped, end.adapter), 0))
         passes[-1] = replace(passes[-1], target=end, in_place=_alike(array, ladder.array))
         return Algorithm("", passes)
+
+
+def legs_of(
+    problem: Problem, arrangement: Arrangement, operands: Sequence[Data], target: Target
+) -> list[Leg] | None:
+    """In order, or None if no ladder fits. The last is the middle, if there is one."""
+    legs, precision = [], problem.precision
+    sums = estimates.sums(problem, *arrangement.layouts)
+    for axis, choice in arrangement.axes.items():
+        layout, bins = choice.layout, choice.layout.points
+        rows = layout.packing is Packing.HALVED and math.prod(problem.a.shape[axis + 1 :]) == 1
+        if rows and len(problem.axes) > 1 and problem.form is not Form.CROSS_SPECTRUM:
+            bins = padded_bins(bins)
+        legs.append(Leg(_position(axis), layout, precision, bins))
+        if choice.ladder:
+            largest = max(operands, key=lambda data: math.prod(data.after(legs).shape))
+            if not (ladder := _ladder(legs[-1], largest.after(legs[:-1]), sums, target)):
+                return None
+            legs[-1:] = [ladder, Leg.plain(ladder.axis, ladder.split[-1].points, precision)]
+    if sums and not arrangement.has_middle:
+        # A transform of one point, which leaves only the product and the sum.
+        legs.append(Leg.plain(_position(len(problem.a.shape)), 1, precision))
+    return legs
+
+
+def _position(axis: int) -> int:
+    """Of what remains of an axis, in a Shape."""
+    return 3 * axis + 2
+
+
+def _ladder(leg: Leg, signal: Data, sums: bool, target: Target) -> LadderLeg | None:
+    view = View.of(leg.after(signal).shape, leg.axis)
+    with_split = functools.partial(LadderLeg, leg.axis, leg.layout, leg.precision, leg.bins)
+
+    def passes(split: Sequence[Method]) -> list[Pass]:
+        points = split[-1].points
+        rows = View(view.outer * view.length // points, points, view.inner)
+        middle = stand_in(rows, leg.precision, leg.precision, sums)
+        return [*with_split(split).forward(signal, 1, target).passes, middle]
+
+    axis = splits.Axis(view.outer, leg.points, view.inner, leg.precision.itemsize, convolves=True)
+    best = splits.cheapest(axis, passes, target)
+    return with_split(best.methods) if best else None
 
 
 def _alike(array: Array, work: Array) -> bool:

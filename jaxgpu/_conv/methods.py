@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxgpu._conv.views import through
 from jaxgpu._fft.adapters import HOLE, roots
+from jaxgpu._fft.arrays import Array, End
 from jaxgpu._fft.demands import Demand
 from jaxgpu._fft.methods import Method
 from jaxgpu._fft.passes import Pass
 from jaxgpu._fft.tile import Tile
 from jaxgpu._program.model import Scalar
+from jaxgpu._program.sizes import View
 from jaxgpu._program.stub import Expression, Make
 
 
@@ -36,7 +39,7 @@ class Filter(Method):
 class Mirror(Filter):
     """The same for a packed real axis."""
 
-    function = "mirror"
+    function, heavy = "mirror", True
 
     def shared_bytes(self, tile: Tile) -> int:
         return tile.lines * tile.pitch * tile.itemsize
@@ -74,7 +77,7 @@ class Cross(Method):
 class Product(Cross):
     """The same, and back."""
 
-    function, round_trip = "product", True
+    function, round_trip, heavy = "product", True, True
 
 
 @dataclass(frozen=True)
@@ -86,5 +89,15 @@ class CrossPass(Pass):
     def demand(self, whole_slabs: bool = False) -> Demand:
         plain = super().demand(whole_slabs)
         load, store = (replace(side, orders=side.orders[:1]) for side in (plain.load, plain.store))
-        held = {"second_operand": self.method.transforms, "totals": self.method.sums}
-        return replace(plain, load=load, store=store, **held)  # type: ignore[arg-type]
+        second, totals = self.method.transforms, self.method.sums
+        return replace(plain, load=load, store=store, second_operand=second, totals=totals)
+
+
+def stand_in(
+    view: View, element: np.dtype[Any], precision: np.dtype[Any], sums: bool, packed: bool = False
+) -> Pass:
+    """A middle pass that is good only for its Demand."""
+    end = End(through(Array(view, element, False, view.length, precision), HOLE))
+    if sums:
+        return CrossPass(Cross(view.length, sums=True), end, end)
+    return Pass((Mirror if packed else Filter)(view.length), end, end)

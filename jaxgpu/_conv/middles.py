@@ -1,5 +1,6 @@
 """The pass that multiplies two spectra, along the middle axis."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -40,14 +41,9 @@ class Response:
 def filtering(leg: Leg, signal: Data, response: Response, result: Data, conjugates: bool) -> Pass:
     """From `signal` to `result`. With `conjugates`, the signal's spectrum is conjugated."""
     lines = leg.after(result).shape
-
-    def spread(array: Array, own: Shape) -> Array:
-        return broadcast(array, own, lines, leg.axis)
-
-    source, target = (
-        spread(leg.signal_array(signal), leg.after(signal).shape),
-        leg.signal_array(result),
-    )
+    spread = functools.partial(broadcast, seen=lines, axis=leg.axis)
+    source = spread(leg.signal_array(signal), leg.after(signal).shape)
+    target = leg.signal_array(result)
     n = leg.points
     if leg.is_halved and n % 2 == 0:
         factors = replace(response, scale=response.scale / 2).adapter(leg, spread)
@@ -64,26 +60,24 @@ def filtering(leg: Leg, signal: Data, response: Response, result: Data, conjugat
 
 
 def filtered_spectrum(
-    leg: Leg, spectrum: Data, response: Response, lines: Shape, conjugates: bool
+    leg: Leg, shape: Shape, lines: Shape, response: Response, conjugates: bool
 ) -> Array:
-    """The same product for a plan without a middle, as an array for the first inverse to load."""
-
-    def spread(array: Array, own: Shape) -> Array:
-        return broadcast(array, own, lines, leg.axis)
-
-    array = spread(leg.spectrum_array(spectrum.shape), spectrum.shape)
+    """The same product for a plan without a middle, as an array for the first inverse to load. The
+    spectrum has `shape`, and broadcasts to `lines`."""
+    spread = functools.partial(broadcast, seen=lines, axis=leg.axis)
     own = changed(HOLE, "Conjugate") if conjugates else HOLE
-    return through(array, adapters.times(own, response.adapter(leg, spread)))
+    product = adapters.times(own, response.adapter(leg, spread))
+    return through(spread(leg.spectrum_array(shape), shape), product)
 
 
 def crossing(
     leg: Leg,
     first: Data,
     second: tuple[Data, Buffer] | Response,
-    how: Sum,
-    result: Data | None,
     scale: float,
     conjugates: bool,
+    how: Sum,
+    result: Data | None = None,
 ) -> CrossPass:
     """The parts of a Sum of products of spectra, or with a `result`, their inverse."""
 

@@ -115,7 +115,7 @@ def _like(aval: ShapedArray, a: jax.Array, b: jax.Array, **params: Any) -> jax.A
 def _of_signals(
     index: int, aval: ShapedArray, other: jax.Array, g: jax.Array, **params: Any
 ) -> jax.Array:
-    """i + j = t + o gives t - j = i - o, and i - j = t + o gives t + j = i - o and i - t = j + o."""
+    """From i + j = t + o, t - j = i - o. From i - j = t + o, t + j = i - o and i - t = j + o."""
     axes, correlated = params["axis"], params["correlates"]
     subtracted = correlated and index == 1
     spans = tuple(

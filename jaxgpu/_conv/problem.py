@@ -48,6 +48,10 @@ class Problem:
     correlates: bool
 
     @property
+    def arrays(self) -> tuple[Operand, Operand, Operand]:
+        return self.a, self.b, self.result
+
+    @property
     def is_real(self) -> bool:
         signals = [self.a] if self.form is Form.RESPONSE else [self.a, self.b]
         return all(signal.dtype.kind != "c" for signal in signals)
@@ -55,5 +59,5 @@ class Problem:
     @property
     def precision(self) -> np.dtype[Any]:
         """The complex type of the arithmetic."""
-        names = {each.dtype.name for each in (self.a, self.b, self.result)}
+        names = {each.dtype.name for each in self.arrays}
         return np.dtype(np.complex128 if names & {"float64", "complex128"} else np.complex64)

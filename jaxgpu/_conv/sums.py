@@ -19,7 +19,7 @@ from jaxgpu._program.model import Buffer, Launch, Scalar, read, write
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._program.stub import Make, template
 
-WAVES = 4  # of blocks, so that a ragged last one wastes little. The parts take about 8 MiB a wave.
+WAVES = 2  # of blocks, to aim for. The parts of each take about 8 MiB.
 _LEAST_TERMS = 8  # for each part, once there is one wave
 _COLUMNS = 32  # of a summed last axis that stay apart, so that loads coalesce
 _TOTAL_BLOCK, _TOTAL_ROWS, _TOTAL_THREADS = 256, 32, 2**18
@@ -99,7 +99,9 @@ class Sum:
             header="cuda/fft/batches.cuh",
             function=template("total", _TOTAL_BLOCK),
             arguments=[
-                *(read(parts), write(sums), *map(Scalar, (count, terms, rows))),
+                read(parts),
+                write(sums),
+                *map(Scalar, (count, terms, rows)),
                 *(digits(sizes, steps) for sizes in (self.result, summed)),
             ],
             grid=ceil_div(count, _TOTAL_BLOCK // rows),

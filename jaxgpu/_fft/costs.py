@@ -26,7 +26,7 @@ def resident_blocks(tile: Tile, demand: Demand, spare: int, target: Target) -> i
     registers = tile.points * words + spare * (2 + words) // 4  # doubles need half as many again
     # Each of these keeps more addresses and twiddles alive.
     registers += 8 * (tile.store is Order.FLAT) + 8 * (tile.points > 40)
-    registers += min(max(16, tile.points), 32) * tile.round_trip
+    registers += min(max(16, tile.points), 32) * (tile.round_trip and spare > LEAST_REGISTERS)
     registers += 16 * (demand.load.scattered and tile.load is not Order.FLAT)
     registers += tile.points * words * demand.second_operand
     if registers > MAX_THREAD_REGISTERS:
@@ -46,13 +46,20 @@ def butterfly_work(radix: int) -> float:
 
 def cost(tile: Tile, demand: Demand, target: Target) -> float:
     """Roughly the time of the pass, in trips through memory at full speed."""
-    busy, waste = _work(tile, demand) * _stalls(tile, demand, target), _waste(tile, demand)
+    busy, waste = parts(tile, demand, target)
     if demand.paired:
         # Two passes share one trip, so the multiprocessors set the pace. A ticket costs each block.
         return busy + 1.2 * waste + 0.06 * 32768 / _bytes(tile) * (demand.lines is None)
     # Blocks that take more than their share leave multiprocessors idle.
     crowding = max(1, _bytes(tile) / demand.share) if demand.share else 1
     return float((busy**4 + (1 + waste) ** 4) ** 0.25 * crowding**0.8)
+
+
+def parts(tile: Tile, demand: Demand, target: Target) -> tuple[float, float]:
+    """The time of the multiprocessors, and that which the memory system wastes."""
+    # With many points a thread, heavy code outgrows the instruction cache.
+    misses = 1.2 if demand.heavy and tile.points > 20 else 1
+    return _work(tile, demand) * _stalls(tile, demand, target) * misses, _waste(tile, demand)
 
 
 def _work(tile: Tile, demand: Demand) -> float:

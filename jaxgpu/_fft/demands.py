@@ -38,6 +38,10 @@ class Demand:
     """Whether the pass shares its kernel with another."""
     share: int | None = None
     """The bytes that each multiprocessor would get of an array too small for the widest tiles."""
+    turns: bool = False
+    """As in Method."""
+    heavy: bool = False
+    """Whether it has much more code for each point than a round trip has."""
     second_operand: bool = False
     """Whether threads keep the points of one line while they transform another."""
     totals: bool = False

@@ -28,6 +28,7 @@ class Method:
     """In csrc/cuda/fft/tasks.cuh."""
     round_trip = False
     permutes = False
+    heavy = False
     turns = False
     """Whether the passes after it undo those before it."""
 

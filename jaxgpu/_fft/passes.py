@@ -13,7 +13,7 @@ from jaxgpu._fft.arrays import Array, End, Slabs
 from jaxgpu._fft.demands import CACHE_LINE_BYTES, SECTOR_BYTES, WIDE, Access, Demand
 from jaxgpu._fft.methods import Method
 from jaxgpu._fft.tile import Order, Stage, Tile
-from jaxgpu._fft.tuning import FLAT_BYTES, share_of, takes_slabs
+from jaxgpu._fft.tuning import FLAT_BYTES, SPARSE_FLAT_BYTES, share_of, takes_slabs
 from jaxgpu._program.model import Scalar, read
 from jaxgpu._program.stub import Call, Expression, Make, c_type, template
 
@@ -102,6 +102,8 @@ class Pass:
             narrow = columns != WIDE and columns * array.itemsize < CACHE_LINE_BYTES
             # A copy pays for short lines only if it is a dense one.
             short = columns * line_bytes <= FLAT_BYTES and (self.parts == 1 or end.is_dense)
+            sparse = SPARSE_FLAT_BYTES // (4 if self.method.turns else 1)
+            short = short and (array.is_plain or columns * line_bytes <= sparse)
             orders = (direct, Order.FLAT) if narrow and short else (direct,)
             if staged or (narrow and scattered):
                 orders = (Order.FLAT,)
@@ -116,6 +118,7 @@ class Pass:
         store = side(self.target, self.stores_rows, untangles, scattered)
         length, runs = self.method.length, 1 + self.has_twins
         demand = Demand(length, self.dtype.itemsize, load, store, self.method.round_trip, runs)
+        demand = replace(demand, turns=self.method.turns, heavy=self.method.heavy)
         if WIDE in (load.columns, store.columns):
             return replace(demand, share=share_of(self.lines * line_bytes))
         return demand
@@ -144,7 +147,7 @@ class Pass:
             *map(self._twiddles, stage_lists),
             *self.method.arguments(load, store, self.dtype),
         ]
-        parameters = [*map(_stages_type, stage_lists), *self.method.flags]
+        parameters: list[int | str] = [*map(_stages_type, stage_lists), *self.method.flags]
         work.tasks += [Task(self.method.function, parameters, arguments), *closing]
         work.shared_bytes = max(work.shared_bytes, self.method.shared_bytes(tile))
         return work

@@ -1,30 +1,32 @@
-"""Two passes in one launch, whose blocks take turns so that the intermediate stays in the L2 cache.
+"""Passes in one launch, whose blocks take turns so that the intermediates stay in the L2 cache.
 
 The passes' work falls into independent *pieces*: whole transforms or planes, or strips of their
 columns where those are too large. A few pieces make a *group*, and csrc/cuda/fft/kernels.cuh has
-the order in which the groups' tiles run. Sizes here are of the intermediate.
+the order in which the groups' tiles run. Sizes here are of the first intermediate.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from jaxgpu._fft import launches, tuning
 from jaxgpu._fft.factors import power_of_two
 from jaxgpu._fft.passes import Pass, Work
 from jaxgpu._fft.tile import Tile
-from jaxgpu._program.model import Buffer, Launch, Scalar, read, write
+from jaxgpu._program.model import Buffer, Launch, Role, Scalar, read, write
 from jaxgpu._program.sizes import ceil_div
-from jaxgpu._program.stub import Expression, Make
+from jaxgpu._program.stub import Expression, Make, template
 from jaxgpu._program.target import Target
 
 PIPELINE_BYTES = 32 * 2**20  # anything smaller stays in the cache between two launches
 GROUP_BYTES = 2**20  # to aim for
 MAX_GROUP_BYTES = 9 * 2**20  # a larger group leaves the cache before its second pass
-# How far the second pass trails: about what the resident blocks have in hand, so it seldom waits.
+# How far each later pass trails: about what the resident blocks have in hand, so it seldom waits.
 LAG_BYTES = 7 * 2**20
 _STRIP_WIDTHS = (128, 64, 40, 32, 24, 20, 16, 12, 8)  # whole sectors of complex numbers
 _TICKET_BYTES = 16
-TURNS = False
 
 
 def pays(nbytes: int, target: Target) -> bool:
@@ -44,36 +46,44 @@ def strip_width(columns: int, column_bytes: int) -> int | None:
 
 @dataclass(frozen=True)
 class Pipeline:
-    passes: tuple[Pass, Pass]
-    tiles: tuple[Tile, ...]
+    passes: Sequence[Pass]
+    tiles: Sequence[Tile]
+    buffers: Sequence[Buffer]
+    """Before, between and after the passes."""
     batch: int
     """How many whole transforms or planes there are."""
     columns: int
     width: int
-    """Each has `columns` that neither pass mixes, and a piece is `width` of them."""
+    """Each has `columns` that no pass mixes, and a piece is `width` of them."""
 
     @classmethod
-    def of(cls, first: Pass, second: Pass, overwrites: bool, target: Target) -> "Pipeline | None":
-        """`overwrites` says whether the second pass's target is the first one's source."""
-        nbytes, batch = first.target.array.nbytes, min(first.outer, second.outer)
-        layouts = {
-            (array.nbytes, array.itemsize) for array in (first.source.array, second.target.array)
-        }
-        # One group's results must not land on what a later group has yet to read. And a convolution
-        # keeps the multiprocessors busy as it is, and would cost the other pass its occupancy.
-        if not pays(nbytes, target) or (overwrites and len(layouts) > 1):
+    def of(
+        cls, passes: Sequence[Pass], buffers: Sequence[Buffer], target: Target
+    ) -> "Pipeline | None":
+        nbytes, batch = passes[0].target.array.nbytes, min(each.outer for each in passes)
+        if not pays(nbytes, target) or not all(each.keeps_lines for each in passes):
             return None
-        if any(e.method.round_trip and not (e.method.turns and TURNS) for e in (first, second)):
+        # One group's results must not land on what a later group has yet to read.
+        for (i, first), (j, second) in itertools.combinations(enumerate(passes), 2):
+            arrays = first.source.array, second.target.array
+            if buffers[i] == buffers[j + 1] and len({(a.nbytes, a.itemsize) for a in arrays}) > 1:
+                return None
+        # A transform that convolves keeps the multiprocessors busy as it is, and would cost the
+        # other pass its occupancy.
+        if any(each.method.round_trip and not each.method.turns for each in passes):
             return None
-        if not (first.keeps_lines and second.keeps_lines):
-            return None
-        columns = min(first.inner, second.inner) * first.kept_apart
+        columns = min(each.inner for each in passes) * passes[0].kept_apart
         width: int | None = columns
         if nbytes // batch > MAX_GROUP_BYTES:
-            twins = first.has_twins or second.has_twins
+            twins = any(each.has_twins for each in passes)
             width = None if twins else strip_width(columns, nbytes // batch // columns)
-        pair = width and tuning.best_together([first.demand(), second.demand()], target)
-        return cls((first, second), pair[1], batch, columns, width) if pair and width else None
+        best = width and tuning.best_together([each.demand() for each in passes], target)
+        if not (best and width):
+            return None
+        # With a convolution's arithmetic, awkward tiles can be slower than a trip for each pass.
+        if any(each.method.turns for each in passes) and best[0] > len(passes):
+            return None
+        return cls(passes, best[1], buffers, batch, columns, width)
 
     @property
     def pieces(self) -> int:
@@ -92,26 +102,29 @@ class Pipeline:
     def groups(self) -> int:
         return ceil_div(self.pieces, self.group)
 
-    def launch(self, buffers: Sequence[Buffer], counters: Buffer) -> Launch:
-        """From the first of three buffers to the last."""
+    def launch(self, name: str) -> Launch:
+        """`name` is for its counters."""
         lag = min(self.groups, ceil_div(LAG_BYTES, self.group * self.least_group_bytes))
         sizes = self.group, self.pieces - (self.groups - 1) * self.group
         counts = [
             [ceil_div(size * each.lines // self.pieces, tile.lines) for size in sizes]
             for each, tile in zip(self.passes, self.tiles, strict=True)
         ]
-        works = [self._work(turn, buffers[turn], buffers[turn + 1]) for turn in (0, 1)]
+        waits = len(self.passes) - 1
+        counters = Buffer(name, Role.FLAGS, np.dtype(np.uint64), 1 + waits * self.groups)
+        works = list(map(self._work, range(len(self.passes))))
         works[0].shared_bytes = max(works[0].shared_bytes, _TICKET_BYTES)
+        tiles = (Make("Tiles", *map(Scalar, count)) for count in counts)
         arguments: list[Expression] = [
             *(write(counters), Scalar(self.groups), Scalar(lag)),
-            *(Make("Tiles", *map(Scalar, count)) for count in counts),
+            Make(template("Round", len(counts)), *tiles),
             *map(launches.function, works),
         ]
-        grid = (self.groups + lag) * (counts[0][0] + counts[1][0])
+        grid = (self.groups + waits * lag) * sum(count for count, _ in counts)
         return launches.launch("pipeline", "pipeline", arguments, works, grid)
 
-    def _work(self, turn: int, source: Buffer, target: Buffer) -> Work:
-        each = self.passes[turn]
+    def _work(self, turn: int) -> Work:
+        each, (source, target) = self.passes[turn], self.buffers[turn : turn + 2]
         # The source passes through the cache without pushing the intermediate out, unless other
         # blocks want the same sectors.
         shared = each.demand().load.ragged or (each.source.scattered and each.parts > 1)

@@ -1,6 +1,5 @@
 """Turns a chain of passes into launches: which share a kernel, and where their arrays lie."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -35,16 +34,16 @@ def schedule(
     buffers = [first, *_intermediates(hops, last, passes[0].dtype, prefix), last]
     pipelines = _pipelines(hops, buffers, target)
 
-    result = []
-    for index, hop in enumerate(hops):
+    result, index = [], 0
+    while index < len(hops):
+        hop, (source, destination) = hops[index], buffers[index : index + 2]
         if pipeline := pipelines.get(index):
-            size = 1 + pipeline.groups
-            counters = Buffer(f"{prefix}counters_{index}", Role.FLAGS, np.dtype(np.uint64), size)
-            result.append(pipeline.launch(buffers[index : index + 3], counters))
+            result.append(pipeline.launch(f"{prefix}counters_{index}"))
         elif isinstance(hop, Plane):
-            result.append(hop.launch(buffers[index], buffers[index + 1]))
-        elif index - 1 not in pipelines:
-            result.append(alone(hop, buffers[index], buffers[index + 1], target))
+            result.append(hop.launch(source, destination))
+        else:
+            result.append(alone(hop, source, destination, target))
+        index += len(pipeline.passes) if pipeline else 1
     return result
 
 
@@ -72,13 +71,18 @@ def _intermediates(
 def _pipelines(
     hops: Sequence[Hop], buffers: Sequence[Buffer], target: Target
 ) -> dict[int, Pipeline]:
-    """By the index of their first hop. Those with the smallest groups have first choice."""
-    possible = {}
-    for index, (first, second) in enumerate(itertools.pairwise(hops)):
-        if isinstance(first, Pass) and isinstance(second, Pass):
-            overwrites = buffers[index] == buffers[index + 2]
-            if pipeline := Pipeline.of(first, second, overwrites, target):
-                possible[index] = pipeline
+    """By the index of their first hop. The three passes of a convolution are best all together.
+    Of pairs, those with the smallest groups have first choice."""
+
+    def pipeline(index: int, count: int) -> Pipeline | None:
+        passes = [hop for hop in hops[index : index + count] if isinstance(hop, Pass)]
+        ends = buffers[index : index + count + 1]
+        return Pipeline.of(passes, ends, target) if len(passes) == count else None
+
+    turns = len(hops) == 3 and isinstance(hops[1], Pass) and hops[1].method.turns
+    if turns and (whole := pipeline(0, 3)):
+        return {0: whole}
+    possible = {i: pair for i in range(len(hops) - 1) if (pair := pipeline(i, 2))}
     chosen: dict[int, Pipeline] = {}
     for index in sorted(possible, key=lambda index: possible[index].least_group_bytes):
         if not {index - 1, index + 1} & chosen.keys():

@@ -26,8 +26,7 @@ MAX_POINTS = MAX_LINE_BYTES // 8
 _WORK_OF_A_TRIP, _OVERHEAD = 160, 20
 # A pass over columns, by the bytes that it moves for each point of a line.
 _TRIPS_BY_WIDTH = {128: 1.03, 64: 1.1, 32: 1.35, 16: 3.3, 8: 6.0}
-_PIPELINED = 0.7  # the share of their time that two passes take in one pipeline
-BLUESTEIN_COST = 8.0  # of a long transform with no split
+PIPELINED = 0.7  # the share of their time that two passes take in one pipeline
 _TRIED = 12  # splits of each count, in case the cheapest has no tiles
 
 
@@ -82,7 +81,7 @@ def estimate(axis: Axis, target: Target) -> float:
 
 def _least_cost(axis: Axis, count: int) -> float:
     """That a split into so many factors could have."""
-    return _PIPELINED * (2 * count - 1 if axis.convolves else count) + 0.3
+    return PIPELINED * (2 * count - 1 if axis.convolves else count) + 0.3
 
 
 def _splits(axis: Axis, count: int) -> Iterator[tuple[Method, ...]]:
@@ -115,7 +114,7 @@ def _cost(axis: Axis, split: Sequence[Method], target: Target) -> float:
     width = pipelines.strip_width(factors[0] * axis.inner, column_bytes) if plain else None
     if width and pipelines.pays(nbytes, target):
         crowding = width * column_bytes / pipelines.MAX_GROUP_BYTES
-        return trips[0] + (_PIPELINED + 0.15 * crowding) * sum(trips[1:])
+        return trips[0] + (PIPELINED + 0.15 * crowding) * sum(trips[1:])
     return sum(trips)
 
 

@@ -23,6 +23,9 @@ MAX_TILE_BYTES = 128 * 1024  # half of a multiprocessor's registers
 MAX_LINE_BYTES = 200 * 1024  # most of them, which beats a second pass if a block has one line
 MAX_THREAD_BYTES = 400  # a hundred registers of points
 FLAT_BYTES = 2048  # longer rows coalesce without a trip through shared memory
+# The same where the copy has to find each position through adapters. A pass that turns has so
+# little arithmetic to spare that it takes a quarter of this.
+SPARSE_FLAT_BYTES = 384
 BLOCK_THREADS = (64, 128, 256)  # to aim for, where a block holds several lines
 MULTIPROCESSORS = 128  # roughly, on a large card
 _LEAST_SHARE = 16 * 1024  # a smaller block takes no less time
@@ -86,7 +89,8 @@ def candidates(demand: Demand, target: Target) -> list[Tile]:
     if not _holds(demand.lines or 1, demand.length * demand.itemsize):
         return []
     tiles = _shortest(demand, (TIGHT_REGISTERS, ROOMY_REGISTERS), target)
-    if tiles or demand.round_trip or (demand.load.columns, demand.store.columns) != (1, 1):
+    light = not demand.round_trip or (demand.turns and not demand.heavy)
+    if tiles or not light or demand.totals or (demand.load.columns, demand.store.columns) != (1, 1):
         return tiles
     squeezed = _shortest(demand, (LEAST_REGISTERS,), target)
     return [tile for tile in squeezed if len(tile.radices) <= _SQUEEZED_STAGES]

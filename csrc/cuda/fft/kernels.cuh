@@ -22,44 +22,63 @@ struct Tiles {
   i64 per_group, in_last_group;
 };
 
-// Two passes in one launch, so that the second finds the first's results in the L2 cache.
+template <int Count>
+struct Round {
+  Tiles passes[Count];
+};
+
+// Runs pass number `turn`, of those from number First on. All but the last announce their tile.
+template <int First, class Pass, class... Later>
+JAXGPU_INLINE void take_turn(int turn, Place place, u64* finished, Pass pass, Later... later) {
+  if constexpr (sizeof...(Later) == 0) {
+    pass(place);
+  } else if (turn == First) {
+    pass(place);
+    block_barrier();
+    if (thread_index() == 0) count_release(finished + First);
+  } else {
+    take_turn<First + 1>(turn, place, finished, later...);
+  }
+}
+
+// Passes in one launch, so that each finds the results of the one before in the L2 cache.
 //
-// The batch is cut into independent groups. Round r is the first pass's tiles of group r and then
-// the second's of group r - lag. Blocks take tiles in that order by ticket, so whatever a block
-// waits for belongs to blocks that have started and never wait. `counters` starts as zeros, and has
-// the ticket counter and then each group's count of finished tiles.
+// The batch is cut into independent groups. Round r is the first pass's tiles of group r, then the
+// second's of group r - lag, and so on. Blocks take tiles in that order by ticket, so whatever a
+// block waits for belongs to blocks that started before it. `counters` starts as zeros, and has the
+// ticket counter and then, for each group, the finished tiles of each pass but the last.
 //
 // Barriers. Two pass the ticket round, and the second also holds the block until its group is
 // ready. One more precedes the announcement of a finished tile.
-template <class First, class Second>
-JAXGPU_INLINE void pipeline(u64* counters, i64 groups, i64 lag, Tiles first_tiles,
-                            Tiles second_tiles, First first, Second second) {
+template <int Count, class... Passes>
+JAXGPU_INLINE void pipeline(u64* counters, i64 groups, i64 lag, Round<Count> round,
+                            Passes... passes) {
   u32& shared_ticket = *shared_memory<u32>();
   if (thread_index() == 0) shared_ticket = u32(take_ticket(counters));
   block_barrier();
-  const u32 per_round = u32(first_tiles.per_group + second_tiles.per_group);
-  const i64 round = shared_ticket / per_round, turn = shared_ticket % per_round;
-  const bool is_first = turn < first_tiles.per_group;
-  const Place place =
-      is_first ? Place{round, turn} : Place{round - lag, turn - first_tiles.per_group};
+  u32 per_round = 0;
+  JAXGPU_UNROLL
+  for (int i = 0; i < Count; ++i) per_round += u32(round.passes[i].per_group);
+  Place place{shared_ticket / per_round, shared_ticket % per_round};
+  int turn = 0;
+  Tiles own = round.passes[0], before = {};
+  JAXGPU_UNROLL
+  for (int i = 1; i < Count; ++i) {
+    if (place.tile < own.per_group) break;
+    place = {place.group - lag, place.tile - own.per_group};
+    turn = i, before = own, own = round.passes[i];
+  }
   const auto count = [&](Tiles tiles) {
     return place.group == groups - 1 ? tiles.in_last_group : tiles.per_group;
   };
-  if (place.group < 0 || place.group >= groups) return;
-  if (place.tile >= count(is_first ? first_tiles : second_tiles)) return;
+  if (place.group < 0 || place.group >= groups || place.tile >= count(own)) return;
 
-  u64* finished = counters + 1 + place.group;
-  if (!is_first && thread_index() == 0) {
-    while (load_acquire(finished) < u64(count(first_tiles))) back_off();
+  u64* finished = counters + 1 + place.group * (Count - 1);
+  if (turn > 0 && thread_index() == 0) {
+    while (load_acquire(finished + turn - 1) < u64(count(before))) back_off();
   }
   block_barrier();
-  if (is_first) {
-    first(place);
-    block_barrier();
-    if (thread_index() == 0) count_release(finished);
-  } else {
-    second(place);
-  }
+  take_turn<0>(turn, place, finished, passes...);
 }
 
 }  // namespace jaxgpu::fft

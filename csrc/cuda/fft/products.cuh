@@ -14,13 +14,13 @@ JAXGPU_INLINE Complex<T> multiplied(Complex<T> a, Complex<T> b) {
 }
 
 // The unnormalised inverse of the spectra that `points` hold.
-template <class Forward, class Backward, class Points, class Value, class Store>
+template <class Tile, class Forward, class Backward, class Points, class Value, class Store>
 JAXGPU_INLINE void invert_and_store(Points& points, const Value* twiddles, const Store& store) {
   JAXGPU_UNROLL
-  for (Value& value : points.v) value = swapped(value);
+  for (int i = 0; i < Tile::kPoints; ++i) points.v[i] = swapped(points.v[i]);
   points.template transform_again<Forward, Backward>(twiddles);
   JAXGPU_UNROLL
-  for (Value& value : points.v) value = swapped(value);
+  for (int i = 0; i < Tile::kPoints; ++i) points.v[i] = swapped(points.v[i]);
   points.template store<Backward>(store);
 }
 
@@ -37,7 +37,7 @@ JAXGPU_INLINE void filter(Place place, Numbering lines,
   each_point<Tile, typename Forward::Last>(points.to, [&](int i, auto k) {
     points.v[i] = multiplied<Conjugates>(points.v[i], response.load(line, k));
   });
-  invert_and_store<Forward, Backward>(points, backward_twiddles, store);
+  invert_and_store<Tile, Forward, Backward>(points, backward_twiddles, store);
 }
 
 // The same for a real axis that is packed as in real.cuh, and a response for its half spectrum.
@@ -148,7 +148,7 @@ JAXGPU_INLINE void product(Place place, Numbering lines,
   static_assert(!FromShared && !ToShared);
   Points<Tile, false, false, Numbering> points(lines, place);
   sum_products<Tile, Forward, Flags...>(points, forward_twiddles, terms, scale, first, second);
-  invert_and_store<Forward, Backward>(points, backward_twiddles, store);
+  invert_and_store<Tile, Forward, Backward>(points, backward_twiddles, store);
 }
 
 }  // namespace jaxgpu::fft

@@ -56,6 +56,23 @@ struct Windowed {
 template <class Adapter>
 Windowed(Adapter, i64, i64, i64, i64, i64, i64, i64) -> Windowed<Adapter>;
 
+// With{adapter, Swap{}}, except that a Point stays one, which the adapters here are faster with.
+template <class Adapter>
+struct Swapped {
+  Adapter adapter;
+
+  template <class Index>
+  JAXGPU_INLINE auto load(const Line& line, Index p) const {
+    return swapped(adapter.load(line, p));
+  }
+  template <class Index, class Value>
+  JAXGPU_INLINE void store(const Line& line, Index p, Value value) const {
+    adapter.store(line, p, swapped(value));
+  }
+};
+template <class Adapter>
+Swapped(Adapter) -> Swapped<Adapter>;
+
 // 2 m real values as the m points (x[p] - i x[p + m]) exp(-i pi p / 2 m). Their transform is the
 // polynomial x at the roots of z^m = -i, so products of such spectra are convolutions in which
 // whatever wraps round at 2 m changes sign. That serves wherever the wrapped part is thrown away,
