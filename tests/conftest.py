@@ -10,6 +10,9 @@ import jax  # noqa: E402
 import pytest  # noqa: E402
 
 import jaxgpu  # noqa: E402
+from jaxgpu._conv import plans as conv_plans  # noqa: E402
+from jaxgpu._fft import pipelines  # noqa: E402
+from jaxgpu._fft import plans as fft_plans  # noqa: E402
 from tests.checks import has_gpu  # noqa: E402
 from tests.emulator import emulating  # noqa: E402
 
@@ -72,3 +75,27 @@ def any_route(request):
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def limits(monkeypatch):
+    """Sets the planners' constants for one test."""
+
+    def forget():
+        fft_plans.plan.cache_clear()
+        conv_plans.plan.cache_clear()
+        jax.clear_caches()
+
+    def change(module, **values):
+        for name, value in values.items():
+            monkeypatch.setattr(module, name, value)
+        forget()
+
+    yield change
+    forget()
+
+
+@pytest.fixture
+def small_cache(limits, monkeypatch):
+    monkeypatch.setattr(pipelines, "pays", lambda nbytes, target: True)
+    limits(pipelines, GROUP_BYTES=2**19, LAG_BYTES=2**19)

@@ -204,10 +204,10 @@ def _check_static(name: str, axes: Sequence[int], *arrays: jax.Array) -> None:
             )
 
 
-def _inexact(dtype: Any) -> np.dtype[Any]:
+def _inexact(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if jnp.issubdtype(dtype, jnp.inexact):
-        return np.dtype(dtype)
-    return np.dtype(np.float64 if np.dtype(dtype).itemsize == 8 else np.float32)
+        return dtype
+    return np.dtype(np.float64 if dtype.itemsize == 8 else np.float32)
 
 
 def _wide(dtype: np.dtype[Any], x: jax.Array) -> np.dtype[Any]:

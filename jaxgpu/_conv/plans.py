@@ -137,7 +137,9 @@ class _Builder:
         if not (tile := self._tile(crossing(how))):
             return None
         how = Sum.of(terms, shape, last.axis, tile)
-        each = crossing(how)
+        # The parts may have other columns, and so other tiles.
+        if not self._tile(each := crossing(how)):
+            return None
         if left and how.parts == shape:
             if self._tile(inverting := crossing(how, data[RESULT].after(outer))):
                 each, left = inverting, outer

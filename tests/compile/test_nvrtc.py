@@ -10,6 +10,7 @@ from jaxgpu._compile.compiler import compile_kernel, compile_kernels
 from jaxgpu._program.model import Kernel
 from jaxgpu._program.target import target_named
 from tests.checks import program_of, run_python
+from tests.conv.oracles import pair
 from tests.programs import ADD
 
 H100 = target_named("sm_90")
@@ -54,6 +55,33 @@ def test_doubles_and_columns_stay_in_registers(x64, dtype, inner):
 )
 def test_the_rest_of_the_family_stays_in_registers(x64, function, dtype, shape):
     assert_clean(program_of(function, jax.ShapeDtypeStruct(shape, dtype)))
+
+
+@pytest.mark.parametrize(
+    ("mode", "axes", "shapes"),
+    [
+        ("causal", 2, [(1024, 64, 1024), (1, 64, 1024)]),
+        ("causal", 2, [(128, 64, 6400), (1, 64, 6400)]),
+        ("causal", 1, [(64, 1024, 1024), (1, 1024, 1024)]),
+        ("causal", 1, [(8, 20000), (1, 20000)]),  # 40 points a thread
+        ("causal", 2, [(16, 64, 65536), (1, 64, 65536)]),
+        ("causal", 1, [(512, 1024), (512, 1024)]),
+        ("same", 0, [(2**26,), (1025,)]),
+        ("filter", 1, [(4096, 1024), (513,)]),
+    ],
+)
+def test_convolutions_spill_a_few_words_at_most(mode, axes, shapes):
+    function, _ = pair(mode, axes)
+    args = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
+    assert_clean(program_of(function, *args), local_bytes=32)
+
+
+def test_a_shared_filter_s_gradient_spills_a_few_words_at_most():
+    def gradient(u, k, cotangent):
+        return jax.linear_transpose(lambda k: pair("causal", 1)[0](u, k), k)(cotangent)
+
+    u, k = (jax.ShapeDtypeStruct((rows, 4096), "float32") for rows in (16384, 1))
+    assert_clean(program_of(gradient, u, k, u), local_bytes=32)
 
 
 @pytest.mark.parametrize("radix", [7, 17])

@@ -1,33 +1,55 @@
-"""Convolution and filtering by their definitions, in higher precision."""
+"""Convolution and filtering by their definitions. `xp` is NumPy, or JAX's for derivatives."""
 
+import functools
+
+import jax
+import jax.numpy as jnp
 import numpy as np
-import scipy.fft
-import scipy.signal
 
-from jaxgpu._measure import precise
+import jaxgpu
 
 
-def convolved(a, b, mode="full", axes=None):
-    a, b = precise(np.asarray(a)), precise(np.asarray(b))
-    axes = [int(axis) % a.ndim for axis in np.atleast_1d(range(a.ndim) if axes is None else axes)]
-    y = scipy.signal.fftconvolve(a, b, axes=axes)
-    for axis in axes:
+def convolved(a, b, mode="full", axes=None, xp=np):
+    axes = [int(i) % a.ndim for i in np.atleast_1d(range(a.ndim) if axes is None else axes)]
+    full = [a.shape[i] + b.shape[i] - 1 for i in axes]
+    sizes = [1 << (n - 1).bit_length() for n in full]
+    y = xp.fft.ifftn(xp.fft.fftn(a, sizes, axes) * xp.fft.fftn(b, sizes, axes), axes=axes)
+    for axis, length in zip(axes, full, strict=True):
         n, m = a.shape[axis], b.shape[axis]
-        y = np.moveaxis(y, axis, 0)
+        y = xp.moveaxis(y, axis, 0)[:length]
         if mode == "circular":
-            full, y = y, np.zeros_like(y[:n])
-            np.add.at(y, np.arange(len(full)) % n, full)
+            y = xp.concatenate([y, xp.zeros((-length % n, *y.shape[1:]))])
+            y = y.reshape(-1, n, *y.shape[1:]).sum(0)
         elif mode != "full":
             start = {"same": (m - 1) // 2, "valid": min(n, m) - 1, "causal": 0}[mode]
             y = y[start:][: abs(n - m) + 1 if mode == "valid" else n]
-        y = np.moveaxis(y, 0, axis)
-    return y
+        y = xp.moveaxis(y, 0, axis)
+    return y if xp.iscomplexobj(a) or xp.iscomplexobj(b) else y.real
 
 
-def filtered(x, response, axes=(-1,)):
-    x, response = precise(np.asarray(x)), precise(np.asarray(response))
-    axes = [int(axis) % x.ndim - x.ndim for axis in np.atleast_1d(axes)]
-    if np.iscomplexobj(x):
-        return scipy.fft.ifftn(scipy.fft.fftn(x, axes=axes) * response, axes=axes)
-    sizes = [x.shape[axis] for axis in axes]
-    return scipy.fft.irfftn(scipy.fft.rfftn(x, axes=axes) * response, sizes, axes=axes)
+def filtered(x, response, axes=(-1,), xp=np):
+    axes = [int(i) % x.ndim - x.ndim for i in np.atleast_1d(axes)]
+    if xp.iscomplexobj(x):
+        return xp.fft.ifftn(xp.fft.fftn(x, axes=axes) * response, axes=axes)
+    # The real part of a whole inverse, in which each bin of the half spectrum may stand for two.
+    n = x.shape[axes[-1]]
+    bins = np.arange(n // 2 + 1).reshape(-1, *[1] * (-1 - axes[-1]))
+    half = xp.fft.rfftn(x, axes=axes) * response * np.where((bins == 0) | (2 * bins == n), 1, 2)
+    return xp.fft.ifftn(half, [x.shape[i] for i in axes], axes).real
+
+
+def pair(mode, axes):
+    """Our function and its oracle. The mode "filter" stands for `fourier_filter`."""
+    if mode == "filter":
+        return tuple(functools.partial(f, axes=axes) for f in (jaxgpu.fourier_filter, filtered))
+    return tuple(
+        functools.partial(f, mode=mode, axes=axes) for f in (jaxgpu.fftconvolve, convolved)
+    )
+
+
+def in_doubles(transformation, oracle, *args):
+    """What a JAX transformation makes of an oracle, on the CPU in double precision."""
+    wide = [np.asarray(x).astype("complex128" if np.iscomplexobj(x) else "float64") for x in args]
+    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        function = jax.jit(transformation(functools.partial(oracle, xp=jnp)))
+        return jax.tree.map(np.asarray, function(*wide))

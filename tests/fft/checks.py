@@ -26,5 +26,5 @@ def check(name, shape, dtype=None, double=False, **options):
 
 
 def kernels_of(entry):
-    """The kind of each launch: transform, convolve, rader, plane or pipeline."""
-    return [launch.split("_")[1] for launch in entry.launches]
+    """The kind of each launch, such as transform, plane or pipeline."""
+    return [launch.split(",")[0].split("_")[1] for launch in entry.launches]

@@ -5,35 +5,12 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._fft import pipelines, plans, splits
+from jaxgpu._fft import pipelines, splits
 from jaxgpu._measure import precise
 from tests.checks import assert_close, program_of, random, run_kernels
 from tests.emulator import emulating
 from tests.fft.checks import check, kernels_of
 from tests.fft.oracles import ours
-
-
-@pytest.fixture
-def limits(monkeypatch):
-    """Sets the planner's constants for one test."""
-
-    def forget():
-        plans.plan.cache_clear()
-        jax.clear_caches()
-
-    def change(module, **values):
-        for name, value in values.items():
-            monkeypatch.setattr(module, name, value)
-        forget()
-
-    yield change
-    forget()
-
-
-@pytest.fixture
-def small_cache(limits, monkeypatch):
-    monkeypatch.setattr(pipelines, "pays", lambda nbytes, target: True)
-    limits(pipelines, GROUP_BYTES=2**19, LAG_BYTES=2**19)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,24 @@ def test_transforms_of_more_than_2_to_the_31_elements(shape, axis):
 
 
 @pytest.mark.parametrize(
+    ("shape", "axis", "taps"),
+    [((2**32 + 77,), 0, 100), ((2**21 + 3, 1024), 1, 1024), ((256, 2**23 + 3), 0, 256)],
+)
+def test_convolutions_of_more_than_2_to_the_31_elements(shape, axis, taps):
+    def pattern(delay=0):
+        along = lax.broadcasted_iota("int64", shape, axis)
+        line = lax.broadcasted_iota("int64", shape, 1 - axis) % 7 if len(shape) > 1 else 0
+        return jnp.where(along < delay, 0, (along - delay) % 11 - line).astype("float32")
+
+    def delayed(k):
+        return jaxgpu.fftconvolve(pattern(), k, "causal", axis)
+
+    others = [1 - axis] if len(shape) > 1 else []
+    y = run_kernels(delayed, jnp.expand_dims(jnp.zeros(taps, "float32").at[50].set(1), others))
+    assert jax.jit(lambda y: jnp.abs(y - pattern(50)).max())(y) < 1e-4
+
+
+@pytest.mark.parametrize(
     ("shape", "axis", "dtype", "method"),
     [
         ((2**31 + 5,), 0, "uint32", "auto"),

@@ -1,0 +1,172 @@
+"""Each kind of plan through the kernels, with the launches that it should have."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxgpu
+from jaxgpu._conv import sums
+from jaxgpu._fft import pipelines, splits
+from jaxgpu._measure import precise
+from tests.checks import program_of, random, run_kernels
+from tests.conv.checks import assert_accurate, check, check_vjp, operands
+from tests.conv.oracles import convolved, pair
+from tests.emulator import emulating
+from tests.fft.checks import kernels_of
+
+SHARED, SUMMED = "transform filter", "cross total transform"
+
+
+@pytest.mark.parametrize(
+    ("mode", "axes", "a", "b", "dtypes", "launches"),
+    [
+        ("causal", -1, (5, 3, 784), (1, 3, 784), "float32", SHARED),
+        ("causal", 1, (3, 100, 70), (1, 100, 70), "bfloat16", SHARED),
+        ("full", 1, (4, 61, 3), (1, 20, 1), "float16 float32", SHARED),
+        ("same", 1, (1, 90), (4, 201), "complex64 float32", SHARED),
+        ("valid", 2, (3, 1, 30), (1, 4, 77), "float64", SHARED),
+        ("full", 1, (70, 5), (1, 4), "int8 bool", SHARED),
+        ("full", 1, (3, 300), (3, 212), "float32", "product"),
+        ("causal", 0, (50, 2), (50, 2), "complex128", "product"),
+        ("circular", 1, (3, 60), (1, 60), "complex64", SHARED),
+        ("circular", 1, (3, 256), (1, 200), "float32", "transform mirror"),
+        ("circular", 1, (3, 251), (1, 600), "float32", SHARED),
+        ("causal", 1, (2, 32768), (1, 32768), "float32", f"transform transform {SHARED} transform"),
+        ("same", (1, 2), (3, 28, 28), (1, 5, 5), "float32", "plane plane"),
+        ("full", (0, 2, 3), (5, 2, 6, 7), (3, 2, 4, 2), "complex64", "plane plane product plane"),
+        ("filter", -1, (5, 400), (201,), "float32 complex64", "mirror"),
+        ("filter", 1, (2, 64, 40), (33, 40), "bfloat16", "mirror"),
+        ("filter", -1, (70, 10), (6,), "float64 complex128", "mirror"),
+        ("filter", -1, (5, 75), (5, 38), "float32 complex64", "filter"),
+        ("filter", 0, (96, 1), (96, 5), "complex64 float32", "filter"),
+        ("filter", -1, (3, 127), (127,), "complex64", "plane"),
+        ("filter", -1, (2, 60000), (30001,), "float32 complex64", " ".join(["transform"] * 4)),
+        ("filter", (2, 1), (2, 12, 10, 3), (7, 10, 1), "float32 complex64", "plane"),
+        ("filter", (0, 1), (150, 260), (150, 131), "float32 complex64", f"{SHARED} transform"),
+        ("filter", (0, 1), (150, 260), (150, 1), "float32 complex64", f"{SHARED} transform"),
+        ("filter", (0, 1), (150, 260), (131,), "float32 complex64", f"{SHARED} transform"),
+    ],
+)
+def test_values(kernels, mode, axes, a, b, dtypes, launches):
+    assert " ".join(kernels_of(check(mode, axes, a, b, dtypes=dtypes))) == launches
+
+
+@pytest.mark.parametrize(
+    ("mode", "axes", "a", "b", "dtypes"),
+    [
+        ("same", 0, (20001,), (33,), "float32"),
+        ("full", 0, (9, 3), (5000, 3), "complex64"),
+        ("circular", 1, (2, 5003), (1, 20), "float32"),
+        ("valid", (0, 1), (1500, 40), (7, 5), "float32"),
+    ],
+)
+def test_overlap_save_and_its_gradients(kernels, mode, axes, a, b, dtypes):
+    assert "blocks" in check(mode, axes, a, b, dtypes=dtypes).reason
+    assert any("cross total" in each for each in check_vjp(mode, axes, a, b, dtypes=dtypes))
+
+
+def test_two_long_signals_with_a_short_result(kernels):
+    assert SUMMED in check_vjp("valid", 0, (6000,), (5950,))
+
+
+@pytest.mark.parametrize(
+    ("mode", "axes", "a", "b", "dtypes", "launches"),
+    [
+        ("causal", -1, (5, 3, 784), (1, 3, 784), "float32", SUMMED),
+        ("same", 1, (4, 50), (1, 31), "float32 complex64", SUMMED),
+        ("circular", 1, (4, 96), (1, 96), "float32", SUMMED),
+        ("filter", -1, (5, 400), (201,), "float32 complex64", "cross total"),
+        ("filter", -1, (1, 45), (6, 45), "complex64", SUMMED),
+        ("filter", -1, (3, 127), (1, 64), "float32", "rader rader cross total"),
+        ("filter", (2, 1), (2, 12, 10), (2, 7, 1), "float32", "transform transform cross"),
+    ],
+)
+def test_gradients(kernels, mode, axes, a, b, dtypes, launches):
+    assert launches in check_vjp(mode, axes, a, b, dtypes=dtypes)
+
+
+@pytest.mark.parametrize(
+    ("axis", "a", "b"),
+    [
+        (2, (101, 3, 40), (1, 3, 40)),  # the last round has only some of the parts
+        (3, (7, 2, 45, 40), (1, 2, 1, 40)),
+        (1, (3, 40, 70), (1, 40, 1)),  # over columns
+        (2, (5, 200, 40), (1, 200, 40)),  # there are lines enough, so no parts
+    ],
+)
+def test_lines_that_sum_several_terms(kernels, limits, axis, a, b):
+    limits(sums, MULTIPROCESSORS=1)
+    ours, _ = pair("causal", axis)
+    u, k = operands((a, b), "float32")
+    program = program_of(lambda u, g: jax.linear_transpose(lambda k: ours(u, k), k)(g), u, u)
+    assert "Term{" in program.kernels[0].source
+    check_vjp("causal", axis, a, b)
+
+
+@pytest.mark.parametrize(
+    ("mode", "axes", "a", "b", "dtypes"),
+    [
+        ("causal", 1, (3, 32768), (1, 32768), "float32"),
+        ("filter", (1, 2), (5, 128, 256), (128, 256), "complex64"),
+        ("filter", (1, 2), (5, 256, 256), (256, 129), "float32 complex64"),
+    ],
+)
+def test_three_passes_in_a_pipeline(kernels, small_cache, mode, axes, a, b, dtypes):
+    assert check(mode, axes, a, b, dtypes=dtypes).launches[-1].split(",")[0].count("_") == 4
+
+
+def test_a_pipeline_of_strips(kernels, small_cache, limits):
+    limits(pipelines, GROUP_BYTES=2**16, MAX_GROUP_BYTES=2**17)
+    entry = check("filter", (1, 2), (2, 16, 32, 128), (16, 17, 128), dtypes="float32 complex64")
+    assert kernels_of(entry) == ["pipeline"]
+
+
+def test_a_ladder_of_three_factors(kernels, limits):
+    limits(splits, MAX_POINTS=16)
+    assert len(check("causal", 1, (2, 1000), (1, 1000)).launches) == 8
+
+
+def test_the_gradients_of_a_ladder(kernels, limits):
+    limits(splits, MAX_POINTS=32)
+    launches = check_vjp("full", 1, (3, 250), (1, 250), dtypes="complex64")
+    assert "transform transform cross total transform transform" in launches
+
+
+def test_a_card_with_less_shared_memory():
+    args = operands([(2, 8192), (1, 8192)], "float32")
+    with emulating("sm_75"):
+        y = run_kernels(pair("causal", 1)[0], *args)
+    assert_accurate(y, convolved(*map(precise, args), "causal", 1))
+
+
+@pytest.mark.parametrize(("mode", "taps"), [("causal", 784), ("filter", 393)])
+def test_a_nan_stays_in_its_own_row(any_route, mode, taps):
+    x, k = operands([(5, 3, 784), (1, 3, taps)], "float32")
+    clean = pair(mode, -1)[0](x, k)
+    x[2, 1, 700] = np.nan
+    y = pair(mode, -1)[0](x, k)
+    assert jnp.isnan(y[2, 1]).any()
+    np.testing.assert_array_equal(y.at[2, 1].set(0), clean.at[2, 1].set(0))
+
+
+def test_the_real_ends_of_a_response_drop_even_a_nan(kernels):
+    x, response = operands([(5, 400), (201,)], "float32 complex64")
+    response.imag[[0, -1]] = 0
+    expected = jaxgpu.fourier_filter(x, response)
+    response.imag[[0, -1]] = np.nan
+    np.testing.assert_array_equal(jaxgpu.fourier_filter(x, response), expected)
+
+
+def test_half_precision_has_the_range_of_float32_inside(any_route):
+    u, k = jnp.full((2, 512), 60000, "float16"), jnp.full((1, 512), 2**-10, "float16")
+    y = jaxgpu.fftconvolve(u, k, "causal", axes=1)
+    assert y.dtype == "float16"
+    np.testing.assert_allclose(precise(y[0]), 60000 * np.arange(1, 513) / 1024, rtol=1e-3)
+
+
+def test_an_array_with_itself_is_left_unchanged(kernels):
+    x = jnp.asarray(random((3, 300), "float32"))
+    y = run_kernels(lambda x: jaxgpu.fftconvolve(x, x[:, :212], axes=1), x)
+    np.testing.assert_array_equal(x, random((3, 300), "float32"))
+    assert_accurate(y, convolved(precise(x), precise(x[:, :212]), axes=1))
