@@ -63,10 +63,10 @@ def fftconvolve(
                 f"{axis}, which is not convolved; make those sizes equal or 1, or list it in axes."
             )
     sizes = [(a.shape[axis], b.shape[axis]) for axis in along]
-    if any(n + m <= 1 for n, m in sizes):
+    if (0, 0) in sizes:
         raise ValueError(
-            f"jaxgpu.{name}: shapes {a.shape} and {b.shape} have an empty convolution; "
-            "give both at least one value along each of the axes."
+            f"jaxgpu.{name}: shapes {a.shape} and {b.shape} are both empty along an axis, so "
+            "there is no convolution; give them at least one value."
         )
     if mode == "valid" and any(n < m for n, m in sizes) and any(n > m for n, m in sizes):
         raise ValueError(
@@ -87,6 +87,11 @@ def _convolve(a: jax.Array, b: jax.Array, mode: Mode, axes: tuple[int, ...]) -> 
     spans = {}
     for axis in axes:
         b, spans[axis] = _kept(mode, a.shape[axis], b, axis, dtype)
+    if any(0 in (a.shape[axis], b.shape[axis]) for axis in axes):
+        sizes = enumerate(zip(a.shape, b.shape, strict=True))
+        return jnp.zeros(
+            [spans[i].length if i in axes else m if n == 1 else n for i, (n, m) in sizes], dtype
+        )
     # Along an axis where an operand has one value, it only scales the other. That is broadcasting.
     mixed = [
         axis
@@ -175,12 +180,11 @@ def _filter(x: jax.Array, response: jax.Array, axes: tuple[int, ...]) -> jax.Arr
 
 def _filtered_dtype(x: jax.Array, response: jax.Array) -> np.dtype[Any]:
     """A response gives the result its precision, but never makes it complex."""
-    own = _inexact(x.dtype)
     if response.weak_type or not jnp.issubdtype(response.dtype, jnp.inexact):
-        return own
+        return _inexact(x.dtype)
+    signal = x if jnp.issubdtype(x.dtype, jnp.inexact) else _inexact(x.dtype)
     with jax.numpy_dtype_promotion("standard"):
-        own = np.dtype(jnp.result_type(own, jnp.finfo(response.dtype).dtype))
-    return own
+        return _inexact(jnp.result_type(signal, jnp.finfo(response.dtype).dtype))
 
 
 def _listed(name: str, axes: Any) -> tuple[Any, ...]:

@@ -162,8 +162,10 @@ def legs_of(
     sums = estimates.sums(problem, *arrangement.layouts)
     for axis, choice in arrangement.axes.items():
         layout, bins = choice.layout, choice.layout.points
-        rows = layout.packing is Packing.HALVED and math.prod(problem.a.shape[axis + 1 :]) == 1
-        if rows and len(problem.axes) > 1 and problem.form is not Form.CROSS_SPECTRUM:
+        # Padding has to be the last columns of every other pass. A spectrum of the caller's has
+        # none, which only a response that is simply broadcast can make up for.
+        rows = layout.packing is Packing.HALVED and axis == len(problem.a.shape) - 1
+        if rows and len(problem.axes) > 1 and (problem.form is Form.SIGNALS or not sums):
             bins = padded_bins(bins)
         legs.append(Leg(_position(axis), layout, precision, bins))
         if choice.ladder:

@@ -89,6 +89,7 @@ def test_weak_types_do_not_widen(x64):
     with jax.numpy_dtype_promotion("strict"):
         assert jaxgpu.fftconvolve(x, jnp.full(2, 0.5)).dtype == "bfloat16"
         assert jaxgpu.fourier_filter(x, 0.5j).dtype == "bfloat16"
+        assert jaxgpu.fourier_filter(jnp.full(6, 0.5), x).dtype == "bfloat16"
         assert (
             jaxgpu.fourier_filter(x.astype("float32"), jnp.ones(3, "complex64")).dtype == "float32"
         )
@@ -104,6 +105,12 @@ def test_an_empty_signal_gives_zeros():
     np.testing.assert_array_equal(jaxgpu.fftconvolve(jnp.ones(3), jnp.ones(0), "causal"), [0] * 3)
     for mode in ("same", "causal", "circular"):
         assert jaxgpu.fftconvolve(jnp.ones(0), jnp.ones(3), mode).shape == (0,)
+    assert jaxgpu.fftconvolve(jnp.ones(1), jnp.ones(0)).shape == (0,)
+    for mode in MODES:
+        _, pull_back = jax.vjp(
+            lambda a, b, mode=mode: jaxgpu.fftconvolve(a, b, mode).sum(), jnp.ones(3), jnp.ones(0)
+        )
+        np.testing.assert_array_equal(np.concatenate(pull_back(1.0)), [0] * 3)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +147,7 @@ def test_a_spectral_derivative(any_route):
         ((3, 4), (3, 4), {"axes": 1.0}, TypeError, "axes must be"),
         ((3, 4), (2, 4), {"axes": 1}, ValueError, "do not broadcast along axis 0"),
         ((3, 4), (4, 3), {"mode": "valid"}, ValueError, "at least as long"),
-        ((0,), (0,), {}, ValueError, "empty convolution"),
+        ((0,), (0,), {}, ValueError, "both empty"),
     ],
 )
 def test_errors_have_jax_s_types(a, b, options, error, message):
