@@ -232,7 +232,8 @@ def _readable(x: jax.Array, axes: Sequence[int], dtype: np.dtype[Any]) -> jax.Ar
 def _bind(
     form: Form, a: jax.Array, b: jax.Array, spans: dict[int, Span], dtype: Any, like: jax.Array
 ) -> jax.Array:
-    """The result is split as `like` is along the working axes that keep their lengths."""
+    """The result is split as `like` is along the working axes that keep their lengths, unless the
+    batch has taken those axes of the mesh."""
     (y,) = convolve_p.bind(
         *vary_alike([a, b]),
         form=form,
@@ -242,6 +243,9 @@ def _bind(
         summed=(),
         dtype=dtype if has_c_type(dtype) else np.dtype(np.float32),
     )
-    own, wanted = jax.typeof(y).sharding.spec, jax.typeof(like).sharding.spec
-    spec = [own[i] or (wanted[i] if n == like.shape[i] else None) for i, n in enumerate(y.shape)]
+    spec = list(jax.typeof(y).sharding.spec)
+    taken = set(jax.tree.leaves(spec))
+    for axis, wanted in enumerate(jax.typeof(like).sharding.spec):
+        if y.shape[axis] == like.shape[axis] and taken.isdisjoint(jax.tree.leaves(wanted)):
+            spec[axis] = spec[axis] or wanted
     return with_partitions(y.astype(dtype), spec)

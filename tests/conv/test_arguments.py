@@ -184,7 +184,7 @@ def test_symbolic_shapes():
     def export(shape):
         u = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), "float32")
         gradient = jax.grad(lambda u, k: jaxgpu.fftconvolve(u, k, "causal", 1).sum(), 1)
-        return jax.export.export(jax.jit(gradient))(u, k)
+        return jax.export.export(jax.jit(gradient), platforms=["cpu"])(u, k)
 
     u, k = random((3, 8), "float32"), random((1, 8), "float32")
     assert_close(export("b, 8").call(u, k)[0], np.cumsum(u.sum(0))[::-1], 1e-6)

@@ -167,6 +167,8 @@ def test_an_explicit_mesh_keeps_a_sharded_working_axis(on_cpu):
     with jax.set_mesh(mesh):
         split = jax.device_put(u, P(None, "x"))
         got = jax.jit(with_vjp(ours))(split, k, split)
+        rows = jax.device_put(np.repeat(k, 4, 0), P("x"))
+        assert jax.typeof(ours(split[:1], rows)).sharding.spec == P("x", None)
     assert got[0].sharding.spec == got[1].sharding.spec == P(None, "x")
     for x, y in zip(got, expected, strict=True):
         assert_close(x, y, 2e-6)
