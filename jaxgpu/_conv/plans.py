@@ -1,8 +1,8 @@
 """The convolution planner: strings the Legs and the middle pass together.
 
 There are two shapes of plan. If one operand is shared, or is a response, its spectrum lies in
-memory and the other *streams* past it. Otherwise one launch *crosses* the two: it transforms both,
-and perhaps sums their products.
+memory and the other *streams* past it. If neither is, or the products are summed, one launch
+*crosses* the two: it transforms both for each product.
 """
 
 import functools

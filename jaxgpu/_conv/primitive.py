@@ -45,7 +45,13 @@ class Convolve(Operation):
     def result_types(self, operands: Sequence[ShapedArray], **params: Any) -> list[ShapedArray]:
         a, b = operands
         shape = [m if n == 1 else n for n, m in zip(a.shape, b.shape, strict=True)]
-        spec = [p or q for p, q in zip(a.sharding.spec, b.sharding.spec, strict=True)]
+        partitions = list(zip(a.sharding.spec, b.sharding.spec, strict=True))
+        if any(p and q and p != q for p, q in partitions):
+            raise ValueError(
+                f"jaxgpu.{self.label(**params)}: the operands split a batch axis differently, as "
+                f"{a.sharding.spec} and {b.sharding.spec}; match them with jax.reshard."
+            )
+        spec = [p or q for p, q in partitions]
         sizes = dict.fromkeys(params["summed"], 1)
         sizes |= {i: span.length for i, span in zip(params["axis"], params["spans"], strict=True)}
         for axis, size in sizes.items():

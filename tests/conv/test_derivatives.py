@@ -172,3 +172,12 @@ def test_an_explicit_mesh_keeps_a_sharded_working_axis(on_cpu):
     assert got[0].sharding.spec == got[1].sharding.spec == P(None, "x")
     for x, y in zip(got, expected, strict=True):
         assert_close(x, y, 2e-6)
+
+
+def test_batches_that_are_split_differently():
+    mesh = jax.make_mesh(
+        (2, 2), ("x", "y"), (AxisType.Explicit,) * 2, devices=jax.devices("cpu")[:4]
+    )
+    a, b = (jax.device_put(np.ones((4, 8)), NamedSharding(mesh, P(name))) for name in "xy")
+    with jax.set_mesh(mesh), pytest.raises(ValueError, match="split a batch axis differently"):
+        jaxgpu.fftconvolve(a, b, axes=1)

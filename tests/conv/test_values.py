@@ -68,6 +68,7 @@ def test_overlap_save_and_its_gradients(kernels, mode, axes, a, b, dtypes):
 
 def test_a_response_is_not_read_as_if_its_rows_were_padded(kernels):
     check("filter", (2, 1), (2, 256, 1), (2, 129, 1), dtypes="float32 complex64")
+    check_vjp("filter", (1, 2), (1, 53, 256), (3, 53, 129), dtypes="float32 complex64")
     check_vjp("filter", (0, 2), (16, 1, 256), (16, 600, 129), dtypes="float32 complex64")
 
 

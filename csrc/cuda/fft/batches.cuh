@@ -29,8 +29,8 @@ struct Digits {
   }
 };
 
-// Reads the line of a smaller array that broadcasts to the given one. Columns that only pad the
-// lines' rows may fall past its last, and read that instead.
+// Reads the line of a smaller array that broadcasts to the given one. A column past its last, as
+// those that pad the lines' last axis can be, reads that instead.
 template <class Adapter, int Outer, int Column>
 struct Broadcast {
   Adapter adapter;
