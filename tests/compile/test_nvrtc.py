@@ -63,7 +63,6 @@ def test_the_rest_of_the_family_stays_in_registers(x64, function, dtype, shape):
         ("causal", 2, [(1024, 64, 1024), (1, 64, 1024)]),
         ("causal", 2, [(128, 64, 6400), (1, 64, 6400)]),
         ("causal", 1, [(64, 1024, 1024), (1, 1024, 1024)]),
-        ("causal", 1, [(8, 20000), (1, 20000)]),  # 40 points a thread
         ("causal", 2, [(16, 64, 65536), (1, 64, 65536)]),
         ("causal", 1, [(512, 1024), (512, 1024)]),
         ("same", 0, [(2**26,), (1025,)]),
@@ -74,6 +73,12 @@ def test_convolutions_spill_a_few_words_at_most(mode, axes, shapes):
     function, _ = pair(mode, axes)
     args = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
     assert_clean(program_of(function, *args), local_bytes=32)
+
+
+def test_a_row_that_barely_fits_a_block_keeps_its_points_in_registers():
+    # It may spill a little, which costs less than two more passes. Its points would take 400 bytes.
+    u, k = (jax.ShapeDtypeStruct((rows, 24000), "float32") for rows in (2000, 1))
+    assert_clean(program_of(pair("causal", 1)[0], u, k), local_bytes=128)
 
 
 def test_a_shared_filter_s_gradient_spills_a_few_words_at_most():
