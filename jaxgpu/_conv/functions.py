@@ -13,11 +13,12 @@ from jax.typing import ArrayLike
 from jaxgpu._conv.primitive import convolve_p
 from jaxgpu._conv.problem import Form, Span
 from jaxgpu._fft.arguments import as_axes, as_tuple
+from jaxgpu._fft.problem import precision_of
 from jaxgpu._fft.reference import resize
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._program.stub import has_c_type
 from jaxgpu._runtime.arguments import as_array, as_axis
-from jaxgpu._runtime.sharding import vary_alike, with_partitions
+from jaxgpu._runtime.sharding import vary_alike, whole_along, with_partitions
 
 Mode = Literal["full", "same", "valid", "causal", "circular"]
 
@@ -216,17 +217,14 @@ def _inexact(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def _wide(dtype: np.dtype[Any], x: jax.Array) -> np.dtype[Any]:
     """The type of the arithmetic for a result of `dtype`, real or complex as `x` is."""
-    real = np.dtype(np.float64 if jnp.finfo(dtype).bits == 64 else np.float32)
-    wide: np.dtype[Any] = np.promote_types(real, np.complex64) if jnp.iscomplexobj(x) else real
-    return wide
+    precision = precision_of(dtype)
+    return precision if jnp.iscomplexobj(x) else np.finfo(precision).dtype
 
 
 def _readable(x: jax.Array, axes: Sequence[int], dtype: np.dtype[Any]) -> jax.Array:
     """`x` in a type that the kernels read, and whole along `axes`. This also drops a weak type."""
     keeps = has_c_type(x.dtype) and not x.weak_type
-    x = lax.convert_element_type(x, x.dtype if keeps else _wide(dtype, x))
-    spec = jax.typeof(x).sharding.spec
-    return with_partitions(x, [None if axis in axes else name for axis, name in enumerate(spec)])
+    return whole_along(lax.convert_element_type(x, x.dtype if keeps else _wide(dtype, x)), axes)
 
 
 def _bind(

@@ -25,6 +25,8 @@ from jax.sharding import PartitionSpec
 from jaxgpu._conv import reference
 from jaxgpu._conv.plans import plan
 from jaxgpu._conv.problem import Form, Operand, Problem, Span
+from jaxgpu._fft.problem import precision_of
+from jaxgpu._fft.reference import paired_bins
 from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
 from jaxgpu._runtime.operation import Operation
@@ -142,7 +144,7 @@ def _of_filter(
     n, is_real = spans[-1].length, not jnp.iscomplexobj(g)
     if is_real:
         spans = (*spans[:-1], spans[-1]._replace(length=n // 2 + 1))
-    dtype = np.dtype(np.complex128 if jnp.finfo(g.dtype).bits == 64 else np.complex64)
+    dtype = precision_of(g.dtype)
     how = {"form": Form.CROSS_SPECTRUM, "spans": spans, "correlates": True, "dtype": dtype}
     cross = _like(aval, *((g, other) if correlated else (other, g)), axis=axes, **how)
     cross = _weighted(cross, axes[-1], n, 2) if is_real else cross
@@ -160,10 +162,7 @@ def _of_cross_spectrum(
 
 
 def _weighted(half: jax.Array, axis: int, n: int, weight: float) -> jax.Array:
-    """Weights the bins of a half spectrum that stand for two."""
-    shape = [size if i == axis else 1 for i, size in enumerate(half.shape)]
-    bins = lax.broadcasted_iota(np.uint32, shape, axis)
-    paired = (bins > 0) & (bins < np.uint32((n + 1) // 2))
+    paired = paired_bins(half, axis, n)
     return half * jnp.where(paired, half.dtype.type(weight), half.dtype.type(1))
 
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxgpu._fft.problem import precision_of
+
 
 class Form(enum.Enum):
     """Which of the three arrays, if any, is a spectrum. With real signals that is a half spectrum,
@@ -58,6 +60,4 @@ class Problem:
 
     @property
     def precision(self) -> np.dtype[Any]:
-        """The complex type of the arithmetic."""
-        names = {each.dtype.name for each in self.arrays}
-        return np.dtype(np.complex128 if names & {"float64", "complex128"} else np.complex64)
+        return precision_of(*(each.dtype for each in self.arrays))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxgpu._conv.windows import Layout, Packing
+from jaxgpu._conv.windows import Layout, Packing, Window
 from jaxgpu._fft.adapters import HOLE, filled, roots
 from jaxgpu._fft.arrays import Array
 from jaxgpu._program.model import Scalar
@@ -54,7 +54,7 @@ def windowed(array: Array, layout: Layout, role: int) -> Array:
     """The positions of `layout`, from the array that plays `role` in it."""
     window, view = layout.windows[role], array.view
     if layout.packing is Packing.HALVED or (
-        layout.packing is Packing.COMPLEX and window == (0, layout.size, 0, 0, 1, 0)
+        layout.packing is Packing.COMPLEX and window == Window(0, layout.size)
     ):
         return replace(array, size=layout.size)
     # With one block the compiler drops the padding, and with more one kernel serves all lengths.

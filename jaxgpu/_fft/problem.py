@@ -8,6 +8,12 @@ import numpy as np
 from jaxgpu._fft.steps import Step
 
 
+def precision_of(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
+    """The complex type of the arithmetic between arrays of those types."""
+    double = {dtype.name for dtype in dtypes} & {"float64", "complex128"}
+    return np.dtype(np.complex128 if double else np.complex64)
+
+
 @dataclass(frozen=True)
 class Problem:
     """Apply each of `steps` along its axis. A real result of a complex step is the real part."""
@@ -20,9 +26,7 @@ class Problem:
 
     @property
     def precision(self) -> np.dtype[Any]:
-        """The complex type of the arithmetic."""
-        double = {self.dtype.name, self.result_dtype.name} & {"float64", "complex128"}
-        return np.dtype(np.complex128 if double else np.complex64)
+        return precision_of(self.dtype, self.result_dtype)
 
     @property
     def result_shape(self) -> tuple[int, ...]:

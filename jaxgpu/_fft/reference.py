@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import PartitionSpec
 
 from jaxgpu._fft import cosine_reference
 from jaxgpu._fft.steps import PLAIN, Ends, Kind, Step
+from jaxgpu._runtime.sharding import whole_along, with_partitions
 
 
 def run_steps(
@@ -90,13 +90,9 @@ def _weight_ends(x: jax.Array, axis: int, ends: Ends, only_first: bool) -> jax.A
 
 def _cosines(x: jax.Array, along: Mapping[int, Step]) -> jax.Array:
     # An explicit mesh cannot divide the half spectra that these go through.
-    own = jax.typeof(x).sharding
-    if any(own.spec[axis] for axis in along):
-        whole = PartitionSpec(*(None if i in along else name for i, name in enumerate(own.spec)))
-        resharded: jax.Array = jax.reshard(
-            _cosines(jax.reshard(x, own.update(spec=whole)), along), own
-        )
-        return resharded
+    spec = jax.typeof(x).sharding.spec
+    if any(spec[axis] for axis in along):
+        return with_partitions(_cosines(whole_along(x, list(along)), along), spec)
     if jnp.iscomplexobj(x):
         return lax.complex(_cosines(lax.real(x), along), _cosines(lax.imag(x), along))
     for axis, step in along.items():
@@ -141,7 +137,11 @@ def strict_irfftn(x: jax.Array, n: int, axes: Sequence[int]) -> jax.Array:
     return jnp.fft.irfft(_with_real_ends(half, axes[-1], n), n, axes[-1])
 
 
-def _with_real_ends(half: jax.Array, axis: int, n: int) -> jax.Array:
+def paired_bins(half: jax.Array, axis: int, n: int) -> jax.Array:
+    """A mask of the bins of a half spectrum that stand for two: all but 0 and n / 2."""
     bins = _positions(half, axis)
-    paired = (bins > 0) & (bins < np.uint32((n + 1) // 2))
-    return lax.complex(lax.real(half), jnp.where(paired, lax.imag(half), 0))
+    return (bins > 0) & (bins < np.uint32((n + 1) // 2))
+
+
+def _with_real_ends(half: jax.Array, axis: int, n: int) -> jax.Array:
+    return lax.complex(lax.real(half), jnp.where(paired_bins(half, axis, n), lax.imag(half), 0))

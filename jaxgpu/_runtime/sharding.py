@@ -33,6 +33,11 @@ def with_partitions(x: jax.Array, spec: Sequence[Any]) -> jax.Array:
     return result
 
 
+def whole_along(x: jax.Array, axes: Sequence[int]) -> jax.Array:
+    spec = jax.typeof(x).sharding.spec
+    return with_partitions(x, [None if axis in axes else name for axis, name in enumerate(spec)])
+
+
 def split_like(x: jax.Array, *others: jax.Array | None) -> jax.Array:
     """`x`, also split along the axes where arrays that broadcast to it are, as their sum is."""
     for other in others:
