@@ -62,7 +62,7 @@ JAXGPU_INLINE T log_abs(Complex<T> z) {
   return log(high) + log1p(ratio * ratio) / 2;
 }
 
-// A zero on either side gives a zero, whatever the other is.
+// A zero size gives zero at any angle, and a zero angle a real number at any size.
 template <class T>
 JAXGPU_INLINE Complex<T> polar(T size, T angle) {
   if (size == 0 && !is_finite(angle)) return {T(0), T(0)};
@@ -87,7 +87,8 @@ JAXGPU_OF_A_B(Complex<T>, div) {
   if (b.re == 0 && b.im == 0) return {a.re / b.re, a.im / b.re};
   if (abs(b.re) < abs(b.im)) a = times_minus_i(a), b = times_minus_i(b);
   if ((isinf(b.re) || isinf(b.im)) && is_finite(a.re) && is_finite(a.im)) return {T(0), T(0)};
-  if (exceeds(b, kHuge)) a = scaled(a, 0.5), b = scaled(b, 0.5);  // lest the sums overflow
+  // Halving keeps the sums below from overflowing.
+  if (exceeds(a, kHuge) || exceeds(b, kHuge)) a = scaled(a, 0.5), b = scaled(b, 0.5);
   const T ratio = b.im / b.re, size = b.re + b.im * ratio;
   return {(a.re + a.im * ratio) / size, (a.im - a.re * ratio) / size};
 }
@@ -140,7 +141,7 @@ JAXGPU_OF_A_B(Complex<T>, pow) {
   return exp(b * log(a));
 }
 
-// On the axes one part is zero, even if the other overflows.
+// On the real axis the imaginary part is zero, even if the other overflows.
 JAXGPU_OF_Z(sinh) { return {sinh(z.re) * cos(z.im), z.im == 0 ? z.im : cosh(z.re) * sin(z.im)}; }
 JAXGPU_OF_Z(cosh) {
   return {cosh(z.re) * cos(z.im), z.im == 0 ? z.im * sign(z.re) : sinh(z.re) * sin(z.im)};
@@ -177,8 +178,7 @@ JAXGPU_OF_Z(atanh) {
   if (exceeds(z, kHuge)) return {div(complex(T(1), T(0)), z).re, copysign(T(kRightAngle), z.im)};
   const T x = abs(z.re), y = z.im, gap = (1 - x) * (1 - x) + y * y;
   // Beside the pole, the squared distance from it underflows.
-  const T re =
-      gap < T(1 / kHuge) ? (T(kLogOfTwo) - log(hypot(1 - x, y))) / 2 : log1p(4 * x / gap) / 4;
+  const T re = gap < T(1 / kHuge) ? (log1p(x) - log(hypot(1 - x, y))) / 2 : log1p(4 * x / gap) / 4;
   return {copysign(re, z.re), atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2};
 }
 
