@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 import jaxgpu
-from benchmarks import convolutions, latency, length_sweeps, sweeps, throughput
+from benchmarks import associative, convolutions, latency, length_sweeps, sweeps, throughput
 from benchmarks.cases import CASES
 from jaxgpu._compile import nvrtc
 from jaxgpu._runtime.devices import default_platform
@@ -50,8 +50,12 @@ _OUTCOME = {
 }
 _TRANSFORMS = _FLOORS | {"cuFFT / floor": lambda row: _optional(row["cufft_floors"])} | _OUTCOME
 _TEMPORARY = {"Temporary": lambda row: f"{row['temporary_share']:.2%}"}
-_CONVOLUTIONS = _FLOORS | _OUTCOME | _TEMPORARY
+_WITHOUT_PEER = _FLOORS | _OUTCOME | _TEMPORARY
 _SCANS = _FLOORS | _OUTCOME | {"CUB / floor": lambda row: _optional(row["cub_floors"])} | _TEMPORARY
+_EXECUTABLES = {
+    "jaxgpu s": lambda row: f"{row['jaxgpu_seconds']:.2f}",
+    "JAX s": lambda row: f"{row['jax_seconds']:.2f}",
+}
 _TARGET = {"Target": _target}
 COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
     "headline": _TRANSFORMS | _TARGET,
@@ -65,10 +69,12 @@ COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
         "Median / floor": lambda row: _optional(row["median_floors"]),
         "Worst / floor": lambda row: _at_length(row, "worst_floors"),
     },
-    "convolutions": _CONVOLUTIONS | _TARGET,
-    "convolution-neighbours": _CONVOLUTIONS | _TARGET,
+    "convolutions": _WITHOUT_PEER | _TARGET,
+    "convolution-neighbours": _WITHOUT_PEER | _TARGET,
     "scans": _SCANS | _TARGET,
     "scan-neighbours": _SCANS | _TARGET,
+    "associative": _WITHOUT_PEER | _TARGET,
+    "associative-neighbours": _WITHOUT_PEER | _TARGET,
     "sweeps": {
         "Shapes": lambda row: str(len(row["points"])),
         "Median / floor": lambda row: f"{row['median_floors']:.2f}",
@@ -89,21 +95,19 @@ COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
         "From disk, with planning": lambda row: f"{1e3 * row['disk_and_plan_seconds']:.0f}",
         "Target": lambda row: "met" if row["met"] else "missed",
     },
-    "gradients": {
-        "jaxgpu s": lambda row: f"{row['jaxgpu_seconds']:.2f}",
-        "JAX s": lambda row: f"{row['jax_seconds']:.2f}",
-        **_TARGET,
-    },
+    "gradients": _EXECUTABLES | _TARGET,
+    "associative-compilation": _EXECUTABLES | _TARGET,
 }
 
 BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
     *((case.group, case.name, functools.partial(throughput.measure, case)) for case in CASES),
-    *((case.group, case.name, case.measure) for case in convolutions.CASES),
+    *((case.group, case.name, case.measure) for case in convolutions.CASES + associative.CASES),
     *(("length-sweeps", name, run) for name, run in length_sweeps.SWEEPS.items()),
     *(("sweeps", name, run) for name, run in sweeps.SWEEPS.items()),
     *(("loops", name, run) for name, run in latency.LOOPS.items()),
     *(("compilation", name, run) for name, run in latency.COMPILATIONS.items()),
     *(("gradients", name, run) for name, run in latency.GRADIENTS.items()),
+    *(("associative-compilation", name, run) for name, run in associative.COMPILATIONS.items()),
 ]
 
 

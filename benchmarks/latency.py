@@ -7,7 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -124,20 +124,28 @@ def _compile(function: Callable[..., Any], dtype: str, shape: tuple[int, ...]) -
     }
 
 
-def _compile_gradient(shape: tuple[int, ...]) -> dict[str, Any]:
-    """Times everything up to an executable, XLA included, for a recurrence with its vjp."""
+def compile_both(
+    ours: Callable[..., Any], theirs: Callable[..., Any], args: Sequence[Any]
+) -> dict[str, Any]:
+    """Times everything up to an executable, XLA included, with an empty cache of kernels."""
 
-    def seconds(scan: Callable[..., Any]) -> float:
+    def seconds(function: Callable[..., Any]) -> float:
         jax.clear_caches()
-        x = jax.ShapeDtypeStruct(shape, "float32")
+        _forget_plans()
         start = time.perf_counter()
-        jax.jit(with_vjp(functools.partial(scan, axis=1))).lower(x, x, x).compile()
+        jax.jit(function).lower(*args).compile()
         return time.perf_counter() - start
 
     nvrtc.load()
     with _empty_cache():
-        ours, theirs = seconds(jaxgpu.linear_recurrence), seconds(recurrence_in_jax)
-    return {"jaxgpu_seconds": ours, "jax_seconds": theirs, "target": 1.0, "met": ours <= 1.0}
+        row = {"jaxgpu_seconds": seconds(ours), "jax_seconds": seconds(theirs), "target": 1.0}
+    return row | {"met": row["jaxgpu_seconds"] <= row["target"]}
+
+
+def _compile_gradient(shape: tuple[int, ...]) -> dict[str, Any]:
+    scans = jaxgpu.linear_recurrence, recurrence_in_jax
+    ours, theirs = (with_vjp(functools.partial(scan, axis=1)) for scan in scans)
+    return compile_both(ours, theirs, [jax.ShapeDtypeStruct(shape, "float32")] * 3)
 
 
 LOOPS = {

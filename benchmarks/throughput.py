@@ -52,7 +52,9 @@ def bandwidth(probe_seconds: float) -> float:
 
 @jax.jit
 def distance(got: jax.Array, expected: jax.Array) -> jax.Array:
-    """The relative L2 error, on the device."""
+    """The relative L2 error, on the device. Of integers, the share of them that differ."""
+    if not jnp.issubdtype(got.dtype, jnp.inexact):
+        return jnp.mean(got != expected)
     got, expected = (x.astype(jnp.promote_types(x.dtype, "float32")) for x in (got, expected))
     return jnp.linalg.norm(got - expected) / jnp.linalg.norm(expected)
 
@@ -79,14 +81,25 @@ def precision(case: Timed) -> AbstractContextManager[Any]:
     return jax.enable_x64(case.dtype in ("float64", "complex128"))
 
 
-def prepare(case: Timed) -> tuple[Callable[..., Any], Callable[..., Any] | None, list[jax.Array]]:
-    """Our function, JAX's and their arguments, as they are timed: with the vjp if there is one."""
-    ours, theirs, args = case.ours, case.in_jax, case.arguments()
+def timed_functions(case: Timed) -> tuple[Callable[..., Any], Callable[..., Any] | None]:
+    """Ours and JAX's, with the vjp if there is one."""
+    ours, theirs = case.ours, case.in_jax
+    return (with_vjp(ours), theirs and with_vjp(theirs)) if case.vjp else (ours, theirs)
+
+
+def timed_arguments(case: Timed) -> list[Any]:
+    """The case's own, and then the cotangent if there is a vjp."""
+    args = case.arguments()
     if not case.vjp:
-        return ours, theirs, args
-    value = jax.eval_shape(ours, *args)
-    cotangent = random_array(value.shape, value.dtype, seed=3)
-    return with_vjp(ours), theirs and with_vjp(theirs), [*args, cotangent]
+        return args
+    values, tree = jax.tree.flatten(jax.eval_shape(case.ours, *args))
+    cotangents = [random_array(y.shape, y.dtype, seed) for seed, y in enumerate(values, 3)]
+    return [*args, tree.unflatten(cotangents)]
+
+
+def prepare(case: Timed) -> tuple[Callable[..., Any], Callable[..., Any] | None, list[Any]]:
+    """Our function, JAX's and their arguments, as they are timed."""
+    return *timed_functions(case), timed_arguments(case)
 
 
 def measure(case: Case) -> dict[str, Any]:
@@ -100,8 +113,16 @@ def compare(
     case: Timed,
     error_of: Callable[..., float],
     find_peer: Callable[..., peers.Peer | None] = lambda case, x: None,
+    *,
+    tolerance: float | None = None,
+    jax_matmuls: bool = False,
 ) -> dict[str, Any]:
-    """Checks a case, by `error_of(case, operands, value)` and against the others, and times it."""
+    """Checks a case, by `error_of(case, operands, value)` and against the others, and times it.
+
+    With a `tolerance` of its own, `error_of` gets all the timed arguments and results instead,
+    cotangents included. `jax_matmuls` says that JAX chains products of small matrices: in TF32 they
+    are too inexact to judge ours, and they are slow enough to be timed in a few calls.
+    """
     add_one = probe()
     with precision(case):
         ours, theirs, args = prepare(case)
@@ -110,18 +131,22 @@ def compare(
         calls = {"jaxgpu": jitted(ours, *args)}
         results = jaxgpu.wait(calls["jaxgpu"]())
         y = jax.tree.leaves(results)[0]
-        if not (error := error_of(case, operands, y)) <= _tolerance(y.dtype):
+        error = error_of(case, args, results) if tolerance else error_of(case, operands, y)
+        if not error <= (tolerance or _tolerance(y.dtype)):
             raise SystemExit(f"{case.name} is wrong: {error:.1e} from the oracle")
-        if theirs:
+        seconds = {}
+        if jax_matmuls:
+            seconds = seconds_per_call({"jax": jitted(theirs, *args)}, calls=2, rounds=5)
+        elif theirs:
             calls["jax"] = jitted(theirs, *args)
-            _require_near(case, "JAX", results, calls["jax"]())
+            _require_near(case, "JAX", results, calls["jax"](), tolerance)
         if peer := find_peer(case, args[0]):
             _require_near(case, peer.name, y, peer.result())
             calls[peer.name.lower()] = peer
         temporary = jax.jit(ours).lower(*args).compile().memory_analysis().temp_size_in_bytes
-        seconds = seconds_per_call(calls | {"probe": add_one})
+        seconds |= seconds_per_call(calls | {"probe": add_one})
     floor = nbytes([args, results]) / bandwidth(seconds["probe"])
-    floors = {name: seconds[name] / floor for name in calls}
+    floors = {name: seconds[name] / floor for name in seconds}
     speed_up = seconds["jax"] / seconds["jaxgpu"] if theirs else None
     return {
         "case": case.name,
@@ -146,15 +171,19 @@ def _verdict(target: float | SpeedUp, floors: float, speed_up: float | None) -> 
 
 def _tolerance(dtype: Any) -> float:
     """Of a result's relative L2 error. This is a guard; the tests hold the exact limits."""
-    if jnp.issubdtype(dtype, jnp.integer):
+    if not jnp.issubdtype(dtype, jnp.inexact):
         return 0
     info = jnp.finfo(dtype)
     return float(info.eps) * (0.5 if info.bits == 16 else 16)
 
 
-def _require_near(case: Timed, peer: str, results: Any, theirs: Any) -> None:
+def _require_near(
+    case: Timed, peer: str, results: Any, theirs: Any, tolerance: float | None = None
+) -> None:
     for got, expected in zip(jax.tree.leaves(results), jax.tree.leaves(theirs), strict=True):
         # Their long sums, and their sums in half precision, are the less accurate side.
         limit = min(100 * _tolerance(got.dtype), 0.05)
+        if limit and tolerance:  # integers stay exact
+            limit = max(limit, 2 * tolerance)
         if not (apart := float(distance(got, expected))) <= limit:
             raise SystemExit(f"{case.name} is wrong: {apart:.1e} from {peer}")

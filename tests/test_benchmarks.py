@@ -8,7 +8,16 @@ import pytest
 
 import jaxgpu
 from benchmarks import __main__ as benchmarks
-from benchmarks import cases, convolutions, length_sweeps, oracles, plot, sweeps, throughput
+from benchmarks import (
+    associative,
+    cases,
+    convolutions,
+    length_sweeps,
+    oracles,
+    plot,
+    sweeps,
+    throughput,
+)
 from benchmarks.convolutions import conv, filtered, same
 from benchmarks.throughput import SpeedUp
 from tests.checks import run_python
@@ -103,7 +112,7 @@ def tiny(on_cpu, monkeypatch):
     times = {"jaxgpu": 1.0, "jax": 3.0, "probe": 2.0**30}
     monkeypatch.setattr(oracles, "CHECKED_ELEMENTS", 36)
     monkeypatch.setattr(throughput, "probe", lambda: None)
-    monkeypatch.setattr(throughput, "seconds_per_call", lambda calls: times)
+    monkeypatch.setattr(throughput, "seconds_per_call", lambda *_, **__: dict(times))
     rng = np.random.default_rng(0)
 
     def random_array(shape, dtype, seed=0):  # JAX's generator is slow to compile
@@ -176,3 +185,42 @@ def test_convolutions_have_distinct_names_and_neighbours_have_slack():
     assert targets["fftconvolve same (67108864,) (1025,)"] == 3.5
     assert targets["fftconvolve same (67108864,) (33,)"] == 3.5 * 1.25
     assert targets["causal conv float32 256x64x4096 with vjp"] == SpeedUp(3.5 / 1.25)
+
+
+@pytest.fixture
+def tiny_combines(tiny, monkeypatch):
+    monkeypatch.setattr(associative.combines, "random_array", throughput.random_array)
+    monkeypatch.setattr(associative.combines, "random_gates", lambda s, t: np.full(s, 0.9, t))
+    monkeypatch.setattr(associative.combines, "_flags", lambda s, *_: np.indices(s).sum(0) % 3 == 1)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [associative.shared((2, 3, 4), 2, vjp=True), associative.products(2, (4,), 2)],
+    ids=name_of,
+)
+def test_the_benchmarks_of_combines(tiny_combines, case):
+    row = {"group": case.group, **case.measure()}
+    assert 0 < row["error"] < 1e-6
+    assert benchmarks.table_line(row).startswith(f"| {case.name} | 1000.000 |")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [associative.matrix_affine(2, (3, 2), 2, vjp=True), associative.argmax((4,), 2)],
+    ids=name_of,
+)
+def test_a_combine_s_oracle_sees_the_end_of_every_result(tiny_combines, case):
+    _, in_jax, args = throughput.prepare(case)
+    results = jax.tree.map(np.array, jax.jit(in_jax)(*args))
+    assert case.error(args, results) < 1e-6
+    for leaf in jax.tree.leaves(results):
+        leaf.flat[-1] += 1
+        assert case.error(args, results) > 1e-3
+        leaf.flat[-1] -= 1
+
+
+def test_every_benchmark_has_its_own_name_and_a_table():
+    groups, names, _ = zip(*benchmarks.BENCHMARKS, strict=True)
+    assert len(set(zip(groups, names, strict=True))) == len(names)
+    assert set(groups) == set(benchmarks.COLUMNS)
