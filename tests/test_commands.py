@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.io import wavfile
 
-from examples import deblur
+from examples import deblur, hmm
 from tests.checks import has_gpu, run_python
 from tests.scan import oracles
 
@@ -49,6 +49,23 @@ def test_the_recurrent_unit_learns_the_same_either_way():
     assert losses[-1, 1] < losses[0, 1]
     assert "compile s" in output
     assert "step ms" in output
+
+
+def test_the_forward_algorithm_is_the_same_either_way(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["hmm.py", "--states=3", "--batch=2", "--length=5"])
+    hmm.main()
+    output = capsys.readouterr().out
+    assert float(re.search(r"differ by (\S+)", output)[1]) < 1e-5
+    for row in ("error from float64", "run ms", "compile s"):
+        assert re.search(rf"^{row} +\S+ +\S+$", output, re.MULTILINE)
+    assert re.search(rf"route +{'cuda' if has_gpu() else 'jax'}: ", output)
+
+
+def test_the_forward_algorithm_refuses_an_empty_sequence(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["hmm.py", "--length=0"])
+    with pytest.raises(SystemExit, match="2"):
+        hmm.main()
+    assert "must be positive" in capsys.readouterr().err
 
 
 def test_turbulence_decays_the_same_either_way(tmp_path):
