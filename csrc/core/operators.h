@@ -1,7 +1,8 @@
 // Scan operators.
 //
 // An operator names a trivially copyable `State` and gives an associative
-// `combine(earlier, later)`. It needs no identity and need not commute.
+// `combine(earlier, later)`. It needs no identity and need not commute. `kCost` is about how many
+// instructions that takes.
 // Those of the cumulative functions also turn a `Number` into a state and back.
 #pragma once
 
@@ -32,6 +33,7 @@ JAXGPU_INLINE bool times(bool a, bool b) { return a && b; }
 
 template <class T>
 struct OnNumbers {
+  static constexpr int kCost = 1;
   using Number = T;
   using State = T;
   static JAXGPU_INLINE State state(Number x) { return x; }
@@ -89,6 +91,7 @@ JAXGPU_INLINE double log_one_plus(double x) { return log1p(x); }
 // logarithm, and terms far below the peak still count.
 template <class T>
 struct LogSumExp {
+  static constexpr int kCost = 25;
   using Number = T;
   struct State {
     T peak, rest;
@@ -106,6 +109,7 @@ struct LogSumExp {
 // A state is the map h -> gate * h + term.
 template <class T>
 struct Affine {
+  static constexpr int kCost = 2;
   struct State {
     T gate, term;
   };

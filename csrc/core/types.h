@@ -4,6 +4,7 @@
 
 #ifdef __CUDACC__
 #define JAXGPU_INLINE __device__ __forceinline__
+#define JAXGPU_NO_INLINE __device__ __noinline__
 #define JAXGPU_UNROLL _Pragma("unroll")
 #define JAXGPU_UNROLL_4 _Pragma("unroll 4")
 #define JAXGPU_NO_UNROLL _Pragma("unroll 1")
@@ -11,6 +12,7 @@
 #include <math.h>
 #include <string.h>
 #define JAXGPU_INLINE inline
+#define JAXGPU_NO_INLINE inline
 #define JAXGPU_UNROLL
 #define JAXGPU_UNROLL_4
 #define JAXGPU_NO_UNROLL

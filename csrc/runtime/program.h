@@ -10,7 +10,7 @@
 namespace jaxgpu {
 
 constexpr std::uint32_t kFormatVersion = 1;
-constexpr std::size_t kMaxArguments = 64;
+constexpr std::size_t kMaxArguments = 256;
 
 using Digest = std::array<unsigned char, 32>;
 

@@ -5,7 +5,7 @@ A Binding or a Scalar becomes a kernel parameter, and so changes without a new c
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -72,6 +72,13 @@ class Lambda(Make):
 Expression: TypeAlias = Make | Binding | Scalar | int | str
 
 
+class Definition(NamedTuple):
+    """Generated C++ that goes ahead of a kernel, and one more header that it needs."""
+
+    header: str
+    text: str
+
+
 def launch(
     entry: str,
     *,
@@ -83,6 +90,7 @@ def launch(
     shared_bytes: int = 0,
     resident_blocks: int = 1,
     cluster: int = 1,
+    definition: Definition | None = None,
 ) -> Launch:
     """A launch of a kernel that calls `function(arguments...)` from `header`.
 
@@ -104,10 +112,11 @@ def launch(
     call = ",\n      ".join(map(render, arguments))
     signature = ", ".join(f"{_declare(p, parameters)} p{i}" for i, p in enumerate(parameters))
     clusters = f" __cluster_dims__({cluster}, 1, 1)" if cluster > 1 else ""
-    source = (
-        f'#include "{header}"\n'
+    headers = [header, definition.header] if definition else [header]
+    source = "".join(f'#include "{name}"\n' for name in headers) + (
         f"using namespace jaxgpu;\n"
         f"using namespace jaxgpu::{header.split('/')[1]};\n"
+        f"{definition.text if definition else ''}"
         f'extern "C" __global__ void __launch_bounds__({block}, {resident_blocks}){clusters}\n'
         f"{entry}({signature}) {{\n"
         f"  {function}(\n      {call});\n"

@@ -6,7 +6,7 @@ from jaxgpu._errors import AllocationError
 from jaxgpu._program.model import Program, Role
 from jaxgpu._program.target import MAX_BLOCK_THREADS, MAX_GRID_BLOCKS, Target
 
-MAX_ARGUMENTS = 64  # kMaxArguments in csrc/runtime/program.h
+MAX_ARGUMENTS = 256  # kMaxArguments in csrc/runtime/program.h
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,25 +6,52 @@ from collections.abc import Sequence
 
 from jaxgpu._program.model import Buffer, Role, Scalar, read, write
 from jaxgpu._program.sizes import VECTOR_BYTES, View, round_up
-from jaxgpu._program.stub import Expression, Make, c_type, template
-from jaxgpu._scan.problem import Array, Problem
+from jaxgpu._program.stub import Call, Expression, Make, c_type, template
+from jaxgpu._scan import tuning
+from jaxgpu._scan.problem import Array, Problem, Struct
+
+LINE_BYTES = 128  # of the caches, and the width of shared memory's banks together
 
 
 def buffer(array: Array) -> Buffer:
     role = Role.OUTPUT if array.is_output else Role.INPUT
-    return Buffer(array.name, role, array.dtype, math.prod(array.shape))
+    return Buffer(array.name, role, array.dtype, math.prod(array.shape) * (array.pack or 1))
 
 
 def _way(problem: Problem, array: Array) -> str:
     if array.is_output:
         return "LineResults" if array.per_line else "Results"
-    if array.shape == problem.shape and not array.per_line:
+    if _is_full(problem, array) and not _is_slight(problem, array):
         return "Dense"
     return "Constant" if array.shape[problem.axis] == 1 else "Spread"
 
 
+def _is_full(problem: Problem, array: Array) -> bool:
+    return array.shape == problem.shape and not array.per_line
+
+
+def _is_slight(problem: Problem, array: Array) -> bool:
+    """Whether a vector of it spans more columns than a tile should have, as a flag's does beside
+    a matrix."""
+    largest = max(each.element_bytes for each in problem.adapter.arrays if _is_full(problem, each))
+    span = VECTOR_BYTES // array.unit_bytes * largest
+    return array.element_bytes < largest and span > tuning.VECTOR_SPAN_BYTES
+
+
 def copied_by_vector(problem: Problem) -> list[Array]:
-    return [a for a in problem.adapter.arrays if _way(problem, a) in ("Dense", "Results")]
+    return [
+        a for a in problem.adapter.arrays if _is_full(problem, a) and not _is_slight(problem, a)
+    ]
+
+
+def grain(problem: Problem) -> int:
+    """The fewest elements that make whole vectors of every array."""
+    return VECTOR_BYTES // min(array.unit_bytes for array in copied_by_vector(problem))
+
+
+def alignment(problem: Problem) -> int:
+    """A tile starts up to this many slots in, to be aligned as it is in global memory."""
+    return grain(problem) if slot_bytes(problem) > tuning.WIDE_BYTES else VECTOR_BYTES
 
 
 def needs_tiles(problem: Problem) -> bool:
@@ -38,15 +65,20 @@ def _regions(problem: Problem) -> list[list[Array]]:
         if (way := _way(problem, array)) in ("Dense", "Spread"):
             groups.append([array])
         elif way == "Results":
-            fitting = (group for group in groups if group[0].dtype.itemsize == array.dtype.itemsize)
+            fitting = (group for group in reversed(groups) if _may_overwrite(array, group[-1]))
             if (group := next(fitting, None)) is None:
                 groups.append(group := [])
             group.append(array)
     return groups
 
 
+def _may_overwrite(output: Array, other: Array) -> bool:
+    """The compiler takes accesses of different types to be to different places."""
+    return not other.is_output and (output.dtype, output.pack) == (other.dtype, other.pack)
+
+
 def slot_bytes(problem: Problem) -> int:
-    return sum(group[0].dtype.itemsize for group in _regions(problem))
+    return sum(group[0].element_bytes for group in _regions(problem))
 
 
 def place(problem: Problem, slots: int, start: int) -> tuple[dict[Array, int], int]:
@@ -54,8 +86,9 @@ def place(problem: Problem, slots: int, start: int) -> tuple[dict[Array, int], i
     offsets: dict[Array, int] = {}
     for group in _regions(problem):
         offsets |= dict.fromkeys(group, start)
-        # A tile starts up to 15 slots in, to be aligned as it is in global memory.
-        start += round_up((slots + VECTOR_BYTES - 1) * group[0].dtype.itemsize, VECTOR_BYTES)
+        size = group[0].element_bytes
+        permuted = LINE_BYTES if size > VECTOR_BYTES else VECTOR_BYTES
+        start += round_up((slots + alignment(problem) - 1) * size, permuted)
     return offsets, start
 
 
@@ -64,27 +97,37 @@ def adapter(problem: Problem, offsets: dict[Array, int], outputs: bool = True) -
 
     Arrays that have no offset in shared memory are reached directly.
     """
-    types: list[str] = []
-    values: list[Expression] = []
-    for field in problem.adapter.fields:
-        if isinstance(field, Scalar):
-            types.append("double" if isinstance(field.value, float) else "i64")
-            values.append(field)
-        else:
-            made = Make("Absent") if field is None else _access(problem, field, offsets, outputs)
-            types.append(made.name)
-            values.append(Make("", *made.fields))
-    return Make(template(problem.adapter.name, *problem.adapter.options, *types), *values)
+
+    def make(field: Array | Struct | None) -> Make:
+        if not isinstance(field, Struct):
+            return Make("Absent") if field is None else _access(problem, field, offsets, outputs)
+        types: list[str] = []
+        values: list[Expression] = []
+        for each in field.fields:
+            if isinstance(each, Scalar):
+                types.append("double" if isinstance(each.value, float) else "i64")
+                values.append(each)
+            else:
+                types.append((made := make(each)).name)
+                values.append(Make("", *made.fields))
+        return Make(template(field.name, *field.options, *types), *values)
+
+    return make(problem.adapter)
 
 
 def _access(problem: Problem, array: Array, offsets: dict[Array, int], outputs: bool) -> Make:
     way, axis = _way(problem, array), problem.axis
     types = [c_type(array.dtype)]
-    fields: list[Expression] = [read(buffer(array))]
-    if array.is_output:
-        fields = [write(buffer(array)) if outputs else "nullptr"]
+    fields: list[Expression] = [(write if array.is_output else read)(buffer(array))]
+    if array.pack:
+        types = [template("Pack", types[0], array.pack)]
+        fields = [Call(template("as_packs", *types), *fields)]
+    if array.is_output and not outputs:
+        fields = ["nullptr"]
     if way in ("Dense", "Results") and array not in offsets:
         return Make(template("Direct", ("" if array.is_output else "const ") + types[0]), *fields)
+    if way == "Results" and _is_slight(problem, array):
+        types.append("false")
     if way in ("Constant", "Spread"):
         types += [
             _map(array.shape[side], problem.shape[side])
@@ -93,7 +136,7 @@ def _access(problem: Problem, array: Array, offsets: dict[Array, int], outputs: 
     if way in ("Constant", "Spread", "LineResults"):
         fields.append(Scalar(View.of(array.shape, axis).inner))
     if array in offsets:
-        fields.append(Scalar(offsets[array]))
+        fields.append(Make("", Scalar(offsets[array])))
     return Make(template(way, *types), *fields)
 
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from jaxgpu._program.model import Program
+from jaxgpu._program.sizes import VECTOR_BYTES
 from jaxgpu._program.target import Target
 from jaxgpu._scan import arrays, schedules, tuning
 from jaxgpu._scan.problem import Problem
@@ -14,13 +15,20 @@ from jaxgpu._scan.tiling import SECTOR_BYTES, cut
 def plan(problem: Problem, target: Target) -> Program:
     view = problem.view
     most = tuning.SMALL_ROWS_ELEMENTS if view.inner == 1 else tuning.SMALL_COLUMNS_ELEMENTS
-    if view.size <= most and view.length <= tuning.SMALL_LENGTH and not arrays.needs_tiles(problem):
+    small = view.size <= most and view.length <= tuning.SMALL_LENGTH
+    light = (
+        problem.adapter.state_bytes <= tuning.WIDE_BYTES
+        and problem.adapter.cost <= tuning.SMALL_COST
+    )
+    if small and light and not arrays.needs_tiles(problem):
         return schedules.small(problem)
     return _choose([schedules.Tiled(problem, cut(problem, target, w)) for w in _widths(problem)])
 
 
 def _widths(problem: Problem) -> tuple[int, ...]:
-    size = max(array.dtype.itemsize for array in arrays.copied_by_vector(problem))
+    size = max(array.element_bytes for array in arrays.copied_by_vector(problem))
+    if arrays.slot_bytes(problem) > tuning.WIDE_BYTES and size > VECTOR_BYTES:
+        return tuning.PACK_STRIP_BYTES
     whole = problem.view.inner * size
     if whole % SECTOR_BYTES == 0:
         return tuning.STRIP_BYTES

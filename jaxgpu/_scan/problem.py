@@ -1,12 +1,14 @@
 """What the scan planner is asked: a shape, and an adapter with its arrays."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from jaxgpu._program.model import Scalar
-from jaxgpu._program.sizes import View, ceil_div
+from jaxgpu._program.sizes import VECTOR_BYTES, View, ceil_div
+from jaxgpu._program.stub import Definition
 
 Method: TypeAlias = Literal["auto", "single_pass", "three_pass"]
 
@@ -20,23 +22,45 @@ class Array:
     is_output: bool = False
     per_line: bool = False
     """Whether it holds a state for each line, and not something for each step."""
+    pack: int | None = None
+    """The numbers in each element, if those are Packs: see csrc/cuda/scan/packs.cuh."""
+
+    @property
+    def element_bytes(self) -> int:
+        return self.dtype.itemsize * (self.pack or 1)
+
+    @property
+    def unit_bytes(self) -> int:
+        return math.gcd(self.element_bytes, VECTOR_BYTES)
 
 
 @dataclass(frozen=True)
-class Adapter:
-    """An instance of a template in csrc/cuda/scan/adapters.cuh."""
+class Struct:
+    """An instance of a C++ template that holds some of a scan's arrays."""
 
     name: str
     options: tuple[int | str, ...]
     """Its first template arguments. The rest are the types of its fields."""
-    fields: tuple[Array | Scalar | None, ...]
-    """The arrays are in the order of the call's operands and results. None is an absent one."""
-    operator: str
-    state_bytes: int
+    fields: tuple["Array | Struct | Scalar | None", ...]
+    """Inputs are in the order of the call's operands, and outputs in that of its results. None is
+    an absent array."""
 
     @property
     def arrays(self) -> tuple[Array, ...]:
-        return tuple(field for field in self.fields if isinstance(field, Array))
+        nested = (field.arrays if isinstance(field, Struct) else [field] for field in self.fields)
+        return tuple(each for group in nested for each in group if isinstance(each, Array))
+
+
+@dataclass(frozen=True)
+class Adapter(Struct):
+    """See csrc/cuda/scan/adapters.cuh."""
+
+    operator: str
+    state_bytes: int
+    cost: int = 1
+    """The operator's, in instructions."""
+    definition: Definition | None = None
+    """Of an operator that is in no header."""
 
     @property
     def state_words(self) -> int:

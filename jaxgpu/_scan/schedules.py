@@ -10,7 +10,7 @@ from jaxgpu._program.sizes import ceil_div
 from jaxgpu._program.stub import Expression, Make, template
 from jaxgpu._scan import arrays, tuning
 from jaxgpu._scan.problem import Problem
-from jaxgpu._scan.tiling import Tiling
+from jaxgpu._scan.tiling import Tiling, board_bytes, most_threads
 
 _WORD = np.dtype("uint64")  # of a box: see csrc/cuda/scan/mail.cuh
 
@@ -37,6 +37,7 @@ def small(problem: Problem) -> Program:
         ],
         grid=ceil_div(view.lines * team, threads),
         block=threads,
+        definition=problem.adapter.definition,
     )
     return _program(problem, "small", [launch])
 
@@ -47,7 +48,7 @@ class Tiled:
     def __init__(self, problem: Problem, tiling: Tiling) -> None:
         self.problem, self.tiling = problem, tiling
         self.words = problem.adapter.state_words
-        self.board_bytes = 4 * (self.words + 1) * tiling.threads
+        self.board_bytes = board_bytes(problem, tiling.threads)
         self.offsets, self.shared_bytes = arrays.place(
             problem, tiling.steps * tiling.pitch, self.board_bytes
         )
@@ -134,6 +135,7 @@ class Tiled:
             -1 if self.problem.reverse else 1,
             *map(Scalar, [tiling.lines, tiling.steps]),
             *map(width, [tiling.columns, tiling.pitch]),
+            arrays.alignment(self.problem),
             *map(Scalar, [tiling.items, tiling.strips, tiling.sequences, tiling.tiles]),
             *map(int, [tiling.lines > 1, tiling.strips == 1, tiling.ragged]),
         )
@@ -162,5 +164,6 @@ class Tiled:
             grid=blocks * self.tiling.sequences,
             block=threads,
             shared_bytes=shared_bytes,
-            resident_blocks=tuning.RESIDENT_BLOCKS * tuning.THREADS // threads,
+            resident_blocks=tuning.RESIDENT_BLOCKS * most_threads(self.problem) // threads,
+            definition=self.problem.adapter.definition,
         )

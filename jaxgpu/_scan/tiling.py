@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from jaxgpu._program.sizes import VECTOR_BYTES, View, ceil_div, round_up
 from jaxgpu._program.target import WARP_SIZE, Target
 from jaxgpu._scan import arrays, tuning
-from jaxgpu._scan.problem import Problem
+from jaxgpu._scan.arrays import LINE_BYTES
+from jaxgpu._scan.problem import Array, Problem
 
 SECTOR_BYTES = 32  # the least that memory reads or writes
-_LINE_BYTES = 128  # of the caches, and the width of shared memory's banks together
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,32 @@ class Tiling:
         return ceil_div(self.view.length, self.steps)
 
 
+def most_threads(problem: Problem) -> int:
+    words = problem.adapter.state_words
+    return next((count for least, count in tuning.WIDE_THREADS if words >= least), tuning.THREADS)
+
+
+def board_bytes(problem: Problem, threads: int) -> int:
+    """See csrc/cuda/scan/block.cuh."""
+    return 4 * (problem.adapter.state_words + 1) * threads
+
+
+def _tile_bytes(problem: Problem, target: Target) -> int:
+    room = target.shared_bytes // tuning.RESIDENT_BLOCKS
+    if problem.adapter.state_bytes > tuning.WIDE_BYTES:
+        room = max(
+            room - board_bytes(problem, most_threads(problem)) - 1024, tuning.LEAST_PART_BYTES
+        )
+    return min(tuning.TILE_BYTES, room)
+
+
 def cut(problem: Problem, target: Target, strip_bytes: int) -> Tiling:
     """Tiles are about `strip_bytes` wide, or wider if whole lines still fit."""
     view = problem.view
-    sizes = [array.dtype.itemsize for array in arrays.copied_by_vector(problem)]
-    size, slot_bytes = max(sizes), arrays.slot_bytes(problem)
-    most = min(tuning.TILE_BYTES, target.shared_bytes // tuning.RESIDENT_BLOCKS) // slot_bytes
+    largest = max(arrays.copied_by_vector(problem), key=lambda array: array.element_bytes)
+    size, slot_bytes = largest.element_bytes, arrays.slot_bytes(problem)
+    grain, threads = arrays.grain(problem), most_threads(problem)
+    most = _tile_bytes(problem, target) // slot_bytes
 
     def slots(least_bytes: int, most_bytes: int) -> int:
         """A small array gets small tiles, so that it spreads over the GPU."""
@@ -63,36 +83,42 @@ def cut(problem: Problem, target: Target, strip_bytes: int) -> Tiling:
         return min(max(share, least_bytes // slot_bytes), most_bytes // slot_bytes, most)
 
     packing = slots(*tuning.PACKED_TILE_BYTES)
-    strip = min(strip_bytes // size, tuning.THREADS)
+    strip = min(max(1 << (ceil_div(strip_bytes, size) - 1).bit_length(), grain), threads)
     columns = min(view.inner, max(strip, packing // view.length // strip * strip))
     strips = ceil_div(view.inner, columns)
-    columns = min(columns, round_up(ceil_div(view.inner, strips), SECTOR_BYTES // min(sizes)))
-    pitch, grain = columns, VECTOR_BYTES // min(sizes)
+    columns = min(
+        columns, round_up(ceil_div(view.inner, strips), grain * SECTOR_BYTES // VECTOR_BYTES)
+    )
+    pitch = columns
     if strips > 1 and (view.inner % grain or columns % grain):
         # Steps must not share a vector, and each must be aligned as it is in global memory.
         pitch = columns + grain - 1 + (view.inner - columns + 1) % grain
 
-    if view.length * pitch <= most or columns > tuning.THREADS:
+    if view.length * pitch <= most or columns > threads:
         short = view.length * columns * slot_bytes < tuning.LONE_LINE_BYTES
         lines = max(1, min(view.outer, packing // (view.length * pitch))) if short else 1
         steps = lines * view.length
     else:
-        lines, steps = 1, slots(tuning.LEAST_PART_BYTES, tuning.TILE_BYTES) // pitch
+        lines, steps = 1, max(1, slots(tuning.LEAST_PART_BYTES, tuning.TILE_BYTES) // pitch)
         even = ceil_div(view.length, ceil_div(view.length, steps))
-        steps = min(steps, round_up(even, _LINE_BYTES // size))
+        steps = min(steps, round_up(even, LINE_BYTES // largest.unit_bytes))
 
     halved = steps >= view.length and steps * columns <= most // 2
-    threads = tuning.THREADS // 2 if halved else tuning.THREADS
+    threads = max(threads // 2, WARP_SIZE) if halved else threads
     lanes = min(columns, threads)
     least = ceil_div(steps, threads // lanes)
     items = min(
-        range(least, least + 8), key=lambda n: n * (1 + _bank_conflicts(n * pitch, lanes, size))
+        range(least, least + 8), key=lambda n: n * (1 + _bank_conflicts(n * pitch, lanes, largest))
     )
     return Tiling(view, threads, lines, steps, columns, pitch, items)
 
 
-def _bank_conflicts(chunk_slots: int, lanes: int, size: int) -> int:
+def _bank_conflicts(chunk_slots: int, lanes: int, array: Array) -> int:
     """How many turns shared memory takes over one step of the threads that it serves together."""
-    together = min(WARP_SIZE, _LINE_BYTES // size)
-    words = {(t // lanes * chunk_slots + t % lanes) * size // 4 for t in range(together)}
+    size, units = array.unit_bytes, array.element_bytes // array.unit_bytes
+    together = min(WARP_SIZE, LINE_BYTES // size)
+    firsts = [(t // lanes * chunk_slots + t % lanes) * units for t in range(together)]
+    if units > 1 and units.bit_count() == 1:  # see Slots in csrc/cuda/scan/packs.cuh
+        firsts = [first ^ first // max(units, 8) % 8 for first in firsts]
+    words = {first * size // 4 for first in firsts}
     return max(Counter(word % WARP_SIZE for word in words).values())

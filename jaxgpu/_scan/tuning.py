@@ -9,12 +9,18 @@ RESIDENT_BLOCKS = 3
 TILE_BYTES = 64 * 1024
 THREADS = 256
 
+# A wide state needs more registers, and a tile of them has few elements to share out. These are the
+# threads for states of at least so many words.
+WIDE_BYTES = 32
+WIDE_THREADS = ((129, 32), (33, 64), (9, 128))
+
 # Up to these sizes, the instructions that tiles need take longer than uncoalesced accesses do.
 SMALL_ROWS_ELEMENTS = 2**20
 SMALL_COLUMNS_ELEMENTS = 2**16
 SMALL_ITEMS = 4  # steps in a thread: with more, tiles are as fast
 SMALL_LENGTH = SMALL_ITEMS * WARP_SIZE
 SMALL_THREADS = 128
+SMALL_COST = 100  # of the operator, of which that kernel has up to 17 copies
 
 BUSY_BLOCKS = 256  # about two for each multiprocessor
 PACKED_TILE_BYTES = (512, 32 * 1024)  # least and most, for whole lines, which wait for nothing
@@ -26,6 +32,8 @@ LEAST_PART_BYTES = 16 * 1024  # of a tile that holds part of a line
 STRIP_BYTES = (256, 128)
 UNALIGNED_STRIP_BYTES = (512, 256)
 UNALIGNED_WHOLE_BYTES = 1024  # tried before those, to have no edges, if there are threads enough
+PACK_STRIP_BYTES = (512, 256)
+VECTOR_SPAN_BYTES = 512  # of the largest array, in the columns that one vector of another spans
 
 # A sequence of this many tiles costs a block less than the tickets and flags for sharing it would.
 WALK_TILES = 2

@@ -27,7 +27,7 @@ def binding(*arguments, buffers=(INPUT, OUTPUT)):
         (binding(write(OUTPUT), buffers=(INPUT, INPUT, OUTPUT)), "share a name"),
         (binding(write(OUTPUT), buffers=(replace(INPUT, size=0), OUTPUT)), "input is empty"),
         (binding(write(OUTPUT), buffers=(replace(INPUT, role=Role.TABLE), OUTPUT)), "contents"),
-        (binding(write(OUTPUT), *[Scalar(0)] * 64), "too many arguments"),
+        (binding(write(OUTPUT), *[Scalar(0)] * 256), "too many arguments"),
         (adding(grid=0), "no threads"),
     ],
 )

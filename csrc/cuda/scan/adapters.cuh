@@ -1,10 +1,11 @@
 // Adapters stand between a scan's arrays and its operator. The schedules ask one to:
 //
 //   for_each_input(f)                    call f on each array that `read` uses
+//   for_each_output(f)                   call f on each array that `write` uses
 //   opening(line)                        give the run that a line starts from, which restarts
 //   read(slot)                           gather a Step from those arrays, which says if it resets
 //   state(step)                          give the state of that step alone
-//   write(slot, step, before, after)     put a result in `y`, given the run up to the step and the
+//   write(slot, step, before, after)     put the results, given the run up to the step and the
 //                                        state after it
 //   close(line, state)                   take the state of a whole line
 #pragma once
@@ -34,6 +35,10 @@ struct Cumulative {
   template <class F>
   JAXGPU_INLINE void for_each_input(F f) {
     f(x), f(resets);
+  }
+  template <class F>
+  JAXGPU_INLINE void for_each_output(F f) const {
+    f(y);
   }
   JAXGPU_INLINE Run<Op> opening(Line) { return {State{}, kRestarts}; }
   JAXGPU_INLINE Step read(int slot) const { return {convert<Number>(x.at(slot)), resets.at(slot)}; }
@@ -68,6 +73,10 @@ struct Recurrence {
   template <class F>
   JAXGPU_INLINE void for_each_input(F f) {
     f(a), f(b), f(resets);
+  }
+  template <class F>
+  JAXGPU_INLINE void for_each_output(F f) const {
+    f(y);
   }
   JAXGPU_INLINE Run<Operator> opening(Line line) {
     initial.enter(line);

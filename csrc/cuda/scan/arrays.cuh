@@ -1,42 +1,38 @@
 // The ways in which a scan reaches its arrays.
 //
 // An input has `fetch` and `prefetch`, which the block calls for a tile; `enter`, which a thread
-// calls for each line; and `at`, which gives the element for a slot. `shared` is where an array's
-// slots begin, in bytes.
+// calls for each line; and `at`, which gives the element for a slot. An element is a number, or
+// a Pack of them.
 #pragma once
 
 #include "cuda/scan/copy.cuh"
 
 namespace jaxgpu::scan {
 
-template <class T>
-JAXGPU_INLINE T* slots(i64 shared) {
-  return reinterpret_cast<T*>(shared_memory<u8>() + int(shared));
-}
-
 // An input with an element for every step of every line.
 template <class T>
 struct Dense {
   const T* data;
-  i64 shared;
+  Slots<T> slots;
 
   template <int Threads>
   JAXGPU_INLINE void fetch(const Tile& tile, const Seat<Threads>&) const {
-    start_copy_in<Threads>(tile, data, slots<T>(shared));
+    start_copy_in<Threads>(tile, data, slots);
   }
 
   // For a tile that has all the columns.
   template <int Threads>
   JAXGPU_INLINE void prefetch(const Tile& tile, const Seat<Threads>&) const {
-    constexpr int kCount = kCacheLineBytes / sizeof(T);
+    constexpr int kCount = kCacheLineBytes / sizeof(Unit<T>);
+    const Box box(tile, kUnits<T>);
     JAXGPU_NO_UNROLL
-    for (int i = thread_index() * kCount; i < tile.steps * tile.columns; i += Threads * kCount) {
-      prefetch_line(data + tile.origin + i);
+    for (int i = thread_index() * kCount; i < box.steps * box.columns; i += Threads * kCount) {
+      prefetch_line(reinterpret_cast<const Unit<T>*>(data) + box.origin + i);
     }
   }
 
   JAXGPU_INLINE void enter(Line) {}
-  JAXGPU_INLINE T at(int slot) const { return slots<T>(shared)[slot]; }
+  JAXGPU_INLINE T at(int slot) const { return slots.get(slot); }
 };
 
 // Axes along which an input varies, among the outer or the inner ones: `Size` values, or as many as
@@ -62,17 +58,19 @@ struct Map {
 };
 
 // An input that varies along the axis, and that lines share. It is spread out in shared memory.
+// It also serves for one whose rows in a tile are too short to be copied in vectors.
 template <class T, class Outer, class Inner>
 struct Spread {
   const T* data;
-  i64 inner, shared;
+  i64 inner;
+  Slots<T> slots;
 
   template <int Threads>
   JAXGPU_INLINE void prefetch(const Tile&, const Seat<Threads>&) const {}
 
   template <int Threads>
   JAXGPU_INLINE void fetch(const Tile& tile, const Seat<Threads>& seat) const {
-    constexpr int kBatch = sizeof(T) <= 8 ? 8 : 4;  // loads in flight
+    constexpr int kBatch = larger(1, smaller(8, int(64 / sizeof(T))));  // loads in flight
     if (seat.chunk == seat.chunks) return;
     JAXGPU_NO_UNROLL
     for (int column = seat.lane; column < tile.columns; column += seat.lanes) {
@@ -93,13 +91,13 @@ struct Spread {
         JAXGPU_UNROLL
         for (int i = 0; i < kBatch; ++i) {
           const int step = first + i * seat.chunks;
-          if (step < tile.steps) slots<T>(shared)[tile.slot(step, column)] = values[i];
+          if (step < tile.steps) slots.put(tile.slot(step, column), values[i]);
         }
       }
     }
   }
   JAXGPU_INLINE void enter(Line) {}
-  JAXGPU_INLINE T at(int slot) const { return slots<T>(shared)[slot]; }
+  JAXGPU_INLINE T at(int slot) const { return slots.get(slot); }
 };
 
 // An input that is constant along the axis.
@@ -121,23 +119,25 @@ struct Constant {
 };
 
 // An output with an element for every step of every line. It may reuse the slots of an input.
-template <class T>
+template <class T, bool Aligned = true>
 struct Results {
+  static constexpr bool kExists = true;
   using Element = T;
   T* data;
-  i64 shared;
+  Slots<T> slots;
 
-  JAXGPU_INLINE void put(int slot, T value) const { slots<T>(shared)[slot] = value; }
+  JAXGPU_INLINE void put(int slot, T value) const { slots.put(slot, value); }
 
   template <int Threads>
   JAXGPU_INLINE void flush(const Tile& tile) const {
-    copy_out<Threads>(tile, slots<T>(shared), data);
+    copy_out<Threads, Aligned>(tile, slots, data);
   }
 };
 
 // An input or output with an element for every step, for a schedule that has no tiles.
 template <class T>
 struct Direct {
+  static constexpr bool kExists = true;
   using Element = T;
   T* data;
 
@@ -169,6 +169,8 @@ struct Absent {
   JAXGPU_INLINE bool at(int) const { return false; }
   template <class T>
   JAXGPU_INLINE void put(Line, T) const {}
+  template <int Threads>
+  JAXGPU_INLINE void flush(const Tile&) const {}
 };
 
 }  // namespace jaxgpu::scan

@@ -38,7 +38,7 @@ template <class Op>
 JAXGPU_INLINE Run<Op> run_below(Run<Op> run, int distance) {
   Words words(run.state);
   JAXGPU_UNROLL
-  for (u32& word : words.at) word = shuffle_up(word, distance);
+  for (int i = 0; i < Run<Op>::kWords; ++i) words.at[i] = shuffle_up(words.at[i], distance);
   const u32 flags = shuffle_up(run.flags, distance);
   return {words.state(), int(u32(thread_index()) % kWarpSize) < distance ? 0 : flags};
 }

@@ -68,7 +68,7 @@ struct Block {
       chunk_scan(scan, tile, chunk, column, prefix);
     }
     block_barrier();
-    scan.y.template flush<Threads>(tile);
+    scan.for_each_output([&](auto& output) { output.template flush<Threads>(tile); });
   }
 
   JAXGPU_INLINE Branch<Threads, typename Scan::Operator> branch(const Tree& tree,

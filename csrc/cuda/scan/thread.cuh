@@ -6,13 +6,22 @@
 
 namespace jaxgpu::scan {
 
+// A thread has no registers for more than a few such states, and a tile few steps for each thread.
+template <class Op>
+constexpr bool kWide = Run<Op>::kWords > 8;
+
+// Whether more copies of the operator are worth their time to compile.
+template <class Op>
+constexpr bool kUnrolls = !kWide<Op> && Op::kCost <= 32;
+
 // Calls `visit(slot, step)` for `count` steps of a column, and `pause()` after each few. Reading a
 // batch at a time hides the latency of shared memory, which the compiler cannot do across the
 // visitor's writes.
 template <class Scan, class Visit, class Pause>
 JAXGPU_INLINE void walk(const Scan& scan, const Tile& tile, int first, int count, int column,
                         Visit visit, Pause pause) {
-  constexpr int kBatch = larger(1, smaller(8, int(96 / sizeof(typename Scan::Step))));
+  constexpr int kMost = kUnrolls<typename Scan::Operator> ? 8 : 1;
+  constexpr int kBatch = larger(1, smaller(kMost, int(96 / sizeof(typename Scan::Step))));
   const int stride = tile.stride();
   int slot = tile.slot(first, column);
   JAXGPU_NO_UNROLL
@@ -24,10 +33,12 @@ JAXGPU_INLINE void walk(const Scan& scan, const Tile& tile, int first, int count
     for (int i = 0; i < kBatch; ++i) visit(slot + i * stride, steps[i]);
     pause();
   }
-  if (count == 0) return;
-  JAXGPU_NO_UNROLL
-  for (; count > 0; --count, slot += stride) visit(slot, scan.read(slot));
-  pause();
+  if constexpr (kBatch > 1) {
+    if (count == 0) return;
+    JAXGPU_NO_UNROLL
+    for (; count > 0; --count, slot += stride) visit(slot, scan.read(slot));
+    pause();
+  }
 }
 
 struct Chunk {
@@ -56,6 +67,7 @@ struct Piece {
 
 // Writes the results of a line's steps from some prefix on. The steps are combined among themselves
 // first, and then with the prefix, so that a large prefix does not swallow small terms one by one.
+// The short chunks of wide states need no such care.
 template <class Op>
 struct Cursor {
   Run<Op> prefix, before;
@@ -70,6 +82,7 @@ struct Cursor {
     const auto after = alone ? piece.state : Op::combine(prefix.state, piece.state);
     scan.write(slot, step, before, after);
     before = {after, kPresent};
+    if constexpr (kWide<Op>) *this = Cursor(before);
   }
 };
 
@@ -123,8 +136,7 @@ JAXGPU_INLINE void chunk_scan(Scan& scan, const Tile& tile, Chunk chunk, int col
   // A loop for each line would bring a warp's threads to the starts of lines together, and so often
   // to one bank. Instead they keep in step, and look for the end of a line every time.
   int slot = tile.slot(chunk.begin, column);
-  JAXGPU_UNROLL_4
-  for (int i = 0; i < count; ++i, slot += tile.stride()) {
+  const auto advance = [&] {
     if (offset == tile.period) {
       ++passed;
       offset = 0;
@@ -132,6 +144,14 @@ JAXGPU_INLINE void chunk_scan(Scan& scan, const Tile& tile, Chunk chunk, int col
     }
     cursor.advance(scan, slot, scan.read(slot));
     if (++offset == tile.period) scan.close(tile.line(passed, column), cursor.before.state);
+    slot += tile.stride();
+  };
+  if constexpr (kUnrolls<Op>) {
+    JAXGPU_UNROLL_4
+    for (int i = 0; i < count; ++i) advance();
+  } else {
+    JAXGPU_NO_UNROLL
+    for (int i = 0; i < count; ++i) advance();
   }
 }
 

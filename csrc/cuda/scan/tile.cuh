@@ -20,6 +20,7 @@ struct Tiling {
   i64 lines;           // along the outer axis, in a tile
   i64 steps, columns;  // in a full tile
   i64 pitch;           // slots from one step to the next
+  i64 alignment;       // slots, and a power of two, that make whole vectors of every array
   i64 items;
   i64 strips, sequences;
   i64 tiles;    // in each sequence
@@ -73,7 +74,7 @@ struct Tile {
   }
 
   // With this and the planner's pitch, a slot is as far into its vector as its element is.
-  JAXGPU_INLINE int lowest_slot() const { return int(origin & (sizeof(Vector) - 1)); }
+  JAXGPU_INLINE int lowest_slot() const { return int(origin & (tiling.alignment - 1)); }
 
   JAXGPU_INLINE int slot(int step, int column) const {
     const int row = tiling.direction > 0 ? step : steps - 1 - step;
