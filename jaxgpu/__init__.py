@@ -7,6 +7,7 @@ __path__ = _pkgutil.extend_path(__path__, __name__)
 
 from jax.numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
 
+from jaxgpu._associative.function import associative_scan
 from jaxgpu._compile.cache import cache_info, clear_cache
 from jaxgpu._conv.functions import fftconvolve, fourier_filter
 from jaxgpu._errors import (
@@ -41,6 +42,7 @@ __all__ = [
     "MissingEntryPointError",
     "NoDeviceError",
     "ReadbackTimeoutError",
+    "associative_scan",
     "cache_info",
     "clear_cache",
     "cumlogsumexp",

@@ -12,8 +12,9 @@ from jaxgpu import _compat, _config
 from jaxgpu._program.model import Launch
 from jaxgpu._program.target import Target, target_named
 from jaxgpu._runtime.devices import cuda_target, default_platform
+from jaxgpu._runtime.operation import JaxRoute
 from jaxgpu._runtime.primitive import OPERATIONS
-from jaxgpu._runtime.routes import JaxRoute, choose_route
+from jaxgpu._runtime.routes import choose_route
 
 _OTHER_PLATFORMS = ("cpu", "tpu", "rocm")
 

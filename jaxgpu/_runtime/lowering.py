@@ -1,6 +1,6 @@
 """Lowers an operation to one custom call, or to JAX's own operations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,8 +11,8 @@ from jax.interpreters import mlir
 from jaxgpu import _config
 from jaxgpu._program import wire
 from jaxgpu._program.model import Buffer, Role
-from jaxgpu._runtime.operation import Operation
-from jaxgpu._runtime.routes import JaxRoute, KernelRoute, choose_route, report_fallback
+from jaxgpu._runtime.operation import JaxRoute, Operation
+from jaxgpu._runtime.routes import KernelRoute, choose_route, report_fallback
 
 
 def lower(operation: Operation, platform: str, ctx: Any, *operands: Any, **params: Any) -> Any:
@@ -20,17 +20,20 @@ def lower(operation: Operation, platform: str, ctx: Any, *operands: Any, **param
     route = choose_route(operation, ctx.avals_in, params, platform)
     if isinstance(route, JaxRoute):
         report_fallback(operation.label(**params), route, policy)
-        return lower_reference(operation, ctx, *operands, **params)
+        function = operation.reference_on_cpu if platform == "cpu" else operation.reference
+        return lower_reference(function, ctx, *operands, **params)
     return _custom_call(route, ctx, operands)
 
 
-def lower_reference(operation: Operation, ctx: Any, *operands: Any, **params: Any) -> Any:
+def lower_reference(
+    function: Callable[..., list[jax.Array]], ctx: Any, /, *operands: Any, **params: Any
+) -> Any:
     def reference(*arrays: jax.Array) -> list[jax.Array]:
-        return operation.reference(arrays, **params)
+        return function(arrays, **params)
 
     # This traces it now, perhaps after the end of the `enable_x64` block that made its operands.
     dtypes = [aval.dtype for aval in (*ctx.avals_in, *ctx.avals_out)]
-    wide = any(jax.dtypes.canonicalize_dtype(dtype) != dtype for dtype in dtypes)
+    wide = any(jax.dtypes.canonicalize_dtype(dtype, True) != dtype for dtype in dtypes)
     with jax.enable_x64(wide or jax.enable_x64.value):
         return mlir.lower_fun(reference, multiple_results=True)(ctx, *operands)
 

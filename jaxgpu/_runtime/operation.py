@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -11,6 +12,13 @@ from jax.interpreters import ad
 
 from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
+
+
+@dataclass(frozen=True)
+class JaxRoute:
+    reason: str
+    fix: str | None = None
+    """Set where this is a fallback: the platform has kernels, and the call could have used them."""
 
 
 class Operation(abc.ABC):
@@ -52,6 +60,23 @@ class Operation(abc.ABC):
         """The results and their tangents. As it stands, this is for a linear operation."""
         dense = [ad.instantiate_zeros(tangent) for tangent in tangents]
         return primitive.bind(*operands, **params), primitive.bind(*dense, **params)
+
+    def reference_on_cpu(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:
+        return self.reference(operands, **params)
+
+    def refusal(self, **params: Any) -> JaxRoute | None:
+        """Why no platform's kernels can run it, if that is so."""
+        return None
+
+    def pruned(
+        self, used: Sequence[bool], **params: Any
+    ) -> tuple[list[bool], dict[str, Any]] | None:
+        """The operands and parameters that give only the `used` results, if it can omit some."""
+        return None
+
+    def batch_axis(self, axis: int, **params: Any) -> int:
+        """Where to put a mapped axis that an operand has at `axis`."""
+        return axis
 
     def broadcasts(self, index: int, **params: Any) -> bool:
         """Whether that operand may have size 1 along a batch axis where the others do not."""

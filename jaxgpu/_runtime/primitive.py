@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir, xla
+from jax.extend.core import JaxprEqn, Primitive
+from jax.interpreters import ad, batching, mlir, partial_eval, xla
 
 from jaxgpu._runtime.lowering import lower, lower_reference
 from jaxgpu._runtime.operation import Operation
@@ -25,7 +26,8 @@ def define_primitive(operation: Operation) -> Primitive:
     batching.primitive_batchers[primitive] = partial(_batch, primitive)
     ad.primitive_jvps[primitive] = partial(operation.jvp, primitive)
     ad.primitive_transposes[primitive] = partial(_transpose, operation)
-    mlir.register_lowering(primitive, partial(lower_reference, operation))
+    partial_eval.dce_rules[primitive] = partial(_prune, operation)
+    mlir.register_lowering(primitive, partial(lower_reference, operation.reference))
     for platform in ("cpu", "cuda"):
         mlir.register_lowering(primitive, partial(lower, operation, platform), platform=platform)
     OPERATIONS[primitive] = operation
@@ -43,8 +45,9 @@ def _batch(
     shared = [operation.broadcasts(i, **params) for i in range(len(operands))]
     mapped = [i for i, d in enumerate(dims) if d is not None]
     leader = next((i for i in mapped if not shared[i]), mapped[0])
-    model, dim = operands[leader], dims[leader]
-    assert dim is not None
+    model, own_dim = operands[leader], dims[leader]
+    assert own_dim is not None
+    dim = operation.batch_axis(own_dim, **params)
 
     def aligned(x: jax.Array, own: int | None, may_broadcast: bool) -> jax.Array:
         if own is not None:
@@ -52,14 +55,29 @@ def _batch(
         x = jnp.expand_dims(x, dim)
         if may_broadcast:
             return x
-        partition = jax.typeof(model).sharding.spec[dim]
-        return broadcast(x, resized(jax.typeof(x), dim, model.shape[dim], partition))
+        partition = jax.typeof(model).sharding.spec[own_dim]
+        return broadcast(x, resized(jax.typeof(x), dim, model.shape[own_dim], partition))
 
     operands = list(map(aligned, operands, dims, shared))
     for name in operation.axis_parameters:
         params[name] = jax.tree.map(lambda index: index + (dim <= index), params[name])
     results = primitive.bind(*vary_alike(operands), **params)
     return results, [dim] * len(results)
+
+
+def _prune(
+    operation: Operation, used: list[bool], equation: JaxprEqn
+) -> tuple[list[bool], JaxprEqn | None]:
+    if not any(used):
+        return [False] * len(equation.invars), None
+    if all(used) or (pruned := operation.pruned(used, **equation.params)) is None:
+        return [True] * len(equation.invars), equation
+    needed, params = pruned
+    operands, results = (
+        list(compress(equation.invars, needed)),
+        list(compress(equation.outvars, used)),
+    )
+    return needed, equation.replace(invars=operands, outvars=results, params=params)
 
 
 def _transpose(

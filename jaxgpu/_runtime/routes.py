@@ -13,7 +13,7 @@ from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
 from jaxgpu._program.validation import validate
 from jaxgpu._runtime.backends import BACKENDS, Backend
-from jaxgpu._runtime.operation import Operation
+from jaxgpu._runtime.operation import JaxRoute, Operation
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,6 @@ class KernelRoute:
     program: Program
 
 
-@dataclass(frozen=True)
-class JaxRoute:
-    reason: str
-    fix: str | None = None
-    """Set where this is a fallback: the platform has kernels, and the call could have used them."""
-
-
 def choose_route(
     operation: Operation,
     operands: Sequence[ShapedArray],
@@ -37,7 +30,10 @@ def choose_route(
     platform: str,
     target: Target | None = None,
 ) -> KernelRoute | JaxRoute:
-    if (backend := BACKENDS.get(platform)) is None:
+    backend = BACKENDS.get(platform)
+    if (refusal := operation.refusal(**params)) is not None:
+        return refusal if backend else JaxRoute(refusal.reason)
+    if backend is None:
         return JaxRoute(f"jaxgpu has no kernels for the {platform} platform")
     arrays = [*operands, *operation.result_types(operands, **params)]
     sizes = [size for array in arrays for size in array.shape]

@@ -55,9 +55,10 @@ def vary_alike(arrays: Sequence[jax.Array]) -> list[jax.Array]:
 
     The transpose of this is what sums a replicated operand's cotangent over the shards.
     """
-    varying = [jax.typeof(x).manual_axis_type.varying for x in arrays]
-    missing = [tuple(sorted(frozenset().union(*varying) - own, key=str)) for own in varying]
-    return [
-        lax.pcast(x, axes, to="varying") if axes else x
-        for x, axes in zip(arrays, missing, strict=True)
-    ]
+    return [vary_like(x, *map(jax.typeof, arrays)) for x in arrays]
+
+
+def vary_like(x: jax.Array, *avals: ShapedArray) -> jax.Array:
+    varying = frozenset().union(*(aval.manual_axis_type.varying for aval in avals))
+    missing = tuple(sorted(varying - jax.typeof(x).manual_axis_type.varying, key=str))
+    return lax.pcast(x, missing, to="varying") if missing else x

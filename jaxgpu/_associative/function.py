@@ -1,0 +1,141 @@
+"""The public `associative_scan`: checks its arguments, traces the combine and chooses a route."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+
+from jaxgpu._associative import tangents
+from jaxgpu._associative.fallback import with_jax
+from jaxgpu._associative.jobs import Scan
+from jaxgpu._associative.loops import Combiner
+from jaxgpu._combine.analysis import MixesSteps, analyse, steps_for, trace
+from jaxgpu._combine.ir import Unsupported
+from jaxgpu._runtime.arguments import as_array, as_axis
+from jaxgpu._runtime.sharding import vary_like, whole_along, with_partitions
+from jaxgpu._scan.arguments import check_method
+from jaxgpu._scan.problem import Method
+
+_NAME = "associative_scan"
+_Tree = TypeVar("_Tree")
+
+
+def associative_scan(
+    fn: Callable[[_Tree, _Tree], _Tree],
+    elems: _Tree,
+    reverse: bool = False,
+    axis: int = 0,
+    *,
+    method: Method = "auto",
+) -> _Tree:
+    """Every prefix of `elems` along an axis, combined by an associative function.
+
+        y[0] = elems[0],  y[t] = fn(y[t-1], elems[t])
+
+    It replaces `lax.associative_scan`, and compiles `fn` into a kernel that reads each array once.
+    A function that no kernel can hold, such as one that solves linear systems, runs in JAX's
+    operations, and `explain` says why. Floats narrower than 32 bits are computed in float32.
+
+    Args:
+        fn: Takes two pytrees like `elems`, the earlier steps and the later ones, and gives a third.
+            Their leaves have the scan axis, at any length, and `fn` must treat its steps apart.
+        elems: An array, or a pytree of arrays that have one length along `axis`.
+        reverse: Run from the end. `fn` then gets the part that is nearer the end first.
+        axis: The axis to scan, of every leaf. A negative one counts in the first leaf.
+        method: As for `cumsum`.
+
+    >>> def larger(a, b):
+    ...     return jax.tree.map(lambda x, y: jnp.where(b[0] > a[0], y, x), a, b)
+    >>> jaxgpu.associative_scan(larger, (jnp.array([3, 1, 4, 1]), jnp.arange(4)))
+    (Array([3, 3, 4, 4], dtype=int32), Array([0, 0, 2, 2], dtype=int32))
+    """
+    if not callable(fn):
+        raise TypeError(f"jaxgpu.{_NAME}: fn must be callable, got {type(fn).__name__}.")
+    check_method(_NAME, method)
+    given, tree = jax.tree.flatten(elems)
+    leaves = [x if isinstance(x, jax.Array) else as_array(_NAME, x) for x in given]
+    axis = _common_axis(leaves, axis)
+
+    def combine(earlier: Sequence[Any], later: Sequence[Any]) -> list[Any]:
+        return jax.tree.leaves(fn(*(jax.tree.unflatten(tree, x) for x in (earlier, later))))
+
+    if leaves[0].shape[axis] not in (0, 1):
+        results = _scan(
+            combine, [whole_along(x, [axis]) for x in leaves], axis, bool(reverse), method
+        )
+        specs = [jax.typeof(x).sharding.spec for x in leaves]
+        leaves = [
+            with_partitions(y, s) if s[axis] else y for y, s in zip(results, specs, strict=True)
+        ]
+    scanned: _Tree = jax.tree.unflatten(tree, leaves)
+    return scanned
+
+
+def _common_axis(leaves: Sequence[jax.Array], axis: Any) -> int:
+    shapes = [x.shape for x in leaves]
+    if not shapes or () in shapes:
+        raise ValueError(
+            f"jaxgpu.{_NAME}: elems must be arrays that have an axis to scan, got shapes {shapes}; "
+            "a list of numbers counts as a pytree, so convert it with jnp.asarray."
+        )
+    index = as_axis(_NAME, axis, len(shapes[0]))
+    if any(shape[index : index + 1] != shapes[0][index : index + 1] for shape in shapes):
+        raise ValueError(
+            f"jaxgpu.{_NAME}: the leaves of elems must have one length along axis {index}, got "
+            f"shapes {shapes}; broadcast them along it."
+        )
+    return index
+
+
+def _scan(
+    combine: Combiner, leaves: list[jax.Array], axis: int, reverse: bool, method: Method
+) -> list[jax.Array]:
+    fall_back = partial(with_jax, combine, axis=axis, reverse=reverse)
+    shapes = [x.shape for x in leaves]
+    if any(jax.export.is_symbolic_dim(size) for shape in shapes for size in shape):
+        return fall_back(
+            leaves, "a shape is symbolic", as_lax=True, fix="export with static shapes"
+        )
+    if any(0 in shape for shape in shapes):
+        return fall_back(leaves, "an array is empty", as_lax=True, fix=None)
+    traced = _settled(combine, leaves, axis)
+    if isinstance(traced, str):  # JAX's own scan raises JAX's own error, if it has one
+        return fall_back(leaves, traced, as_lax=True)
+    leaves, closed, step = traced
+    try:
+        scan = Scan(analyse(closed, axis), leaves, reverse, method)
+    except Unsupported as error:
+        reason, as_lax = str(error), isinstance(error, MixesSteps)
+    else:
+        if scan.is_built_in and not scan.analysis.has_own_derivatives:
+            return scan(closed.consts, leaves, differentiable=True)
+        return tangents.differentiable(scan, closed.consts, step, leaves, axis)
+    return fall_back(leaves, reason, as_lax=as_lax)
+
+
+def _settled(
+    combine: Combiner, leaves: list[jax.Array], axis: int
+) -> tuple[list[jax.Array], Any, Any] | str:
+    """Leaves of the types that the combine gives back, and its traces at many steps and at one.
+
+    Or else why there are none.
+    """
+    while True:
+        avals = [jax.typeof(x) for x in leaves]
+        try:
+            closed = trace(combine, avals, axis, steps_for([x.shape for x in leaves]))
+            step = trace(combine, avals, axis, 1)
+        except Exception as error:
+            return f"tracing the combine raises {type(error).__name__}"
+        for each in (closed, step):
+            if _types(each.out_avals) != _types(each.in_avals[: len(leaves)]):
+                return "the combine's results differ in shape or type from its arguments"
+        settled = list(map(vary_like, leaves, closed.out_avals))
+        if all(new is old for new, old in zip(settled, leaves, strict=True)):
+            return leaves, closed, step
+        leaves = settled
+
+
+def _types(avals: Sequence[Any]) -> list[Any]:
+    return [(aval.shape, aval.dtype, aval.sharding.spec) for aval in avals]

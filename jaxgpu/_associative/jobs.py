@@ -1,0 +1,159 @@
+"""Shares a combine's leaves out among calls of the primitives.
+
+A call carries only the leaves that its results need. One with fewer lanes than the call, such as a
+flag for each step, is read there without being expanded, and gets its result from a smaller call.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from jax import lax
+
+from jaxgpu._associative.broadcasts import repeats, shrunk
+from jaxgpu._associative.layout import arranged, restored
+from jaxgpu._associative.primitive import compiled_p
+from jaxgpu._associative.recognition import BuiltIn, recognise
+from jaxgpu._combine.analysis import STEPS, Analysis
+from jaxgpu._combine.equations import compute
+from jaxgpu._combine.ir import Combine, Unsupported
+from jaxgpu._runtime.sharding import broadcast, split_like, vary_alike
+from jaxgpu._scan import tuning
+from jaxgpu._scan.cumulative_primitive import accumulate
+from jaxgpu._scan.problem import Method
+from jaxgpu._scan.recurrence_primitive import recur
+
+MAX_ARRAYS = 32  # in one call, so that their addresses fit a launch's arguments
+
+
+@dataclass(frozen=True)
+class Job:
+    parts: tuple[int, ...]
+    wanted: tuple[int, ...]
+    order: tuple[int, ...]
+    """Its lanes, as its first result has them."""
+
+
+def _order(analysis: Analysis, leaf: int) -> tuple[int, ...]:
+    return tuple(lane for lane in analysis.parts[leaf].lanes if lane is not None)
+
+
+def divide(analysis: Analysis, leaves: Iterable[int], among: Collection[int]) -> list[Job]:
+    """Jobs that give `leaves`, and whatever else they happen to. They read parts `among` these."""
+
+    def kind(part: int) -> Any:
+        varying = analysis.parts[part].variable.aval.manual_axis_type.varying
+        return frozenset(_order(analysis, part)), varying
+
+    def is_light(parts: Iterable[int]) -> bool:
+        fields = [analysis.parts[part].field for part in parts]
+        return sum(field.size * field.dtype.itemsize for field in fields) <= tuning.WIDE_BYTES
+
+    groups: dict[int, set[int]] = {}
+    for leaf in sorted(leaves, key=lambda leaf: -len(analysis.needs[leaf])):
+        needed = {part for part in analysis.needs[leaf] if part in among}
+        alike = (parts for leader, parts in groups.items() if kind(leader) == kind(leaf))
+        host = next((parts for parts in alike if leaf in parts or is_light(parts | needed)), None)
+        (groups.setdefault(leaf, set()) if host is None else host).update(needed)
+    jobs, left = [], set(range(analysis.leaves))
+    for leader, parts in groups.items():
+        wanted = sorted(part for part in parts & left if kind(part) == kind(leader))
+        left.difference_update(wanted)
+        jobs.append(Job(tuple(sorted(parts)), tuple(wanted), _order(analysis, leader)))
+    return [job for job in jobs if job.wanted]
+
+
+class Scan:
+    """The calls that compute a scan. It holds no array, so it can be traced any number of times."""
+
+    def __init__(
+        self, analysis: Analysis, leaves: Sequence[jax.Array], reverse: bool, method: Method
+    ) -> None:
+        self.analysis, self.reverse, self.method = analysis, reverse, method
+        known = recognise(analysis)
+        others = [leaf for leaf in range(analysis.leaves) if leaf not in known]
+        self._compiled: dict[Job, Combine] = {}
+        for job in divide(analysis, others, range(len(analysis.parts))):
+            if len(job.parts) > MAX_ARRAYS:
+                raise Unsupported(
+                    f"the combine ties {len(job.parts)} arrays into one state, and a kernel takes "
+                    f"{MAX_ARRAYS}"
+                )
+            self._compiled[job] = analysis.combine(job.parts)
+        done = {leaf for job in self._compiled for leaf in job.wanted}
+        self._built_in = {leaf: how for leaf, how in known.items() if leaf not in done}
+        self._repeats = [repeats(x, tangents=False) for x in leaves]
+
+    @property
+    def is_built_in(self) -> bool:
+        return not self._compiled
+
+    def __call__(
+        self, constants: Sequence[Any], leaves: Sequence[jax.Array], differentiable: bool = False
+    ) -> list[jax.Array]:
+        """If it is `differentiable`, the primitives' own rules will see the leaves' tangents."""
+        parts = self.analysis.parts
+        uniform = [repeats(x, tangents=True) for x in leaves] if differentiable else self._repeats
+        read = sorted({i for job in self._compiled for i in job.parts if i >= len(leaves)})
+        arrays = dict(zip(read, compute([parts[i].variable for i in read], constants), strict=True))
+        results: dict[int, jax.Array] = {}
+
+        def operand(i: int, order: Sequence[int], shrinks: bool) -> jax.Array:
+            x, lanes = leaves[i] if i < len(leaves) else arrays[i], parts[i].lanes
+            if shrinks and i < len(leaves):
+                x = shrunk(x, (axis for axis in uniform[i] if lanes[axis] is not None))
+            return arranged(x, lanes, order)
+
+        for leaf, how in self._built_in.items():
+            order = _order(self.analysis, leaf)
+            x, gate, resets = (
+                None if i is None else _of_numbers(operand(i, order, i != leaf), len(order))
+                for i in (leaf, how.gate, how.resets)
+            )
+            y = self._run_built_in(how, x, gate, resets, order.index(STEPS))
+            results[leaf] = y.reshape(leaves[leaf].shape)
+
+        for job, combine in self._compiled.items():
+            # One leaf has to say how many steps there are.
+            first = job.wanted[0]
+            stepped = [
+                i
+                for i in job.parts
+                if i < len(leaves) and parts[i].lanes.index(STEPS) not in uniform[i]
+            ]
+            scanned = compiled_p.bind(
+                *vary_alike(
+                    [operand(i, job.order, bool(stepped) or i != first) for i in job.parts]
+                ),
+                combine=combine,
+                wanted=tuple(map(job.parts.index, job.wanted)),
+                rank=len(job.order),
+                axis=job.order.index(STEPS),
+                reverse=self.reverse,
+                method=self.method,
+            )
+            for leaf, y in zip(job.wanted, scanned, strict=True):
+                results[leaf] = like(restored(y, parts[leaf].lanes, job.order), leaves[leaf])
+        return [results[leaf] for leaf in range(len(leaves))]
+
+    def _run_built_in(self, how: BuiltIn, x: Any, gate: Any, resets: Any, axis: int) -> jax.Array:
+        x = split_like(x, gate, resets)
+        options: dict[str, Any] = {"axis": axis, "reverse": self.reverse, "method": self.method}
+        if gate is None:
+            return accumulate(how.function, x, resets, **options)
+        return recur(gate, x, None, resets, **options)[0]
+
+
+def _of_numbers(x: jax.Array, rank: int) -> jax.Array:
+    return lax.squeeze(x, range(rank, x.ndim))
+
+
+def like(y: jax.Array, leaf: jax.Array) -> jax.Array:
+    """A result with the shape and partitions of its leaf."""
+    aval = jax.typeof(leaf)
+    return (
+        y
+        if (y.shape, jax.typeof(y).sharding.spec) == (aval.shape, aval.sharding.spec)
+        else broadcast(y, aval)
+    )

@@ -1,0 +1,128 @@
+"""The primitive that scans with a compiled combine.
+
+It has an operand for each field of `combine`. Their first `rank` axes are lanes, the scan's `axis`
+among them, and broadcast together. The rest hold that field's numbers. There is a result for each
+field in `wanted`. It is only ever bound under a `custom_jvp`, which gives its derivatives.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.core import ShapedArray
+from jax.sharding import PartitionSpec
+
+from jaxgpu._associative.loops import blocked_scan
+from jaxgpu._combine import source
+from jaxgpu._combine.evaluation import evaluate
+from jaxgpu._combine.ir import Combine
+from jaxgpu._program.model import Program
+from jaxgpu._program.stub import Definition
+from jaxgpu._program.target import Target
+from jaxgpu._runtime.operation import Operation
+from jaxgpu._runtime.primitive import define_primitive
+from jaxgpu._runtime.sharding import broadcast
+from jaxgpu._scan.plans import plan
+from jaxgpu._scan.problem import Adapter, Array, Problem, Struct
+
+
+def with_all_lanes(avals: Sequence[ShapedArray], rank: int) -> list[ShapedArray]:
+    """Each with the lanes that all of them broadcast to, split as any of them is."""
+    lanes = lax.broadcast_shapes(*(aval.shape[:rank] for aval in avals))
+    names = [
+        next((a.sharding.spec[i] for a in avals if a.sharding.spec[i]), None) for i in range(rank)
+    ]
+    mesh = next((aval for aval in avals if not aval.sharding.mesh.empty), avals[0]).sharding
+    return [
+        aval.update(
+            shape=(*lanes, *aval.shape[rank:]),
+            sharding=mesh.update(spec=PartitionSpec(*names, *[None] * (aval.ndim - rank))),
+        )
+        for aval in avals
+    ]
+
+
+class Compiled(Operation):
+    name = "associative_scan"
+    axis_parameters = ("axis", "rank")
+
+    def label(self, **params: Any) -> str:
+        return Compiled.name
+
+    def combine(self, operands: Sequence[Any], **params: Any) -> Combine:
+        combine: Combine = params["combine"]
+        return combine
+
+    def broadcasts(self, index: int, **params: Any) -> bool:
+        return True
+
+    def batch_axis(self, axis: int, **params: Any) -> int:
+        return min(axis, int(params["rank"]))
+
+    def result_types(self, operands: Sequence[ShapedArray], **params: Any) -> list[ShapedArray]:
+        full = with_all_lanes(operands, params["rank"])
+        return [full[field] for field in params["wanted"]]
+
+    def pruned(self, used: Sequence[bool], **params: Any) -> tuple[list[bool], dict[str, Any]]:
+        wanted = tuple(
+            field for field, is_used in zip(params["wanted"], used, strict=True) if is_used
+        )
+        return [True] * len(params["combine"].fields), params | {"wanted": wanted}
+
+    def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
+        combine, rank = self.combine(operands, **params), params["rank"]
+        lanes = lax.broadcast_shapes(*(x.shape[:rank] for x in operands))
+        members = []
+        for i, (x, field) in enumerate(zip(operands, combine.fields, strict=True)):
+            given = Array(f"input {i}", x.shape[:rank], x.dtype, pack=field.size)
+            result = Array(f"output {i}", lanes, x.dtype, is_output=True, pack=field.size)
+            arrays = given, result if i in params["wanted"] else None
+            members.append(Struct("Member", (source.member(i),), arrays))
+        adapter = Adapter(
+            "Compiled",
+            (source.NAME,),
+            tuple(members),
+            source.NAME,
+            source.state_bytes(combine),
+            combine.cost,
+            Definition("cuda/scan/compiled.cuh", source.operator(combine)),
+        )
+        return plan(
+            Problem(lanes, params["axis"], params["reverse"], params["method"], adapter), target
+        )
+
+    def reference(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:
+        return self._evaluate(lax.associative_scan, operands, **params)
+
+    def reference_on_cpu(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:
+        return self._evaluate(blocked_scan, operands, **params)
+
+    def _evaluate(
+        self, scan: Callable[..., Any], operands: Sequence[jax.Array], **params: Any
+    ) -> list[jax.Array]:
+        combine, rank = self.combine(operands, **params), params["rank"]
+        full = with_all_lanes([jax.typeof(x) for x in operands], rank)
+        fields = [
+            jnp.moveaxis(broadcast(x, aval).reshape(*aval.shape[:rank], -1), -1, 0).astype(
+                field.dtype
+            )
+            for x, aval, field in zip(operands, full, combine.fields, strict=True)
+        ]
+        how = {"axis": params["axis"] + 1, "reverse": params["reverse"]}
+        scanned = scan(lambda earlier, later: evaluate(combine, earlier, later), fields, **how)
+        return [
+            jnp.moveaxis(scanned[i], 0, -1).reshape(full[i].shape).astype(full[i].dtype)
+            for i in params["wanted"]
+        ]
+
+    def transpose(
+        self, cotangents: Sequence[jax.Array], operands: Sequence[Any], **params: Any
+    ) -> list[jax.Array | None]:
+        raise NotImplementedError(
+            "jaxgpu.associative_scan has no transpose for this combine; use jax.vjp."
+        )
+
+
+compiled_p = define_primitive(Compiled())

@@ -1,0 +1,263 @@
+"""Lowers a traced combine to IR, and finds which axes of its arrays are lanes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import ShapedArray
+
+from jaxgpu._combine import arithmetic, indexing, movement
+from jaxgpu._combine.equations import Equation, Flattened, Variable
+from jaxgpu._combine.ir import (
+    EARLIER,
+    LATER,
+    MAX_NODES,
+    MAX_STATE_BYTES,
+    MAX_STATE_NUMBERS,
+    Combine,
+    Field,
+    Graph,
+    Node,
+    Unsupported,
+    fits,
+    reached,
+)
+from jaxgpu._combine.lanes import Lane, Mixed, Proof, TooLarge, Value
+from jaxgpu._program.stub import has_c_type
+from jaxgpu._runtime.sharding import resized
+from jaxgpu._scan.steps import accumulator
+
+RULES = arithmetic.RULES | movement.RULES | indexing.RULES
+STEPS = 0  # the lane of the scan axis
+
+
+class MixesSteps(Unsupported):
+    """The function is no combine: what it gives for one step depends on the others."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """An array that a combine reads: a leaf, or a constant, which is passed on as it is."""
+
+    variable: Variable
+    lanes: tuple[Lane, ...]
+    """The axes that have none hold its share of the state."""
+    results: tuple[int, ...]
+    mixed_by: str | None
+    """The primitive that first put one of its axes in the state."""
+
+    @property
+    def field(self) -> Field:
+        return Field(accumulator(self.variable.aval.dtype), len(self.results))
+
+
+@dataclass(frozen=True)
+class Analysis:
+    graph: Graph
+    """The `value` of an input node is the index of its part, and its place in that."""
+    parts: tuple[Part, ...]
+    """The leaves come first."""
+    leaves: int
+    has_own_derivatives: bool
+
+    @cached_property
+    def needs(self) -> list[frozenset[int]]:
+        """For each part, those that a scan must carry in order to give it, itself included."""
+        sources: list[frozenset[int]] = []
+        for node in self.graph.nodes:
+            own = [node.value[0]] if node.op in (EARLIER, LATER) else []
+            sources.append(frozenset(own).union(*(sources[each] for each in node.operands)))
+        needs = [
+            frozenset([index]).union(*(sources[result] for result in part.results))
+            for index, part in enumerate(self.parts)
+        ]
+        while (wider := [n.union(*(needs[i] for i in n)) for n in needs]) != needs:
+            needs = wider
+        return needs
+
+    def combine(self, indices: Sequence[int]) -> Combine:
+        """For a state of these parts, which need no others."""
+        parts = [self.parts[index] for index in indices]
+        fields = [part.field for part in parts]
+        if not fits(fields):
+            causes = [part.mixed_by for part in parts if part.mixed_by]
+            raise _too_wide(sum(field.size for field in fields), *causes[:1])
+        results = [result for part in parts for result in part.results]
+        if len(reached(self.graph.nodes, results)) > MAX_NODES:
+            raise _too_long(next((part.mixed_by for part in parts if part.mixed_by), None))
+        inputs = [(i, place) for i in indices for place in range(len(self.parts[i].results))]
+        return self.graph.combine(fields, inputs, results)
+
+
+def _too_wide(numbers: int, cause: str | None = None) -> Unsupported:
+    return Unsupported(
+        f"{f'`{cause}` in ' if cause else ''}the combine ties {numbers:,} numbers into one state, "
+        f"and a kernel holds {MAX_STATE_NUMBERS} in at most {MAX_STATE_BYTES:,} bytes"
+    )
+
+
+def _too_long(cause: str | None) -> Unsupported:
+    return Unsupported(
+        f"{f'with `{cause}` ' if cause else ''}the combine takes more than {MAX_NODES:,} "
+        "operations for one element"
+    )
+
+
+def steps_for(shapes: Sequence[Sequence[int]]) -> int:
+    """A length at which to trace a combine, which none of its other axes is likely to have."""
+    sizes = {size for shape in shapes for size in shape}
+    return next(n for n in range(1021, 10**6, 2) if all(size % n for size in sizes))
+
+
+def trace(combine: Callable[..., Any], leaves: Sequence[ShapedArray], axis: int, steps: int) -> Any:
+    """The closed jaxpr of a function of two lists of leaves, with that many steps."""
+    avals = [resized(aval, axis, steps) for aval in leaves]
+    # A new function each time, since JAX would reuse the trace of an old one whose closure changed.
+    # Kernels multiply matrices at full precision, so their derivatives should.
+    with jax.default_matmul_precision("highest"):
+        return jax.make_jaxpr(lambda earlier, later: combine(earlier, later))(avals, avals)
+
+
+def analyse(closed: Any, axis: int) -> Analysis:
+    """`closed` is a jaxpr from the earlier leaves and the later ones to those of the result."""
+    flat = Flattened(closed, closed.in_avals[0].shape[axis], RULES)
+    equations = flat.needed()
+    mixed: dict[tuple[Variable, int], str] = {}
+    while True:
+        attempt = _Attempt(flat, axis, mixed)
+        try:
+            return attempt.run(equations)
+        except Mixed as found:
+            root, name = attempt.proof.root(found.lane), attempt.running
+            if root == STEPS:
+                # A reshape may only have hidden the steps.
+                kind = Unsupported if name == "reshape" else MixesSteps
+                raise kind(f"`{name}` in the combine works across the scan axis") from None
+            for lane, place in attempt.axes.items():
+                if attempt.proof.root(lane) == root:
+                    mixed[place] = name
+        except TooLarge:
+            raise _too_long(attempt.running) from None
+
+
+class _Attempt:
+    """One run through the equations, in which all axes but the `mixed` ones are lanes."""
+
+    def __init__(self, flat: Flattened, axis: int, mixed: dict[tuple[Variable, int], str]) -> None:
+        self.flat, self.axis, self.mixed = flat, axis, mixed
+        self.leaves = flat.inputs[: len(flat.outputs)]
+        self.proof = Proof(leaf.aval.dtype for leaf in self.leaves)
+        self.axes: dict[int, tuple[Variable, int]] = {}
+        self.parts: list[tuple[Variable, Value]] = []
+        self.values: dict[Variable, Value] = {}
+        self.running = "add"
+
+    def run(self, equations: Sequence[Equation]) -> Analysis:
+        proof = self.proof
+        for leaf, twin in zip(self.leaves, self.flat.inputs[len(self.leaves) :], strict=True):
+            later = self.values[twin] = self._part(leaf)
+            self.values[leaf] = proof.map(self._earlier, later)
+        made: list[tuple[str, Value]] = []
+        for equation in equations:
+            self.running = equation.name
+            if equation.name not in RULES:
+                raise Unsupported(f"the combine calls `{equation.name}`, which the kernels lack")
+            for variable in equation.outputs:
+                _check(variable.aval, equation.name)
+            found = RULES[equation.name](proof, equation, *map(self._read, equation.inputs))
+            outputs = found if isinstance(found, list) else [found]
+            self.values.update(zip(equation.outputs, outputs, strict=True))
+            made += [(equation.name, value) for value in outputs]
+            if len(proof.graph.nodes) > 4 * MAX_NODES:
+                raise TooLarge
+        results = [self._result(index) for index in range(len(self.leaves))]
+        results += [value for _, value in self.parts[len(results) :]]
+        for self.running, value in made:
+            proof.require_distinct(value.lanes)
+        parts = [
+            Part(
+                variable,
+                tuple(None if lane is None else proof.root(lane) for lane in own.lanes),
+                tuple(result.nodes.ravel().tolist()),
+                self._cause(variable),
+            )
+            for (variable, own), result in zip(self.parts, results, strict=True)
+        ]
+        analysis = Analysis(
+            proof.graph, tuple(parts), len(self.leaves), self.flat.has_own_derivatives
+        )
+        used = frozenset().union(*analysis.needs[: analysis.leaves])
+        if any(index >= analysis.leaves and STEPS in parts[index].lanes for index in used):
+            raise MixesSteps(
+                "the combine uses an `iota` or a constant that varies along the scan axis"
+            )
+        return analysis
+
+    def _earlier(self, later: int) -> int:
+        return self.proof.graph.add(self.proof.graph.nodes[later]._replace(op=EARLIER))
+
+    def _result(self, index: int) -> Value:
+        """A result becomes an operand in its turn, so it has the lanes of its leaf."""
+        output, (_, leaf) = self.flat.outputs[index], self.parts[index]
+        self.running = output.maker.name if output.maker else "the result"
+        result = self.proof.map(lambda node, _: node, self._read(output), leaf)
+        self.proof.require_distinct(result.lanes)
+        return result
+
+    def _cause(self, variable: Variable) -> str | None:
+        """Elementwise operations only pass a mixing on."""
+        own = [name for (owner, _), name in self.mixed.items() if owner is variable]
+        names = [*own, *self.mixed.values()] if own else []
+        return next((name for name in names if name not in arithmetic.ELEMENTWISE), (*own, None)[0])
+
+    def _read(self, variable: Variable) -> Value:
+        if variable not in self.values:
+            self.values[variable] = self._part(variable)
+        return self.values[variable]
+
+    def _part(self, variable: Variable) -> Value:
+        """The nodes of an input, as the later operand has it."""
+        aval, graph = variable.aval, self.proof.graph
+        _check(aval, None)
+        lanes = tuple(self._lane(variable, axis) for axis in range(aval.ndim))
+        sizes = [size if lane is None else 1 for size, lane in zip(aval.shape, lanes, strict=True)]
+        count, dtype = math.prod(sizes), accumulator(aval.dtype)
+        if (
+            variable.known is not None
+            and all(lane is None for lane in lanes)
+            and count <= MAX_NODES
+        ):
+            numbers = np.asarray(variable.known, aval.dtype).ravel()
+            nodes = [graph.constant(number, dtype) for number in numbers]
+            return Value(np.reshape(nodes, sizes), lanes, aval.shape)
+        if count > MAX_STATE_NUMBERS:
+            raise _too_wide(count, self._cause(variable))
+        nodes = [graph.add(Node(LATER, dtype, (), (len(self.parts), i))) for i in range(count)]
+        if (
+            variable.counts
+            and lanes[0] is not None
+            and np.array_equal(variable.known, range(*aval.shape))
+        ):
+            self.proof.counters[nodes[0]] = lanes[0]
+        self.parts.append((variable, Value(np.reshape(nodes, sizes), lanes, aval.shape)))
+        return self.parts[-1][1]
+
+    def _lane(self, variable: Variable, axis: int) -> Lane:
+        if variable.varies and axis == self.axis:
+            return STEPS
+        if variable.aval.shape[axis] == 1 or (variable, axis) in self.mixed:
+            return None
+        self.axes[len(self.axes) + 1] = variable, axis
+        return len(self.axes)
+
+
+def _check(aval: ShapedArray, name: str | None) -> None:
+    subject = f"`{name}` in the combine gives" if name else "the combine takes"
+    if not isinstance(aval.dtype, np.dtype) or not has_c_type(aval.dtype):
+        raise Unsupported(f"{subject} {aval.dtype}, which the kernels lack")
+    if 0 in aval.shape:
+        raise Unsupported(f"{subject} an empty array")

@@ -1,0 +1,85 @@
+"""The operations of the IR. Each is the function of the same name in csrc/core/*scalars.h."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from jax import lax
+
+
+class Op(NamedTuple):
+    in_jax: Callable[..., Any]
+    kinds: str
+    """Of the one type that its operands have, as in `np.dtype.kind`."""
+    arity: int = 1
+    result: Literal["same", "bool", "real", "complex", "given"] = "same"
+    """A given type is the last argument of `in_jax`, and a template argument in C++."""
+    cost: int = 1
+    """Roughly, in instructions for a real float32."""
+    commutes: bool = False
+    fold: Callable[..., Any] | None = None
+    """The same in NumPy, for constant integers and booleans, which indices are made of."""
+
+
+def _through(dtype: Any, x: Any) -> Any:
+    return x.astype(dtype).astype(x.dtype)
+
+
+def _cast(x: Any, dtype: np.dtype[Any]) -> Any:
+    drops_imaginary = x.dtype.kind == "c" and dtype.kind in "iuf"  # which JAX would warn of again
+    return lax.convert_element_type(lax.real(x) if drops_imaginary else x, dtype)
+
+
+_ALL, _NUMBERS, _ORDERED, _BITS, _INEXACT = "biufc", "iufc", "biuf", "biu", "fc"
+_ANALYTIC = (
+    *("sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log1p", "logistic"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh"),
+    *("asin", "acos", "atan", "asinh", "acosh", "atanh"),
+)
+_SHIFTS = ("shift_left", "shift_right_logical", "shift_right_arithmetic")
+
+OPS: dict[str, Op] = {
+    "add": Op(lax.add, _NUMBERS, 2, commutes=True, fold=np.add),
+    "sub": Op(lax.sub, _NUMBERS, 2, fold=np.subtract),
+    "mul": Op(lax.mul, _NUMBERS, 2, commutes=True, fold=np.multiply),
+    "div": Op(lax.div, _NUMBERS, 2, cost=15),
+    "rem": Op(lax.rem, "iuf", 2, cost=30),
+    "neg": Op(lax.neg, _NUMBERS, fold=np.negative),
+    "abs": Op(lax.abs, "ifc", result="real"),
+    "sign": Op(lax.sign, _NUMBERS, cost=3),
+    "max": Op(lax.max, _ALL, 2, commutes=True, fold=np.maximum),
+    "min": Op(lax.min, _ALL, 2, commutes=True, fold=np.minimum),
+    "pow": Op(lax.pow, _INEXACT, 2, cost=80),
+    "atan2": Op(lax.atan2, "f", 2, cost=50),
+    "nextafter": Op(lax.nextafter, "f", 2, cost=15),
+    **{name: Op(getattr(lax, name), _INEXACT, cost=20) for name in _ANALYTIC},
+    **{name: Op(getattr(lax, name), "f", cost=40) for name in ("cbrt", "erf", "erfc", "lgamma")},
+    "floor": Op(lax.floor, "f"),
+    "ceil": Op(lax.ceil, "f"),
+    "round_away": Op(partial(lax.round, rounding_method=lax.RoundingMethod.AWAY_FROM_ZERO), "f"),
+    "round_even": Op(partial(lax.round, rounding_method=lax.RoundingMethod.TO_NEAREST_EVEN), "f"),
+    "to_float16": Op(partial(_through, "float16"), "f"),
+    "to_bfloat16": Op(partial(_through, "bfloat16"), "f"),
+    "is_finite": Op(lax.is_finite, "f", result="bool"),
+    "eq": Op(lax.eq, _ALL, 2, "bool", commutes=True, fold=np.equal),
+    "ne": Op(lax.ne, _ALL, 2, "bool", commutes=True, fold=np.not_equal),
+    "lt": Op(lax.lt, _ORDERED, 2, "bool", fold=np.less),
+    "le": Op(lax.le, _ORDERED, 2, "bool", fold=np.less_equal),
+    "gt": Op(lax.gt, _ORDERED, 2, "bool", fold=np.greater),
+    "ge": Op(lax.ge, _ORDERED, 2, "bool", fold=np.greater_equal),
+    "bit_and": Op(lax.bitwise_and, _BITS, 2, commutes=True, fold=np.bitwise_and),
+    "bit_or": Op(lax.bitwise_or, _BITS, 2, commutes=True, fold=np.bitwise_or),
+    "bit_xor": Op(lax.bitwise_xor, _BITS, 2, commutes=True, fold=np.bitwise_xor),
+    "bit_not": Op(lax.bitwise_not, _BITS, fold=np.invert),
+    **{name: Op(getattr(lax, name), "iu", 2, cost=2) for name in _SHIFTS},
+    "population_count": Op(lax.population_count, "iu"),
+    "clz": Op(lax.clz, "iu"),
+    "select": Op(lax.select_n, _ALL, 3),  # a boolean, the value if it is false, and that if true
+    "real": Op(lax.real, "c", result="real"),
+    "imag": Op(lax.imag, "c", result="real"),
+    "conj": Op(lax.conj, "c"),
+    "complex": Op(lax.complex, "f", 2, "complex"),
+    "cast": Op(_cast, _ALL, result="given", fold=np.asarray),
+    "bitcast": Op(lax.bitcast_convert_type, "iuf", result="given"),
+}
