@@ -53,6 +53,24 @@ JAXGPU_INLINE void start_copy(void* to, const void* from, int bytes) {
 #endif
 }
 
+// The same for one aligned value. Those under 4 bytes are copied at once.
+template <class T>
+JAXGPU_INLINE void start_copy_of(T* to, const T* from) {
+  if constexpr (sizeof(T) == sizeof(Vector)) {
+    start_copy(to, from, sizeof(T));
+#if __CUDA_ARCH__ >= 800
+  } else if constexpr (sizeof(T) >= 4) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;"
+                 :
+                 : "r"(u32(__cvta_generic_to_shared(to))), "l"(__cvta_generic_to_global(from)),
+                   "n"(sizeof(T))
+                 : "memory");
+#endif
+  } else {
+    *to = *from;
+  }
+}
+
 // Has the L2 cache fetch the line that holds `address`.
 JAXGPU_INLINE void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));

@@ -11,9 +11,6 @@ from jaxgpu._program.stub import c_type
 
 NAME = "Combine"
 
-# A kernel combines in a dozen places. Past this cost it calls one copy, to compile in good time.
-INLINE_COST = 400
-
 
 def member(field: int) -> str:
     return f"&{NAME}::State::f{field}"
@@ -30,14 +27,13 @@ def operator(combine: Combine) -> str:
     numbers = [f"f{i}[{j}]" for i, field in fields for j in range(field.size)]
     # The widest types come first, so that the only padding is at the end.
     members = sorted(fields, key=lambda each: -each[1].dtype.itemsize)
-    linkage = "JAXGPU_INLINE" if combine.cost <= INLINE_COST else "JAXGPU_NO_INLINE"
     lines = [
         f"struct {NAME} {{",
         f"  static constexpr int kCost = {combine.cost};",
         "  struct State {",
         *(f"    {c_type(field.dtype)} f{i}[{field.size}];" for i, field in members),
         "  };",
-        f"  static {linkage} State combine([[maybe_unused]] State {EARLIER},",
+        f"  static JAXGPU_INLINE State combine([[maybe_unused]] State {EARLIER},",
         f"      [[maybe_unused]] State {LATER}) {{",
         *(
             f"    const {c_type(node.dtype)} v{i} = {_expression(node, numbers)};"

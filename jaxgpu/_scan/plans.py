@@ -8,12 +8,16 @@ from jaxgpu._program.sizes import VECTOR_BYTES
 from jaxgpu._program.target import Target
 from jaxgpu._scan import arrays, schedules, tuning
 from jaxgpu._scan.problem import Problem
+from jaxgpu._scan.serial import serial
 from jaxgpu._scan.tiling import SECTOR_BYTES, cut
 
 
 @functools.lru_cache(maxsize=128)
 def plan(problem: Problem, target: Target) -> Program:
-    view = problem.view
+    view, adapter = problem.view, problem.adapter
+    costly = adapter.cost > tuning.SERIAL_COST and adapter.state_bytes > tuning.SERIAL_COSTLY_BYTES
+    if costly or adapter.state_bytes > tuning.SERIAL_BYTES:
+        return serial(problem)
     most = tuning.SMALL_ROWS_ELEMENTS if view.inner == 1 else tuning.SMALL_COLUMNS_ELEMENTS
     small = view.size <= most and view.length <= tuning.SMALL_LENGTH
     light = (

@@ -15,7 +15,7 @@ from jaxgpu._scan.tiling import Tiling, board_bytes, most_threads
 _WORD = np.dtype("uint64")  # of a box: see csrc/cuda/scan/mail.cuh
 
 
-def _program(problem: Problem, name: str, launches: Sequence[Launch]) -> Program:
+def program(problem: Problem, name: str, launches: Sequence[Launch]) -> Program:
     layout = "rows" if problem.view.inner == 1 else "columns"
     buffers = map(arrays.buffer, problem.adapter.arrays)
     return Program.of(f"{name} scan of {layout}", buffers, launches)
@@ -39,7 +39,7 @@ def small(problem: Problem) -> Program:
         block=threads,
         definition=problem.adapter.definition,
     )
-    return _program(problem, "small", [launch])
+    return program(problem, "small", [launch])
 
 
 class Tiled:
@@ -71,13 +71,13 @@ class Tiled:
 
     def walk(self) -> Program:
         name = "one-tile" if self.tiling.tiles == 1 else "walking"
-        return _program(self.problem, name, [self._scan("walk", 1)])
+        return program(self.problem, name, [self._scan("walk", 1)])
 
     def relay(self) -> Program:
         # The ticket counter follows the boxes, so that one fill clears both.
         boxes = Buffer("totals", Role.FLAGS, _WORD, self.box_words + 1)
         rest: list[Expression] = [write(boxes), Scalar(self.box_words)]
-        return _program(
+        return program(
             self.problem, "single-pass relay", [self._scan("relay", self.tiling.tiles, rest)]
         )
 
@@ -93,7 +93,7 @@ class Tiled:
             Scalar(self.entry_words),
             lead,
         ]
-        return _program(
+        return program(
             self.problem, "single-pass look-back", [self._scan("look_back", tiling.tiles, rest)]
         )
 
@@ -115,7 +115,7 @@ class Tiled:
             for level in range(self.levels - 1)
         ]
         last = self._scan("from_totals", tiles, [tree])
-        return _program(self.problem, "three-pass", [first, *levels, last])
+        return program(self.problem, "three-pass", [first, *levels, last])
 
     def _tree(self, entries: Expression) -> Make:
         return Make("Tree", entries, Scalar(self.bits), Scalar(self.levels))

@@ -104,7 +104,7 @@ def cut(problem: Problem, target: Target, strip_bytes: int) -> Tiling:
         steps = min(steps, round_up(even, LINE_BYTES // largest.unit_bytes))
 
     halved = steps >= view.length and steps * columns <= most // 2
-    threads = max(threads // 2, WARP_SIZE) if halved else threads
+    threads = threads // 2 if halved else threads
     lanes = min(columns, threads)
     least = ceil_div(steps, threads // lanes)
     items = min(

@@ -1,5 +1,7 @@
 """The scan planner's constants, from timings on an H100."""
 
+import math
+
 from jaxgpu._program.target import WARP_SIZE
 
 # A block idles while its tile arrives and while it waits for others, so three share a
@@ -12,7 +14,7 @@ THREADS = 256
 # A wide state needs more registers, and a tile of them has few elements to share out. These are the
 # threads for states of at least so many words.
 WIDE_BYTES = 32
-WIDE_THREADS = ((129, 32), (33, 64), (9, 128))
+WIDE_THREADS = ((17, 64), (9, 128))
 
 # Up to these sizes, the instructions that tiles need take longer than uncoalesced accesses do.
 SMALL_ROWS_ELEMENTS = 2**20
@@ -32,8 +34,9 @@ LEAST_PART_BYTES = 16 * 1024  # of a tile that holds part of a line
 STRIP_BYTES = (256, 128)
 UNALIGNED_STRIP_BYTES = (512, 256)
 UNALIGNED_WHOLE_BYTES = 1024  # tried before those, to have no edges, if there are threads enough
-PACK_STRIP_BYTES = (512, 256)
-VECTOR_SPAN_BYTES = 512  # of the largest array, in the columns that one vector of another spans
+PACK_STRIP_BYTES = (512, 256)  # of elements wider than a vector
+# An array goes element by element if one vector of it spans more than this of the largest array.
+VECTOR_SPAN_BYTES = 512
 
 # A sequence of this many tiles costs a block less than the tickets and flags for sharing it would.
 WALK_TILES = 2
@@ -51,3 +54,13 @@ WORKSPACE_SHARE = 0.01  # of the inputs
 # 10 MB, the cache drops data before it is used.
 PREFETCH_BYTES = 2 * 2**20
 PREFETCH_SEQUENCES = 8
+
+# Past this size of state, a kernel of tiles spills, and is slower than three serial passes. So is one
+# whose state and operator are past both of the next, since it combines twice as often.
+SERIAL_BYTES = 144
+SERIAL_COSTLY_BYTES = 40
+SERIAL_COST = 400
+# For states of up to so many bytes: the threads in a block, and on a multiprocessor.
+SERIAL_THREADS = ((200, 64, 512), (400, 64, 256), (math.inf, 32, 192))
+SERIAL_MULTIPROCESSORS = 128  # to fill once: more chunks than that only take more workspace
+SERIAL_ITEMS = 4  # the fewest steps in a chunk

@@ -33,6 +33,11 @@ namespace jaxgpu {
 inline void start_copy(void* to, const void* from, int bytes) {
   emulator::start_copy(to, from, unsigned(bytes));
 }
+template <class T>
+void start_copy_of(T* to, const T* from) {
+  if constexpr (sizeof(T) == 16) return start_copy(to, from, 16);
+  *to = *from;
+}
 template <bool Once, bool WholeLine, class T>
 T load_hinted(const T* address) {
   return *address;

@@ -1,11 +1,12 @@
 // The ways in which a scan reaches its arrays.
 //
-// An input has `fetch` and `prefetch`, which the block calls for a tile; `enter`, which a thread
-// calls for each line; and `at`, which gives the element for a slot. An element is a number, or
-// a Pack of them.
+// An input has `fetch` and `prefetch`, which the block calls for a tile or a round; `enter`, which
+// a thread calls for each line; and `at`, which gives the element for a slot. An element is a
+// number, or a Pack of them.
 #pragma once
 
 #include "cuda/scan/copy.cuh"
+#include "cuda/scan/rounds.cuh"
 
 namespace jaxgpu::scan {
 
@@ -18,6 +19,12 @@ struct Dense {
   template <int Threads>
   JAXGPU_INLINE void fetch(const Tile& tile, const Seat<Threads>&) const {
     start_copy_in<Threads>(tile, data, slots);
+  }
+
+  template <int Threads>
+  JAXGPU_INLINE void fetch(const Round<Threads>& round) const {
+    round.for_each_unit(slots, reinterpret_cast<const Unit<T>*>(data),
+                        [](Unit<T>* to, const Unit<T>* from) { start_copy_of(to, from); });
   }
 
   // For a tile that has all the columns.
@@ -96,6 +103,14 @@ struct Spread {
       }
     }
   }
+
+  template <int Threads>
+  JAXGPU_INLINE void fetch(const Round<Threads>& round) const {
+    if (!round.has_step()) return;
+    const i64 step = Outer::offset(round.line.outer) * round.chunks.length + round.position();
+    slots.put(thread_index(), data[step * inner + Inner::offset(round.line.column)]);
+  }
+
   JAXGPU_INLINE void enter(Line) {}
   JAXGPU_INLINE T at(int slot) const { return slots.get(slot); }
 };
@@ -108,8 +123,8 @@ struct Constant {
   i64 inner;
   T value{};
 
-  template <int Threads>
-  JAXGPU_INLINE void fetch(const Tile&, const Seat<Threads>&) const {}
+  template <class... Where>
+  JAXGPU_INLINE void fetch(const Where&...) const {}
   template <int Threads>
   JAXGPU_INLINE void prefetch(const Tile&, const Seat<Threads>&) const {}
   JAXGPU_INLINE void enter(Line line) {
@@ -131,6 +146,12 @@ struct Results {
   template <int Threads>
   JAXGPU_INLINE void flush(const Tile& tile) const {
     copy_out<Threads, Aligned>(tile, slots, data);
+  }
+
+  template <int Threads>
+  JAXGPU_INLINE void flush(const Round<Threads>& round) const {
+    round.for_each_unit(slots, reinterpret_cast<Unit<T>*>(data),
+                        [](const Unit<T>* from, Unit<T>* to) { *to = *from; });
   }
 };
 
@@ -169,8 +190,8 @@ struct Absent {
   JAXGPU_INLINE bool at(int) const { return false; }
   template <class T>
   JAXGPU_INLINE void put(Line, T) const {}
-  template <int Threads>
-  JAXGPU_INLINE void flush(const Tile&) const {}
+  template <int Threads, class Where>
+  JAXGPU_INLINE void flush(const Where&) const {}
 };
 
 }  // namespace jaxgpu::scan

@@ -23,6 +23,22 @@ struct Words {
   }
 };
 
+template <class Op, class State>
+JAXGPU_NO_INLINE State combine_apart(State earlier, State later) {
+  return Op::combine(earlier, later);
+}
+
+// A kernel of tiles combines in a dozen places, and would be slow to compile with a copy of a
+// costly operator in each.
+template <class Op, class State>
+JAXGPU_INLINE State combined(State earlier, State later) {
+  if constexpr (Op::kCost > 400) {
+    return combine_apart<Op>(earlier, later);
+  } else {
+    return Op::combine(earlier, later);
+  }
+}
+
 // This gives any operator an identity, and makes resets and the starts of lines ordinary values.
 template <class Op>
 struct Run {
@@ -36,7 +52,7 @@ struct Run {
 
   JAXGPU_INLINE Run then(Run later) const {
     const bool restarts = later.flags & kRestarts;
-    const State both = later.present() ? Op::combine(state, later.state) : state;
+    const State both = later.present() ? combined<Op>(state, later.state) : state;
     return {restarts || !present() ? later.state : both,
             restarts ? later.flags : flags | later.flags};
   }

@@ -6,13 +6,10 @@
 
 namespace jaxgpu::scan {
 
-// A thread has no registers for more than a few such states, and a tile few steps for each thread.
+// Whether a thread has the registers for several states, and the compiler the time for many copies
+// of the operator.
 template <class Op>
-constexpr bool kWide = Run<Op>::kWords > 8;
-
-// Whether more copies of the operator are worth their time to compile.
-template <class Op>
-constexpr bool kUnrolls = !kWide<Op> && Op::kCost <= 32;
+constexpr bool kLight = Run<Op>::kWords <= 8 && Op::kCost <= 32;
 
 // Calls `visit(slot, step)` for `count` steps of a column, and `pause()` after each few. Reading a
 // batch at a time hides the latency of shared memory, which the compiler cannot do across the
@@ -20,7 +17,7 @@ constexpr bool kUnrolls = !kWide<Op> && Op::kCost <= 32;
 template <class Scan, class Visit, class Pause>
 JAXGPU_INLINE void walk(const Scan& scan, const Tile& tile, int first, int count, int column,
                         Visit visit, Pause pause) {
-  constexpr int kMost = kUnrolls<typename Scan::Operator> ? 8 : 1;
+  constexpr int kMost = kLight<typename Scan::Operator> ? 8 : 1;
   constexpr int kBatch = larger(1, smaller(kMost, int(96 / sizeof(typename Scan::Step))));
   const int stride = tile.stride();
   int slot = tile.slot(first, column);
@@ -57,7 +54,7 @@ struct Piece {
   bool started = false, restarts = false;
 
   JAXGPU_INLINE void add(typename Op::State later, bool reset) {
-    state = started && !reset ? Op::combine(state, later) : later;
+    state = started && !reset ? combined<Op>(state, later) : later;
     started = true;
     restarts |= reset;
   }
@@ -67,7 +64,7 @@ struct Piece {
 
 // Writes the results of a line's steps from some prefix on. The steps are combined among themselves
 // first, and then with the prefix, so that a large prefix does not swallow small terms one by one.
-// The short chunks of wide states need no such care.
+// A heavy operator goes without that, which costs a rounding error for each step of one chunk.
 template <class Op>
 struct Cursor {
   Run<Op> prefix, before;
@@ -79,10 +76,10 @@ struct Cursor {
   JAXGPU_INLINE void advance(const Scan& scan, int slot, typename Scan::Step step) {
     piece.add(scan.state(step), step.reset);
     const bool alone = piece.restarts || !prefix.present();
-    const auto after = alone ? piece.state : Op::combine(prefix.state, piece.state);
+    const auto after = alone ? piece.state : combined<Op>(prefix.state, piece.state);
     scan.write(slot, step, before, after);
     before = {after, kPresent};
-    if constexpr (kWide<Op>) *this = Cursor(before);
+    if constexpr (!kLight<Op>) *this = Cursor(before);
   }
 };
 
@@ -146,7 +143,7 @@ JAXGPU_INLINE void chunk_scan(Scan& scan, const Tile& tile, Chunk chunk, int col
     if (++offset == tile.period) scan.close(tile.line(passed, column), cursor.before.state);
     slot += tile.stride();
   };
-  if constexpr (kUnrolls<Op>) {
+  if constexpr (kLight<Op>) {
     JAXGPU_UNROLL_4
     for (int i = 0; i < count; ++i) advance();
   } else {

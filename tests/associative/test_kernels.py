@@ -1,0 +1,148 @@
+"""Every schedule and layout with states of several numbers, in wrapping integers.
+
+Matrices with odd diagonals and even entries below them do not commute and never lose rank, so any
+step out of place shows in an exact comparison. The layouts that share a kernel are tried together.
+"""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxgpu
+from jaxgpu._program.target import target_named
+from jaxgpu._scan import plans, tuning
+from tests.checks import planned, program_of, random, run_kernels
+
+
+@pytest.fixture
+def tune(monkeypatch):
+    def apply(**constants):
+        for name, value in constants.items():
+            monkeypatch.setattr(tuning, name, value)
+        plans.plan.cache_clear()
+
+    yield apply
+    plans.plan.cache_clear()
+
+
+def matrices(shape, n, dtype):
+    x = random((*shape, n, n), dtype)
+    return np.where(np.tri(n, k=-1, dtype=bool), x * 2, x | np.eye(n, dtype=dtype))
+
+
+def product(earlier, later):
+    return (later[0] @ earlier[0],)
+
+
+def affine_with_resets(earlier, later):
+    (a, u, flag), (b, v, reset) = earlier, later
+    where = a.__array_namespace__().where
+    w = (b @ u[..., None])[..., 0] + v
+    return where(reset[..., None, None], b, b @ a), where(reset[..., None], v, w), flag | reset
+
+
+def affine_leaves(shape, n, dtype, flags=None):
+    resets = np.random.default_rng(3).random(flags or shape) < 2 / shape[1]
+    return matrices(shape, n, dtype), random((*shape, n), dtype, seed=1), resets
+
+
+def check(combine, leaves, schedule, reverse=False, method="auto", results=slice(None)):
+    """Scans axis 1, and holds every step to the definition. One call gives the `results`."""
+
+    def function(*leaves):
+        return jaxgpu.associative_scan(combine, leaves, reverse, 1, method=method)
+
+    assert schedule in planned(lambda *xs: function(*xs)[results], *leaves).reason
+    forwards = slice(None, None, -1 if reverse else 1)
+    x = [leaf[:, forwards] for leaf in leaves]
+    y = [np.asarray(leaf)[:, forwards] for leaf in run_kernels(function, *leaves)]
+    expected = combine([leaf[:, :-1] for leaf in y], [leaf[:, 1:] for leaf in x])
+    for got, first, rest in zip(y, x, expected, strict=True):
+        np.testing.assert_array_equal(got, np.concatenate([first[:, :1], rest], 1), strict=True)
+
+
+def everywhere_or_on_gpus(everywhere, on_gpus):
+    """The emulator takes a second to build each kernel."""
+    return [*everywhere, *(pytest.param(*case, marks=pytest.mark.gpu) for case in on_gpus)]
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    everywhere_or_on_gpus(
+        [(4, "int32"), (3, "int8")],
+        [(2, "int32"), (3, "int32"), (5, "int16"), (6, "int32"), (3, "int64"), (4, "uint8")],
+    ),
+)
+def test_packs_of_every_alignment_in_tiles(kernels, x64, tune, n, dtype):
+    tune(SMALL_LENGTH=0, TILE_BYTES=16384, WALK_TILES=1)
+    for shape in [(2, 2500, 3), (1, 1501, 5), (2, 330, 71), (1, 400, 135)]:
+        check(product, [matrices(shape, n, dtype)], "look-back")
+    check(product, [matrices((300, 7, 3), n, dtype)], "one-tile", reverse=True)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "reverse"),
+    everywhere_or_on_gpus(
+        [("relay", True), ("three-pass", False)], [("walking", False), ("look-back", True)]
+    ),
+)
+def test_a_flag_beside_a_matrix_in_each_schedule(kernels, tune, schedule, reverse):
+    enough = 1 if schedule == "relay" else 10**9
+    tune(WALK_TILES=10**9 if schedule == "walking" else 1, RADIX_BITS=(2, 2), WORKSPACE_SHARE=1)
+    tune(RELAY_SEQUENCES=enough, NARROW_RELAY_SEQUENCES=enough)
+    method = "three_pass" if schedule == "three-pass" else "auto"
+    for shape in [(2, 700, 11), (1, 900, 17)]:
+        check(affine_with_resets, affine_leaves(shape, 4, "int32"), schedule, reverse, method)
+
+
+def test_small_arrays(kernels):
+    for shape in [(37, 20, 3), (5, 31, 2)]:
+        check(product, [matrices(shape, 2, "int32")], "small")
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype"), everywhere_or_on_gpus([(7, "int32")], [(8, "int32"), (8, "int64")])
+)
+def test_large_states_in_chunks(kernels, x64, tune, n, dtype):
+    for shape in [(1, 5, 1), (1, 9, 1), (1, 1025, 1), (3, 70, 5), (2, 13, 67)]:
+        leaves = affine_leaves(shape, n, dtype)
+        check(affine_with_resets, leaves, "three-pass serial", reverse=shape[1] % 5 == 0)
+    tune(SERIAL_MULTIPROCESSORS=1)
+    check(affine_with_resets, affine_leaves((2, 1001, 3), n, dtype), "three-pass serial")
+    check(affine_with_resets, affine_leaves((2, 9, 130), n, dtype), "serial", reverse=True)
+
+
+@pytest.mark.parametrize(("n", "schedule"), [(2, "scan of columns"), (6, "serial")])
+def test_arrays_that_lines_share(kernels, n, schedule):
+    """A flag for each step, and a closed-over number for each column."""
+    shape, scale = (3, 300, 5), random((5,), "int32") * 2
+
+    def combine(earlier, later):
+        """The last leaf stands for the factor 1 + scale * x, which multiplies the vector."""
+        (a, u, flag, x), (b, v, reset, y) = earlier, later
+        both = affine_with_resets((a, u * (1 + scale * y)[..., None], flag), (b, v, reset))
+        return *both, a.__array_namespace__().where(reset, y, x + y + scale * x * y)
+
+    leaves = *affine_leaves(shape, n, "int32", (3, 300, 1)), random(shape, "int32")
+    check(combine, leaves, schedule, reverse=True, results=slice(2))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [2, 3, 4, 8])
+@pytest.mark.parametrize("shape", [(1, 300_001, 1), (2, 9001, 19), (4, 300, 256)])
+def test_blocks_that_run_side_by_side(n, shape):
+    check(affine_with_resets, affine_leaves(shape, n, "int32"), "scan of")
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [(2, "bfloat16"), (5, "float32"), (7, "int8"), (5, "float16"), (8, "complex128")],
+)
+def test_every_state_fits_the_smallest_card(x64, n, dtype):
+    def function(*leaves):
+        return jaxgpu.associative_scan(affine_with_resets, leaves, axis=1)
+
+    for shape in [(1, 10**6, 1), (3, 5000, 35), (1, 3, 100_001), (10**5, 2, 1)]:
+        types = [((*shape, n, n), dtype), ((*shape, n), dtype), (shape, "bool")]
+        args = [jax.ShapeDtypeStruct(*each) for each in types]
+        assert program_of(function, *args, target=target_named("sm_75")).statistics.trips < 2.5
