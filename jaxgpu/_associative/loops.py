@@ -31,7 +31,8 @@ def blocked_scan(
         return lax.slice_in_dim(x, start, stop, axis=axis)
 
     def in_blocks(leaves: Sequence[jax.Array], count: int) -> list[jax.Array]:
-        split = [x.reshape(*x.shape[:axis], count, -1, *x.shape[axis + 1 :]) for x in leaves]
+        sizes = count, leaves[0].shape[axis] // count
+        split = [x.reshape(*x.shape[:axis], *sizes, *x.shape[axis + 1 :]) for x in leaves]
         scanned = _in_turn(combine, [jnp.moveaxis(x, axis + 1, 0) for x in split])
         return [
             jnp.moveaxis(y, 0, axis + 1).reshape(x.shape)

@@ -2,18 +2,22 @@
 
 It has an operand for each field of `combine`. Their first `rank` axes are lanes, the scan's `axis`
 among them, and broadcast together. The rest hold that field's numbers. There is a result for each
-field in `wanted`. It is only ever bound under a `custom_jvp`, which gives its derivatives.
+field in `wanted`. It is bound under a `custom_jvp`, which gives the derivatives that use kernels.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad
 from jax.sharding import PartitionSpec
 
+from jaxgpu._associative.fallback import with_jax
 from jaxgpu._associative.loops import blocked_scan
 from jaxgpu._combine import source
 from jaxgpu._combine.evaluation import evaluate
@@ -58,8 +62,8 @@ class Compiled(Operation):
     def broadcasts(self, index: int, **params: Any) -> bool:
         return True
 
-    def batch_axis(self, axis: int, **params: Any) -> int:
-        return min(axis, int(params["rank"]))
+    def batch_axis(self, own: int, **params: Any) -> int:
+        return min(own, int(params["rank"]))
 
     def result_types(self, operands: Sequence[ShapedArray], **params: Any) -> list[ShapedArray]:
         full = with_all_lanes(operands, params["rank"])
@@ -105,10 +109,8 @@ class Compiled(Operation):
         combine, rank = self.combine(operands, **params), params["rank"]
         full = with_all_lanes([jax.typeof(x) for x in operands], rank)
         fields = [
-            jnp.moveaxis(broadcast(x, aval).reshape(*aval.shape[:rank], -1), -1, 0).astype(
-                field.dtype
-            )
-            for x, aval, field in zip(operands, full, combine.fields, strict=True)
+            jnp.moveaxis(lax.collapse(broadcast(x, aval)[..., None], rank), -1, 0).astype(f.dtype)
+            for x, aval, f in zip(operands, full, combine.fields, strict=True)
         ]
         how = {"axis": params["axis"] + 1, "reverse": params["reverse"]}
         scanned = scan(lambda earlier, later: evaluate(combine, earlier, later), fields, **how)
@@ -117,12 +119,34 @@ class Compiled(Operation):
             for i in params["wanted"]
         ]
 
+    def _in_jax(
+        self, operands: Sequence[Any], params: Any, changed: dict[int, jax.Array]
+    ) -> list[jax.Array]:
+        reason = "it is transposed, or differentiated inside a derivative rule"
+        scan = partial(with_jax, reason=reason, fix="let JAX differentiate it directly")
+        return self._evaluate(scan, [changed.get(i, x) for i, x in enumerate(operands)], **params)
+
+    def jvp(
+        self,
+        primitive: Primitive,
+        operands: Sequence[jax.Array],
+        tangents: Sequence[Any],
+        **params: Any,
+    ) -> tuple[list[jax.Array], list[Any]]:
+        """For a `custom_jvp` that JAX has inlined, as a second derivative of a loop can."""
+        known = {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
+        changed = {i: operands[i] for i in known}
+        y, dy = jax.jvp(partial(self._in_jax, operands, params), [changed], [known])
+        return y, [ad.Zero(jax.typeof(t)) if t.dtype == jax.dtypes.float0 else t for t in dy]
+
     def transpose(
         self, cotangents: Sequence[jax.Array], operands: Sequence[Any], **params: Any
     ) -> list[jax.Array | None]:
-        raise NotImplementedError(
-            "jaxgpu.associative_scan has no transpose for this combine; use jax.vjp."
-        )
+        """For `linear_transpose`, and for a user's own rule that scans tangents."""
+        unknown = {i: x.aval for i, x in enumerate(operands) if ad.is_undefined_primal(x)}
+        zeros = jax.tree.map(ad.zeros_like_aval, unknown)
+        (found,) = jax.vjp(partial(self._in_jax, operands, params), zeros)[1](list(cotangents))
+        return [found.get(i) for i in range(len(operands))]
 
 
 compiled_p = define_primitive(Compiled())

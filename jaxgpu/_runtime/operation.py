@@ -74,9 +74,9 @@ class Operation(abc.ABC):
         """The operands and parameters that give only the `used` results, if it can omit some."""
         return None
 
-    def batch_axis(self, axis: int, **params: Any) -> int:
-        """Where to put a mapped axis that an operand has at `axis`."""
-        return axis
+    def batch_axis(self, own: int, **params: Any) -> int:
+        """Where to put a mapped axis that an operand has at `own`."""
+        return own
 
     def broadcasts(self, index: int, **params: Any) -> bool:
         """Whether that operand may have size 1 along a batch axis where the others do not."""

@@ -66,8 +66,9 @@ def _batch(
 
 
 def _prune(
-    operation: Operation, used: list[bool], equation: JaxprEqn
+    operation: Operation, used: list[bool], *rest: Any
 ) -> tuple[list[bool], JaxprEqn | None]:
+    equation: JaxprEqn = rest[-1]  # from JAX 0.12, the live operands come before it
     if not any(used):
         return [False] * len(equation.invars), None
     if all(used) or (pruned := operation.pruned(used, **equation.params)) is None:
