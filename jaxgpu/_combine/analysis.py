@@ -1,7 +1,8 @@
 """Lowers a traced combine to IR, and finds which axes of its arrays are lanes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -32,6 +33,7 @@ from jaxgpu._runtime.sharding import resized
 from jaxgpu._scan.steps import accumulator
 
 RULES = arithmetic.RULES | movement.RULES | indexing.RULES
+_TAKE_EMPTY = ("concatenate", "pad", *indexing.RULES)
 STEPS = 0  # the lane of the scan axis
 
 
@@ -107,6 +109,11 @@ def _too_long(cause: str | None) -> Unsupported:
     )
 
 
+def _across_steps(cause: str) -> Unsupported:
+    kind = Unsupported if cause == "reshape" else MixesSteps  # which may only have hidden the steps
+    return kind(f"`{cause}` in the combine works across the scan axis")
+
+
 def steps_for(shapes: Sequence[Sequence[int]]) -> int:
     """A length at which to trace a combine, which none of its other axes is likely to have."""
     sizes = {size for shape in shapes for size in shape}
@@ -130,54 +137,56 @@ def analyse(closed: Any, axis: int) -> Analysis:
     while True:
         attempt = _Attempt(flat, axis, mixed)
         try:
-            return attempt.run(equations)
-        except Mixed as found:
-            root, name = attempt.proof.root(found.lane), attempt.running
-            if root == STEPS:
-                # A reshape may only have hidden the steps.
-                kind = Unsupported if name == "reshape" else MixesSteps
-                raise kind(f"`{name}` in the combine works across the scan axis") from None
-            for lane, place in attempt.axes.items():
-                if attempt.proof.root(lane) == root:
-                    mixed[place] = name
+            if analysis := attempt.run(equations):
+                return analysis
         except TooLarge:
             raise _too_long(attempt.running) from None
+        mixed |= attempt.newly_mixed()
 
 
 class _Attempt:
-    """One run through the equations, in which all axes but the `mixed` ones are lanes."""
+    """One run through the equations, in which all axes but the `mixed` ones are lanes.
+
+    It goes on past a mixing with whatever does not depend on that, so that few runs find them all.
+    """
 
     def __init__(self, flat: Flattened, axis: int, mixed: dict[tuple[Variable, int], str]) -> None:
         self.flat, self.axis, self.mixed = flat, axis, mixed
         self.leaves = flat.inputs[: len(flat.outputs)]
-        self.proof = Proof(leaf.aval.dtype for leaf in self.leaves)
+        self.proof = Proof([leaf.aval.dtype for leaf in self.leaves])
         self.axes: dict[int, tuple[Variable, int]] = {}
         self.parts: list[tuple[Variable, Value]] = []
         self.values: dict[Variable, Value] = {}
         self.running = "add"
+        self.mixings: list[tuple[int, str]] = []
 
-    def run(self, equations: Sequence[Equation]) -> Analysis:
+    def run(self, equations: Sequence[Equation]) -> Analysis | None:
+        """None if it finds more axes to be mixed."""
         proof = self.proof
         for leaf, twin in zip(self.leaves, self.flat.inputs[len(self.leaves) :], strict=True):
             later = self.values[twin] = self._part(leaf)
             self.values[leaf] = proof.map(self._earlier, later)
         made: list[tuple[str, Value]] = []
         for equation in equations:
-            self.running = equation.name
             if equation.name not in RULES:
                 raise Unsupported(f"the combine calls `{equation.name}`, which the kernels lack")
-            for variable in equation.outputs:
-                _check(variable.aval, equation.name)
-            found = RULES[equation.name](proof, equation, *map(self._read, equation.inputs))
-            outputs = found if isinstance(found, list) else [found]
-            self.values.update(zip(equation.outputs, outputs, strict=True))
-            made += [(equation.name, value) for value in outputs]
-            if len(proof.graph.nodes) > 4 * MAX_NODES:
-                raise TooLarge
-        results = [self._result(index) for index in range(len(self.leaves))]
+            if all(map(self._is_ready, equation.inputs)):
+                with self._noting(equation.name):
+                    made += [(equation.name, value) for value in self._lower(equation)]
+        results = []
+        # A result becomes an operand in its turn, so it has the lanes of its leaf.
+        for output, leaf in zip(self.flat.outputs, self.leaves, strict=True):
+            if self._is_ready(output):
+                with self._noting(output.maker.name if output.maker else "the result"):
+                    pair = self._read(output), self.values[leaf]
+                    results.append(proof.map(lambda node, _: node, *pair))
+                    made.append((self.running, results[-1]))
+        for name, value in made:
+            with self._noting(name):
+                proof.require_distinct(value.lanes)
+        if self.mixings:
+            return None
         results += [value for _, value in self.parts[len(results) :]]
-        for self.running, value in made:
-            proof.require_distinct(value.lanes)
         parts = [
             Part(
                 variable,
@@ -197,16 +206,39 @@ class _Attempt:
             )
         return analysis
 
+    def newly_mixed(self) -> dict[tuple[Variable, int], str]:
+        causes = {self.proof.root(lane): name for lane, name in reversed(self.mixings)}
+        if STEPS in causes:
+            raise _across_steps(causes[STEPS])
+        roots = {place: self.proof.root(lane) for lane, place in self.axes.items()}
+        return {place: causes[root] for place, root in roots.items() if root in causes}
+
+    @contextmanager
+    def _noting(self, name: str) -> Iterator[None]:
+        self.running = name
+        try:
+            yield
+        except Mixed as found:
+            if self.proof.root(found.lane) == STEPS:
+                raise _across_steps(name) from None
+            self.mixings.append((found.lane, name))
+
+    def _is_ready(self, variable: Variable) -> bool:
+        return variable in self.values or variable.captured or variable.maker is None
+
+    def _lower(self, equation: Equation) -> list[Value]:
+        for variable in equation.outputs:
+            _check(variable.aval, equation.name)
+        inputs = list(map(self._read, equation.inputs))
+        if equation.name not in _TAKE_EMPTY and any(0 in x.shape for x in inputs):
+            raise Unsupported(f"`{equation.name}` in the combine takes an empty array")
+        found = RULES[equation.name](self.proof, equation, *inputs)
+        outputs = found if isinstance(found, list) else [found]
+        self.values.update(zip(equation.outputs, outputs, strict=True))
+        return outputs
+
     def _earlier(self, later: int) -> int:
         return self.proof.graph.add(self.proof.graph.nodes[later]._replace(op=EARLIER))
-
-    def _result(self, index: int) -> Value:
-        """A result becomes an operand in its turn, so it has the lanes of its leaf."""
-        output, (_, leaf) = self.flat.outputs[index], self.parts[index]
-        self.running = output.maker.name if output.maker else "the result"
-        result = self.proof.map(lambda node, _: node, self._read(output), leaf)
-        self.proof.require_distinct(result.lanes)
-        return result
 
     def _cause(self, variable: Variable) -> str | None:
         """Elementwise operations only pass a mixing on."""
@@ -223,6 +255,8 @@ class _Attempt:
         """The nodes of an input, as the later operand has it."""
         aval, graph = variable.aval, self.proof.graph
         _check(aval, None)
+        if 0 in aval.shape:
+            return Value(np.zeros(np.minimum(aval.shape, 1), int), (None,) * aval.ndim, aval.shape)
         lanes = tuple(self._lane(variable, axis) for axis in range(aval.ndim))
         sizes = [size if lane is None else 1 for size, lane in zip(aval.shape, lanes, strict=True)]
         count, dtype = math.prod(sizes), accumulator(aval.dtype)
@@ -240,7 +274,7 @@ class _Attempt:
         if (
             variable.counts
             and lanes[0] is not None
-            and np.array_equal(variable.known, range(*aval.shape))
+            and np.array_equal(variable.known, np.arange(*aval.shape))
         ):
             self.proof.counters[nodes[0]] = lanes[0]
         self.parts.append((variable, Value(np.reshape(nodes, sizes), lanes, aval.shape)))
@@ -259,5 +293,3 @@ def _check(aval: ShapedArray, name: str | None) -> None:
     subject = f"`{name}` in the combine gives" if name else "the combine takes"
     if not isinstance(aval.dtype, np.dtype) or not has_c_type(aval.dtype):
         raise Unsupported(f"{subject} {aval.dtype}, which the kernels lack")
-    if 0 in aval.shape:
-        raise Unsupported(f"{subject} an empty array")

@@ -76,7 +76,7 @@ class Flattened:
 
         for equation in jaxpr.eqns:
             outputs = self._expand(equation, [read(atom) for atom in equation.invars])
-            scope.update(zip(equation.outvars, outputs, strict=True))
+            scope.update(zip(equation.outvars, map(_unless_empty, outputs), strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
     def _call(self, callee: Any, arguments: Sequence[Variable]) -> list[Variable]:
@@ -95,6 +95,8 @@ class Flattened:
             return self._branches(params, inputs[0], inputs[1:])
         if _compat.has_side_effects(equation):
             raise Unsupported(f"the combine calls `{name}`, which has side effects")
+        if not all(isinstance(aval, ShapedArray) for aval in avals):
+            raise Unsupported(f"the combine calls `{name}`, which gives no array")
         if name == "iota":
             return self._count(avals[0], params["dimension"])
         return self._append(name, inputs, params, partial(_compat.rebind, equation), avals)
@@ -128,6 +130,14 @@ class Flattened:
         equation.outputs = [Variable(aval, equation, varies, captured) for aval in avals]
         self._equations.append(equation)
         return equation.outputs
+
+
+def _unless_empty(variable: Variable) -> Variable:
+    """An empty array depends on nothing. `jnp.roll` and `jnp.pad` cut them from any axis."""
+    aval = variable.aval
+    if 0 in aval.shape and isinstance(aval.dtype, np.dtype):
+        return Variable(aval, known=np.zeros(aval.shape, aval.dtype))
+    return variable
 
 
 def _listed(function: Callable[..., Any]) -> Callable[..., list[Any]]:

@@ -11,7 +11,7 @@ from jax import lax
 from jaxgpu._combine.arithmetic import Rule
 from jaxgpu._combine.equations import Equation
 from jaxgpu._combine.ir import BOOL, Unsupported
-from jaxgpu._combine.lanes import Proof, Value, bounded
+from jaxgpu._combine.lanes import Proof, Value, bounded, scalar
 from jaxgpu._scan.steps import accumulator
 
 _DROPS = lax.GatherScatterMode.FILL_OR_DROP
@@ -34,6 +34,7 @@ def _window(proof: Proof, x: Value, axis: int, start: Value, size: int) -> Value
     if size == x.shape[axis]:
         return x
     nodes, count = x.spelled([axis]).nodes, x.shape[axis] - size + 1
+    bounded([count, size])
     options = [x.holding(nodes.take(range(i, i + size), axis), [axis]) for i in range(count)]
     return proof.map(lambda index, *cases: proof.pick(index, cases), start, *options)
 
@@ -73,7 +74,7 @@ def _gather(proof: Proof, equation: Equation, x: Value, indices: Value) -> Value
     own = [None if axis in shared.values() else axis for axis in range(rank)]
     spread = [*range(batch), *[None] * rank]
     result = x.along([*map(shared.get, range(batch)), *own])
-    zero = Value(np.array(proof.graph.constant(0, np.dtype(np.int32))), (), ())
+    zero = scalar(proof.graph.constant(0, np.dtype(np.int32)))
     for axis in own:
         if axis is not None:
             start = starts[axis].along(spread) if axis in starts else zero
@@ -104,6 +105,23 @@ def _dynamic_slice(proof: Proof, equation: Equation, x: Value, *starts: Value) -
     return x
 
 
+def _places(proof: Proof, start: Value, last: int) -> Sequence[int]:
+    """Those that `start` may be clamped to."""
+    known = list(map(proof.graph.known, np.unique(start.nodes).tolist()))
+    if any(index is None for index in known):
+        return range(last + 1)
+    return sorted({min(max(int(index), 0), last) for index in known})
+
+
+def _lands(proof: Proof, drops: bool, index: int, place: int, last: int) -> int:
+    """Whether `index` is `place`, once it is clamped unless it `drops`."""
+    reaches = place <= np.iinfo(proof.graph.nodes[index].dtype).max
+    if not reaches or (last == 0 and not drops):
+        return proof.graph.constant(reaches, BOOL)
+    test = "eq" if drops else {0: "le", last: "ge"}.get(place, "eq")
+    return proof.graph.apply(test, index, proof.like(index, place))
+
+
 def _update(
     proof: Proof, op: str | None, x: Value, update: Value, starts: dict[int, Value], drops: bool
 ) -> Value:
@@ -111,20 +129,16 @@ def _update(
     graph, axes = proof.graph, list(starts)
     x, update = x.spelled(axes), update.spelled(axes)
     lasts = [x.shape[axis] - update.shape[axis] for axis in axes]
-    bounded([x.nodes.size, *(last + 1 for last in lasts)])
-    for corner in itertools.product(*(range(last + 1) for last in lasts)):
+    places = [_places(proof, starts[axis], last) for axis, last in zip(axes, lasts, strict=True)]
+    bounded([x.nodes.size, *map(len, places)])
+    for corner in itertools.product(*places):
 
-        def lands(*indices: int, corner: Sequence[int] = corner) -> int:
-            tests = [graph.constant(True, BOOL)]
-            for index, place, last in zip(indices, corner, lasts, strict=True):
-                matches = [graph.constant(i == place, BOOL) for i in range(last + 1)]
-                tests += [proof.pick(index, matches), *[_at_most(proof, last, index)] * drops]
-            return proof.fold("bit_and", tests)
-
-        def changed(old: int, new: int, *indices: int) -> int:
-            here = lands(*indices)
-            if graph.known(here) is np.False_:
+        def changed(old: int, new: int, *indices: int, corner: Sequence[int] = corner) -> int:
+            tests = list(map(partial(_lands, proof, drops), indices, corner, lasts))
+            if any(graph.known(test) is np.False_ for test in tests):
                 return old
+            unknown = [test for test in tests if graph.known(test) is None]
+            here = proof.fold("bit_and", unknown or [graph.constant(True, BOOL)])
             return graph.apply(
                 "select", here, old, new if op is None else graph.apply(op, old, new)
             )
@@ -154,6 +168,8 @@ def _scatter(
     numbers, rank = equation.params["dimension_numbers"], len(x.shape)
     if op is None and equation.params["update_jaxpr"] is not None:
         raise Unsupported("the combine has a `scatter` that applies a function")
+    if 0 in updates.shape:
+        return x
     shared = dict(
         zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
     )
@@ -169,7 +185,7 @@ def _scatter(
         for axis in range(rank)
     ]
     indices, updates = indices.spelled(listed), updates.spelled(scattered[axis] for axis in listed)
-    zero = Value(np.array(proof.graph.constant(0, np.dtype(np.int32))), (), ())
+    zero = scalar(proof.graph.constant(0, np.dtype(np.int32)))
     for places in itertools.product(*(range(indices.shape[axis]) for axis in listed)):
         index, update = indices, updates
         for axis, place in zip(listed, places, strict=True):

@@ -81,13 +81,15 @@ def bounded(sizes: Sequence[int]) -> Sequence[int]:
 class Proof:
     """The state of one attempt: the graph so far, and which labels have been merged."""
 
-    def __init__(self, unrounded: Iterable[np.dtype[Any]]) -> None:
+    def __init__(self, leaves: Sequence[np.dtype[Any]]) -> None:
         self.graph = Graph()
-        self.unrounded = set(unrounded)
+        self.unrounded = set(leaves)
         """The types of the leaves, which a combine need not round to."""
         self.counters: dict[int, int] = {}
         """The lane of each node that is its own index along one."""
         self._parents: dict[int, int] = {}
+        # Some nodes will be dead, and leaves that do not meet get kernels of their own.
+        self._most_nodes = MAX_NODES * (4 + len(leaves) // 4)
 
     def root(self, lane: int) -> int:
         while lane in self._parents:
@@ -121,6 +123,8 @@ class Proof:
         sizes = bounded(np.broadcast_shapes(*(value.nodes.shape for value in values)))
         columns = [np.broadcast_to(value.nodes, sizes).ravel().tolist() for value in values]
         nodes = np.array(list(map(function, *columns)), np.int64).reshape(sizes)
+        if len(self.graph.nodes) > self._most_nodes:
+            raise TooLarge
         return Value(nodes, lanes, np.broadcast_shapes(*(value.shape for value in values)))
 
     def reduce(self, function: Callable[[list[int]], int], x: Value, axes: Sequence[int]) -> Value:

@@ -70,6 +70,7 @@ def _unstack(proof: Proof, equation: Equation, x: Value) -> list[Value]:
 
 
 def _joined(proof: Proof, pieces: Sequence[Value], axis: int) -> Value:
+    pieces = [piece for piece in pieces if piece.shape[axis]]
     if len(pieces) == 1:
         return pieces[0]
     pieces = [piece.spelled([axis]) for piece in pieces]
@@ -93,6 +94,7 @@ def _tile(proof: Proof, equation: Equation, x: Value) -> Value:
         if x.shape[axis] == 1:
             x = dataclasses.replace(x, shape=(*x.shape[:axis], count, *x.shape[axis + 1 :]))
         else:
+            bounded([count])
             x = _joined(proof, [x] * count, axis)
     return x
 
