@@ -57,6 +57,15 @@ def _one_row(shape: tuple[int, ...], dtype: str) -> jax.Array:
     return random_array((1, shape[-1]), dtype, seed=1)
 
 
+def _largest_in_size(scan: Any, x: Any, axis: int) -> Any:
+    return scan(lambda a, b: jnp.where(abs(b) > abs(a), b, a), x, axis=axis)
+
+
+def _largest_in_size_in_numpy(x: Any, axis: int) -> Any:
+    high, low = np.maximum.accumulate(x, axis), np.minimum.accumulate(x, axis)
+    return np.where(high > -low, high, low)
+
+
 _CHECKS = (
     _Check(jaxgpu.fft, jnp.fft.fft, np.fft.fft, "complex64", 1024, 4e-7),
     _Check(jaxgpu.ifft, jnp.fft.ifft, np.fft.ifft, "complex64", 1024, 4e-7),
@@ -90,6 +99,12 @@ _CHECKS = (
     _along_rows(jaxgpu.cumlogsumexp, lax.cumlogsumexp, np.logaddexp.accumulate, random_array),
     _along_rows(
         jaxgpu.linear_recurrence, recurrence_in_jax, recurrence_in_numpy, random_gates, random_array
+    ),
+    _along_rows(
+        functools.partial(_largest_in_size, jaxgpu.associative_scan),
+        functools.partial(_largest_in_size, lax.associative_scan),
+        _largest_in_size_in_numpy,
+        random_array,
     ),
 )
 

@@ -17,7 +17,7 @@ def test_the_demo():
     route = "cuda" if has_gpu() else "jax"
     assert "device: " in output
     transforms = ("fft", "ifft", "rfft", "irfft", "fft2", "fftconvolve", "fourier_filter")
-    for name in (*transforms, *oracles.COMBINE, "linear_recurrence"):
+    for name in (*transforms, *oracles.COMBINE, "linear_recurrence", "associative_scan"):
         assert re.search(rf"^{name} .* ok .*x +{route}: ", output, re.MULTILINE)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jaxgpu
+from benchmarks import combines
 from jaxgpu._compile import nvrtc
 from jaxgpu._compile.compiler import compile_kernel, compile_kernels
 from jaxgpu._program.model import Kernel
@@ -134,10 +135,30 @@ def test_recurrences_stay_in_registers(x64, dtype, shape):
     assert_clean(program_of(function, x, x), local_bytes=16 if dtype == "complex128" else 0)
 
 
+def compiled(combine, *shapes, target=H100):
+    leaves = [jax.ShapeDtypeStruct((16384, 64, *shape), "float32") for shape in shapes]
+    elems = tuple(leaves) if len(leaves) > 1 else leaves[0]
+    return program_of(lambda x: jaxgpu.associative_scan(combine, x), elems, target=target)
+
+
+@pytest.mark.parametrize(
+    ("combine", "shapes"),
+    [
+        (combines.log_affine, [(), ()]),
+        (combines.matrix_affine, [(4, 4), (4,)]),
+        (combines.log_matrix_product, [(3, 3)]),
+        (combines.matrix_product, [(8, 8)]),
+    ],
+)
+def test_compiled_combines_spill_a_few_words_at_most(combine, shapes):
+    assert_clean(compiled(combine, *shapes), local_bytes=32)
+
+
 @pytest.mark.parametrize("name", ["sm_75", "sm_86"])
 def test_older_cards(name):
     target = target_named(name)
     assert_clean(fft(4096, target=target), target)
+    assert_clean(compiled(combines.matrix_product, (7, 7), target=target), target, local_bytes=512)
     for dtype in ("float16", "bfloat16"):
         x = jax.ShapeDtypeStruct((10**6,), dtype)
         assert_clean(program_of(jaxgpu.cummin, x, target=target), target)

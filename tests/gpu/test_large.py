@@ -87,6 +87,20 @@ def test_recurrences_of_more_than_2_to_the_31_elements(shape, axis):
     assert jax.jit(lambda h: (h == counts()).all())(run_kernels(function))
 
 
+@pytest.mark.parametrize(("n", "lanes"), [(2, 1), (3, 37), (8, 3)])
+def test_products_of_matrices_with_more_than_2_to_the_31_numbers(n, lanes):
+    shape = (2**31 // (lanes * n * n) + 3, lanes, n, n)
+
+    def shears(amount):
+        """Products of identities with one more number in a corner add those numbers up."""
+        row, column = (lax.broadcasted_iota("int32", shape, axis) for axis in (2, 3))
+        step = lax.broadcasted_iota("int32", shape, 0) + 1
+        return jnp.where((row == 0) & (column == n - 1), amount(step), row == column)
+
+    y = run_kernels(lambda: jaxgpu.associative_scan(jnp.matmul, shears(lambda k: 2 * k - 1)))
+    assert jax.jit(lambda y: (y == shears(jnp.square)).all())(y)
+
+
 @pytest.mark.parametrize(
     ("name", "plane"),
     [("rfft", (1, 400)), ("irfft2", (256, 129)), ("dctn", (32, 32)), ("rfft", (1, 2**16))],
