@@ -146,6 +146,8 @@ def _listed(function: Callable[..., Any]) -> Callable[..., list[Any]]:
 
 def _constant(value: Any, index: int | None) -> Variable:
     aval = jax.typeof(value)
+    if not isinstance(aval, ShapedArray):
+        raise Unsupported(f"the combine closes over a {aval}, which is not an array")
     if isinstance(value, jax.core.Tracer):
         fixed = False
     elif isinstance(value, jax.Array):  # floats are likely to be parameters, and integers indices
