@@ -85,6 +85,13 @@ def _round(proof: Proof, equation: Equation, x: int) -> int:
     return proof.graph.apply("round_away" if away else "round_even", x)
 
 
+def _log2(proof: Proof, equation: Equation, x: int) -> int:
+    """The parts are divided apart, so that an infinite one leaves the other as it is."""
+    apply, y = proof.graph.apply, proof.graph.apply("log", x)
+    parts = [apply("real", y), apply("imag", y)] if _dtype(equation).kind == "c" else [y]
+    return proof.fold("complex", (apply("div", p, proof.like(p, math.log(2))) for p in parts))
+
+
 def _formula(function: Callable[..., int]) -> Rule:
     """From a function of `apply`, a maker of constants and the nodes."""
     return _elementwise(
@@ -165,7 +172,7 @@ ELEMENTWISE: dict[str, Rule] = {
     "select_n": _elementwise(lambda proof, _, index, *cases: proof.pick(index, cases)),
     "square": _formula(lambda apply, _, x: apply("mul", x, x)),
     "clamp": _formula(lambda apply, _, low, x, high: apply("min", apply("max", x, low), high)),
-    "log2": _formula(lambda apply, c, x: apply("div", apply("log", x), c(math.log(2)))),
+    "log2": _elementwise(_log2),
     "fmuladd": _formula(lambda apply, _, x, y, z: apply("add", apply("mul", x, y), z)),
     "one_minus_square": _formula(
         lambda apply, c, x: apply("mul", apply("add", c(1), x), apply("sub", c(1), x))

@@ -130,7 +130,7 @@ def _update(
     x, update = x.spelled(axes), update.spelled(axes)
     lasts = [x.shape[axis] - update.shape[axis] for axis in axes]
     places = [_places(proof, starts[axis], last) for axis, last in zip(axes, lasts, strict=True)]
-    bounded([x.nodes.size, *map(len, places)])
+    bounded([update.nodes.size, *map(len, places)])
     for corner in itertools.product(*places):
 
         def changed(old: int, new: int, *indices: int, corner: Sequence[int] = corner) -> int:
@@ -185,6 +185,7 @@ def _scatter(
         for axis in range(rank)
     ]
     indices, updates = indices.spelled(listed), updates.spelled(scattered[axis] for axis in listed)
+    bounded([x.nodes.size, *(indices.shape[axis] for axis in listed)])
     zero = scalar(proof.graph.constant(0, np.dtype(np.int32)))
     for places in itertools.product(*(range(indices.shape[axis]) for axis in listed)):
         index, update = indices, updates
