@@ -44,11 +44,14 @@ def _result_dtype(op: str, types: Sequence[np.dtype[Any]], given: Any) -> np.dty
     expected = [BOOL, dtype, dtype] if op == "select" else [dtype] * row.arity
     if list(types) != expected or dtype.kind not in row.kinds:
         raise Unsupported(f"the kernels have no {op} of {', '.join(map(str, types))}")
+    if op == "bitcast" and (given.itemsize != dtype.itemsize or given.kind not in row.kinds):
+        raise Unsupported(f"the kernels have no {op} from {dtype} to {given}")
     if row.result == "real" and dtype.kind == "c":
         return np.finfo(dtype).dtype
     if row.result == "complex":
         return np.promote_types(dtype, np.complex64)
-    return np.dtype({"bool": BOOL, "given": given}.get(row.result, dtype))
+    named: dict[str, np.dtype[Any]] = {"bool": BOOL, "given": given}
+    return named.get(row.result, dtype)
 
 
 class Graph:
@@ -150,6 +153,8 @@ class Combine:
     def _is_valid(self, number: int, node: Node, state: Sequence[np.dtype[Any]]) -> bool:
         if not has_c_type(node.dtype) or node.dtype.name in ("float16", "bfloat16"):
             return False
+        if bool(node.operands) != (node.op in OPS):
+            return False
         if node.op == CONSTANT:
             return isinstance(node.value, bytes) and len(node.value) == node.dtype.itemsize
         if node.op in (EARLIER, LATER):
@@ -158,7 +163,7 @@ class Combine:
             return False
         types = [self.nodes[operand].dtype for operand in node.operands]
         try:
-            return bool(types) and _result_dtype(node.op, types, node.dtype) == node.dtype
+            return _result_dtype(node.op, types, node.dtype) == node.dtype
         except Unsupported:
             return False
 
