@@ -52,3 +52,9 @@ def maker(x: Any) -> tuple[str, dict[str, Any], Sequence[Any]] | None:
         if equation is None
         else (equation.primitive.name, equation.params, equation.in_tracers)
     )
+
+
+def without_constants(closed: Any) -> Jaxpr:
+    """From JAX 0.12 a jaxpr holds its constants, and would keep tracers among them alive."""
+    jaxpr: Jaxpr = closed.jaxpr.replace(constvars=closed.jaxpr.constvars)
+    return jaxpr

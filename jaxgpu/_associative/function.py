@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import jax
+from jax import lax
 
 from jaxgpu._associative import tangents
 from jaxgpu._associative.fallback import with_jax
@@ -64,12 +65,16 @@ def associative_scan(
         results = _scan(
             combine, [whole_along(x, [axis]) for x in leaves], axis, bool(reverse), method
         )
-        specs = [jax.typeof(x).sharding.spec for x in leaves]
-        leaves = [
-            with_partitions(y, s) if s[axis] else y for y, s in zip(results, specs, strict=True)
-        ]
+        leaves = list(map(partial(_as_result, axis), results, leaves))
     scanned: _Tree = jax.tree.unflatten(tree, leaves)
     return scanned
+
+
+def _as_result(axis: int, y: jax.Array, leaf: jax.Array) -> jax.Array:
+    """Split along the axis again, and strongly typed as JAX's results are."""
+    spec = jax.typeof(leaf).sharding.spec
+    y = with_partitions(y, spec) if spec[axis] else y
+    return lax.convert_element_type(y, y.dtype) if jax.typeof(y).weak_type else y
 
 
 def _common_axis(leaves: Sequence[jax.Array], axis: Any) -> int:
@@ -109,7 +114,7 @@ def _scan(
         reason, as_lax = str(error), isinstance(error, MixesSteps)
     else:
         if scan.is_built_in and not scan.analysis.has_own_derivatives:
-            return scan(closed.consts, leaves, differentiable=True)
+            return scan(closed.consts, leaves)
         return tangents.differentiable(scan, closed.consts, step, leaves, axis)
     return fall_back(leaves, reason, as_lax=as_lax)
 

@@ -83,18 +83,14 @@ class Scan:
             self._compiled[job] = analysis.combine(job.parts)
         done = {leaf for job in self._compiled for leaf in job.wanted}
         self._built_in = {leaf: how for leaf, how in known.items() if leaf not in done}
-        self._repeats = [repeats(x, tangents=False) for x in leaves]
+        self._repeats = [repeats(x) for x in leaves]
 
     @property
     def is_built_in(self) -> bool:
         return not self._compiled
 
-    def __call__(
-        self, constants: Sequence[Any], leaves: Sequence[jax.Array], differentiable: bool = False
-    ) -> list[jax.Array]:
-        """If it is `differentiable`, the primitives' own rules will see the leaves' tangents."""
-        parts = self.analysis.parts
-        uniform = [repeats(x, tangents=True) for x in leaves] if differentiable else self._repeats
+    def __call__(self, constants: Sequence[Any], leaves: Sequence[jax.Array]) -> list[jax.Array]:
+        parts, uniform = self.analysis.parts, self._repeats
         read = sorted({i for job in self._compiled for i in job.parts if i >= len(leaves)})
         arrays = dict(zip(read, compute([parts[i].variable for i in read], constants), strict=True))
         results: dict[int, jax.Array] = {}

@@ -17,6 +17,7 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxgpu import _compat
 from jaxgpu._associative import coupled, jacobians
 from jaxgpu._associative.fallback import with_jax
 from jaxgpu._associative.jobs import Job, Scan, divide, like
@@ -35,7 +36,7 @@ def differentiable(
     scan: Scan, constants: Sequence[Any], step: Any, leaves: _Arrays, axis: int
 ) -> list[jax.Array]:
     """`scan(constants, leaves)`. `step` is the combine traced at one step."""
-    function = partial(_stepwise, step.jaxpr, axis)
+    function = partial(_stepwise, _compat.without_constants(step), axis)
 
     @jax.custom_jvp
     def scanned(constants: Any, closed_over: Any, leaves: Any) -> list[jax.Array]:
@@ -112,7 +113,11 @@ def _analyse_tangents(
         return [*y, *dy.values()]
 
     avals = [jax.typeof(x[i]) for i in [*range(len(x)), *inexact]]
-    return analyse(trace(both, avals, axis, steps_for([aval.shape for aval in avals])), axis)
+    try:
+        return analyse(trace(both, avals, axis, steps_for([aval.shape for aval in avals])), axis)
+    except Unsupported as error:
+        reason = str(error).replace("the combine", "the combine's derivative")
+        raise Unsupported(reason.replace("custom_lin", "custom_vjp")) from None
 
 
 class _System:
@@ -127,12 +132,8 @@ class _System:
         axis: int,
         scan: Scan,
     ) -> None:
-        self.function, self.axis, self.reverse, self.method = (
-            function,
-            axis,
-            scan.reverse,
-            scan.method,
-        )
+        self.function, self.axis = function, axis
+        self.reverse, self.method = scan.reverse, scan.method
         inexact = [i for i, leaf in enumerate(x) if _is_inexact(leaf)]
         self.analysis = analysis = _analyse_tangents(partial(function, c), x, inexact, axis)
         self.leaf = {len(x) + rank: leaf for rank, leaf in enumerate(inexact)}
