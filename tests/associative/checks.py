@@ -1,0 +1,97 @@
+"""A sequential oracle, and comparisons of pytrees and routes.
+
+Most tests write a function of a scan, and `check` calls it with ours and with the oracle.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+import jaxgpu
+from tests.checks import assert_close, random
+
+scan = jaxgpu.associative_scan
+
+
+def in_turn(fn, elems, reverse=False, axis=0):
+    leaves, tree = jax.tree.flatten(elems)
+    axis %= leaves[0].ndim
+    steps = [jnp.moveaxis(jnp.expand_dims(x, axis + 1), axis, 0) for x in leaves]
+    steps = [x[::-1] if reverse else x for x in steps]
+
+    def step(earlier, later):
+        return (jax.tree.leaves(fn(tree.unflatten(earlier), tree.unflatten(later))),) * 2
+
+    _, rest = lax.scan(step, [x[0] for x in steps], [x[1:] for x in steps])
+    results = [jnp.concatenate([x[:1], y]) for x, y in zip(steps, rest, strict=True)]
+    results = [y[::-1] if reverse else y for y in results]
+    return tree.unflatten([jnp.moveaxis(y, 0, axis).squeeze(axis + 1) for y in results])
+
+
+def data(*shapes, dtype="float32"):
+    return tuple(
+        random(shape, dtype, seed) if dtype == "bool" else random(shape, dtype, seed) / 2
+        for seed, shape in enumerate(shapes)
+    )
+
+
+def loss(tree):
+    leaves = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    return sum(jnp.sin(x.real + x.imag / 2).sum() for x in leaves)
+
+
+def with_gradient(function):
+    """Gives the results, and the gradient of their loss in every argument."""
+
+    def both(*arguments):
+        def scored(arguments):
+            results = function(*arguments)
+            return loss(results), results
+
+        return jax.grad(scored, has_aux=True, allow_int=True)(arguments)[::-1]
+
+    return both
+
+
+def assert_same(got, expected, tolerance=1e-4):
+    assert jax.tree.structure(got) == jax.tree.structure(expected)
+    for x, y in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
+        assert x.dtype == y.dtype
+        if jnp.issubdtype(x.dtype, jnp.inexact):
+            assert_close(x, np.asarray(y).astype(complex), tolerance)
+        elif x.dtype != jax.dtypes.float0:
+            np.testing.assert_array_equal(x, y, strict=True)
+
+
+def quickly(function, *arguments):
+    """`jit`, less the optimizations that would take longer than they save on such small arrays."""
+    options = {"xla_backend_optimization_level": 0}
+    with jax.default_matmul_precision("highest"):
+        return jax.jit(function, compiler_options=options)(*arguments)
+
+
+def check(function, *arguments, gradient=False, oracle=in_turn):
+    wrap = with_gradient if gradient else lambda function: function
+    assert_same(*(quickly(wrap(partial(function, s)), *arguments) for s in (scan, oracle)))
+
+
+def operations(function, *arguments):
+    return jaxgpu.explain(function, *arguments, target="sm_90").operations
+
+
+def routes(function, *arguments):
+    return {entry.route for entry in operations(function, *arguments)}
+
+
+def scaled(c):
+    """A combine that closes over `c`. It is a product of 1 + c x, in other coordinates."""
+    return lambda x, y: x + y + c * x * y
+
+
+def solving(earlier, later):
+    """A matrix product that no kernel can compute."""
+    eye = jnp.zeros_like(later) + jnp.eye(later.shape[-1])
+    return lax.linalg.triangular_solve(2 * eye, later @ earlier, left_side=True)

@@ -1,0 +1,103 @@
+"""Combines and derivatives that get no kernel, and the route on the CPU."""
+
+import re
+import warnings
+from collections import Counter
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax import lax
+
+import jaxgpu
+from benchmarks.combines import kalman, log_matrix_product, matrix_product
+from jaxgpu._runtime import routes
+from tests.associative.checks import check, data, operations, scan, solving, with_gradient
+
+(X,) = data((7, 2, 2))
+
+
+@pytest.fixture(autouse=True)
+def _nothing_reported_yet(monkeypatch):
+    monkeypatch.setattr(routes, "_warned", set())
+
+
+def lowered(function, x, platform):
+    """How often each operation occurs."""
+    traced = jax.jit(lambda x: function(x)).trace(x)  # a new function, which JAX has not cached
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    return Counter(re.findall(r"stablehlo\.\w+", text))
+
+
+def _printing(earlier, later):
+    jax.debug.print("combining")
+    return later @ earlier
+
+
+@pytest.mark.parametrize(
+    ("fn", "elems", "cause"),
+    [
+        (kalman, (X, X, X), "`lu`"),
+        (lambda a, b: jnp.linalg.qr(b @ a)[0], X, "`qr`"),
+        (matrix_product, data((3, 16, 16))[0], "`dot_general`"),
+        (_printing, X, "side effects"),
+        (lambda a, b: a + b[::-1], X, "`rev`"),
+    ],
+)
+def test_explain_names_the_cause(fn, elems, cause):
+    (entry,) = operations(partial(scan, fn), elems)
+    assert entry.route == "jax"
+    assert cause in entry.reason
+
+
+def test_values_and_gradients(on_cpu):
+    def function(s, x):
+        return jax.vmap(partial(s, solving, reverse=True), 1)(x)
+
+    check(function, *data((7, 3, 2, 2)), gradient=True)
+
+
+def test_a_function_that_mixes_steps_is_grouped_as_in_jax(on_cpu):
+    check(lambda s, x: s(lambda a, b: a + b[::-1], x), X, oracle=lax.associative_scan)
+
+
+def test_a_derivative_too_large_for_a_kernel(on_cpu):
+    (x,), function = data((4, 6, 6)), partial(scan, log_matrix_product)
+    assert [entry.route for entry in operations(function, x)] == ["cuda"]
+    assert "derivative" in operations(with_gradient(function), x)[-1].reason
+    check(lambda s, x: s(log_matrix_product, x), x, gradient=True)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, with_gradient])
+def test_on_cuda_it_is_just_the_scan_of_jax(monkeypatch, wrap):
+    monkeypatch.setenv("JAXGPU_TARGET", "sm_90")
+    monkeypatch.setenv("JAXGPU_FALLBACK", "allow")
+    ours, theirs = (wrap(partial(s, solving)) for s in (scan, lax.associative_scan))
+    assert lowered(ours, X, "cuda") == lowered(theirs, X, "cuda")
+
+
+@pytest.mark.parametrize("fn", [solving, matrix_product])
+def test_on_the_cpu_its_size_does_not_grow(on_cpu, fn):
+    short, long = (jax.ShapeDtypeStruct((n, 2, 2), "float32") for n in (100, 10**6))
+    assert lowered(partial(scan, fn), short, "cpu") == lowered(partial(scan, fn), long, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("policy", "platform", "count"), [("warn", "cuda", 1), ("allow", "cuda", 0), ("warn", "cpu", 0)]
+)
+def test_warnings(monkeypatch, policy, platform, count):
+    monkeypatch.setenv("JAXGPU_FALLBACK", policy)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for length in (2, 3):
+            lowered(partial(scan, solving), X[:length], platform)
+    assert sum("`triangular_solve`" in str(warning.message) for warning in caught) == count
+
+
+def test_a_fallback_can_be_an_error(monkeypatch):
+    monkeypatch.setenv("JAXGPU_FALLBACK", "error")
+    gradient = jax.grad(lambda x: scan(solving, x).sum())
+    lowered(gradient, X[:2], "cpu")
+    with pytest.raises(jaxgpu.JaxGpuError, match="triangular_solve"):
+        lowered(gradient, X[:2], "cuda")

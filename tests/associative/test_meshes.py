@@ -1,0 +1,64 @@
+"""Meshes of host devices, and exports."""
+
+from functools import partial
+
+import jax
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from benchmarks.combines import affine, matrix_affine, matrix_product, segmented_sum
+from tests.associative.checks import (
+    assert_same,
+    data,
+    in_turn,
+    quickly,
+    scaled,
+    scan,
+    with_gradient,
+)
+
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
+# Each has an argument that is replicated, and then one that is split.
+CASES = {
+    "gate": (lambda s, a, b: s(affine, (a, b))[1], data((4, 1), (4, 4))),
+    "matrix": (lambda s, a, b: s(matrix_affine, (a, b))[1], data((4, 1, 2, 2), (4, 4, 2))),
+    "closure": (lambda s, c, x: s(scaled(c), x), data((), (4, 4))),
+    "flags": (
+        lambda s, flags, x: s(segmented_sum, (flags, x))[1],
+        data((4, 1), dtype="bool") + data((4, 4)),
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "spec"),
+    [
+        *((name, "shard_map", P(None, "x")) for name in CASES),
+        ("matrix", "explicit", P(None, "x")),
+        ("closure", "explicit", P("x")),
+        ("closure", "auto", P("x")),
+    ],
+)
+def test_values_gradients_and_shardings(name, mode, spec):
+    function, (shared, split) = CASES[name]
+    expected = quickly(with_gradient(partial(function, in_turn)), shared, split)
+    kind = AxisType.Auto if mode == "auto" else AxisType.Explicit
+    mesh = jax.make_mesh((2,), ("x",), (kind,), devices=jax.devices("cpu")[:2])
+    ours, sharding = partial(function, scan), NamedSharding(mesh, spec)
+    if mode == "shard_map":
+        ours = jax.shard_map(ours, mesh=mesh, in_specs=(P(), spec), out_specs=spec)
+    with jax.set_mesh(mesh):
+        got = quickly(with_gradient(ours), shared, jax.device_put(split, sharding))
+    assert_same(got, expected)
+    assert mode == "auto" or got[0].sharding.is_equivalent_to(sharding, split.ndim)
+
+
+@pytest.mark.parametrize("shape", ["5, 3, 2, 2", "5, batch, 2, 2"])
+def test_exports(shape):
+    (x,) = data((5, 3, 2, 2))
+    like = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), x.dtype)
+    exported = jax.export.export(jax.jit(partial(scan, matrix_product)), platforms=["cpu"])(like)
+    restored = jax.export.deserialize(exported.serialize())
+    assert_same(quickly(restored.call, x), quickly(partial(in_turn, matrix_product), x))
