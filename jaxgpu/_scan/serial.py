@@ -53,7 +53,7 @@ def serial(problem: Problem) -> Program:
     if count == 0:
         return program(problem, "serial", [walk("chunks", view.lines, "nullptr", True)])
     bits = (earlier - 1).bit_length()
-    sizes = [write(totals), Scalar(count), Scalar(view.lines)]
+    sizes: list[Expression] = [write(totals), Scalar(count), Scalar(view.lines)]
     launches = [
         walk("chunk_totals", count, write(totals), False),
         *(

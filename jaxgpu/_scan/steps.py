@@ -35,15 +35,25 @@ def end(x: jax.Array, axis: int, reverse: bool) -> jax.Array:
     return lax.index_in_dim(x, 0 if reverse else x.shape[axis] - 1, axis)
 
 
+def all_but_end(x: jax.Array, axis: int, reverse: bool) -> jax.Array:
+    start, stop = (1, None) if reverse else (0, -1)
+    return lax.slice_in_dim(x, start, stop, axis=axis)
+
+
 def delayed(x: jax.Array, first: Any, axis: int, reverse: bool) -> jax.Array:
     """Each step's predecessor. The first step gets `first`: a scalar, or an array of one step."""
-    if np.ndim(first) == 0:  # padding, unlike concatenation, is linear where `first` is zero
-        shift = (-1, 1, 0) if reverse else (1, -1, 0)
-        widths = [shift if i == axis else (0, 0, 0) for i in range(x.ndim)]
-        return lax.pad(x, np.asarray(first, x.dtype), widths)
-    if reverse:
-        return lax.concatenate([lax.slice_in_dim(x, 1, None, axis=axis), first], axis)
-    return lax.concatenate([first, lax.slice_in_dim(x, 0, -1, axis=axis)], axis)
+    # One `pad` could also crop, but XLA gets that wrong where it splits the axis over devices.
+    return preceded(all_but_end(x, axis, reverse), first, axis, reverse)
+
+
+def preceded(x: jax.Array, first: Any, axis: int, reverse: bool) -> jax.Array:
+    """With one more step at the start: a scalar, or an array of one step."""
+    if np.ndim(first) > 0:
+        return lax.concatenate([x, first] if reverse else [first, x], axis)
+    # Padding, unlike concatenation, is linear where `first` is zero.
+    edges = (0, 1, 0) if reverse else (1, 0, 0)
+    widths = [edges if i == axis else (0, 0, 0) for i in range(x.ndim)]
+    return lax.pad(x, np.asarray(first, x.dtype), widths)
 
 
 def previous(

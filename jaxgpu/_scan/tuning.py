@@ -55,8 +55,8 @@ WORKSPACE_SHARE = 0.01  # of the inputs
 PREFETCH_BYTES = 2 * 2**20
 PREFETCH_SEQUENCES = 8
 
-# Past this size of state, a kernel of tiles spills, and is slower than three serial passes. So is one
-# whose state and operator are past both of the next, since it combines twice as often.
+# Past this size of state, a kernel of tiles spills, and is slower than three serial passes. So is
+# one whose state and operator are past both of the next, since it combines twice as often.
 SERIAL_BYTES = 144
 SERIAL_COSTLY_BYTES = 40
 SERIAL_COST = 400

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.usefixtures("on_cpu")
 # Each has an argument that is replicated, and then one that is split.
 CASES = {
     "gate": (lambda s, a, b: s(affine, (a, b))[1], data((4, 1), (4, 4))),
+    "gates": (lambda s, a, b: s(affine, (a, b))[1], data((16, 2), (16, 2))),
     "matrix": (lambda s, a, b: s(matrix_affine, (a, b))[1], data((4, 1, 2, 2), (4, 4, 2))),
     "closure": (lambda s, c, x: s(scaled(c), x), data((), (4, 4))),
     "flags": (
@@ -35,10 +36,12 @@ CASES = {
 @pytest.mark.parametrize(
     ("name", "mode", "spec"),
     [
-        *((name, "shard_map", P(None, "x")) for name in CASES),
+        *((name, "shard_map", P(None, "x")) for name in CASES if name != "gates"),
         ("matrix", "explicit", P(None, "x")),
         ("closure", "explicit", P("x")),
         ("closure", "auto", P("x")),
+        ("gates", "auto", P("x")),
+        ("gates", "explicit", P("x")),
     ],
 )
 def test_values_gradients_and_shardings(name, mode, spec):
