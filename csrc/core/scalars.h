@@ -201,6 +201,11 @@ JAXGPU_INLINE T select(bool which, T if_false, T if_true) {
   return which ? if_true : if_false;
 }
 
+template <class T>
+JAXGPU_INLINE T stop_gradient(T x) {
+  return x;
+}
+
 template <class To, class From>
 JAXGPU_INLINE To cast(From x) {
   if constexpr (is_float<From> && !is_float<To> && !is_complex<To> && !is_same<To, bool>) {

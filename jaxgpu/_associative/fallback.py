@@ -5,6 +5,7 @@ results pass through a primitive that computes nothing, for `explain` and JAXGPU
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -36,21 +37,25 @@ def with_jax(
     fix: str | None = _FIX,
 ) -> list[jax.Array]:
     """With `as_lax`, the results may depend on how the steps are grouped, so it is JAX's way."""
+    tree = partial(lax.associative_scan, combine, reverse=reverse, axis=axis)
+    blocked = partial(blocked_scan, combine, axis=axis, reverse=reverse)
     # A loop would round half-precision states far more often than the tree does.
     narrow = any(accumulator(x.dtype) != x.dtype for x in leaves)
-    if as_lax or narrow or not _is_for_cpu():
-        results = lax.associative_scan(combine, list(leaves), reverse, axis)
+    if as_lax or narrow or not _is_on_cpu():
+        results = tree(list(leaves))
+    elif _config.target_name():  # only then, since tracing the tree takes longer with the length
+        results = lax.platform_dependent(list(leaves), cpu=blocked, default=tree)
     else:
-        results = blocked_scan(combine, leaves, axis, reverse)
+        results = blocked(leaves)
     marked: list[jax.Array] = _marker_p.bind(*results, axis=axis, reason=reason, fix=fix)
     return marked
 
 
-def _is_for_cpu() -> bool:
+def _is_on_cpu() -> bool:
     """A guess while tracing, on which only speed depends."""
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
     platform = getattr(device, "platform", device) or default_platform()
-    return platform == "cpu" and not _config.target_name()
+    return bool(platform == "cpu")
 
 
 class _Marker(Operation):

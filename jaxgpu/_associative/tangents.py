@@ -23,10 +23,11 @@ from jaxgpu._associative.fallback import with_jax
 from jaxgpu._associative.jobs import Job, Scan, divide, like
 from jaxgpu._associative.layout import arranged, restored
 from jaxgpu._associative.primitive import with_all_lanes
+from jaxgpu._associative.products import eval_without_dots
 from jaxgpu._combine.analysis import STEPS, Analysis, analyse, steps_for, trace
 from jaxgpu._combine.ir import Unsupported
 from jaxgpu._runtime.sharding import broadcast
-from jaxgpu._scan.steps import end
+from jaxgpu._scan.steps import all_but_end, end, preceded
 
 _Arrays = Sequence[jax.Array]
 _Some = dict[int, jax.Array]  # some of a list of arrays, by their places in it
@@ -36,7 +37,11 @@ def differentiable(
     scan: Scan, constants: Sequence[Any], step: Any, leaves: _Arrays, axis: int
 ) -> list[jax.Array]:
     """`scan(constants, leaves)`. `step` is the combine traced at one step."""
-    function = partial(_stepwise, _compat.without_constants(step), axis)
+    jaxpr = _compat.without_constants(step)
+    as_written, fusible = (
+        partial(_stepwise, partial(evaluator, jaxpr), axis)
+        for evaluator in (jax.core.eval_jaxpr, eval_without_dots)
+    )
 
     @jax.custom_jvp
     def scanned(constants: Any, closed_over: Any, leaves: Any) -> list[jax.Array]:
@@ -46,7 +51,7 @@ def differentiable(
         _, c, x = primals
         dc, dx = ({i: t for i, t in enumerate(ts) if _matters(t)} for ts in tangents[1:])
         try:
-            system = _System(function, c, x, set(dx) if not dc else None, axis, scan)
+            system = _System(fusible, c, x, set(dx) if not dc else None, axis, scan)
         except Unsupported as error:
             reason = str(error)
         else:
@@ -55,7 +60,7 @@ def differentiable(
             return y, _completed(y, jax.checkpoint(system, prevent_cse=False)(c, x, y, dc, dx))
 
         def in_jax(c: Any, x: Any) -> list[jax.Array]:
-            return with_jax(partial(function, c), x, reason, axis=axis, reverse=scan.reverse)
+            return with_jax(partial(as_written, c), x, reason, axis=axis, reverse=scan.reverse)
 
         y, dy = _jvp(in_jax, (c, x), (dc, dx))
         return y, _completed(y, dy)
@@ -64,11 +69,11 @@ def differentiable(
     return scanned(list(constants), list(step.consts), list(leaves))
 
 
-def _stepwise(jaxpr: Any, axis: int, c: Any, earlier: _Arrays, later: _Arrays) -> list[jax.Array]:
+def _stepwise(step: Any, axis: int, c: Any, earlier: _Arrays, later: _Arrays) -> list[jax.Array]:
     """The combine at any length. Python's function may by now close over tracers that are gone."""
 
     def one(*steps: jax.Array) -> list[jax.Array]:
-        results = jax.core.eval_jaxpr(jaxpr, c, *(lax.expand_dims(x, [axis]) for x in steps))
+        results = step(c, *(lax.expand_dims(x, [axis]) for x in steps))
         return [lax.squeeze(y, [axis]) for y in results]
 
     return jax.vmap(one, axis, axis)(*earlier, *later)
@@ -152,16 +157,14 @@ class _System:
 
     def __call__(self, c: Any, x: _Arrays, y: _Arrays, dc: _Some, dx: _Some) -> _Some:
         axis, reverse = self.axis, self.reverse
-        but_first, but_last = (
-            partial(lax.slice_in_dim, start_index=start, limit_index=stop, axis=axis)
-            for start, stop in [(1, None), (0, -1)][:: -1 if reverse else 1]
-        )
+        but_last = partial(all_but_end, axis=axis, reverse=reverse)
+        but_first = partial(all_but_end, axis=axis, reverse=not reverse)
         earlier, later = list(map(but_last, y)), list(map(but_first, x))
         _, rest = _jvp(self.function, (c, earlier, later), (dc, {}, jax.tree.map(but_first, dx)))
         terms: _Some = {}
         for leaf, u in rest.items():
             first = end(dx[leaf] if leaf in dx else jnp.zeros_like(x[leaf]), axis, not reverse)
-            terms[leaf] = lax.concatenate([first, u][:: -1 if reverse else 1], axis)
+            terms[leaf] = preceded(u, first, axis, reverse)
 
         dy: _Some = {}
         for job, pattern in self.jobs.items():
@@ -194,9 +197,7 @@ class _System:
         vectors, places = pattern.probes()
         products = jax.vmap(product, out_axes=-2)(vectors.astype(self._dtype(job)))
         gates = products.reshape(*products.shape[:-2], -1)[..., places]
-        widths = [(0, 0, 0)] * gates.ndim  # the first step's gates multiply nothing
-        widths[job.order.index(STEPS)] = (0, 1, 0) if self.reverse else (1, 0, 0)
-        return lax.pad(gates, np.zeros((), gates.dtype), widths)
+        return preceded(gates, 0, job.order.index(STEPS), self.reverse)  # which multiplies nothing
 
     def _packed(self, job: Job, tangents: _Some) -> jax.Array:
         """With the job's lanes, and all its real numbers along one more axis."""

@@ -124,9 +124,7 @@ def trace(combine: Callable[..., Any], leaves: Sequence[ShapedArray], axis: int,
     """The closed jaxpr of a function of two lists of leaves, with that many steps."""
     avals = [resized(aval, axis, steps) for aval in leaves]
     # A new function each time, since JAX would reuse the trace of an old one whose closure changed.
-    # Kernels multiply matrices at full precision, so their derivatives should.
-    with jax.default_matmul_precision("highest"):
-        return jax.make_jaxpr(lambda earlier, later: combine(earlier, later))(avals, avals)
+    return jax.make_jaxpr(lambda earlier, later: combine(earlier, later))(avals, avals)
 
 
 def analyse(closed: Any, axis: int) -> Analysis:

@@ -5,7 +5,7 @@ A rule takes the Proof, the equation and a Value for each of its inputs.
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -140,16 +140,22 @@ def _accumulate(op: str, proof: Proof, equation: Equation, x: Value) -> Value:
     return x.holding(np.apply_along_axis(line, axis, x.spelled([axis]).nodes))
 
 
-def _dot(proof: Proof, equation: Equation, *operands: Value) -> Value:
-    contracted, batch = equation.params["dimension_numbers"]
+def product_axes(numbers: Any, ranks: Sequence[int]) -> tuple[list[int | None], ...]:
+    """For each operand of a `dot_general`, its axis for each of the result's and then the sum's."""
+    contracted, batch = numbers
     free = [
-        [axis for axis in range(len(x.shape)) if axis not in (*contracted[side], *batch[side])]
-        for side, x in enumerate(operands)
+        [axis for axis in range(rank) if axis not in (*contracted[side], *batch[side])]
+        for side, rank in enumerate(ranks)
     ]
-    orders = (
+    return (
         [*batch[0], *free[0], *[None] * len(free[1]), *contracted[0]],
         [*batch[1], *[None] * len(free[0]), *free[1], *contracted[1]],
     )
+
+
+def _dot(proof: Proof, equation: Equation, *operands: Value) -> Value:
+    numbers = equation.params["dimension_numbers"]
+    contracted, orders = numbers[0], product_axes(numbers, [len(x.shape) for x in operands])
     cast = partial(proof.graph.apply, "cast", dtype=_dtype(equation))
     factors = [
         proof.map(cast, x.spelled(axes).along(order))
@@ -164,6 +170,7 @@ def _dot(proof: Proof, equation: Equation, *operands: Value) -> Value:
 ELEMENTWISE: dict[str, Rule] = {
     **{name: _same(name) for name in OPS if hasattr(lax, f"{name}_p")},
     **{name: _same(op) for name, op in _RENAMED.items()},
+    "stop_gradient": _same("stop_gradient"),
     "lt": _elementwise(_less),
     "convert_element_type": _elementwise(_convert),
     "bitcast_convert_type": _elementwise(_bitcast),

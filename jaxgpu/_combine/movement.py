@@ -11,7 +11,7 @@ from jaxgpu._combine.equations import Equation
 from jaxgpu._combine.lanes import Lane, Proof, Value, bounded
 
 _IDENTITIES = (
-    *("copy", "stop_gradient", "name", "optimization_barrier"),
+    *("copy", "name", "optimization_barrier"),
     *("pvary", "reshard", "sharding_constraint"),
 )
 

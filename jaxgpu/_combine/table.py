@@ -76,6 +76,7 @@ OPS: dict[str, Op] = {
     "population_count": Op(lax.population_count, "iu"),
     "clz": Op(lax.clz, "iu"),
     "select": Op(lax.select_n, _ALL, 3),  # a boolean, the value if it is false, and that if true
+    "stop_gradient": Op(lax.stop_gradient, _ALL, cost=0, fold=np.asarray),
     "real": Op(lax.real, "c", result="real"),
     "imag": Op(lax.imag, "c", result="real"),
     "conj": Op(lax.conj, "c"),

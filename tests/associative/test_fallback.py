@@ -12,8 +12,10 @@ from jax import lax
 
 import jaxgpu
 from benchmarks.combines import kalman, log_matrix_product, matrix_product
+from jaxgpu._associative import fallback
 from jaxgpu._runtime import routes
 from tests.associative.checks import check, data, operations, scan, solving, with_gradient
+from tests.checks import has_gpu
 
 (X,) = data((7, 2, 2))
 
@@ -74,6 +76,10 @@ def test_on_cuda_it_is_just_the_scan_of_jax(monkeypatch, wrap):
     monkeypatch.setenv("JAXGPU_TARGET", "sm_90")
     monkeypatch.setenv("JAXGPU_FALLBACK", "allow")
     ours, theirs = (wrap(partial(s, solving)) for s in (scan, lax.associative_scan))
+    if not has_gpu():  # it is traced for either platform, and lowered for one
+        assert "while" not in str(lowered(wrap(partial(scan, solving)), X, "cuda"))
+        assert "while" in str(lowered(wrap(partial(scan, solving)), X, "cpu"))
+        monkeypatch.setattr(fallback, "default_platform", lambda: "cuda")
     assert lowered(ours, X, "cuda") == lowered(theirs, X, "cuda")
 
 
