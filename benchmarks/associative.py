@@ -55,7 +55,7 @@ class Case:
         return " ".join(words + [word for word, chosen in options.items() if chosen])
 
     def arguments(self) -> list[jax.Array]:
-        return jax.tree.leaves(jax.jit(self.data, static_argnums=0)(self.shape))
+        return jax.tree.leaves(self.data(self.shape))  # under jit, XLA would try to fold it all
 
     def ours(self, *leaves: jax.Array) -> Any:
         return self._through(jaxgpu.associative_scan, *leaves)
@@ -223,6 +223,9 @@ _NEIGHBOURS = [
     matrix_affine(4, (2048, 2048), 2.5, vjp=True),
     hmm(4, (2048, 2048), SpeedUp(1.0)),
     hmm(8, (1024, 1024), SpeedUp(1.0)),
+    log_affine((8, 4096, 2048), SpeedUp(1.0), vjp=True),
+    products(8, (1024, 512), SpeedUp(1.0), vjp=True),
+    hmm(4, (2048, 1024), SpeedUp(1.0), vjp=True),
     maps(8, (4096, 2048), SpeedUp(1.0)),
     kalman(4, (16, 4096), SpeedUp(0.95)),
 ]

@@ -106,7 +106,7 @@ def test_derivatives_in_one_leaf(name):
     check_with_kernels(function, MAPS[1])
 
 
-def test_a_second_derivative_of_a_loop():
+def test_a_second_derivative_of_a_loop(on_cpu):
     """JAX drops a `custom_jvp` there, which leaves the primitive to differentiate itself."""
 
     def function(s, c):

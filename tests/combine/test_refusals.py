@@ -43,7 +43,7 @@ def test_mixing_steps_is_refused(name):
     assert f"`{name}` in the combine works across the scan axis" in reason(fn, (4, 4))
 
 
-def test_results_that_depend_on_the_grouping_of_steps_are_those_of_jax():
+def test_results_that_depend_on_the_grouping_of_steps_are_those_of_jax(on_cpu):
     def fn(x, y):
         return x + y * jnp.arange(len(x))
 
