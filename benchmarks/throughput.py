@@ -120,8 +120,8 @@ def compare(
     """Checks a case, by `error_of(case, operands, value)` and against the others, and times it.
 
     With a `tolerance` of its own, `error_of` gets all the timed arguments and results instead,
-    cotangents included. `jax_matmuls` says that JAX chains products of small matrices: in TF32 they
-    are too inexact to judge ours, and they are slow enough to be timed in a few calls.
+    cotangents included. `jax_matmuls` says that JAX chains products of small matrices, which in TF32
+    are too inexact to judge ours.
     """
     add_one = probe()
     with precision(case):
@@ -134,19 +134,17 @@ def compare(
         error = error_of(case, args, results) if tolerance else error_of(case, operands, y)
         if not error <= (tolerance or _tolerance(y.dtype)):
             raise SystemExit(f"{case.name} is wrong: {error:.1e} from the oracle")
-        seconds = {}
-        if jax_matmuls:
-            seconds = seconds_per_call({"jax": jitted(theirs, *args)}, calls=2, rounds=5)
-        elif theirs:
+        if theirs:
             calls["jax"] = jitted(theirs, *args)
+        if theirs and not jax_matmuls:
             _require_near(case, "JAX", results, calls["jax"](), tolerance)
         if peer := find_peer(case, args[0]):
             _require_near(case, peer.name, y, peer.result())
             calls[peer.name.lower()] = peer
         temporary = jax.jit(ours).lower(*args).compile().memory_analysis().temp_size_in_bytes
-        seconds |= seconds_per_call(calls | {"probe": add_one})
+        seconds = seconds_per_call(calls | {"probe": add_one})
     floor = nbytes([args, results]) / bandwidth(seconds["probe"])
-    floors = {name: seconds[name] / floor for name in seconds}
+    floors = {name: seconds[name] / floor for name in calls}
     speed_up = seconds["jax"] / seconds["jaxgpu"] if theirs else None
     return {
         "case": case.name,
