@@ -120,8 +120,8 @@ def compare(
     """Checks a case, by `error_of(case, operands, value)` and against the others, and times it.
 
     With a `tolerance` of its own, `error_of` gets all the timed arguments and results instead,
-    cotangents included. `jax_matmuls` says that JAX chains products of small matrices, which in TF32
-    are too inexact to judge ours.
+    cotangents included. `jax_matmuls` says that JAX chains products of small matrices, which in
+    TF32 are too inexact to judge ours.
     """
     add_one = probe()
     with precision(case):

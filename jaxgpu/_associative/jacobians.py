@@ -93,7 +93,11 @@ def pattern(analysis: Analysis, parts: Sequence[int]) -> Pattern:
         [r for row, n in zip(found, widths, strict=True) for r in (row.real, row.imag)[:n]]
     )
     cells = _closed(matrix, random)
-    return Pattern(tuple(map(tuple, cells.tolist())), any(nodes[n].op == "select" for n in rows))
+    selects = any(nodes[number].op == "select" for number in rows)
+    # The gates are numbered in the order in which the probes give them.
+    _, places = Pattern(tuple(map(tuple, cells.tolist())), selects).probes()
+    ranks = np.append(np.argsort(np.argsort(places)), -1)
+    return Pattern(tuple(map(tuple, ranks[cells].tolist())), selects)
 
 
 def _linear(node: Node, rows: dict[int, _Matrix], factors: _Matrix) -> Any:

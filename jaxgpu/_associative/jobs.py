@@ -4,7 +4,7 @@ A call carries only the leaves that its results need. One with fewer lanes than 
 flag for each step, is read there without being expanded, and gets its result from a smaller call.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,8 +39,11 @@ def _order(analysis: Analysis, leaf: int) -> tuple[int, ...]:
     return tuple(lane for lane in analysis.parts[leaf].lanes if lane is not None)
 
 
-def divide(analysis: Analysis, leaves: Iterable[int], among: Collection[int]) -> list[Job]:
-    """Jobs that give `leaves`, and whatever else they happen to. They read parts `among` these."""
+def divide(analysis: Analysis, needs: Mapping[int, frozenset[int]], joined_bytes: int) -> list[Job]:
+    """Jobs that give the leaves in `needs`, from those parts, and whatever else they happen to.
+
+    Leaves that could go apart share a job while its state has at most `joined_bytes`.
+    """
 
     def kind(part: int) -> Any:
         varying = analysis.parts[part].variable.aval.manual_axis_type.varying
@@ -48,11 +51,10 @@ def divide(analysis: Analysis, leaves: Iterable[int], among: Collection[int]) ->
 
     def is_light(parts: Iterable[int]) -> bool:
         fields = [analysis.parts[part].field for part in parts]
-        return sum(field.size * field.dtype.itemsize for field in fields) <= tuning.WIDE_BYTES
+        return sum(field.size * field.dtype.itemsize for field in fields) <= joined_bytes
 
     groups: dict[int, set[int]] = {}
-    for leaf in sorted(leaves, key=lambda leaf: -len(analysis.needs[leaf])):
-        needed = {part for part in analysis.needs[leaf] if part in among}
+    for leaf, needed in sorted(needs.items(), key=lambda each: -len(each[1])):
         alike = (parts for leader, parts in groups.items() if kind(leader) == kind(leaf))
         host = next((parts for parts in alike if leaf in parts or is_light(parts | needed)), None)
         (groups.setdefault(leaf, set()) if host is None else host).update(needed)
@@ -72,9 +74,9 @@ class Scan:
     ) -> None:
         self.analysis, self.reverse, self.method = analysis, reverse, method
         known = recognise(analysis)
-        others = [leaf for leaf in range(analysis.leaves) if leaf not in known]
+        others = {i: analysis.needs[i] for i in range(analysis.leaves) if i not in known}
         self._compiled: dict[Job, Combine] = {}
-        for job in divide(analysis, others, range(len(analysis.parts))):
+        for job in divide(analysis, others, tuning.WIDE_BYTES):
             if len(job.parts) > MAX_ARRAYS:
                 raise Unsupported(
                     f"the combine ties {len(job.parts)} arrays into one state, and a kernel takes "

@@ -1,18 +1,23 @@
-"""Evaluates a combine with its matrix products written as sums of products.
+"""Evaluates a combine with its small matrix products written as sums of products.
 
 XLA fuses those with the slices around them, as it does no `dot_general`, and keeps full precision.
 """
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import JaxprEqn, Var
 
 from jaxgpu import _compat
 from jaxgpu._combine.arithmetic import product_axes
 from jaxgpu._scan.steps import accumulator
+
+_MOST_TERMS = 16  # longer sums are likely to be of closed-over matrices, which may be large
 
 
 def eval_without_dots(jaxpr: Any, constants: Sequence[Any], *arguments: Any) -> list[Any]:
@@ -29,12 +34,18 @@ def eval_without_dots(jaxpr: Any, constants: Sequence[Any], *arguments: Any) -> 
             callee = equation.params["jaxpr"]
             inner, own = getattr(callee, "jaxpr", callee), getattr(callee, "consts", ())
             results = eval_without_dots(inner, own, *operands)
-        elif name == "dot_general" and equation.outvars[0].aval.dtype.kind != "b":
+        elif name == "dot_general" and _is_small(equation, operands[0]):
             results = [_sum_of_products(equation, operands)]
         else:
             results = _compat.rebind(equation, *operands)
         scope.update(zip(equation.outvars, results, strict=True))
     return list(map(read, jaxpr.outvars))
+
+
+def _is_small(equation: JaxprEqn, left: jax.Array) -> bool:
+    (contracted, _), _ = equation.params["dimension_numbers"]
+    terms = math.prod(left.shape[axis] for axis in contracted)
+    return 0 < terms <= _MOST_TERMS and jnp.issubdtype(left.dtype, jnp.inexact)
 
 
 def _sum_of_products(equation: JaxprEqn, operands: Sequence[jax.Array]) -> jax.Array:
@@ -47,4 +58,7 @@ def _sum_of_products(equation: JaxprEqn, operands: Sequence[jax.Array]) -> jax.A
         ).astype(accumulator(result.dtype))
         for x, order in zip(operands, orders, strict=True)
     )
-    return (left * right).sum(tuple(range(result.ndim, left.ndim)), left.dtype).astype(result.dtype)
+    terms = left * right
+    while terms.ndim > result.ndim:
+        terms = functools.reduce(lax.add, jnp.unstack(terms, axis=-1))  # a reduction ends a fusion
+    return terms.astype(result.dtype)

@@ -25,7 +25,7 @@ from jaxgpu._associative.layout import arranged, restored
 from jaxgpu._associative.primitive import with_all_lanes
 from jaxgpu._associative.products import eval_without_dots
 from jaxgpu._combine.analysis import STEPS, Analysis, analyse, steps_for, trace
-from jaxgpu._combine.ir import Unsupported
+from jaxgpu._combine.ir import EARLIER, Unsupported
 from jaxgpu._runtime.sharding import broadcast
 from jaxgpu._scan.steps import all_but_end, end, preceded
 
@@ -145,9 +145,11 @@ class _System:
         """Of each part that is a tangent."""
         seeds = {part for part, leaf in self.leaf.items() if changing is None or leaf in changing}
         active = [part for part in self.leaf if analysis.needs[part] & seeds]
-        self.jobs = {
-            job: jacobians.pattern(analysis, job.parts) for job in divide(analysis, active, active)
-        }
+        # What a tangent takes from the later operand is in its terms. The smaller the recurrences,
+        # the more of them a gradient can skip.
+        carried = analysis.needs_through(EARLIER)
+        jobs = divide(analysis, {part: carried[part].intersection(active) for part in active}, 0)
+        self.jobs = {job: jacobians.pattern(analysis, job.parts) for job in jobs}
         for job, pattern in self.jobs.items():
             coupled.composition(pattern, self._dtype(job))
 
@@ -196,7 +198,9 @@ class _System:
 
         vectors, places = pattern.probes()
         products = jax.vmap(product, out_axes=-2)(vectors.astype(self._dtype(job)))
-        gates = products.reshape(*products.shape[:-2], -1)[..., places]
+        gates = products.reshape(*products.shape[:-2], -1)
+        if len(places) < gates.shape[-1]:  # they are in order
+            gates = gates[..., places]
         return preceded(gates, 0, job.order.index(STEPS), self.reverse)  # which multiplies nothing
 
     def _packed(self, job: Job, tangents: _Some) -> jax.Array:

@@ -69,9 +69,12 @@ class Analysis:
     @cached_property
     def needs(self) -> list[frozenset[int]]:
         """For each part, those that a scan must carry in order to give it, itself included."""
+        return self.needs_through(EARLIER, LATER)
+
+    def needs_through(self, *operands: str) -> list[frozenset[int]]:
         sources: list[frozenset[int]] = []
         for node in self.graph.nodes:
-            own = [node.value[0]] if node.op in (EARLIER, LATER) else []
+            own = [node.value[0]] if node.op in operands else []
             sources.append(frozenset(own).union(*(sources[each] for each in node.operands)))
         needs = [
             frozenset([index]).union(*(sources[result] for result in part.results))
