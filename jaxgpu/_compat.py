@@ -1,5 +1,6 @@
 """The only place for JAX names that are private or differ between its versions."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,15 @@ def rebind(equation: JaxprEqn, *operands: Any) -> Sequence[Any]:
     with equation.ctx.manager:
         results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return results if primitive.multiple_results else [results]
+
+
+def jax_function(equation: JaxprEqn) -> str | None:
+    """The name of the function in a `custom_jvp_call`, if it is one of JAX's own."""
+    if equation.primitive.name != "custom_jvp_call":
+        return None
+    info = equation.params["call_jaxpr"].jaxpr.debug_info
+    ours = (info.func_filename or "").startswith(os.path.dirname(core.__file__))
+    return str(info.func_name) if ours else None
 
 
 def expanded(equation: Any) -> Any:

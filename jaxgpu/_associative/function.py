@@ -17,6 +17,7 @@ from jaxgpu._runtime.arguments import as_array, as_axis
 from jaxgpu._runtime.sharding import vary_like, whole_along, with_partitions
 from jaxgpu._scan.arguments import check_method
 from jaxgpu._scan.problem import Method
+from jaxgpu._scan.steps import accumulator
 
 _NAME = "associative_scan"
 _Tree = TypeVar("_Tree")
@@ -115,6 +116,7 @@ def _scan(
     else:
         if scan.is_built_in and not scan.analysis.has_own_derivatives:
             return scan(closed.consts, leaves)
+        step = _widened_step(combine, leaves, axis) or step
         return tangents.differentiable(scan, closed.consts, step, leaves, axis)
     return fall_back(leaves, reason, as_lax=as_lax)
 
@@ -133,13 +135,28 @@ def _settled(
             step = trace(combine, avals, axis, 1)
         except Exception as error:
             return f"tracing the combine raises {type(error).__name__}"
-        for each in (closed, step):
-            if _types(each.out_avals) != _types(each.in_avals[: len(leaves)]):
-                return "the combine's results differ in shape or type from its arguments"
+        if not (_keeps_types(closed) and _keeps_types(step)):
+            return "the combine's results differ in shape or type from its arguments"
         settled = list(map(vary_like, leaves, closed.out_avals))
         if all(new is old for new, old in zip(settled, leaves, strict=True)):
             return leaves, closed, step
         leaves = settled
+
+
+def _widened_step(combine: Combiner, leaves: list[jax.Array], axis: int) -> Any:
+    """The trace at one step with float32 for any half-precision leaves, if `combine` allows."""
+    if all(accumulator(x.dtype) == x.dtype for x in leaves):
+        return None
+    avals = [jax.typeof(x).update(dtype=accumulator(x.dtype)) for x in leaves]
+    try:
+        step = trace(combine, avals, axis, 1)
+    except Exception:
+        return None
+    return step if _keeps_types(step) else None
+
+
+def _keeps_types(closed: Any) -> bool:
+    return _types(closed.out_avals) * 2 == _types(closed.in_avals)
 
 
 def _types(avals: Sequence[Any]) -> list[Any]:

@@ -15,6 +15,8 @@ import numpy.typing as npt
 from jaxgpu._combine.analysis import Analysis
 from jaxgpu._combine.ir import EARLIER, Node, Unsupported, reached
 
+HALF_PRECISION = "the combine casts to half precision, which is too coarse for its Jacobians"
+
 _Matrix = npt.NDArray[Any]
 
 
@@ -120,7 +122,9 @@ def _linear(node: Node, rows: dict[int, _Matrix], factors: _Matrix) -> Any:
                 return np.conj(x)
             case "imag":
                 return np.imag(x)
-            case "real" | "cast" | "to_float16" | "to_bfloat16":
+            case "to_float16" | "to_bfloat16":
+                raise Unsupported(HALF_PRECISION)
+            case "real" | "cast":
                 return x if node.dtype.kind == "c" else np.real(x)
     raise Unsupported(f"a derivative rule in the combine applies `{node.op}` to a tangent")
 

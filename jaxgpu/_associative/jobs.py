@@ -4,7 +4,7 @@ A call carries only the leaves that its results need. One with fewer lanes than 
 flag for each step, is read there without being expanded, and gets its result from a smaller call.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,26 +35,20 @@ class Job:
     """Its lanes, as its first result has them."""
 
 
-def _order(analysis: Analysis, leaf: int) -> tuple[int, ...]:
-    return tuple(lane for lane in analysis.parts[leaf].lanes if lane is not None)
-
-
-def divide(analysis: Analysis, needs: Mapping[int, frozenset[int]], joined_bytes: int) -> list[Job]:
-    """Jobs that give the leaves in `needs`, from those parts, and whatever else they happen to.
-
-    Leaves that could go apart share a job while its state has at most `joined_bytes`.
-    """
+def _divide(analysis: Analysis, leaves: Iterable[int]) -> list[Job]:
+    """Jobs that give `leaves`, and whatever else they happen to. Light ones are joined."""
 
     def kind(part: int) -> Any:
         varying = analysis.parts[part].variable.aval.manual_axis_type.varying
-        return frozenset(_order(analysis, part)), varying
+        return frozenset(analysis.parts[part].order), varying
 
     def is_light(parts: Iterable[int]) -> bool:
         fields = [analysis.parts[part].field for part in parts]
-        return sum(field.size * field.dtype.itemsize for field in fields) <= joined_bytes
+        return sum(field.size * field.dtype.itemsize for field in fields) <= tuning.WIDE_BYTES
 
     groups: dict[int, set[int]] = {}
-    for leaf, needed in sorted(needs.items(), key=lambda each: -len(each[1])):
+    for leaf in sorted(leaves, key=lambda leaf: -len(analysis.needs[leaf])):
+        needed = analysis.needs[leaf]
         alike = (parts for leader, parts in groups.items() if kind(leader) == kind(leaf))
         host = next((parts for parts in alike if leaf in parts or is_light(parts | needed)), None)
         (groups.setdefault(leaf, set()) if host is None else host).update(needed)
@@ -62,7 +56,7 @@ def divide(analysis: Analysis, needs: Mapping[int, frozenset[int]], joined_bytes
     for leader, parts in groups.items():
         wanted = sorted(part for part in parts & left if kind(part) == kind(leader))
         left.difference_update(wanted)
-        jobs.append(Job(tuple(sorted(parts)), tuple(wanted), _order(analysis, leader)))
+        jobs.append(Job(tuple(sorted(parts)), tuple(wanted), analysis.parts[leader].order))
     return [job for job in jobs if job.wanted]
 
 
@@ -74,9 +68,9 @@ class Scan:
     ) -> None:
         self.analysis, self.reverse, self.method = analysis, reverse, method
         known = recognise(analysis)
-        others = {i: analysis.needs[i] for i in range(analysis.leaves) if i not in known}
+        others = [leaf for leaf in range(analysis.leaves) if leaf not in known]
         self._compiled: dict[Job, Combine] = {}
-        for job in divide(analysis, others, tuning.WIDE_BYTES):
+        for job in _divide(analysis, others):
             if len(job.parts) > MAX_ARRAYS:
                 raise Unsupported(
                     f"the combine ties {len(job.parts)} arrays into one state, and a kernel takes "
@@ -104,7 +98,7 @@ class Scan:
             return arranged(x, lanes, order)
 
         for leaf, how in self._built_in.items():
-            order = _order(self.analysis, leaf)
+            order = parts[leaf].order
             x, gate, resets = (
                 None if i is None else _of_numbers(operand(i, order, i != leaf), len(order))
                 for i in (leaf, how.gate, how.resets)

@@ -5,6 +5,9 @@
 JAX computes A and u for all steps at once, by the combine's own rules, and can transpose u. What is
 left is a linear recurrence. Where its state is too large for a kernel, JAX differentiates its own
 scan instead.
+
+A result depends on a product of as many Jacobians as there are steps before it, so their rounding
+errors compound. They are therefore never computed in half precision.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,14 +23,14 @@ from jax.custom_derivatives import SymbolicZero
 from jaxgpu import _compat
 from jaxgpu._associative import coupled, jacobians
 from jaxgpu._associative.fallback import with_jax
-from jaxgpu._associative.jobs import Job, Scan, divide, like
+from jaxgpu._associative.jobs import Job, Scan, like
 from jaxgpu._associative.layout import arranged, restored
 from jaxgpu._associative.primitive import with_all_lanes
-from jaxgpu._associative.products import eval_without_dots
+from jaxgpu._associative.rewriting import eval_rewritten
 from jaxgpu._combine.analysis import STEPS, Analysis, analyse, steps_for, trace
 from jaxgpu._combine.ir import EARLIER, Unsupported
 from jaxgpu._runtime.sharding import broadcast
-from jaxgpu._scan.steps import all_but_end, end, preceded
+from jaxgpu._scan.steps import accumulator, all_but_end, end, preceded
 
 _Arrays = Sequence[jax.Array]
 _Some = dict[int, jax.Array]  # some of a list of arrays, by their places in it
@@ -36,34 +39,48 @@ _Some = dict[int, jax.Array]  # some of a list of arrays, by their places in it
 def differentiable(
     scan: Scan, constants: Sequence[Any], step: Any, leaves: _Arrays, axis: int
 ) -> list[jax.Array]:
-    """`scan(constants, leaves)`. `step` is the combine traced at one step."""
-    jaxpr = _compat.without_constants(step)
+    """`scan(constants, leaves)`. `step` is the combine traced at one step.
+
+    The derivative is taken in the types of that trace, which are at least float32 if it can be.
+    """
+    jaxpr, dtypes = _compat.without_constants(step), [aval.dtype for aval in step.out_avals]
     as_written, fusible = (
         partial(_stepwise, partial(evaluator, jaxpr), axis)
-        for evaluator in (jax.core.eval_jaxpr, eval_without_dots)
+        for evaluator in (jax.core.eval_jaxpr, eval_rewritten)
     )
 
     @jax.custom_jvp
     def scanned(constants: Any, closed_over: Any, leaves: Any) -> list[jax.Array]:
         return scan(constants, leaves)
 
-    def rule(primals: Any, tangents: Any) -> tuple[list[jax.Array], list[Any]]:
-        _, c, x = primals
-        dc, dx = ({i: t for i, t in enumerate(ts) if _matters(t)} for ts in tangents[1:])
+    def derivative(
+        constants: Any, c: Any, x: _Arrays, dc: _Some, dx: _Some
+    ) -> tuple[_Arrays, _Some]:
         try:
             system = _System(fusible, c, x, set(dx) if not dc else None, axis, scan)
         except Unsupported as error:
             reason = str(error)
         else:
-            y = scanned(*primals)
+            y = scanned(constants, c, x)
             # The checkpoint makes these arrays all that a gradient keeps.
-            return y, _completed(y, jax.checkpoint(system, prevent_cse=False)(c, x, y, dc, dx))
+            return y, jax.checkpoint(system, prevent_cse=False)(c, x, y, dc, dx)
 
         def in_jax(c: Any, x: Any) -> list[jax.Array]:
             return with_jax(partial(as_written, c), x, reason, axis=axis, reverse=scan.reverse)
 
-        y, dy = _jvp(in_jax, (c, x), (dc, dx))
-        return y, _completed(y, dy)
+        return _jvp(in_jax, (c, x), (dc, dx))
+
+    def rule(primals: Any, tangents: Any) -> tuple[list[jax.Array], list[Any]]:
+        constants, c, x = primals
+        dc, dx = ({i: t for i, t in enumerate(ts) if _matters(t)} for ts in tangents[1:])
+        wide = [leaf.astype(dtype) for leaf, dtype in zip(x, dtypes, strict=True)]
+        y, dy = derivative(constants, c, wide, dc, {i: t.astype(dtypes[i]) for i, t in dx.items()})
+        return [result.astype(leaf.dtype) for result, leaf in zip(y, x, strict=True)], [
+            dy[i].astype(leaf.dtype)
+            if i in dy
+            else SymbolicZero(jax.typeof(leaf).to_tangent_aval())
+            for i, leaf in enumerate(x)
+        ]
 
     scanned.defjvp(rule, symbolic_zeros=True)
     return scanned(list(constants), list(step.consts), list(leaves))
@@ -85,12 +102,6 @@ def _is_inexact(x: Any) -> bool:
 
 def _matters(tangent: Any) -> bool:
     return not isinstance(tangent, SymbolicZero) and _is_inexact(tangent)
-
-
-def _completed(y: _Arrays, dy: _Some) -> list[Any]:
-    return [
-        dy[i] if i in dy else SymbolicZero(jax.typeof(x).to_tangent_aval()) for i, x in enumerate(y)
-    ]
 
 
 def _jvp(
@@ -139,19 +150,25 @@ class _System:
     ) -> None:
         self.function, self.axis = function, axis
         self.reverse, self.method = scan.reverse, scan.method
+        if any(accumulator(leaf.dtype) != leaf.dtype for leaf in x):
+            raise Unsupported(jacobians.HALF_PRECISION)
         inexact = [i for i, leaf in enumerate(x) if _is_inexact(leaf)]
         self.analysis = analysis = _analyse_tangents(partial(function, c), x, inexact, axis)
         self.leaf = {len(x) + rank: leaf for rank, leaf in enumerate(inexact)}
         """Of each part that is a tangent."""
         seeds = {part for part, leaf in self.leaf.items() if changing is None or leaf in changing}
         active = [part for part in self.leaf if analysis.needs[part] & seeds]
-        # What a tangent takes from the later operand is in its terms. The smaller the recurrences,
-        # the more of them a gradient can skip.
-        carried = analysis.needs_through(EARLIER)
-        jobs = divide(analysis, {part: carried[part].intersection(active) for part in active}, 0)
-        self.jobs = {job: jacobians.pattern(analysis, job.parts) for job in jobs}
-        for job, pattern in self.jobs.items():
-            coupled.composition(pattern, self._dtype(job))
+        # Each tangent has a recurrence of just those that it takes from the earlier operand. A
+        # gradient then skips those of unused results, whose Jacobians may not even be finite.
+        carried = [
+            tuple(sorted(each.intersection(active))) for each in analysis.needs_through(EARLIER)
+        ]
+        self.jobs: dict[Job, jacobians.Pattern] = {}
+        for parts in dict.fromkeys(carried[part] for part in active):
+            wanted = tuple(part for part in parts if carried[part] == parts)
+            job = Job(parts, wanted, analysis.parts[wanted[0]].order)
+            self.jobs[job] = jacobians.pattern(analysis, parts)
+            coupled.composition(self.jobs[job], self._dtype(job))
 
     def _dtype(self, job: Job) -> np.dtype[Any]:
         widest = np.result_type(*(self.analysis.parts[part].field.dtype for part in job.parts))

@@ -53,6 +53,10 @@ class Part:
     """The primitive that first put one of its axes in the state."""
 
     @property
+    def order(self) -> tuple[int, ...]:
+        return tuple(lane for lane in self.lanes if lane is not None)
+
+    @property
     def field(self) -> Field:
         return Field(accumulator(self.variable.aval.dtype), len(self.results))
 

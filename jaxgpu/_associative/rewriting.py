@@ -1,6 +1,10 @@
-"""Evaluates a combine with its small matrix products written as sums of products.
+"""Evaluates a combine in a form that suits its derivative.
 
-XLA fuses those with the slices around them, as it does no `dot_general`, and keeps full precision.
+Small matrix products become sums of products. XLA fuses those with the slices around them, as it
+does no `dot_general`, and keeps full precision.
+
+`logaddexp` gets weights that add up to 1. JAX's own are `exp(x - result)`, whose sum is off by the
+rounding of the result, and a scan's derivative multiplies one such sum for every step.
 """
 
 import functools
@@ -18,10 +22,11 @@ from jaxgpu._combine.arithmetic import product_axes
 from jaxgpu._scan.steps import accumulator
 
 _MOST_TERMS = 16  # longer sums are likely to be of closed-over matrices, which may be large
+_LOG_ADDS: dict[str | None, float] = {"logaddexp": 1.0, "logaddexp2": math.log(2)}
 
 
-def eval_without_dots(jaxpr: Any, constants: Sequence[Any], *arguments: Any) -> list[Any]:
-    """As `eval_jaxpr`. Calls that have their own derivatives stay as they are."""
+def eval_rewritten(jaxpr: Any, constants: Sequence[Any], *arguments: Any) -> list[Any]:
+    """As `eval_jaxpr`. Other calls that have their own derivatives stay as they are."""
     scope = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
     def read(atom: Any) -> Any:
@@ -33,9 +38,11 @@ def eval_without_dots(jaxpr: Any, constants: Sequence[Any], *arguments: Any) -> 
         if name in ("jit", "remat2"):
             callee = equation.params["jaxpr"]
             inner, own = getattr(callee, "jaxpr", callee), getattr(callee, "consts", ())
-            results = eval_without_dots(inner, own, *operands)
+            results = eval_rewritten(inner, own, *operands)
         elif name == "dot_general" and _is_small(equation, operands[0]):
             results = [_sum_of_products(equation, operands)]
+        elif (scale := _LOG_ADDS.get(_compat.jax_function(equation))) is not None:
+            results = [_log_add(equation, scale)(*operands)]
         else:
             results = _compat.rebind(equation, *operands)
         scope.update(zip(equation.outvars, results, strict=True))
@@ -62,3 +69,21 @@ def _sum_of_products(equation: JaxprEqn, operands: Sequence[jax.Array]) -> jax.A
     while terms.ndim > result.ndim:
         terms = functools.reduce(lax.add, jnp.unstack(terms, axis=-1))  # a reduction ends a fusion
     return terms.astype(result.dtype)
+
+
+def _log_add(equation: JaxprEqn, scale: float) -> Any:
+    @jax.custom_jvp
+    def function(x: jax.Array, y: jax.Array) -> Any:
+        return _compat.rebind(equation, x, y)[0]
+
+    @function.defjvp
+    def rule(primals: Any, tangents: Any) -> Any:
+        (x, y), (dx, dy) = primals, tangents
+        gap = jnp.where(jnp.isinf(x.real) & (x.real == y.real), 0, x - y)
+        leads = gap.real > 0
+        ratio = jnp.exp(scale * jnp.where(leads, -gap, gap))
+        less = ratio / (1 + ratio)
+        tangent = dx * jnp.where(leads, 1 - less, less) + dy * jnp.where(leads, less, 1 - less)
+        return function(x, y), tangent
+
+    return function
