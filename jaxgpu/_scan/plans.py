@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from jaxgpu._program.model import Program
+from jaxgpu._program.model import Program, Role
 from jaxgpu._program.sizes import VECTOR_BYTES
 from jaxgpu._program.target import Target
 from jaxgpu._scan import arrays, schedules, tuning
@@ -26,7 +26,12 @@ def plan(problem: Problem, target: Target) -> Program:
     )
     if small and light and not arrays.needs_tiles(problem):
         return schedules.small(problem)
-    return _choose([schedules.Tiled(problem, cut(problem, target, w)) for w in _widths(problem)])
+    tiled = _choose([schedules.Tiled(problem, cut(problem, target, w)) for w in _widths(problem)])
+    inputs = sum(buffer.nbytes for buffer in tiled.with_role(Role.INPUT))
+    wasteful = tiled.statistics.workspace_bytes > 4 * tuning.WORKSPACE_SHARE * inputs
+    return (
+        serial(problem) if wasteful and adapter.state_bytes > tuning.SERIAL_SHARED_BYTES else tiled
+    )
 
 
 def _widths(problem: Problem) -> tuple[int, ...]:

@@ -60,6 +60,9 @@ PREFETCH_SEQUENCES = 8
 SERIAL_BYTES = 144
 SERIAL_COSTLY_BYTES = 40
 SERIAL_COST = 400
+# Past this one, so is a kernel whose tiles are so short that their totals take several times
+# WORKSPACE_SHARE, as when lines share a matrix.
+SERIAL_SHARED_BYTES = 64
 # For states of up to so many bytes: the threads in a block, and on a multiprocessor.
 SERIAL_THREADS = ((200, 64, 512), (400, 64, 256), (math.inf, 32, 192))
 SERIAL_MULTIPROCESSORS = 128  # to fill once: more chunks than that only take more workspace

@@ -5,10 +5,12 @@ step out of place shows in an exact comparison. The layouts that share a kernel 
 """
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxgpu
+from benchmarks.combines import matrix_affine
 from jaxgpu._program.target import target_named
 from jaxgpu._scan import plans, tuning
 from tests.checks import planned, program_of, random, run_kernels
@@ -74,7 +76,7 @@ def everywhere_or_on_gpus(everywhere, on_gpus):
     ),
 )
 def test_packs_of_every_alignment_in_tiles(kernels, x64, tune, n, dtype):
-    tune(SMALL_LENGTH=0, TILE_BYTES=16384, WALK_TILES=1)
+    tune(SMALL_LENGTH=0, TILE_BYTES=16384, WALK_TILES=1, WORKSPACE_SHARE=1)
     for shape in [(2, 2500, 3), (1, 1501, 5), (2, 330, 71), (1, 400, 135)]:
         check(product, [matrices(shape, n, dtype)], "look-back")
     check(product, [matrices((300, 7, 3), n, dtype)], "one-tile", reverse=True)
@@ -127,6 +129,17 @@ def test_arrays_that_lines_share(kernels, n, schedule):
     check(combine, leaves, schedule, reverse=True, results=slice(2))
 
 
+@pytest.mark.parametrize(("lines", "schedule"), [(64, "serial"), (4096, "relay")])
+def test_a_matrix_that_lines_share_takes_little_workspace(lines, schedule):
+    def function(a, u):
+        return jaxgpu.associative_scan(matrix_affine, (a, u))[1]
+
+    a, u = (jax.ShapeDtypeStruct((2**24 // lines, *s), "float32") for s in [(1, 5, 5), (lines, 5)])
+    program = program_of(lambda a, u: function(jnp.broadcast_to(a, (*u.shape, 5)), u), a, u)
+    assert schedule in program.name
+    assert program.statistics.workspace_bytes < 0.04 * 4 * u.size
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("n", [2, 3, 4, 8])
 @pytest.mark.parametrize("shape", [(1, 300_001, 1), (2, 9001, 19), (4, 300, 256)])
@@ -145,4 +158,5 @@ def test_every_state_fits_the_smallest_card(x64, n, dtype):
     for shape in [(1, 10**6, 1), (3, 5000, 35), (1, 3, 100_001), (10**5, 2, 1)]:
         types = [((*shape, n, n), dtype), ((*shape, n), dtype), (shape, "bool")]
         args = [jax.ShapeDtypeStruct(*each) for each in types]
-        assert program_of(function, *args, target=target_named("sm_75")).statistics.trips < 2.5
+        program = program_of(function, *args, target=target_named("sm_75"))
+        assert max(launch.shared_bytes for launch in program.launches) <= 64 * 1024
