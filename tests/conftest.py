@@ -8,6 +8,7 @@ for setting in ("JAXGPU_TARGET", "JAXGPU_FALLBACK"):
 
 import jax  # noqa: E402
 import pytest  # noqa: E402
+from jax.experimental.compilation_cache import compilation_cache  # noqa: E402
 
 import jaxgpu  # noqa: E402
 from jaxgpu._conv import plans as conv_plans  # noqa: E402
@@ -38,6 +39,16 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAXGPU_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_compilation(tmp_path_factory):
+    """On the CPU, XLA's compiler is most of the tests' time, and they often clear JAX's caches."""
+    if not has_gpu():
+        jax.config.update("jax_disable_most_optimizations", True)
+        jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("xla")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        compilation_cache.reset_cache()  # collecting the tests has already compiled without it
 
 
 @pytest.fixture
