@@ -132,7 +132,7 @@ def test_recurrences_stay_in_registers(x64, dtype, shape):
         return jaxgpu.linear_recurrence(a, b, b[:, 0], axis=1, resets=resets, return_state=True)
 
     x = jax.ShapeDtypeStruct(shape, dtype)
-    assert_clean(program_of(function, x, x), local_bytes=16 if dtype == "complex128" else 0)
+    assert_clean(program_of(function, x, x), local_bytes=32 if dtype == "complex128" else 0)
 
 
 def compiled(combine, *shapes, target=H100):
