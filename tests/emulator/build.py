@@ -26,10 +26,10 @@ def _run(*arguments, source=None):
         raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr}")
 
 
-def _cached(name, inputs, build):
-    """The library that `build(path)` makes. Parallel test workers share the work."""
+def _cached(name, inputs, build, suffix=".so"):
+    """The file that `build(path)` makes. Parallel test workers share the work."""
     key = hashlib.sha256(repr((FLAGS, inputs)).encode()).hexdigest()[:24]
-    path = BUILD / f"{name}-{key}.so"
+    path = BUILD / f"{name}-{key}{suffix}"
     if not path.exists():
         BUILD.mkdir(parents=True, exist_ok=True)
         with open(path.with_suffix(".lock"), "w") as lock:
@@ -62,19 +62,36 @@ def handler():
     return _library("handler", files, "-O1", "-I", CSRC, "-isystem", jax.ffi.include_dir())
 
 
-def kernel(stub):
-    source = f"{stub.source}EMULATE({stub.entry})\n"
-    builtins = HERE / "builtins.h"
+# The sanitiser stops at a signed overflow, a misaligned access or a stray register index.
+KERNEL_FLAGS = [
+    *("-Og", "-pipe", "-fno-strict-aliasing", "-fsanitize-undefined-trap-on-error"),
+    "-fsanitize=signed-integer-overflow,alignment,bounds,shift,integer-divide-by-zero",
+]
+
+
+@functools.cache
+def _prelude():
+    """A header that every kernel starts with. Parsing it each time would be a third of the work."""
+    text = f'#include <math.h>\n#include "{HERE / "builtins.h"}"\n'
 
     def build(path):
-        # The sanitiser stops at a signed overflow, a misaligned access or a stray register index.
-        checks = "-fsanitize=signed-integer-overflow,alignment,bounds,shift,integer-divide-by-zero"
+        path.with_suffix("").write_text(text)
+        _run(*KERNEL_FLAGS, "-x", "c++-header", path.with_suffix(""), "-o", path)
+
+    inputs = [KERNEL_FLAGS, text, (HERE / "builtins.h").read_text(), str(driver())]
+    return _cached("prelude", inputs, build, ".h.gch").with_suffix("")
+
+
+def kernel(stub):
+    source = f"{stub.source}EMULATE({stub.entry})\n"
+
+    def build(path):
+        # The driver brings the standard libraries, which are slow to link again.
         _run(
-            *("-Og", "-fno-strict-aliasing", checks, "-fsanitize-undefined-trap-on-error"),
-            *("-shared", "-include", builtins, "-I", headers.include_directory()),
-            *("-x", "c++", "-", "-x", "none", driver(), "-o", path),
+            *(*KERNEL_FLAGS, "-include", _prelude(), "-I", headers.include_directory()),
+            *("-shared", "-nostdlib", "-x", "c++", "-", "-x", "none", driver(), "-lgcc"),
+            *("-o", path),
             source=source,
         )
 
-    inputs = [source, headers.included_by(source), builtins.read_text(), str(driver())]
-    return _cached(stub.entry, inputs, build)
+    return _cached(stub.entry, [source, headers.included_by(source), str(_prelude())], build)
