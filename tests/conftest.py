@@ -14,6 +14,7 @@ import jaxgpu  # noqa: E402
 from jaxgpu._conv import plans as conv_plans  # noqa: E402
 from jaxgpu._fft import pipelines  # noqa: E402
 from jaxgpu._fft import plans as fft_plans  # noqa: E402
+from jaxgpu._scan import plans as scan_plans  # noqa: E402
 from tests.checks import has_gpu  # noqa: E402
 from tests.emulator import emulating  # noqa: E402
 
@@ -95,6 +96,7 @@ def limits(monkeypatch):
     def forget():
         fft_plans.plan.cache_clear()
         conv_plans.plan.cache_clear()
+        scan_plans.plan.cache_clear()
         jax.clear_caches()
 
     def change(module, **values):

@@ -21,7 +21,7 @@ from jaxgpu._program.target import Target
 from jaxgpu._runtime.devices import default_platform
 from jaxgpu._runtime.operation import JaxRoute, Operation
 from jaxgpu._runtime.primitive import define_primitive
-from jaxgpu._scan.steps import accumulator
+from jaxgpu._scan.steps import is_narrow
 
 _FIX = "keep to the operations and state sizes that docs/api.md lists"
 
@@ -40,7 +40,7 @@ def with_jax(
     tree = partial(lax.associative_scan, combine, reverse=reverse, axis=axis)
     blocked = partial(blocked_scan, combine, axis=axis, reverse=reverse)
     # A loop would round half-precision states far more often than the tree does.
-    narrow = any(accumulator(x.dtype) != x.dtype for x in leaves)
+    narrow = any(map(is_narrow, leaves))
     if as_lax or narrow or not _is_on_cpu():
         results = tree(list(leaves))
     elif _config.target_name():  # only then, since tracing the tree takes longer with the length

@@ -17,7 +17,7 @@ from jaxgpu._runtime.arguments import as_array, as_axis
 from jaxgpu._runtime.sharding import vary_like, whole_along, with_partitions
 from jaxgpu._scan.arguments import check_method
 from jaxgpu._scan.problem import Method
-from jaxgpu._scan.steps import accumulator
+from jaxgpu._scan.steps import accumulator, is_narrow
 
 _NAME = "associative_scan"
 _Tree = TypeVar("_Tree")
@@ -145,7 +145,7 @@ def _settled(
 
 def _widened_step(combine: Combiner, leaves: list[jax.Array], axis: int) -> Any:
     """The trace at one step with float32 for any half-precision leaves, if `combine` allows."""
-    if all(accumulator(x.dtype) == x.dtype for x in leaves):
+    if not any(map(is_narrow, leaves)):
         return None
     avals = [jax.typeof(x).update(dtype=accumulator(x.dtype)) for x in leaves]
     try:

@@ -43,8 +43,7 @@ def _divide(analysis: Analysis, leaves: Iterable[int]) -> list[Job]:
         return frozenset(analysis.parts[part].order), varying
 
     def is_light(parts: Iterable[int]) -> bool:
-        fields = [analysis.parts[part].field for part in parts]
-        return sum(field.size * field.dtype.itemsize for field in fields) <= tuning.WIDE_BYTES
+        return sum(analysis.parts[part].field.nbytes for part in parts) <= tuning.WIDE_BYTES
 
     groups: dict[int, set[int]] = {}
     for leaf in sorted(leaves, key=lambda leaf: -len(analysis.needs[leaf])):

@@ -30,7 +30,7 @@ from jaxgpu._associative.rewriting import eval_rewritten
 from jaxgpu._combine.analysis import STEPS, Analysis, analyse, steps_for, trace
 from jaxgpu._combine.ir import EARLIER, Unsupported
 from jaxgpu._runtime.sharding import broadcast
-from jaxgpu._scan.steps import accumulator, all_but_end, end, preceded
+from jaxgpu._scan.steps import all_but_end, end, is_narrow, preceded
 
 _Arrays = Sequence[jax.Array]
 _Some = dict[int, jax.Array]  # some of a list of arrays, by their places in it
@@ -150,7 +150,7 @@ class _System:
     ) -> None:
         self.function, self.axis = function, axis
         self.reverse, self.method = scan.reverse, scan.method
-        if any(accumulator(leaf.dtype) != leaf.dtype for leaf in x):
+        if any(map(is_narrow, x)):
             raise Unsupported(jacobians.HALF_PRECISION)
         inexact = [i for i, leaf in enumerate(x) if _is_inexact(leaf)]
         self.analysis = analysis = _analyse_tangents(partial(function, c), x, inexact, axis)

@@ -126,10 +126,14 @@ class Field(NamedTuple):
     dtype: np.dtype[Any]
     size: int
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
 
 def fits(fields: Sequence[Field]) -> bool:
     numbers = sum(field.size for field in fields)
-    nbytes = sum(field.size * field.dtype.itemsize for field in fields)
+    nbytes = sum(field.nbytes for field in fields)
     return numbers <= MAX_STATE_NUMBERS and nbytes <= MAX_STATE_BYTES
 
 

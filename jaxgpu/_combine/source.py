@@ -18,7 +18,7 @@ def member(field: int) -> str:
 
 def state_bytes(combine: Combine) -> int:
     sizes = [field.dtype.itemsize for field in combine.fields]
-    return round_up(sum(field.size * field.dtype.itemsize for field in combine.fields), max(sizes))
+    return round_up(sum(field.nbytes for field in combine.fields), max(sizes))
 
 
 @functools.lru_cache(maxsize=64)

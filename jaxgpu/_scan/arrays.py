@@ -84,11 +84,12 @@ def slot_bytes(problem: Problem) -> int:
 def place(problem: Problem, slots: int, start: int) -> tuple[dict[Array, int], int]:
     """Where each array's slots begin in shared memory, and where the last ones end."""
     offsets: dict[Array, int] = {}
+    slots += alignment(problem) - 1
     for group in _regions(problem):
         offsets |= dict.fromkeys(group, start)
         size = group[0].element_bytes
         permuted = LINE_BYTES if size > VECTOR_BYTES else VECTOR_BYTES
-        start += round_up((slots + alignment(problem) - 1) * size, permuted)
+        start += round_up(slots * size, permuted)
     return offsets, start
 
 

@@ -20,10 +20,7 @@ def plan(problem: Problem, target: Target) -> Program:
         return serial(problem)
     most = tuning.SMALL_ROWS_ELEMENTS if view.inner == 1 else tuning.SMALL_COLUMNS_ELEMENTS
     small = view.size <= most and view.length <= tuning.SMALL_LENGTH
-    light = (
-        problem.adapter.state_bytes <= tuning.WIDE_BYTES
-        and problem.adapter.cost <= tuning.SMALL_COST
-    )
+    light = adapter.state_bytes <= tuning.WIDE_BYTES and adapter.cost <= tuning.SMALL_COST
     if small and light and not arrays.needs_tiles(problem):
         return schedules.small(problem)
     tiled = _choose([schedules.Tiled(problem, cut(problem, target, w)) for w in _widths(problem)])

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -45,7 +46,7 @@ class Struct:
     """Inputs are in the order of the call's operands, and outputs in that of its results. None is
     an absent array."""
 
-    @property
+    @cached_property
     def arrays(self) -> tuple[Array, ...]:
         nested = (field.arrays if isinstance(field, Struct) else [field] for field in self.fields)
         return tuple(each for group in nested for each in group if isinstance(each, Array))

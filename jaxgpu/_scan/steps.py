@@ -19,6 +19,10 @@ def accumulator(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32) if narrow else dtype
 
 
+def is_narrow(x: jax.Array) -> bool:
+    return bool(accumulator(x.dtype) != x.dtype)
+
+
 def limits(dtype: np.dtype[Any]) -> tuple[int | float, int | float]:
     """The lowest and highest values of a type."""
     if dtype == np.bool_:

@@ -4,6 +4,8 @@ Matrices with odd diagonals and even entries below them do not commute and never
 step out of place shows in an exact comparison. The layouts that share a kernel are tried together.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,19 +14,13 @@ import pytest
 import jaxgpu
 from benchmarks.combines import matrix_affine
 from jaxgpu._program.target import target_named
-from jaxgpu._scan import plans, tuning
+from jaxgpu._scan import tuning
 from tests.checks import planned, program_of, random, run_kernels
 
 
 @pytest.fixture
-def tune(monkeypatch):
-    def apply(**constants):
-        for name, value in constants.items():
-            monkeypatch.setattr(tuning, name, value)
-        plans.plan.cache_clear()
-
-    yield apply
-    plans.plan.cache_clear()
+def tune(limits):
+    return functools.partial(limits, tuning)
 
 
 def matrices(shape, n, dtype):

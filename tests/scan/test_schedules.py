@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._scan import plans, tuning
+from jaxgpu._scan import tuning
 from tests.checks import planned, random, run_kernels
 from tests.scan import oracles
 
@@ -19,17 +19,10 @@ pytestmark = pytest.mark.usefixtures("kernels", "x64")
 
 
 @pytest.fixture(autouse=True)
-def tune(monkeypatch):
+def tune(limits):
     """Moves the planner's thresholds, so that small arrays take the schedules of large ones."""
-
-    def apply(**constants):
-        for name, value in constants.items():
-            monkeypatch.setattr(tuning, name, value)
-        plans.plan.cache_clear()
-
-    apply(SMALL_LENGTH=0)
-    yield apply
-    plans.plan.cache_clear()
+    limits(tuning, SMALL_LENGTH=0)
+    return functools.partial(limits, tuning)
 
 
 def check(shape, schedule="", dtype="int32", gate=None, resets=None, reverse=False, method="auto"):
