@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.26)
 project(jaxgpu LANGUAGES CXX)
 
 option(JAXGPU_WERROR "Treat compiler warnings in jaxgpu's own code as errors" OFF)
+option(JAXGPU_SANITIZE "Build with the address and undefined-behaviour sanitisers" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -16,23 +17,64 @@ execute_process(
   OUTPUT_VARIABLE JAXLIB_DIR
   OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
+function(jaxgpu_own_code target)
+  target_include_directories(${target} PRIVATE csrc)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wconversion
+                                           $<$<BOOL:${JAXGPU_WERROR}>:-Werror>)
+  if(JAXGPU_SANITIZE)
+    set(sanitisers -fsanitize=address,undefined -fno-sanitize-recover=all)
+    target_compile_options(${target} PRIVATE ${sanitisers} -O1 -g1)
+    target_link_options(${target} PRIVATE ${sanitisers})
+  endif()
+endfunction()
+
 nanobind_add_module(
   _native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   csrc/module.cc
   csrc/ffi/call.cc
+  csrc/ffi/cpu_handler.cc
   csrc/ffi/cuda_handler.cc
   csrc/runtime/bindings.cc
+  csrc/runtime/cpu_launcher.cc
+  csrc/runtime/cpu_programs.cc
   csrc/runtime/driver.cc
   csrc/runtime/error.cc
+  csrc/runtime/instruction_sets.cc
   csrc/runtime/launcher.cc
   csrc/runtime/module_cache.cc
   csrc/runtime/program.cc)
-target_include_directories(_native PRIVATE csrc)
+jaxgpu_own_code(_native)
 target_include_directories(_native SYSTEM PRIVATE "${JAXLIB_DIR}/include")
 target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS})
-target_compile_options(_native PRIVATE -Wall -Wextra -Wshadow -Wconversion
-                                       $<$<BOOL:${JAXGPU_WERROR}>:-Werror>)
-
 install(TARGETS _native LIBRARY DESTINATION jaxgpu)
-# Kernels ship as source, and NVRTC compiles them on the user's machine.
+
+# Each family of CPU kernels is one library for each instruction set, which exports nothing but its
+# kernels. So code for a wide set is never linked to a narrower one, nor loaded where it cannot run.
+# csrc/runtime/instruction_sets.cc checks the processor for the same features.
+set(baseline_flags "")
+set(avx2_flags -mavx2 -mfma -mf16c)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
+set(instruction_sets baseline)
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" JAXGPU_X86_64)
+if(JAXGPU_X86_64)
+  list(APPEND instruction_sets avx2 avx512)
+endif()
+foreach(family fft scan)
+  file(GLOB sources CONFIGURE_DEPENDS csrc/cpu/${family}/*.cc)
+  foreach(set IN LISTS instruction_sets)
+    set(library ${family}-${set})
+    add_library(${library} MODULE ${sources})
+    set_target_properties(${library} PROPERTIES PREFIX "" SUFFIX .so CXX_VISIBILITY_PRESET hidden
+                                                VISIBILITY_INLINES_HIDDEN ON)
+    target_compile_definitions(${library} PRIVATE JAXGPU_CPU_KERNELS)
+    # Kernels see one piece of scratch as several types. -O3 takes longer and is no faster.
+    target_compile_options(${library} PRIVATE ${${set}_flags} -O2 -ffp-contract=fast
+                                              -fno-math-errno -fno-strict-aliasing -Wno-psabi)
+    jaxgpu_own_code(${library})
+    install(TARGETS ${library} LIBRARY DESTINATION jaxgpu/_kernels)
+  endforeach()
+endforeach()
+
+# CUDA kernels ship as source, and NVRTC compiles them on the user's machine.
 install(DIRECTORY csrc/core csrc/cuda DESTINATION jaxgpu/_include)

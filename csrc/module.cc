@@ -1,7 +1,9 @@
 // jaxgpu._native: hands the FFI handlers to Python, which registers them with XLA.
 #include <nanobind/nanobind.h>
 
+#include "ffi/cpu_handler.h"
 #include "ffi/cuda_handler.h"
+#include "runtime/instruction_sets.h"
 
 namespace nb = nanobind;
 
@@ -12,5 +14,11 @@ NB_MODULE(_native, module) {
     stages["initialize"] = nb::capsule(handler.initialize);
     stages["execute"] = nb::capsule(handler.execute);
     return stages;
+  });
+  module.def("cpu_handler", [] { return nb::capsule(jaxgpu::cpu_handler()); });
+  module.def("instruction_sets", [] {
+    nb::list names;
+    for (const std::string& name : jaxgpu::instruction_sets()) names.append(name.c_str());
+    return names;
   });
 }

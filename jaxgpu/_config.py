@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 _FALLBACK_POLICIES = ("allow", "warn", "error")
+_INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 
 
 def cache_directory() -> Path | None:
@@ -18,6 +19,16 @@ def cache_directory() -> Path | None:
 
 def target_name() -> str | None:
     return os.environ.get("JAXGPU_TARGET") or None
+
+
+def instruction_set() -> str | None:
+    name = os.environ.get("JAXGPU_CPU_ISA") or None
+    if name not in (None, *_INSTRUCTION_SETS):
+        raise ValueError(
+            f"JAXGPU_CPU_ISA is {name!r}; set it to one of {', '.join(_INSTRUCTION_SETS)}, "
+            "or unset it."
+        )
+    return name
 
 
 def fallback_policy() -> str:

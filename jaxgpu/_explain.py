@@ -10,7 +10,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxgpu import _compat, _config
 from jaxgpu._program.model import Launch
-from jaxgpu._program.target import Target, target_named
+from jaxgpu._program.target import CpuTarget, Target, target_named
 from jaxgpu._runtime.devices import cuda_target, default_platform
 from jaxgpu._runtime.operation import JaxRoute
 from jaxgpu._runtime.primitive import OPERATIONS
@@ -21,21 +21,25 @@ _OTHER_PLATFORMS = ("cpu", "tpu", "rocm")
 
 @dataclass(frozen=True)
 class Entry:
-    """One operation. On JAX's route there are no launches, and the last three fields are None."""
+    """One operation. On JAX's route there are no launches, and the fields after them are None."""
 
     name: str
     signature: str
     route: str
-    """The platform whose jaxgpu kernels run it, such as "cuda", or else "jax"."""
+    """The platform whose jaxgpu kernels run it, "cuda" or "cpu", or else "jax"."""
     reason: str
     """The algorithm, or why JAX's operations run instead."""
     launches: tuple[str, ...] = ()
     trips: float | None = None
     workspace_bytes: int | None = None
     fingerprint: str | None = None
+    instruction_set: str | None = None
+    """Of the CPU's kernels."""
 
     def __str__(self) -> str:
         lines = [f"{self.name}: {self.signature}", f"  route        {self.route}: {self.reason}"]
+        if self.instruction_set:
+            lines.append(f"  instructions {self.instruction_set}")
         if self.launches:
             lines += [f"  launch       {launch}" for launch in self.launches]
             lines += [
@@ -108,16 +112,17 @@ def _entry(equation: JaxprEqn, platform: str, target: Target | None) -> Entry:
     route = choose_route(operation, operands, params, platform, target)
     if isinstance(route, JaxRoute):
         return Entry(name, signature, "jax", route.reason)
-    program = route.program
+    program, cpu = route.program, route.target if isinstance(route.target, CpuTarget) else None
     return Entry(
         name,
         signature,
         platform,
         program.name,
-        tuple(map(_describe, program.launches)),
+        tuple(map(_describe_tasks if cpu else _describe, program.launches)),
         program.statistics.trips,
         program.statistics.workspace_bytes,
         program.fingerprint,
+        cpu.instruction_set if cpu else None,
     )
 
 
@@ -128,6 +133,10 @@ def _types(arrays: Sequence[ShapedArray]) -> str:
 def _axes(axis: int | tuple[int, ...]) -> str:
     axes = sorted(jax.tree.leaves(axis))
     return f"axis {axes[0]}" if len(axes) == 1 else f"axes {tuple(axes)}"
+
+
+def _describe_tasks(launch: Launch) -> str:
+    return f"{launch.kernel.entry}, {launch.grid:,} task{'s' * (launch.grid > 1)}"
 
 
 def _describe(launch: Launch) -> str:

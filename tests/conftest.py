@@ -14,6 +14,7 @@ import jaxgpu  # noqa: E402
 from jaxgpu._conv import plans as conv_plans  # noqa: E402
 from jaxgpu._fft import pipelines  # noqa: E402
 from jaxgpu._fft import plans as fft_plans  # noqa: E402
+from jaxgpu._runtime.devices import native  # noqa: E402
 from jaxgpu._scan import plans as scan_plans  # noqa: E402
 from tests.checks import has_gpu  # noqa: E402
 from tests.emulator import emulating  # noqa: E402
@@ -76,6 +77,15 @@ def kernels(request):
 def on_cpu():
     with jax.default_device(jax.devices("cpu")[0]):
         yield
+
+
+@pytest.fixture(params=native.instruction_sets())
+def instruction_set(request, on_cpu, monkeypatch):
+    """The CPU's kernels run the test, once in each set that this processor has."""
+    monkeypatch.setenv("JAXGPU_CPU_ISA", request.param)
+    jax.clear_caches()
+    yield request.param
+    jax.clear_caches()
 
 
 @pytest.fixture(params=["kernels", "on_cpu"])

@@ -22,7 +22,7 @@ PYTHON_LAYERS = [
     {"__init__"},
     {"__main__"},
 ]
-CXX_LAYERS = [{"core"}, {"cuda"}, {"runtime"}, {"ffi"}, {"module.cc"}]
+CXX_LAYERS = [{"core"}, {"cuda", "cpu"}, {"runtime"}, {"ffi"}, {"module.cc"}]
 
 
 def allowed(part, layers):

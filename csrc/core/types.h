@@ -11,11 +11,19 @@
 #else
 #include <math.h>
 #include <string.h>
+#ifdef JAXGPU_CPU_KERNELS
+#define JAXGPU_INLINE inline __attribute__((always_inline))
+#define JAXGPU_NO_INLINE __attribute__((noinline))
+#define JAXGPU_UNROLL _Pragma("GCC unroll 32")
+#define JAXGPU_UNROLL_4 _Pragma("GCC unroll 4")
+#define JAXGPU_NO_UNROLL _Pragma("GCC unroll 1")
+#else
 #define JAXGPU_INLINE inline
 #define JAXGPU_NO_INLINE inline
 #define JAXGPU_UNROLL
 #define JAXGPU_UNROLL_4
 #define JAXGPU_NO_UNROLL
+#endif
 #endif
 
 namespace jaxgpu {

@@ -1,4 +1,4 @@
-"""The GPU that a Program is planned and compiled for."""
+"""The GPU that a Program is planned and compiled for, or the CPU that it is to run on."""
 
 import re
 from dataclasses import dataclass
@@ -48,6 +48,19 @@ class Target:
     @property
     def name(self) -> str:
         return f"sm_{self.capability}"
+
+
+@dataclass(frozen=True)
+class CpuTarget:
+    """Plans for the CPU depend on neither the processor nor its threads, so this shapes none."""
+
+    instruction_set: str
+    is_forced: bool
+
+    @property
+    def name(self) -> str:
+        """As a Program records it. "cpu" leaves the choice to the machine that runs it."""
+        return self.instruction_set if self.is_forced else "cpu"
 
 
 def target_named(name: str, memory_bytes: int | None = None) -> Target:

@@ -4,17 +4,18 @@ import functools
 
 from jaxgpu._errors import AllocationError
 from jaxgpu._program.model import Program, Role
-from jaxgpu._program.target import MAX_BLOCK_THREADS, MAX_GRID_BLOCKS, Target
+from jaxgpu._program.target import MAX_BLOCK_THREADS, MAX_GRID_BLOCKS, CpuTarget, Target
 
 MAX_ARGUMENTS = 256  # kMaxArguments in csrc/runtime/program.h
 
 
 @functools.lru_cache(maxsize=256)
-def validate(program: Program, target: Target) -> None:
+def validate(program: Program, target: Target | CpuTarget) -> None:
     """Raises AllocationError for a Program that is too large, ValueError for a malformed one."""
     _check_buffers(program)
     _check_data_flow(program)
-    _check_limits(program, target)
+    if isinstance(target, Target):
+        _check_limits(program, target)
 
 
 def _require(condition: bool, program: Program, otherwise: str) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from jaxgpu._program.model import Binding, Buffer, Kernel, Launch, Program, Scalar
-from jaxgpu._program.target import Target
+from jaxgpu._program.target import CpuTarget, Target
 
 MAGIC = b"JAXGPUPG"
 VERSION = 1
@@ -19,14 +19,14 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Images:
-    """The machine code of a Program's kernels."""
+    """The machine code of a Program's kernels, or on the CPU their instructions."""
 
     code: Mapping[Kernel, bytes]
-    driver_version: int
+    driver_version: int = 0
     """The oldest driver that loads it, as 1000 times its major CUDA version."""
 
 
-def encode(program: Program, target: Target, images: Images) -> bytes:
+def encode(program: Program, target: Target | CpuTarget, images: Images) -> bytes:
     body = b"".join(
         [
             _text(program.name),

@@ -1,10 +1,18 @@
-"""Which GPU to plan for."""
+"""Which GPU or CPU to plan for."""
 
 import jax
 
 from jaxgpu import _config
-from jaxgpu._errors import NoDeviceError
-from jaxgpu._program.target import Target, target_named
+from jaxgpu._errors import BackendUnavailableError, NoDeviceError
+from jaxgpu._program.target import CpuTarget, Target, target_named
+
+try:
+    import jaxgpu._native as native
+except ModuleNotFoundError as error:
+    raise ImportError(
+        "jaxgpu's compiled module is missing, so this is a checkout that has not been installed. "
+        "Fix: run `make install` and activate .venv, or run `pip install .`."
+    ) from error
 
 
 def cuda_target() -> Target:
@@ -24,6 +32,17 @@ def cuda_target() -> Target:
         ) from error
     memory = (device.memory_stats() or {}).get("bytes_limit")
     return target_named(f"sm_{device.compute_capability.replace('.', '')}", memory or None)
+
+
+def cpu_target() -> CpuTarget:
+    """The instruction set that `JAXGPU_CPU_ISA` names, or else this processor's widest."""
+    available, forced = native.instruction_sets(), _config.instruction_set()
+    if forced not in (None, *available):
+        raise BackendUnavailableError(
+            f"JAXGPU_CPU_ISA is {forced}, which this processor cannot run",
+            f"unset it, or set it to {' or '.join(available)}",
+        )
+    return CpuTarget(forced or available[-1], is_forced=forced is not None)
 
 
 def default_platform() -> str:

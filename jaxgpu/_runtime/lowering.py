@@ -1,5 +1,6 @@
-"""Lowers an operation to one custom call, or to JAX's own operations."""
+"""Lowers an operation to a custom call, or to JAX's own operations."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ from jax.interpreters import mlir
 
 from jaxgpu import _config
 from jaxgpu._program import wire
-from jaxgpu._program.model import Buffer, Role
+from jaxgpu._program.model import Buffer, Program, Role
+from jaxgpu._program.target import CpuTarget
+from jaxgpu._runtime.backends import BACKENDS
 from jaxgpu._runtime.operation import JaxRoute, Operation
 from jaxgpu._runtime.routes import KernelRoute, choose_route, report_fallback
 
@@ -19,7 +22,8 @@ def lower(operation: Operation, platform: str, ctx: Any, *operands: Any, **param
     policy = _config.fallback_policy()
     route = choose_route(operation, ctx.avals_in, params, platform)
     if isinstance(route, JaxRoute):
-        report_fallback(operation.label(**params), route, policy)
+        if BACKENDS[platform].reports_fallbacks:
+            report_fallback(operation.label(**params), route, policy)
         function = operation.reference_on_cpu if platform == "cpu" else operation.reference
         return lower_reference(function, ctx, *operands, **params)
     return _custom_call(route, ctx, operands)
@@ -48,10 +52,29 @@ def _custom_call(route: KernelRoute, ctx: Any, operands: Sequence[Any]) -> Any:
         avals_in=[*ctx.avals_in, *_types(tables)],
         avals_out=[*ctx.avals_out, *_types(program.with_role(Role.WORKSPACE, Role.FLAGS))],
     )
-    results = jax.ffi.ffi_lowering(route.backend.call_target)(
-        call, *operands, *constants, program=wire.encode(program, route.target, images)
-    )
+    name, operands = route.backend.call_target, [*operands, *constants]
+    encoded = wire.encode(program, route.target, images)
+    if isinstance(route.target, CpuTarget):
+        results = _in_stages(name, call, operands, program, encoded)
+    else:
+        results = jax.ffi.ffi_lowering(name)(call, *operands, program=encoded)
     return list(results)[: len(ctx.avals_out)]
+
+
+def _in_stages(
+    name: str, call: Any, operands: Sequence[Any], program: Program, encoded: bytes
+) -> Sequence[Any]:
+    """A handler can reach XLA's thread pool only until it returns, and must not wait for it. So
+    each launch of several tasks gets a call, which takes over the results of the last in place."""
+    threaded = [index for index, launch in enumerate(program.launches) if launch.grid > 1]
+    results: Sequence[Any] = []
+    for first, last in itertools.pairwise([0, *threaded[1:], len(program.launches)]):
+        aliases = {len(operands) + index: index for index in range(len(results))}
+        stage = call.replace(avals_in=[*call.avals_in, *call.avals_out[: len(results)]])
+        results = jax.ffi.ffi_lowering(name, operand_output_aliases=aliases)(
+            stage, *operands, *results, program=encoded, first=np.int64(first), last=np.int64(last)
+        )
+    return results
 
 
 def _types(buffers: Sequence[Buffer]) -> list[ShapedArray]:

@@ -38,7 +38,11 @@ class Operation(abc.ABC):
 
     @abc.abstractmethod
     def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
-        """The kernels' route. Shapes are static and not empty."""
+        """The CUDA kernels' route. Shapes are static and not empty."""
+
+    def plan_on_cpu(self, operands: Sequence[ShapedArray], **params: Any) -> Program | JaxRoute:
+        """The CPU kernels' route, likewise."""
+        return JaxRoute(f"jaxgpu.{self.label(**params)} has no kernels for the CPU")
 
     @abc.abstractmethod
     def reference(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:

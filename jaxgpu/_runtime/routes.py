@@ -10,7 +10,7 @@ from jax.core import ShapedArray
 
 from jaxgpu._errors import JaxGpuError
 from jaxgpu._program.model import Program
-from jaxgpu._program.target import Target
+from jaxgpu._program.target import CpuTarget, Target
 from jaxgpu._program.validation import validate
 from jaxgpu._runtime.backends import BACKENDS, Backend
 from jaxgpu._runtime.operation import JaxRoute, Operation
@@ -19,7 +19,7 @@ from jaxgpu._runtime.operation import JaxRoute, Operation
 @dataclass(frozen=True)
 class KernelRoute:
     backend: Backend
-    target: Target
+    target: Target | CpuTarget
     program: Program
 
 
@@ -41,8 +41,22 @@ def choose_route(
         return JaxRoute("a shape is symbolic", fix="export with static shapes")
     if 0 in sizes:
         return JaxRoute("an array is empty")
-    target = target or backend.target()
-    program = operation.plan(operands, target, **params)
+    return _planned(operation, operands, params, backend, target or backend.target())
+
+
+def _planned(
+    operation: Operation,
+    operands: Sequence[ShapedArray],
+    params: Mapping[str, Any],
+    backend: Backend,
+    target: Target | CpuTarget,
+) -> KernelRoute | JaxRoute:
+    if isinstance(target, Target):
+        program = operation.plan(operands, target, **params)
+    elif isinstance(found := operation.plan_on_cpu(operands, **params), JaxRoute):
+        return found
+    else:
+        program = found
     validate(program, target)
     return KernelRoute(backend, target, program)
 

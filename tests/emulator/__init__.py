@@ -53,11 +53,12 @@ def emulating(architecture="sm_90"):
     """Within it, jaxgpu plans for `architecture` on the CPU and the emulator runs the kernels."""
     emulator = _instance()
     emulator.reset()
+    native = BACKENDS["cpu"]
     BACKENDS["cpu"] = Backend(CALL_TARGET, lambda: target_named(architecture), compile_kernels)
     jax.clear_caches()  # they hold functions that were lowered for the other route
     try:
         with jax.default_device(jax.devices("cpu")[0]):
             yield emulator
     finally:
-        del BACKENDS["cpu"]
+        BACKENDS["cpu"] = native
         jax.clear_caches()

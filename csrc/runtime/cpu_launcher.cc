@@ -1,0 +1,140 @@
+#include "runtime/cpu_launcher.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <cstring>
+#include <memory>
+#include <new>
+
+#include "runtime/error.h"
+
+namespace jaxgpu {
+namespace {
+
+// It only grows, since fresh pages cost more than most tasks. Planners keep it to a few MiB.
+void* thread_scratch(std::size_t bytes) {
+  constexpr std::align_val_t kAligned{128};
+  struct Free {
+    void operator()(void* memory) const { operator delete(memory, kAligned); }
+  };
+  thread_local std::unique_ptr<void, Free> memory;
+  thread_local std::size_t size = 0;
+#ifdef __SANITIZE_ADDRESS__
+  size = 0;  // so that it ends where the kernel said it would
+#endif
+  if (bytes > size) {
+    size = 0;
+    memory.reset();
+    memory.reset(operator new(bytes, kAligned));
+    size = bytes;
+  }
+  return memory.get();
+}
+
+// One call of a stage, shared by the threads that work on it.
+class Run {
+ public:
+  Run(const CpuProgram& program, Stage stage, const std::vector<Binding>& bindings,
+      std::function<void(std::exception_ptr)> done)
+      : program_(program), stage_(stage), done_(std::move(done)) {
+    addresses_.reserve(bindings.size());
+    for (const Binding& each : bindings) {
+      addresses_.push_back(reinterpret_cast<std::uintptr_t>(each.data));
+    }
+  }
+
+  // Runs the launches up to the first of several tasks. Returns how many that has, or else 0.
+  std::int64_t start() {
+    for (; stage_.first < stage_.last && launch().grid == 1; ++stage_.first) run_task(0);
+    if (stage_.first == stage_.last) {
+      done_(error_);
+      return 0;
+    }
+    return tasks_ = launch().grid;
+  }
+
+  void work() {
+    for (std::int64_t index; (index = claimed_.fetch_add(1, std::memory_order_relaxed)) < tasks_;) {
+      run_task(index);
+      if (ended_.fetch_add(1, std::memory_order_acq_rel) + 1 == tasks_) return finish();
+    }
+  }
+
+ private:
+  const Launch& launch() const { return program_.program.launches[std::size_t(stage_.first)]; }
+
+  void finish() {
+    while (++stage_.first < stage_.last) {
+      for (std::int64_t index = 0; index < launch().grid; ++index) run_task(index);
+    }
+    done_(error_);
+  }
+
+  void run_task(std::int64_t index) {
+    if (failed_.load(std::memory_order_relaxed)) return;
+    std::uint64_t values[kMaxArguments];
+    std::transform(
+        launch().arguments.begin(), launch().arguments.end(), values,
+        [&](Argument each) { return each.is_buffer ? addresses_[each.value] : each.value; });
+    const CpuProgram::Kernel& kernel = program_.kernels[launch().kernel];
+    try {
+      kernel.function({index, launch().grid, kernel.words.data(), values, thread_scratch});
+    } catch (...) {
+      if (!failed_.exchange(true)) error_ = std::current_exception();
+    }
+  }
+
+  const CpuProgram& program_;
+  Stage stage_;  // what is left of it
+  std::vector<std::uint64_t> addresses_;
+  std::function<void(std::exception_ptr)> done_;
+  std::int64_t tasks_ = 0;
+  std::atomic<std::int64_t> claimed_{0}, ended_{0};
+  std::atomic<bool> failed_{false};
+  std::exception_ptr error_;
+};
+
+void clear_flags(const Program& program, const std::vector<Binding>& bindings) {
+  for (std::size_t i = 0; i < bindings.size(); ++i) {
+    const Buffer& buffer = program.buffers[i];
+    if (buffer.role == Role::kFlags)
+      std::memset(bindings[i].data, 0, buffer.size * buffer.item_bytes);
+  }
+}
+
+}  // namespace
+
+void run_stage(const CpuProgram& program, Stage stage, const std::vector<Binding>& bindings,
+               const Pool& pool, std::function<void(std::exception_ptr)> done) {
+  check_bindings(program.program, bindings);
+  const auto launches = std::int64_t(program.program.launches.size());
+  if (stage.first < 0 || stage.first > stage.last || stage.last > launches) {
+    throw Error::dispatch("the call names launches that " + program.program.name + " lacks",
+                          "export or compile the function again");
+  }
+  if (stage.first == 0) clear_flags(program.program, bindings);
+
+  const auto run = std::make_shared<Run>(program, stage, bindings, std::move(done));
+  const std::int64_t tasks = run->start();
+  if (tasks == 0) return;
+  // Helpers round and flush subnormals as this thread does, so it does not matter who takes a task.
+  std::fenv_t mine;
+  std::fegetenv(&mine);
+  try {
+    for (std::int64_t helpers = std::min(tasks, pool.threads) - 1; helpers > 0; --helpers) {
+      pool.schedule([run, mine] {
+        std::fenv_t theirs;
+        std::fegetenv(&theirs);
+        std::fesetenv(&mine);
+        run->work();
+        std::fesetenv(&theirs);
+      });
+    }
+  } catch (const std::bad_alloc&) {
+    // Those that have started are using the buffers, so the work goes on with fewer.
+  }
+  run->work();
+}
+
+}  // namespace jaxgpu
