@@ -1,8 +1,9 @@
-"""Measures jaxgpu beside JAX on this machine's GPU, and writes JSON and Markdown tables."""
+"""Measures jaxgpu beside JAX on this machine's GPU and CPU, and writes JSON and Markdown tables."""
 
 import argparse
 import functools
 import json
+import statistics
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,8 +12,9 @@ from typing import Any
 import jax
 
 import jaxgpu
-from benchmarks import associative, convolutions, latency, length_sweeps, sweeps, throughput
+from benchmarks import associative, convolutions, cpu, latency, length_sweeps, sweeps, throughput
 from benchmarks.cases import CASES
+from benchmarks.cpu_cases import CPU_CASES, CPU_LOOPS
 from jaxgpu._compile import nvrtc
 from jaxgpu._runtime.devices import default_platform
 
@@ -57,6 +59,15 @@ _EXECUTABLES = {
     "JAX s": lambda row: f"{row['jax_seconds']:.2f}",
 }
 _TARGET = {"Target": _target}
+_CPU_PEERS = {"JAX": "jax", "FFTW": "fftw", "scipy.fft": "scipy", "lax.scan": "scan"}
+_CPU = {
+    "jaxgpu ms": lambda row: f"{1e3 * row['seconds']['jaxgpu']:.2f}",
+    **{
+        f"x {label}": lambda row, peer=peer: _optional(row["speed_ups"].get(peer))
+        for label, peer in _CPU_PEERS.items()
+    },
+    "Error": _OUTCOME["Error"],
+}
 COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
     "headline": _TRANSFORMS | _TARGET,
     "neighbours": _TRANSFORMS | _TARGET,
@@ -97,7 +108,16 @@ COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
     },
     "gradients": _EXECUTABLES | _TARGET,
     "associative-compilation": _EXECUTABLES | _TARGET,
+    "cpu": _CPU | _TARGET,
+    "cpu-neighbours": _CPU | _TARGET,
+    "cpu-small": {
+        "jaxgpu µs": lambda row: f"{1e6 * row['seconds']['jaxgpu']:.2f}",
+        "JAX µs": lambda row: f"{1e6 * row['seconds']['jax']:.2f}",
+        "x JAX": _CPU["x JAX"],
+        **_TARGET,
+    },
 }
+CPU_GROUPS = {case.group for case in CPU_CASES}
 
 BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
     *((case.group, case.name, functools.partial(throughput.measure, case)) for case in CASES),
@@ -108,6 +128,11 @@ BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
     *(("compilation", name, run) for name, run in latency.COMPILATIONS.items()),
     *(("gradients", name, run) for name, run in latency.GRADIENTS.items()),
     *(("associative-compilation", name, run) for name, run in associative.COMPILATIONS.items()),
+    *((case.group, case.name, functools.partial(cpu.measure, case)) for case in CPU_CASES),
+    *(
+        (case.group, f"loop {case.name}", functools.partial(cpu.measure_in_loop, case))
+        for case in CPU_LOOPS
+    ),
 ]
 
 
@@ -116,18 +141,42 @@ def table_line(row: Row) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def geometric_means(rows: list[Row]) -> list[str]:
+    """Of a CPU group's speed-ups over each peer, on the cases that the peer has."""
+    means = []
+    for label, peer in _CPU_PEERS.items():
+        if ratios := [row["speed_ups"][peer] for row in rows if peer in row.get("speed_ups", ())]:
+            means.append(f"{statistics.geometric_mean(ratios):.2f}x {label} ({len(ratios)})")
+    return ["", f"Geometric means, and their numbers of cases: {', '.join(means)}."] * bool(means)
+
+
 def markdown(machine: dict[str, str], rows: list[Row]) -> str:
     lines = [", ".join(f"{name} {value}" for name, value in machine.items())]
     for group, columns in COLUMNS.items():
-        if body := [table_line(row) for row in rows if row["group"] == group]:
+        if own := [row for row in rows if row["group"] == group]:
             head = [f"| Case | {' | '.join(columns)} |", "|---|" + "--:|" * len(columns)]
-            lines += ["", f"### {group.capitalize()}", "", *head, *body]
+            title = group.capitalize().replace("Cpu", "CPU")
+            lines += ["", f"### {title}", "", *head, *map(table_line, own), *geometric_means(own)]
     return "\n".join(lines) + "\n"
+
+
+def describe_machine(groups: set[str]) -> dict[str, str]:
+    machine = {"JAX": jax.__version__}
+    if groups - CPU_GROUPS:
+        machine = {"GPU": jax.devices()[0].device_kind, **machine, "NVRTC": nvrtc.load().version}
+    return machine | cpu.describe_machine() if groups & CPU_GROUPS else machine
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help="groups, or parts of case names; all by default")
+    parser.add_argument(
+        "--only",
+        "-k",
+        action="append",
+        metavar="PART",
+        help="of those, only cases with this in their names; may be repeated, for alternatives",
+    )
     parser.add_argument("--list", action="store_true", help="name the chosen cases and stop")
     parser.add_argument("--out", type=Path, default=Path("build/benchmarks"), help="a folder")
     args = parser.parse_args()
@@ -139,15 +188,22 @@ def main() -> None:
         (group, name, run)
         for group, name, run in BENCHMARKS
         if any(wanted == group or wanted in name for wanted in args.names or [""])
+        and any(part in name for part in args.only or [""])
     ]
+    if not chosen:
+        parser.error(f"no case matches {' or '.join(map(repr, args.only))}; --list names them")
     if args.list:
         print("\n".join(f"{group}: {name}" for group, name, _ in chosen))
         return
     if default_platform() != "cuda":
-        parser.error("the benchmarks need an NVIDIA GPU, and JAX sees none")
+        chosen = [benchmark for benchmark in chosen if benchmark[0] in CPU_GROUPS]
+        if not chosen or set(args.names) & set(COLUMNS) - CPU_GROUPS:
+            parser.error(
+                f"only the groups {', '.join(sorted(CPU_GROUPS))} run without an NVIDIA GPU, "
+                "and JAX sees none"
+            )
 
-    device = jax.devices()[0].device_kind
-    machine = {"GPU": device, "JAX": jax.__version__, "NVRTC": nvrtc.load().version}
+    machine = describe_machine({group for group, _, _ in chosen})
     args.out.mkdir(parents=True, exist_ok=True)
     rows, failures = [], []
     for group, name, run in chosen:
@@ -163,6 +219,7 @@ def main() -> None:
         report = {**machine, "results": rows, "failures": failures}
         (args.out / "results.json").write_text(json.dumps(report, indent=1))
         (args.out / "results.md").write_text(markdown(machine, rows), encoding="utf-8")
+    print(f"\n{markdown(machine, rows)}")
     print(f"wrote results.json and results.md in {args.out}")
     if failures:
         raise SystemExit("\n".join([f"{len(failures)} failed, and were not timed:", *failures]))

@@ -63,12 +63,16 @@ class Case:
     def in_jax(self, *leaves: jax.Array) -> Any:
         return self._through(lax.associative_scan, *leaves)
 
-    def measure(self) -> dict[str, Any]:
+    @property
+    def allowed_error(self) -> float:
         rounding = 8 * float(np.finfo("float32").eps) * math.sqrt(self.shape[self.axis])
+        return self.tolerance or rounding
+
+    def measure(self) -> dict[str, Any]:
         return throughput.compare(
             self,
             Case.error,
-            tolerance=self.tolerance or rounding,
+            tolerance=self.allowed_error,
             jax_matmuls=self.combine in (combines.matrix_product, combines.matrix_affine),
         )
 

@@ -109,23 +109,24 @@ class Case:
         return {name: value for name, value in self.options.items() if name not in OUR_OPTIONS}
 
 
-def _case(group: str, description: str, target: float, **options: Any) -> Case:
+def described(group: str, description: str, target: float, **options: Any) -> Case:
+    """From a function, a type and a shape, as in "fft complex64 8x1024"."""
     function, dtype, shape = description.split()
     kinds = {kind: options.pop(kind, False) for kind in ("shared_gate", "vjp")}
     return Case(group, function, dtype, tuple(map(int, shape.split("x"))), options, target, **kinds)
 
 
-_headline = functools.partial(_case, "headline")
+_headline = functools.partial(described, "headline")
 # Shapes near the headline ones, which should come within a quarter of their targets.
-_neighbour = functools.partial(_case, "neighbours")
-_family = functools.partial(_case, "family")
-_scan = functools.partial(_case, "scans")
-_scan_neighbour = functools.partial(_case, "scan-neighbours")
+_neighbour = functools.partial(described, "neighbours")
+_family = functools.partial(described, "family")
+_scan = functools.partial(described, "scans")
+_scan_neighbour = functools.partial(described, "scan-neighbours")
 
 
 def _family_neighbour(description: str, nearest: float, **options: Any) -> Case:
     """`nearest` is the target of the most similar case in the groups "headline" and "family"."""
-    return _case("family-neighbours", description, 1.25 * nearest, **options)
+    return described("family-neighbours", description, 1.25 * nearest, **options)
 
 
 CASES = [

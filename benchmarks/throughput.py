@@ -97,6 +97,11 @@ def timed_arguments(case: Timed) -> list[Any]:
     return [*args, tree.unflatten(cotangents)]
 
 
+def operands(case: Timed, args: list[Any]) -> list[Any]:
+    """The timed arguments without the cotangent."""
+    return args[:-1] if case.vjp else args
+
+
 def prepare(case: Timed) -> tuple[Callable[..., Any], Callable[..., Any] | None, list[Any]]:
     """Our function, JAX's and their arguments, as they are timed."""
     return *timed_functions(case), timed_arguments(case)
@@ -109,37 +114,48 @@ def measure(case: Case) -> dict[str, Any]:
         peers.release()
 
 
-def compare(
+def checked(
     case: Timed,
+    args: list[Any],
     error_of: Callable[..., float],
-    find_peer: Callable[..., peers.Peer | None] = lambda case, x: None,
     *,
     tolerance: float | None = None,
     jax_matmuls: bool = False,
-) -> dict[str, Any]:
-    """Checks a case, by `error_of(case, operands, value)` and against the others, and times it.
+) -> tuple[dict[str, Callable[[], Any]], Any, float]:
+    """Our call and JAX's, our results, and their error, `error_of(case, operands, value)`.
 
     With a `tolerance` of its own, `error_of` gets all the timed arguments and results instead,
     cotangents included. `jax_matmuls` says that JAX chains products of small matrices, which in
     TF32 are too inexact to judge ours.
     """
+    ours, theirs = timed_functions(case)
+    calls = {"jaxgpu": jitted(ours, *args)}
+    results = jaxgpu.wait(calls["jaxgpu"]())
+    y = jax.tree.leaves(results)[0]
+    error = error_of(case, args, results) if tolerance else error_of(case, operands(case, args), y)
+    if not error <= (tolerance or _tolerance(y.dtype)):
+        raise SystemExit(f"{case.name} is wrong: {error:.1e} from the oracle")
+    if theirs:
+        calls["jax"] = jitted(theirs, *args)
+    if theirs and not jax_matmuls:
+        require_near(case, "JAX", results, calls["jax"](), tolerance)
+    return calls, results, error
+
+
+def compare(
+    case: Timed,
+    error_of: Callable[..., float],
+    find_peer: Callable[..., peers.Peer | None] = lambda case, x: None,
+    **checks: Any,
+) -> dict[str, Any]:
+    """Times a case, once `checked` has passed it and its peer agrees."""
     add_one = probe()
     with precision(case):
         ours, theirs, args = prepare(case)
-        operands = args[:-1] if case.vjp else args
-        taken = route(case.ours, *operands)
-        calls = {"jaxgpu": jitted(ours, *args)}
-        results = jaxgpu.wait(calls["jaxgpu"]())
-        y = jax.tree.leaves(results)[0]
-        error = error_of(case, args, results) if tolerance else error_of(case, operands, y)
-        if not error <= (tolerance or _tolerance(y.dtype)):
-            raise SystemExit(f"{case.name} is wrong: {error:.1e} from the oracle")
-        if theirs:
-            calls["jax"] = jitted(theirs, *args)
-        if theirs and not jax_matmuls:
-            _require_near(case, "JAX", results, calls["jax"](), tolerance)
+        taken = route(case.ours, *operands(case, args))
+        calls, results, error = checked(case, args, error_of, **checks)
         if peer := find_peer(case, args[0]):
-            _require_near(case, peer.name, y, peer.result())
+            require_near(case, peer.name, jax.tree.leaves(results)[0], peer.result())
             calls[peer.name.lower()] = peer
         temporary = jax.jit(ours).lower(*args).compile().memory_analysis().temp_size_in_bytes
         seconds = seconds_per_call(calls | {"probe": add_one})
@@ -175,7 +191,7 @@ def _tolerance(dtype: Any) -> float:
     return float(info.eps) * (0.5 if info.bits == 16 else 16)
 
 
-def _require_near(
+def require_near(
     case: Timed, peer: str, results: Any, theirs: Any, tolerance: float | None = None
 ) -> None:
     for got, expected in zip(jax.tree.leaves(results), jax.tree.leaves(theirs), strict=True):

@@ -1,0 +1,109 @@
+"""Checks a case on the CPU, and times it as multiples of its peers' speeds."""
+
+import contextlib
+import math
+import platform
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax import lax
+
+import jaxgpu
+from benchmarks import associative, cases, cpu_peers, oracles, throughput
+from benchmarks.cpu_cases import Case
+from benchmarks.cpu_timing import take_turns
+from jaxgpu._measure import jitted
+from jaxgpu._runtime.devices import cpu_target
+
+STEPS = 200
+
+
+def describe_machine() -> dict[str, str]:
+    return {
+        "CPU": _processor(),
+        "threads": str(cpu_peers.threads()),
+        "instruction set": cpu_target().instruction_set,
+        **cpu_peers.versions(),
+    }
+
+
+def measure(case: Case) -> dict[str, Any]:
+    """Times whole jitted calls."""
+    with _on_cpu(case):
+        args = throughput.timed_arguments(case)
+        row = {"route": _route(case, args)}
+        calls, results, row["error"] = _checked(case, args)
+        if case.group != "cpu-small":  # there, the others would only show the cost of `jit`
+            for name, peer in cpu_peers.find(case, args, jax.tree.leaves(results)[0]).items():
+                throughput.require_near(case, name, results, peer.result())
+                calls[name] = peer.call
+        del results
+        return row | _timed(case, calls)
+
+
+def measure_in_loop(case: Case) -> dict[str, Any]:
+    """Times a step `h = x + c * f(h)` of a `fori_loop`, which has no dispatch to hide behind."""
+    with _on_cpu(case):
+        args = case.arguments()
+        row = {"route": _route(case, args), "error": _checked(case, args)[2]}
+        calls = {"jaxgpu": _looped(case, case.ours, args), "jax": _looped(case, case.in_jax, args)}
+        throughput.require_near(case, "JAX's loop", calls["jaxgpu"](), calls["jax"]())
+        return row | _timed(case, calls, STEPS)
+
+
+def _looped(case: Case, function: Callable[..., Any], args: list[Any]) -> Callable[[], Any]:
+    fed = int(isinstance(case, cases.Case) and case.function == "recurrence")
+    # A contraction, so that the values stay finite and rounding errors do not grow apart.
+    c = 0.5 / math.prod(case.shape[axis] for axis in case.axes)
+
+    def loop(*args: jax.Array) -> jax.Array:
+        def step(_: jax.Array, h: jax.Array) -> jax.Array:
+            return args[fed] + c * function(*args[:fed], h, *args[fed + 1 :])
+
+        return lax.fori_loop(0, STEPS, step, args[fed])
+
+    return jitted(loop, *args)
+
+
+@contextlib.contextmanager
+def _on_cpu(case: Case) -> Iterator[None]:
+    with jax.default_device(jax.devices("cpu")[0]), throughput.precision(case):
+        yield
+
+
+def _route(case: Case, args: list[Any]) -> str:
+    entries = jaxgpu.explain(throughput.timed_functions(case)[0], *args, target="cpu").operations
+    taken = "; ".join(f"{entry.route}: {entry.reason}" for entry in entries)
+    if {entry.route for entry in entries} != {"cpu"}:
+        raise SystemExit(f"{case.name} does not run the CPU's kernels ({taken})")
+    return taken
+
+
+def _checked(case: Case, args: list[Any]) -> tuple[dict[str, Callable[[], Any]], Any, float]:
+    error_of = oracles.error if isinstance(case, cases.Case) else type(case).error
+    tolerance = case.allowed_error if isinstance(case, associative.Case) else None
+    return throughput.checked(case, args, error_of, tolerance=tolerance)
+
+
+def _timed(case: Case, calls: dict[str, Callable[[], Any]], steps: int = 1) -> dict[str, Any]:
+    timings = take_turns(calls)
+    seconds = {name: timing.seconds / steps for name, timing in timings.items()}
+    speed_ups = {name: seconds[name] / seconds["jaxgpu"] for name in calls if name != "jaxgpu"}
+    return {
+        "seconds": seconds,
+        "page_faults": {name: timing.page_faults for name, timing in timings.items()},
+        "speed_ups": speed_ups,
+        "target": case.target,
+        "target_unit": "x JAX" + " and 1x lax.scan" * ("scan" in calls),
+        "met": speed_ups["jax"] >= case.target and speed_ups.get("scan", 1) >= 1,
+    }
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError):
+        if named := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return named[1]
+    return platform.processor() or platform.machine()
