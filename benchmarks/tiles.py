@@ -54,7 +54,7 @@ class TiledTransform(Transform):
 
     def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
         (x,) = operands
-        ends = plans.ends(_problem(x))
+        ends = _problem(x).buffers
         launch = launches.single(_only_pass(x, target), params["tile"], *ends, target)
         return Program.of(self.name, ends, [launch])
 

@@ -11,16 +11,15 @@ from dataclasses import dataclass, replace
 from jaxgpu._conv import estimates
 from jaxgpu._conv.estimates import Choice
 from jaxgpu._conv.problem import Form, Problem
-from jaxgpu._conv.windows import Extent, Layout, Packing
+from jaxgpu._conv.windows import Layout, Packing
 from jaxgpu._fft import splits
 from jaxgpu._fft.factors import convolution_lengths
 from jaxgpu._fft.fast_lengths import next_fast_len
-from jaxgpu._fft.plans import MAX_LENGTH, check_length
+from jaxgpu._fft.problem import MAX_LENGTH, check_length
 from jaxgpu._fft.tuning import MAX_TILE_BYTES
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._program.target import Target
 
-_LEAST_BLOCK = 128  # positions, for overlap-save. Shorter ones only add overlap.
 _NEAR_SIZES = 8  # smooth ones to try, besides those that are nearly powers of two
 _REFINED, _DOUBT = 16, 1.1  # the most to cost by their tiles, and how high a rough cost may be
 _SHARING = 0.85  # the share of their time that passes take in an order that suits planes
@@ -58,10 +57,7 @@ def arrangements(problem: Problem, target: Target) -> list[Arrangement]:
 
 def _candidates(problem: Problem, target: Target) -> Iterator[Arrangement]:
     """Every Choice for every middle, each with the best for the other axes."""
-    axes = sorted(problem.axes, reverse=True)
-    if problem.is_real and problem.form is not Form.SIGNALS:
-        axes.sort(key=lambda axis: axis != problem.axes[-1])
-    # The first axis is the one that sees real values.
+    axes = problem.ordered_axes
     layouts = {axis: _layouts(problem, axis, problem.is_real and axis == axes[0]) for axis in axes}
     outer = {i: [estimates.as_outer(problem, i, each, target) for each in layouts[i]] for i in axes}
     for middle in axes[problem.is_real and len(axes) > 1 :]:
@@ -87,15 +83,13 @@ def _best(problem: Problem, options: Mapping[int, list[Choice]]) -> dict[int, Ch
 
 
 def _layouts(problem: Problem, axis: int, is_real: bool) -> list[Layout]:
-    span = problem.spans[problem.axes.index(axis)]
-    lengths = tuple(each.shape[axis] for each in problem.arrays)
-    extent = Extent(lengths, span.offset, span.period, problem.correlates)
-    found = [extent.periodic(Packing.HALVED if is_real else Packing.COMPLEX)] if span.period else []
+    extent = problem.extent(axis)
+    whole = Packing.HALVED if is_real else Packing.COMPLEX
+    found = [extent.periodic(whole)] if extent.period else []
     if problem.form is Form.SIGNALS:
         packing, unit = (Packing.TWISTED, 2) if is_real else (Packing.COMPLEX, 1)
         sizes = [unit * points for points in _fast_lengths(ceil_div(extent.least_size, unit))]
-        least = max(_LEAST_BLOCK, extent.overlap + extent.overlap // 4)
-        sizes += [2**n for n in range(sizes[0].bit_length()) if least <= 2**n < extent.least_size]
+        sizes += extent.block_sizes()
         found += [extent.padded(size, packing) for size in sizes]
     check_length(min(layout.size for layout in found))
     return [layout for layout in found if layout.size <= MAX_LENGTH]

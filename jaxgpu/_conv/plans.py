@@ -26,13 +26,6 @@ from jaxgpu._program.model import Buffer, Launch, Program, Role
 from jaxgpu._program.sizes import checked_product
 from jaxgpu._program.target import Target
 
-_NAMES = {
-    Form.SIGNALS: "Convolution",
-    Form.RESPONSE: "Filter",
-    Form.CROSS_SPECTRUM: "Cross spectrum",
-}
-_BUFFERS = ("a", Role.INPUT), ("b", Role.INPUT), ("output", Role.OUTPUT)
-
 
 @functools.lru_cache(maxsize=128)
 def plan(problem: Problem, target: Target) -> Program:
@@ -62,14 +55,8 @@ def program(problem: Problem, arrangement: Arrangement, target: Target) -> Progr
         is_unshared = may_cross and data[A].after(legs).shape == data[B].after(legs).shape
         built = builder().crossed(sums=False) if is_unshared else None
         built = built or builder().streamed(arrangement.has_middle)
-    return Program.of(_name(problem, arrangement), built.buffers, built.launches) if built else None
-
-
-def _name(problem: Problem, arrangement: Arrangement) -> str:
-    """Such as "Convolution 512 in 10 blocks x 4200"."""
-    layouts = (arrangement.axes[axis].layout for axis in sorted(arrangement.axes))
-    sizes = (f"{each.size}{f' in {each.blocks} blocks' * (each.blocks > 1)}" for each in layouts)
-    return f"{_NAMES[problem.form]} {' x '.join(sizes)}"
+    name = problem.plan_name({axis: each.layout for axis, each in arrangement.axes.items()})
+    return Program.of(name, built.buffers, built.launches) if built else None
 
 
 class _Builder:
@@ -79,10 +66,7 @@ class _Builder:
         self, problem: Problem, data: Sequence[Data], legs: Sequence[Leg], target: Target
     ) -> None:
         self.problem, self.data, self.legs, self.target = problem, data, legs, target
-        self.buffers = [
-            Buffer(name, role, array.dtype, checked_product(*array.shape))
-            for (name, role), array in zip(_BUFFERS, problem.arrays, strict=True)
-        ]
+        self.buffers = problem.buffers
         self.launches: list[Launch] = []
         self.scale = 1 / math.prod(leg.gain for leg in legs)
 

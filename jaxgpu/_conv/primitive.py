@@ -22,7 +22,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad
 from jax.sharding import PartitionSpec
 
-from jaxgpu._conv import reference
+from jaxgpu._conv import cpu_plans, reference
 from jaxgpu._conv.plans import plan
 from jaxgpu._conv.problem import Form, Operand, Problem, Span
 from jaxgpu._fft.problem import precision_of
@@ -65,6 +65,9 @@ class Convolve(Operation):
 
     def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
         return plan(self.problem(operands, **params), target)
+
+    def plan_on_cpu(self, operands: Sequence[ShapedArray], **params: Any) -> Program:
+        return cpu_plans.plan(self.problem(operands, **params))
 
     def reference(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:
         a, b = operands

@@ -1,12 +1,16 @@
 """What a convolution is asked to do, apart from how."""
 
 import enum
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxgpu._conv.windows import Extent, Layout
 from jaxgpu._fft.problem import precision_of
+from jaxgpu._program.model import Buffer, Role
+from jaxgpu._program.sizes import checked_product
 
 
 class Form(enum.Enum):
@@ -16,6 +20,14 @@ class Form(enum.Enum):
     SIGNALS = enum.auto()  # y = a * b
     RESPONSE = enum.auto()  # y = ifft(fft(a) b)
     CROSS_SPECTRUM = enum.auto()  # y = fft(a) ifft(b)
+
+
+_NAMES = {
+    Form.SIGNALS: "Convolution",
+    Form.RESPONSE: "Filter",
+    Form.CROSS_SPECTRUM: "Cross spectrum",
+}
+_BUFFERS = ("a", Role.INPUT), ("b", Role.INPUT), ("output", Role.OUTPUT)
 
 
 class Span(NamedTuple):
@@ -61,3 +73,31 @@ class Problem:
     @property
     def precision(self) -> np.dtype[Any]:
         return precision_of(*(each.dtype for each in self.arrays))
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [
+            Buffer(name, role, array.dtype, checked_product(*array.shape))
+            for (name, role), array in zip(_BUFFERS, self.arrays, strict=True)
+        ]
+
+    @property
+    def ordered_axes(self) -> list[int]:
+        """From the last to the first, except that the one which sees real values leads."""
+        axes = sorted(self.axes, reverse=True)
+        if self.is_real and self.form is not Form.SIGNALS:
+            axes.sort(key=lambda axis: axis != self.axes[-1])
+        return axes
+
+    def extent(self, axis: int) -> Extent:
+        span = self.spans[self.axes.index(axis)]
+        lengths = tuple(each.shape[axis] for each in self.arrays)
+        return Extent(lengths, span.offset, span.period, self.correlates)
+
+    def plan_name(self, layouts: Mapping[int, Layout]) -> str:
+        """Such as "Convolution 512 in 10 blocks x 4200"."""
+        ordered = (layouts[axis] for axis in sorted(layouts))
+        sizes = (
+            f"{each.size}{f' in {each.blocks} blocks' * (each.blocks > 1)}" for each in ordered
+        )
+        return f"{_NAMES[self.form]} {' x '.join(sizes)}"

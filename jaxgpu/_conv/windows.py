@@ -15,6 +15,7 @@ from typing import NamedTuple
 from jaxgpu._program.sizes import ceil_div
 
 A, B, RESULT = range(3)
+_LEAST_BLOCK = 128  # positions. Shorter ones only add overlap.
 
 
 class Packing(enum.Enum):
@@ -82,6 +83,11 @@ class Extent:
         lowest = shift - (b - 1) * self.correlates
         highest = lowest + a + b - 2
         return max(shift + a, b, first + length - min(lowest, 0), highest - first + 1)
+
+    def block_sizes(self) -> list[int]:
+        """Those worth trying for overlap-save."""
+        least, whole = max(_LEAST_BLOCK, self.overlap + self.overlap // 4), self.least_size
+        return [2**n for n in range(whole.bit_length()) if least <= 2**n < whole]
 
     def periodic(self, packing: Packing) -> Layout:
         assert self.period

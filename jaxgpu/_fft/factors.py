@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from jaxgpu._program.sizes import ceil_div
 
@@ -65,3 +65,9 @@ def convolution_lengths(least: int) -> list[int]:
 def power_of_two(most: int) -> int:
     """The largest up to `most`, or 1."""
     return 1 << max(0, most.bit_length() - 1)
+
+
+def split_name(passes: Iterable[tuple[str, int]]) -> str:
+    """From each pass's method and the length of its stages: "Stockham 64 x 64 x Rader 126"."""
+    runs = itertools.groupby(passes, key=lambda each: each[0])
+    return " x ".join(f"{name} {' x '.join(str(n) for _, n in run)}" for name, run in runs)

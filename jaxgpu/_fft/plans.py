@@ -1,28 +1,25 @@
 """The FFT planner: orders a Problem's steps, and picks the algorithm for each."""
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxgpu._errors import AllocationError
 from jaxgpu._fft import bluestein, cooley_tukey, launches, reductions, splits
 from jaxgpu._fft.arrays import Array
+from jaxgpu._fft.factors import split_name
 from jaxgpu._fft.methods import Method
 from jaxgpu._fft.passes import Pass
 from jaxgpu._fft.problem import Problem
 from jaxgpu._fft.reductions import Reduction
 from jaxgpu._fft.schedule import schedule
 from jaxgpu._fft.steps import Kind
-from jaxgpu._program.model import Buffer, Launch, Program, Role
-from jaxgpu._program.sizes import View, checked_product, round_up
+from jaxgpu._program.model import Launch, Program
+from jaxgpu._program.sizes import View, round_up
 from jaxgpu._program.target import Target
 
-# Bluestein's convolution then stays within 2^32 points, whose squares are exact in 64 bits.
-MAX_LENGTH = 2**31
 _PADDED_BINS = 128  # from which rounding a row up to 64 bytes wastes little
 _CONVOLUTION_PASSES = 3  # the fewest that a long one takes
 
@@ -36,30 +33,13 @@ class Algorithm:
 
 @functools.lru_cache(maxsize=128)
 def plan(problem: Problem, target: Target) -> Program:
-    first, last = ends(problem)
+    first, last = problem.buffers
     chosen = algorithms(problem, target)
     passes = [each for one in chosen for each in one.passes]
     # Axes that are split alike share a filter.
     preparation = dict.fromkeys(each for one in chosen for each in one.preparation)
     name = ", ".join(each.name for each in chosen)
     return Program.of(name, [first, last], [*preparation, *schedule(passes, first, last, target)])
-
-
-def ends(problem: Problem) -> tuple[Buffer, Buffer]:
-    return (
-        Buffer("input", Role.INPUT, problem.dtype, checked_product(*problem.shape)),
-        Buffer("output", Role.OUTPUT, problem.result_dtype, checked_product(*problem.result_shape)),
-    )
-
-
-def check_length(n: int, limit: int = MAX_LENGTH) -> None:
-    if n > limit:
-        raise AllocationError(
-            f"a transform of {n:,} points is over jaxgpu's limit of {limit:,}",
-            "transform shorter pieces",
-            requested=n,
-            limit=limit,
-        )
 
 
 def padded_bins(bins: int) -> int:
@@ -69,20 +49,12 @@ def padded_bins(bins: int) -> int:
 
 
 def algorithms(problem: Problem, target: Target) -> list[Algorithm]:
-    for step in problem.steps:
-        # A sine transform of type 1 has one more point than values.
-        check_length(step.n, MAX_LENGTH - (step.kind is Kind.DST1))
+    problem.check_lengths()
     return [algorithm(reduction, target) for reduction in _reductions(problem)]
 
 
 def _reductions(problem: Problem) -> Iterator[Reduction]:
-    """Only the steps to and from a half spectrum have fixed places. The rest go from the last axis
-    to the first, or the other way if that leads to the real axis: neighbours can share a kernel."""
-    ordered = sorted(zip(problem.axes, problem.steps, strict=True), key=lambda pair: -pair[0])
-    if problem.steps[-1].kind is Kind.FROM_HALF:
-        ordered.reverse()
-    ordered.sort(key=lambda pair: {Kind.TO_HALF: -1, Kind.FROM_HALF: 1}.get(pair[1].kind, 0))
-
+    ordered = problem.ordered_steps()
     precision, shape = problem.precision, list(problem.shape)
     dtypes = [problem.dtype, *[precision] * (len(ordered) - 1), problem.result_dtype]
     if not problem.steps[0].kind.is_fourier:
@@ -126,6 +98,4 @@ def algorithm(reduction: Reduction, target: Target) -> Algorithm:
 
 
 def _name(split: Sequence[Method]) -> str:
-    """Such as "Stockham 64 x 64", or "Stockham 64 x Rader 126". The numbers are the stages'."""
-    runs = itertools.groupby(split, key=lambda method: method.name)
-    return " x ".join(f"{name} {' x '.join(str(m.length) for m in run)}" for name, run in runs)
+    return split_name((method.name, method.length) for method in split)

@@ -19,6 +19,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad
 
+from jaxgpu._fft.cpu import plans as cpu_plans
 from jaxgpu._fft.plans import plan
 from jaxgpu._fft.problem import Problem
 from jaxgpu._fft.reference import resize, run_steps
@@ -42,15 +43,20 @@ class Transform(Operation):
         return [x.update(shape=tuple(shape), dtype=params["dtype"], weak_type=False)]
 
     def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
+        return plan(self.problem(operands, **params), target)
+
+    def plan_on_cpu(self, operands: Sequence[ShapedArray], **params: Any) -> Program:
+        return cpu_plans.plan(self.problem(operands, **params))
+
+    def problem(self, operands: Sequence[ShapedArray], **params: Any) -> Problem:
         (x,) = operands
-        problem = Problem(
+        return Problem(
             shape=x.shape,
             dtype=x.dtype,
             result_dtype=np.dtype(params["dtype"]),
             axes=params["axis"],
             steps=params["steps"],
         )
-        return plan(problem, target)
 
     def reference(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:
         (x,) = operands

@@ -5,7 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from jaxgpu._fft.steps import Step
+from jaxgpu._errors import AllocationError
+from jaxgpu._fft.steps import Kind, Step
+from jaxgpu._program.model import Buffer, Role
+from jaxgpu._program.sizes import checked_product
+
+# Bluestein's convolution then stays within 2^32 points, whose squares are exact in 64 bits.
+MAX_LENGTH = 2**31
+
+
+def check_length(n: int, limit: int = MAX_LENGTH) -> None:
+    if n > limit:
+        raise AllocationError(
+            f"a transform of {n:,} points is over jaxgpu's limit of {limit:,}",
+            "transform shorter pieces",
+            requested=n,
+            limit=limit,
+        )
 
 
 def precision_of(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
@@ -32,3 +48,25 @@ class Problem:
     def result_shape(self) -> tuple[int, ...]:
         kept = {axis: step.keep for axis, step in zip(self.axes, self.steps, strict=True)}
         return tuple(kept.get(axis, size) for axis, size in enumerate(self.shape))
+
+    @property
+    def buffers(self) -> tuple[Buffer, Buffer]:
+        return (
+            Buffer("input", Role.INPUT, self.dtype, checked_product(*self.shape)),
+            Buffer("output", Role.OUTPUT, self.result_dtype, checked_product(*self.result_shape)),
+        )
+
+    def check_lengths(self) -> None:
+        for step in self.steps:
+            # A sine transform of type 1 has one more point than values.
+            check_length(step.n, MAX_LENGTH - (step.kind is Kind.DST1))
+
+    def ordered_steps(self) -> list[tuple[int, Step]]:
+        """Each with its axis. Only the steps to and from a half spectrum have fixed places. The
+        rest go from the last axis to the first, or the other way if that leads to the real axis:
+        neighbours can share a kernel."""
+        ordered = sorted(zip(self.axes, self.steps, strict=True), key=lambda pair: -pair[0])
+        if self.steps[-1].kind is Kind.FROM_HALF:
+            ordered.reverse()
+        places = {Kind.TO_HALF: -1, Kind.FROM_HALF: 1}
+        return sorted(ordered, key=lambda pair: places.get(pair[1].kind, 0))

@@ -13,7 +13,7 @@ from jaxgpu._program.model import Buffer
 _QUARTER_TURN = 2 * np.arctan(np.longdouble(1))
 
 
-def _roots(index: npt.NDArray[np.int64], order: int) -> npt.NDArray[np.clongdouble]:
+def exact_roots(index: npt.NDArray[np.int64], order: int) -> npt.NDArray[np.clongdouble]:
     """exp(-2 pi i index / order). Quarter turns come off in integers, so they are exact."""
     quarters = (8 * index + order) // (2 * order)
     angle = _QUARTER_TURN * (4 * index - quarters * order) / order
@@ -33,7 +33,9 @@ def stage_twiddles(radices: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
     rows = []
     for stage, radix in enumerate(radices[1:], start=1):
         span = math.prod(radices[:stage])
-        rows.append(_roots(np.outer(twiddle_powers(radix), np.arange(span)).ravel(), span * radix))
+        rows.append(
+            exact_roots(np.outer(twiddle_powers(radix), np.arange(span)).ravel(), span * radix)
+        )
     name = f"twiddles_{'x'.join(map(str, radices))}"
     return Buffer.table(name, np.concatenate(rows).astype(dtype))
 
@@ -41,7 +43,7 @@ def stage_twiddles(radices: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
 @functools.lru_cache(maxsize=64)
 def roots(order: int, powers: range, dtype: np.dtype[Any]) -> Buffer:
     """exp(-2 pi i power / order) for each of `powers`."""
-    values = _roots(np.asarray(powers), order)
+    values = exact_roots(np.asarray(powers), order)
     return Buffer.table(_name("roots", order, powers), values.astype(dtype))
 
 
@@ -49,8 +51,8 @@ def roots(order: int, powers: range, dtype: np.dtype[Any]) -> Buffer:
 def split_roots(order: int, powers: range, dtype: np.dtype[Any]) -> tuple[Buffer, int]:
     """The same as the table and the `bits` of Roots in csrc/cuda/fft/phases.cuh."""
     bits = len(powers).bit_length() // 2
-    fine = _roots(np.arange(1 << bits) * powers.step, order) - 1
-    coarse = _roots(np.asarray(powers[:: 1 << bits]), order)
+    fine = exact_roots(np.arange(1 << bits) * powers.step, order) - 1
+    coarse = exact_roots(np.asarray(powers[:: 1 << bits]), order)
     values = np.concatenate([fine, coarse])
     return Buffer.table(_name("split_roots", order, powers), values.astype(dtype)), bits
 
@@ -63,7 +65,7 @@ def _name(kind: str, order: int, powers: range) -> str:
 def chirp_tables(n: int, length: int, dtype: np.dtype[Any]) -> tuple[Buffer, Buffer]:
     """Bluestein's chirp, and its filter's spectrum for a convolution of `length` points."""
     positions = np.arange(length)
-    chirp = _roots(positions[:n] ** 2 % (2 * n), 2 * n)
+    chirp = exact_roots(positions[:n] ** 2 % (2 * n), 2 * n)
     distance = np.minimum(positions, length - positions)
     taps = np.where(distance < n, chirp.conj()[distance % n], 0)
     return (
@@ -77,7 +79,7 @@ def rader_tables(prime: int, dtype: np.dtype[Any]) -> tuple[Buffer, Buffer]:
     """The powers of a generator, and the response that correlates with their roots of unity."""
     base = generator(prime)
     powers = np.array([pow(base, exponent, prime) for exponent in range(prime - 1)])
-    response = np.fft.ifft(_roots(powers, prime))
+    response = np.fft.ifft(exact_roots(powers, prime))
     return (
         Buffer.table(f"powers_{prime}", powers.astype(np.uint16)),
         Buffer.table(f"rader_response_{prime}", response.astype(dtype)),

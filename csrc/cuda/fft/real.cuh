@@ -6,6 +6,7 @@
 // would spoil both.
 #pragma once
 
+#include "core/real.h"
 #include "cuda/fft/adapters.cuh"
 #include "cuda/fft/phases.cuh"
 
@@ -53,13 +54,6 @@ struct Hermitian {
 };
 template <class Adapter>
 Hermitian(Adapter, i64) -> Hermitian<Adapter>;
-
-// From bins k and m - k of either spectrum to twice bin k of the other, with root = exp(-i pi k /
-// m).
-template <class T>
-JAXGPU_INLINE Complex<T> untangled(Complex<T> bin, Complex<T> mirror, Complex<T> root) {
-  return bin + conjugate(mirror) + times_minus_i(bin - conjugate(mirror)) * root;
-}
 
 // The points whose forward transform is the conjugate of z, from the half spectrum's conjugate.
 template <class Adapter, class Phase>

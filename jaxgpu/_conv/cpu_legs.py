@@ -1,0 +1,109 @@
+"""The CPU's transform along each axis of a convolution: its Layout, and the way there and back."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+from jaxgpu._conv.problem import Problem
+from jaxgpu._conv.windows import Layout, Packing
+from jaxgpu._fft.cpu import costs, factors, methods, reductions
+from jaxgpu._fft.cpu.affine import Affine, Dim
+from jaxgpu._fft.cpu.builder import Builder
+from jaxgpu._fft.cpu.views import Array, Factor, Points
+from jaxgpu._fft.problem import MAX_LENGTH, check_length
+from jaxgpu._fft.steps import Kind, Step
+from jaxgpu._program.sizes import ceil_div
+
+_OTHER_AXIS = 12.0  # the cost of a point in the transforms along another axis
+
+
+@dataclass(frozen=True)
+class Leg:
+    axis: int
+    layout: Layout
+
+    @property
+    def bins(self) -> Dim:
+        return Dim(f"bins {self.axis}", self.layout.points)
+
+    @property
+    def points(self) -> int:
+        """Of its DFT."""
+        if self.layout.packing is Packing.HALVED:
+            return reductions.points(self._step(Kind.TO_HALF, 1))
+        return self.layout.points
+
+    @property
+    def gain(self) -> int:
+        """Of going there and back."""
+        return self.layout.size if self.layout.packing is Packing.HALVED else self.layout.points
+
+    def window(self, role: int) -> Dim:
+        return Dim(f"window {self.axis}", self.layout.windows[role].positions)
+
+    def windowed(self, array: Array, dim: Dim, role: int) -> Array:
+        """With the axis as blocks, each of them a window."""
+        window, within = self.layout.windows[role], self.window(role)
+        blocks = Dim(f"blocks {self.axis}", window.blocks)
+        index = Affine.of(blocks) * window.hop + Affine.of(within) + (window.start + window.first)
+        return array.replaced(dim, index, blocks, within)
+
+    def positions(self, windowed: Array, role: int) -> Points:
+        return windowed.along(self.window(role), self.layout.size, self.layout.windows[role].first)
+
+    def forward(self, b: Builder, spectrum: Points, x: Points, sign: int) -> None:
+        if self.layout.packing is Packing.TWISTED:
+            b.dft(spectrum, _folded(x), sign, before=self._twist(b, sign))
+        else:
+            reductions.apply(b, self._step(Kind.TO_HALF, sign), spectrum, x)
+
+    def inverse(self, b: Builder, y: Points, spectrum: Points, sign: int) -> None:
+        if self.layout.packing is Packing.TWISTED:
+            b.dft(_folded(y), spectrum, sign, after=self._twist(b, sign))
+        else:
+            reductions.apply(b, self._step(Kind.FROM_HALF, sign), y, spectrum)
+
+    def _step(self, real_kind: Kind, sign: int) -> Step:
+        kind = real_kind if self.layout.packing is Packing.HALVED else Kind.COMPLEX
+        return Step(kind, self.layout.size, self.layout.size, sign)
+
+    def _twist(self, b: Builder, sign: int) -> Factor:
+        """The halves of a real axis are the parts of a polynomial modulo t^m - i."""
+        m = self.layout.points
+        return factors.roots(4 * m, range(4 * m, 4 * m + sign * m, sign), b.plan.precision)
+
+
+def _folded(x: Points) -> Points:
+    return Points.paired(x[: x.count // 2], x[x.count // 2 :])
+
+
+def legs_of(problem: Problem) -> list[Leg]:
+    """In the order of the forward transforms."""
+    cost, axes = functools.partial(_cost, problem), problem.ordered_axes
+    return [min(_options(problem, i, problem.is_real and i == axes[0]), key=cost) for i in axes]
+
+
+def _options(problem: Problem, axis: int, is_real: bool) -> list[Leg]:
+    extent = problem.extent(axis)
+    if extent.period:
+        layouts = [extent.periodic(Packing.HALVED if is_real else Packing.COMPLEX)]
+    else:
+        packing, unit = (Packing.TWISTED, 2) if is_real else (Packing.COMPLEX, 1)
+        whole = [unit * n for n in methods.padded_lengths(ceil_div(extent.least_size, unit))]
+        layouts = [extent.padded(size, packing) for size in whole + extent.block_sizes()]
+    check_length(min(layout.size for layout in layouts))
+    return [Leg(axis, layout) for layout in layouts if layout.size <= MAX_LENGTH]
+
+
+def _cost(problem: Problem, leg: Leg) -> float:
+    """Each of the three arrays goes one way along every axis."""
+    total = 0.0
+    for array, window in zip(problem.arrays, leg.layout.windows, strict=True):
+        lines = window.blocks * math.prod(
+            problem.extent(i).least_size if i in problem.axes else size
+            for i, size in enumerate(array.shape)
+            if i != leg.axis
+        )
+        total += methods.split(leg.points, lines, problem.precision).cost
+        total += _OTHER_AXIS * (len(problem.axes) - 1) * lines * leg.points / costs.LANES
+    return total

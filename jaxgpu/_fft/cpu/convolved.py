@@ -1,0 +1,40 @@
+"""Forward DFTs of awkward lengths, as circular convolutions."""
+
+from typing import TYPE_CHECKING
+
+from jaxgpu._fft import tables
+from jaxgpu._fft.cpu.builder import Builder
+from jaxgpu._fft.cpu.views import Points
+
+if TYPE_CHECKING:
+    from jaxgpu._fft.cpu.in_tile import InTile
+
+
+def bluestein(
+    builder: Builder,
+    to: Points,
+    source: Points,
+    length: int,
+    prepared: tuple[Points, Points] | None = None,
+) -> None:
+    """The chirp and its filter's spectrum are tables, unless they have been `prepared`."""
+    chirp, response = prepared or map(
+        Points.of_table, tables.chirp_tables(to.count, length, builder.plan.precision)
+    )
+    spectrum = builder.new(length)
+    builder.dft(spectrum, source, before=chirp, after=response)
+    builder.dft(to, spectrum, sign=1, after=chirp)
+
+
+def rader(tile: "InTile", to: Points, source: Points) -> None:
+    """In the order of a generator's powers, all but the first point correlate with the roots."""
+    powers, response = tables.rader_tables(to.count, tile.plan.precision)
+    first, total, rest = tile.duplicate(source[:1]), tile.new(1), tile.new(powers.size)
+    tile.permute(rest, source, powers, scatters=False)
+    tile.dft(rest, rest)
+    tile.add(total, rest[:1], first)
+    tile.product(rest, rest, Points.of_table(response))
+    tile.add(rest[:1], rest[:1], first)
+    tile.dft(rest, rest)
+    tile.permute(to, rest, powers, scatters=True)
+    tile.copy(to[:1], total)

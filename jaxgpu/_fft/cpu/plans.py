@@ -1,0 +1,82 @@
+"""The CPU's FFT planner: takes a Problem's steps in turn, each in a tile if that suits."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxgpu._fft.cpu import methods, reductions, schedule
+from jaxgpu._fft.cpu.affine import Affine, Dim, volume
+from jaxgpu._fft.cpu.builder import Builder, Plan
+from jaxgpu._fft.cpu.in_memory import InMemory
+from jaxgpu._fft.cpu.in_tile import InTile
+from jaxgpu._fft.cpu.views import Array, Points, axis_dims, number_type
+from jaxgpu._fft.factors import split_name
+from jaxgpu._fft.problem import Problem
+from jaxgpu._fft.reductions import factor
+from jaxgpu._program.model import Buffer, Program
+
+_PARTS = Dim("parts", 2)
+
+
+@functools.lru_cache(maxsize=128)
+def plan(problem: Problem) -> Program:
+    problem.check_lengths()
+    first, last = problem.buffers
+    made, is_fourier = Plan(problem.precision), problem.steps[0].kind.is_fourier
+    x = _array(first, problem.shape, is_fourier)
+    output = _array(last, problem.result_shape, is_fourier)
+    for axis, step in zip(problem.axes, problem.steps, strict=True):
+        if (dim := x.dims[axis]).size > step.input_size:
+            cropped = dim._replace(size=step.input_size)
+            x = x.replaced(dim, Affine.of(cropped), cropped)
+
+    dtype = problem.precision if is_fourier else number_type(problem.precision)
+    # Fresh memory is slow to touch, so values wait in the output, or else stay where they are.
+    places = [output] if number_type(last.dtype) == number_type(dtype) else []
+    places = places if last.dtype.kind == "c" or not is_fourier else []
+    ordered, names = problem.ordered_steps(), []
+    for index, (axis, step) in enumerate(ordered):
+        outer, inner = x.around(x.dims[axis])
+        dims = (*outer, output.dims[axis], *inner)
+        if index == len(ordered) - 1:
+            y = output.scaled(math.prod(map(factor, problem.steps)))
+        elif not (y := next((each for each in places if each.dims == dims), None)):
+            places.append(y := Array.temporary(dims, dtype))
+        with building(made, reductions.points(step), outer, inner) as builder:
+            source = x.along(x.dims[axis], step.input_size)
+            reductions.apply(builder, step, y.along(dims[axis], step.output_size), source)
+        names.append(_name(reductions.points(step), volume(outer + inner), problem.precision))
+        x = y
+    return schedule.program(", ".join(names), [first, last], made)
+
+
+@contextlib.contextmanager
+def building(
+    made: Plan, points: int, outer: Sequence[Dim], inner: Sequence[Dim]
+) -> Iterator[Builder]:
+    """The Builder that suits DFTs of that many points along those lines."""
+    if methods.fits_tile(points, volume([*outer, *inner]), made.precision):
+        with InTile.over(made, [*outer, *inner]) as tile:
+            yield tile
+    else:
+        yield InMemory(made, outer, inner)
+
+
+def _array(buffer: Buffer, shape: Sequence[int], is_fourier: bool) -> Array:
+    """To a cosine or sine transform, the parts of a complex array are two more columns."""
+    if is_fourier or buffer.dtype.kind != "c":
+        return Array.of(buffer, axis_dims(shape))
+    dims = (*axis_dims(shape), _PARTS)
+    return Array(Points.of(buffer, Affine.of(*dims), 1, is_complex=False), dims)
+
+
+def _name(points: int, lines: int, precision: np.dtype[Any]) -> str:
+    """Such as "Cooley-Tukey 64 x 64", or "Cooley-Tukey 64 x Rader 126"."""
+    lengths = methods.split(points, lines, precision).factors
+    if math.prod(lengths) != points:
+        return f"Bluestein {' x '.join(map(str, lengths))}"
+    return split_name((how.name, how.length) for how in map(methods.method, lengths) if how)
