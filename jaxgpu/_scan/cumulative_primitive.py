@@ -24,6 +24,7 @@ from jaxgpu._program.target import Target
 from jaxgpu._runtime.operation import Operation
 from jaxgpu._runtime.primitive import define_primitive
 from jaxgpu._runtime.sharding import vary_alike
+from jaxgpu._scan import cpu
 from jaxgpu._scan.plans import plan
 from jaxgpu._scan.problem import Adapter, Array, Method, Problem
 from jaxgpu._scan.recurrence_primitive import recur
@@ -130,6 +131,17 @@ def _unpack(operands: Sequence[Any]) -> tuple[Any, Any]:
     return operands[0], operands[1] if len(operands) > 1 else None
 
 
+def _arrays(
+    operands: Sequence[ShapedArray], dtype: np.dtype[Any]
+) -> tuple[Array, Array | None, Array]:
+    x, resets = _unpack(operands)
+    return (
+        Array("input", x.shape, x.dtype),
+        None if resets is None else Array("resets", resets.shape, resets.dtype),
+        Array("output", x.shape, dtype, is_output=True),
+    )
+
+
 class Cumulative(Operation):
     name = "cumulative"
 
@@ -143,13 +155,11 @@ class Cumulative(Operation):
         return [operands[0].update(dtype=params["dtype"])]
 
     def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
-        x, resets = _unpack(operands)
+        x = operands[0]
         operator, number = OPERATORS[params["function"]], _number(x, params["dtype"])
         identity = operator.identity(number)
         fields = (
-            Array("input", x.shape, x.dtype),
-            None if resets is None else Array("resets", resets.shape, resets.dtype),
-            Array("output", x.shape, params["dtype"], is_output=True),
+            *_arrays(operands, params["dtype"]),
             Scalar(-1 if identity == 2**64 - 1 else identity),  # the same bits
         )
         name = template(operator.template, c_type(number))
@@ -157,6 +167,14 @@ class Cumulative(Operation):
         adapter = Adapter("Cumulative", (name, int(params["exclusive"])), fields, name, state_bytes)
         problem = Problem(x.shape, params["axis"], params["reverse"], params["method"], adapter)
         return plan(problem, target)
+
+    def plan_on_cpu(self, operands: Sequence[ShapedArray], **params: Any) -> Program:
+        x, resets, y = _arrays(operands, params["dtype"])
+        operator, number = OPERATORS[params["function"]], _number(x, params["dtype"])
+        arrays = cpu.Arrays(None, x, None, resets, y, None)
+        how = params["axis"], params["reverse"], params["method"]
+        identity = operator.identity(number) if params["exclusive"] else None
+        return cpu.plan(cpu.CpuProblem(operator.template, number, arrays, *how, identity))
 
     def reference(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:
         x, resets = _unpack(operands)

@@ -28,6 +28,7 @@ from jaxgpu._program.target import Target
 from jaxgpu._runtime.operation import Operation
 from jaxgpu._runtime.primitive import define_primitive
 from jaxgpu._runtime.sharding import broadcast, resized, vary_alike
+from jaxgpu._scan import cpu
 from jaxgpu._scan.plans import plan
 from jaxgpu._scan.problem import Adapter, Array, Method, Problem
 from jaxgpu._scan.steps import accumulator, delayed, end, scan_with_jax
@@ -81,15 +82,15 @@ class Recurrence(Operation):
         last = resized(b, params["axis"], 1).update(dtype=accumulator(b.dtype))
         return [b, last] if params["returns_last"] else [b]
 
-    def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
+    def _arrays(self, operands: Sequence[ShapedArray], **params: Any) -> cpu.Arrays:
         def array(name: str, aval: ShapedArray | None, **kind: bool) -> Array | None:
             return None if aval is None else Array(name, aval.shape, aval.dtype, **kind)
 
         a, b, initial, resets = _Operands.of(operands, params["has_initial"])
         results = self.result_types(operands, **params)
-        fields = (
+        return cpu.Arrays(
             array("a", a),
-            array("b", b),
+            Array("b", b.shape, b.dtype),
             array("initial", initial, per_line=True),
             array("resets", resets),
             array("output", results[0], is_output=True),
@@ -100,12 +101,20 @@ class Recurrence(Operation):
                 per_line=True,
             ),
         )
+
+    def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
+        b, fields = operands[1], tuple(self._arrays(operands, **params))
         number = accumulator(b.dtype)
         options = (c_type(number), int(params["transposed"]))
         operator = template("Affine", c_type(number))
         adapter = Adapter("Recurrence", options, fields, operator, 2 * number.itemsize)
         problem = Problem(b.shape, params["axis"], params["reverse"], params["method"], adapter)
         return plan(problem, target)
+
+    def plan_on_cpu(self, operands: Sequence[ShapedArray], **params: Any) -> Program:
+        arrays, number = self._arrays(operands, **params), accumulator(operands[1].dtype)
+        how = params["axis"], params["reverse"], params["method"]
+        return cpu.plan(cpu.CpuProblem("Affine", number, arrays, *how, None, params["transposed"]))
 
     def reference(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:
         a, b, initial, resets = _Operands.of(operands, params["has_initial"])

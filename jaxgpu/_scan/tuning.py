@@ -67,3 +67,16 @@ SERIAL_SHARED_BYTES = 64
 SERIAL_THREADS = ((200, 64, 512), (400, 64, 256), (math.inf, 32, 192))
 SERIAL_MULTIPROCESSORS = 128  # to fill once: more chunks than that only take more workspace
 SERIAL_ITEMS = 4  # the fewest steps in a chunk
+
+# The CPU's planner. A task has at least this much of the input, since waking a thread takes as
+# long as scanning about that. Costlier operators count their bytes several times.
+CPU_TASK_BYTES = 2**18
+CPU_COSTS = {"Affine": 2, "LogSumExp": 8}
+CPU_MOST_TASKS = 64
+# With this many, more are not worth narrower strips or a second reading.
+CPU_ENOUGH_TASKS = 16
+# Narrower strips waste the memory's bandwidth, and wider ones have states that leave the cache.
+CPU_STRIP_BYTES = 256
+CPU_WIDEST_BYTES = 4096
+# So that a chunk's total is under 1% of it.
+CPU_CHUNK_STEPS = 512

@@ -1,0 +1,182 @@
+// Gives the walks a tile of each array: where it lies if that will do, and else a copy in scratch
+// that is converted, expanded and has room for whole vectors.
+#pragma once
+
+#include "cpu/scan/broadcasts.h"
+#include "cpu/scan/conversions.h"
+#include "cpu/scan/routines.h"
+
+namespace jaxgpu::cpu::scan {
+
+// With outer and length taken as one axis, an array is a matrix of steps by columns. A tile is a
+// box of it: some steps of one line, or several whole lines.
+struct Tile {
+  i64 step, steps, column, width;
+  bool packed = false;        // it has several lines
+  i64 before = 0, after = 0;  // elements outside it that a walk's vectors cover
+};
+
+// Hands out a task's scratch, with a margin of a vector on both sides of each part.
+class Scratch {
+ public:
+  static constexpr i64 kMargin = 256;
+
+  Scratch(const Task& task, i64 parts, i64 bytes)
+      : next_(static_cast<char*>(task.scratch(size_t(bytes + (2 * parts + 1) * kMargin)))) {}
+
+  char* take(i64 bytes) {
+    char* part = next_ + kMargin;
+    next_ = part + (bytes + 127) / 128 * 128;
+    return part;
+  }
+
+ private:
+  char* next_;
+};
+
+class Operand {
+ public:
+  Operand(const Task& task, Image& image, const Header& header, Type number)
+      : array_(image.one<Array>()),
+        broadcast_{image.list<Dimension>(array_.dimensions), array_.dimensions},
+        data_(array_.argument < 0 ? nullptr : buffer<char>(task, array_.argument)),
+        inner_(header.inner),
+        stored_bytes_(bytes_of(array_.type)),
+        bytes_(bytes_of(number)) {}
+
+  explicit operator bool() const { return data_; }
+
+  void use(char* copy) { copy_ = copy; }
+
+ protected:
+  Grid in_place(i64 offset) const {
+    return {data_ + offset * bytes_, array_.step * bytes_, bytes_};
+  }
+  Grid in_copy(const Tile& tile) const { return {copy_, tile.width * bytes_, bytes_}; }
+
+  // Copies rows that are `from_down` and `to_down` bytes apart.
+  void move(const char* from, i64 from_down, char* to, i64 to_down, i64 rows, i64 width) const {
+    if (width == inner_) width *= std::exchange(rows, 1);
+    for (i64 row = 0; row < rows; ++row) {
+      if (convert_) {
+        convert_(from + row * from_down, to + row * to_down, width);
+      } else {
+        memcpy(to + row * to_down, from + row * from_down, size_t(width * bytes_));
+      }
+    }
+  }
+
+  const Array& array_;
+  const Broadcast broadcast_;
+  char* const data_;
+  const i64 inner_, stored_bytes_, bytes_;
+  Conversion convert_ = nullptr;
+  char* copy_ = nullptr;
+};
+
+class Input : public Operand {
+ public:
+  Input(const Task& task, Image& image, const Header& header, Type number, i64 lanes)
+      : Operand(task, image, header, number), lanes_(lanes) {
+    if (data_) convert_ = conversion(array_.type, number);
+  }
+
+  // `unconverted` takes a tile as it is stored. Inputs may share it.
+  void use(char* copy, char* unconverted) { copy_ = copy, unconverted_ = unconverted; }
+
+  bool varies_by_step() const { return array_.step != 0; }
+
+  // To be read only.
+  Grid view(const Tile& tile) {
+    if (!data_) return {};
+    const i64 offset = broadcast_.offset(tile.step * inner_ + tile.column);
+    const bool narrow = inner_ < lanes_, constant = !narrow && !tile.packed && !varies_by_step();
+    if (!convert_ && (is_dense(tile) || (constant && array_.columns == inner_))) {
+      const i64 end = offset + (tile.steps - 1) * array_.step + tile.width + tile.after;
+      if (offset >= tile.before && end <= array_.size) return in_place(offset);
+    }
+    if (tile.packed) return copy(tile);
+    const Held wanted{offset, constant ? 1 : tile.steps, tile.column, tile.width};
+    const bool uniform = !narrow && array_.columns == 1;
+    if (!(wanted == held_)) {
+      if (uniform) {
+        move(data_ + offset * stored_bytes_, 0, unconverted_, 0, 1, wanted.steps);
+        repeat_each(unconverted_, wanted.steps, bytes_, lanes_, copy_);
+      } else {
+        fill({tile.step, wanted.steps, tile.column, tile.width}, copy_);
+      }
+      held_ = wanted;
+    }
+    return {copy_, constant ? 0 : (uniform ? lanes_ : tile.width) * bytes_, uniform ? 0 : bytes_};
+  }
+
+  // One that may be changed.
+  Grid copy(const Tile& tile) { return shifted_copy(tile, 0); }
+
+  // Each step has the elements of the step `shift` further on, or anything if the tile lacks that.
+  Grid shifted_copy(Tile tile, i64 shift) {
+    if (!data_) return {};
+    held_ = {};
+    const Grid grid = in_copy(tile);
+    tile.step += shift > 0;
+    tile.steps -= shift != 0;
+    if (tile.steps > 0) fill(tile, grid.at(shift < 0));
+    return grid;
+  }
+
+ private:
+  struct Held {
+    i64 offset = -1, steps = 0, column = 0, width = 0;
+
+    bool operator==(const Held& other) const { return memcmp(this, &other, sizeof other) == 0; }
+  };
+
+  bool is_dense(const Tile& tile) const {
+    return array_.step == inner_ &&
+           (!tile.packed || (broadcast_.rank == 1 && broadcast_.dimensions->stride));
+  }
+
+  void fill(const Tile& tile, char* to) const {
+    const i64 index = tile.step * inner_ + tile.column;
+    if (is_dense(tile)) {
+      const char* from = data_ + broadcast_.offset(index) * stored_bytes_;
+      return move(from, inner_ * stored_bytes_, to, tile.width * bytes_, tile.steps, tile.width);
+    }
+    char* expanded = convert_ ? unconverted_ : to;
+    const i64 rows = tile.width == inner_ ? 1 : tile.steps, count = tile.steps * tile.width / rows;
+    for (i64 row = 0; row < rows; ++row) {
+      char* place = expanded + row * count * stored_bytes_;
+      broadcast_.expand(data_, stored_bytes_, index + row * inner_, count, place);
+    }
+    if (convert_) convert_(expanded, to, rows * count);
+  }
+
+  const i64 lanes_;
+  char* unconverted_ = nullptr;
+  Held held_;  // what `view` last copied, which a broadcast array may well be asked for again
+};
+
+class Output : public Operand {
+ public:
+  Output(const Task& task, Image& image, const Header& header, Type number)
+      : Operand(task, image, header, number) {
+    if (data_) convert_ = conversion(number, array_.type);
+  }
+
+  // Where to put a tile. The steps in `own` are this task's, and those after the tile, in the
+  // direction of travel, are yet to be written.
+  Grid place(const Tile& tile, Range own) const {
+    if (!data_) return {};
+    const bool fits = tile.before <= (tile.step - own.begin) * inner_ &&
+                      tile.after <= (own.end - tile.step - tile.steps) * inner_;
+    return fits && !convert_ ? in_place(tile.step * inner_ + tile.column) : in_copy(tile);
+  }
+
+  void finish(const Tile& tile, Grid placed) const {
+    if (!data_ || placed.start != copy_) return;
+    char* to = data_ + (tile.step * inner_ + tile.column) * stored_bytes_;
+    move(copy_, placed.down, to, inner_ * stored_bytes_, tile.steps, tile.width);
+  }
+};
+
+}  // namespace jaxgpu::cpu::scan

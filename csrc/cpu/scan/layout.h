@@ -1,0 +1,84 @@
+// Lays a scan's steps and columns over the vectors of this instruction set.
+//
+// A wide array has a column in each lane. A *narrow* one has fewer columns than there are lanes,
+// and a vector holds a power of two of its steps. They start from the vector's first lane, or its
+// last in reverse, and any lanes left over overlap the steps to come.
+#pragma once
+
+#include "cpu/scan/arrays.h"
+
+namespace jaxgpu::cpu::scan {
+
+// The vectors in a *block* are combined one by one, and each adds a rounding error.
+constexpr i64 kBlockVectors = 32;
+// Tiles that are copied stay in the first cache.
+constexpr i64 kTileBytes = 8192;
+// A walk loads and stores its runs once for this many steps or more.
+constexpr i64 kLeastTileSteps = 4;
+
+constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
+constexpr int floor_log2(i64 x) { return 63 - __builtin_clzll(u64(x)); }
+
+struct Layout {
+  i64 lanes, inner;
+  bool reverse;
+  int rounds;  // a vector has 2^rounds steps
+  i64 block_steps;
+  i64 tile_steps;  // of one line. They divide a block's.
+  i64 tile_lines;  // if that is more than one, tiles are whole lines
+
+  Layout(const Header& header, i64 lane_count, i64 width)
+      : lanes(lane_count), inner(header.inner), reverse(header.reverse) {
+    const i64 steps = kTileBytes / (width * bytes_of(header.number));
+    rounds = is_narrow() ? floor_log2(lanes / inner) : 0;
+    block_steps = kBlockVectors << rounds;
+    tile_steps = smaller(block_steps, i64(1) << floor_log2(larger(steps, kLeastTileSteps)));
+    const bool whole = header.strips == 1 && header.chunk_steps == header.length;
+    const bool packs = whole && header.length <= block_steps;
+    tile_lines = packs ? larger<i64>(1, smaller(header.outer, steps / header.length)) : 1;
+  }
+
+  bool is_narrow() const { return inner < lanes; }
+  i64 vectors(i64 steps) const { return (steps + (i64(1) << rounds) - 1) >> rounds; }
+
+  // `tile`, with the elements that its last vector takes from beyond it.
+  Tile with_overrun(Tile tile) const {
+    if (!is_narrow()) return tile;
+    const i64 covered = ((vectors(tile.steps) - 1) << rounds) * inner + lanes;
+    (reverse ? tile.before : tile.after) = covered - tile.steps * inner;
+    return tile;
+  }
+
+  // The vectors of a grid of `steps` steps, in the order of travel.
+  Grid walked(Grid grid, i64 steps) const {
+    if (!grid.start) return {};
+    const i64 stride = grid.down << rounds;
+    if (!reverse) return {grid.start, stride, grid.across};
+    return {grid.at(steps - 1, is_narrow() ? inner - lanes : 0), -stride, grid.across};
+  }
+
+  // For a narrow array.
+  Shuffles shuffles() const {
+    const int count = int(lanes), width = int(inner);
+    const auto place = [&](int lane) { return reverse ? count - 1 - lane : lane; };
+    const auto from_step = [&](int step) {
+      return Permutation::of(count,
+                             [&](int lane) { return place(step * width + place(lane) % width); });
+    };
+    Shuffles made{};
+    made.rounds = rounds;
+    made.first = from_step(0);
+    made.last = from_step((1 << rounds) - 1);
+    const Permutation same = Permutation::of(count, [](int lane) { return lane; });
+    for (int round = 0; round < rounds; ++round) {
+      const int distance = width << round;
+      made.earlier[round] = Permutation::of(count, [&](int lane) {
+        return place(lane) < distance ? lane : place(place(lane) - distance);
+      });
+      made.alone[round] = made.earlier[round].words == same.words;
+    }
+    return made;
+  }
+};
+
+}  // namespace jaxgpu::cpu::scan

@@ -1,0 +1,65 @@
+// The two functions that LogSumExp needs, for lanes, to about one unit in the last place.
+#pragma once
+
+#include <limits>
+
+#include "cpu/scan/choices.h"
+
+namespace jaxgpu::cpu {
+
+template <class T>
+struct Binary {
+  using Bits = Vector<std::make_unsigned_t<Word<T>>>;
+  static constexpr bool kSingle = sizeof(T) == 4;
+  static constexpr int kFraction = std::numeric_limits<T>::digits - 1;
+  // Adding this rounds a number to an integer, and leaves that in the lowest bits.
+  static constexpr double kRounder = 1.5 * double(1LL << kFraction);
+  // log(2) in two parts, of which the first times any exponent is exact.
+  static constexpr double kLog2 = kSingle ? 0x1.62e4p-1 : 0x1.62e42feep-1;
+  static constexpr double kLog2Rest = kSingle ? 0x1.7f7d1cf79abcap-20 : 0x1.a39ef35793c76p-33;
+
+  static JAXGPU_INLINE Bits bits(Lanes<T> x) { return Bits(x.v); }
+  static JAXGPU_INLINE Lanes<T> number(Bits bits) { return Vector<T>(bits); }
+};
+
+constexpr double inverse_factorial(int n) { return n == 0 ? 1 : inverse_factorial(n - 1) / n; }
+
+// The terms of exp(x) from x^First to x^Last, over x^First.
+template <int First, int Last, class T>
+JAXGPU_INLINE Lanes<T> exponential_series(Lanes<T> x) {
+  constexpr double kCoefficient = inverse_factorial(First);
+  if constexpr (First == Last) {
+    return Lanes<T>(kCoefficient);
+  } else {
+    return exponential_series<First + 1, Last>(x) * x + Lanes<T>(kCoefficient);
+  }
+}
+
+// For x <= 0 or NaN. Subnormal results are flushed to zero, as XLA's are.
+template <class T>
+JAXGPU_INLINE Lanes<T> exponential(Lanes<T> x) {
+  using B = Binary<T>;
+  using L = Lanes<T>;
+  const L rounded = x * L(0x1.71547652b82fep0) + L(B::kRounder), n = rounded - L(B::kRounder);
+  const L rest = x - n * L(B::kLog2) - n * L(B::kLog2Rest);
+  const L power = B::number((B::bits(rounded) << B::kFraction) + B::bits(L(1)));
+  const L lowest = L((std::numeric_limits<T>::min_exponent - 1) * B::kLog2);
+  return chosen(lowest > x, L(0), exponential_series<0, (B::kSingle ? 7 : 13)>(rest) * power);
+}
+
+// For finite x >= 0 or NaN. With 1 + x = 2^n (1 + f) and s = f / (2 + f), log(1 + f) is 2 atanh(s).
+template <class T>
+JAXGPU_INLINE Lanes<T> log_one_plus(Lanes<T> x) {
+  using B = Binary<T>;
+  using L = Lanes<T>;
+  const auto exponent = (B::bits(L(1) + x) - B::bits(L(0x1.6a09e667f3bcdp-1))) >> B::kFraction;
+  const L n = B::number(B::bits(L(B::kRounder)) + exponent) - L(B::kRounder);
+  const L scale = B::number(B::bits(L(1)) - (exponent << B::kFraction));
+  const L f = x * scale + (scale - L(1)), s = f.v / (L(2) + f).v, square = s * s;
+  L series(0);
+  JAXGPU_UNROLL
+  for (int k = B::kSingle ? 4 : 10; k > 0; --k) series = (series + L(2.0 / (2 * k + 1))) * square;
+  return n * L(B::kLog2) + (f - (s * (f - series) - n * L(B::kLog2Rest)));
+}
+
+}  // namespace jaxgpu::cpu

@@ -1,0 +1,73 @@
+// What a schedule asks of an operator. It sees only bytes, so it is compiled once for all of them.
+//
+// A *run* is some consecutive steps combined: a state for each lane, and whether each has been
+// reset. A strip has a run for each vector of its columns. Its last vector overlaps the one before,
+// unless the width is a multiple of the lanes.
+#pragma once
+
+#include "cpu/scan/choices.h"
+#include "cpu/scan/format.h"
+
+namespace jaxgpu::cpu::scan {
+
+// Where numbers lie. A stride of 0 repeats them, and a whole vector can be read at any of them.
+struct Grid {
+  char* start = nullptr;
+  i64 down = 0, across = 0;  // bytes to the next step, and to the next column
+
+  char* at(i64 step, i64 column = 0) const { return start + step * down + column * across; }
+
+  // Every `stride`th step, from the `first`.
+  Grid steps(i64 first, i64 stride) const {
+    return start ? Grid{at(first), down * stride, across} : Grid{};
+  }
+};
+
+// How a vector is scanned that holds 2^rounds steps of a few columns.
+struct Shuffles {
+  static constexpr int kMostRounds = __builtin_ctz(Lanes<i32>::kCount);
+
+  Permutation earlier[kMostRounds];  // takes each lane's column from 2^round steps before,
+  Vector<i32> alone[kMostRounds];    // or marks the lanes that have no such step
+  Permutation first, last;           // take each lane's column from those steps
+  int rounds;
+};
+
+// Takes each vector of `width` columns through `count` steps of the grids.
+struct Walk {
+  Grid terms, gates;
+  Grid resets;   // integers as wide as a lane
+  Grid results;  // may be absent
+  i64 count, width;
+  void* running;         // the runs that these steps are added to,
+  bool started;          // if they hold anything yet
+  const void* prefix;    // the runs before those, if there are any
+  const void* identity;  // a number, if the results are exclusive
+  void* previous;        // then, the latest inclusive results of the running runs
+  const Shuffles* shuffles;
+};
+
+// The first or last step of each of several lines of a recurrence. Grids go down by lines.
+struct Ends {
+  Grid terms, gates, resets, states;
+  i64 lines, width;
+  bool transposed;
+};
+
+struct Routines {
+  i64 lanes, run_bytes;
+  // By whether a vector holds several steps, and then whether there are resets.
+  void (*walk[2][2])(const Walk&);
+  void (*join)(const void* earlier, const void* later, void* both, i64 runs);
+
+  // Only a recurrence has the rest. This makes runs that end in the given states.
+  void (*open)(Grid states, i64 width, const Permutation* spread, void* runs);
+  // Adds to the terms what the states before them contribute.
+  void (*fold)(const Ends&);
+  // Gives the states after the results, which take the place of the terms.
+  void (*close)(const Ends&);
+};
+
+const Routines& routines_for(Function function, Type number);
+
+}  // namespace jaxgpu::cpu::scan

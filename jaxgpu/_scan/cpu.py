@@ -1,0 +1,152 @@
+"""The scan planner for the CPU. csrc/cpu/scan/format.h describes the images that it writes."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxgpu._program import image
+from jaxgpu._program.model import Binding, Buffer, Launch, Program, Role, read, write
+from jaxgpu._program.sizes import View, ceil_div, round_up
+from jaxgpu._scan import tuning
+from jaxgpu._scan.arrays import buffer
+from jaxgpu._scan.problem import Array, Method
+
+# From format.h.
+_FUNCTIONS = ("Sum", "Product", "Maximum", "Minimum", "LogSumExp", "Affine")
+_TOTAL_NUMBERS = 3
+_MOST_LANES = 16
+
+
+class Arrays(NamedTuple):
+    """In the order of an image, and of a call's operands and results."""
+
+    gates: Array | None
+    terms: Array
+    initial: Array | None
+    resets: Array | None
+    results: Array | None
+    last: Array | None
+
+
+@dataclass(frozen=True)
+class CpuProblem:
+    operator: str
+    """In csrc/core/operators.h."""
+    number: np.dtype[Any]
+    arrays: Arrays
+    axis: int
+    reverse: bool
+    method: Method
+    identity: int | float | None = None
+    """Of an exclusive scan."""
+    transposed: bool = False
+
+    @property
+    def view(self) -> View:
+        return View.of(self.arrays.terms.shape, self.axis)
+
+    @property
+    def lane(self) -> np.dtype[Any]:
+        """Booleans and narrow integers are computed in 32 bits."""
+        return self.number if self.number.itemsize >= 4 else np.dtype(np.int32)
+
+
+class _Division(NamedTuple):
+    chunk_steps: int
+    strips: int
+    tasks: int
+
+
+@functools.lru_cache(maxsize=128)
+def plan(problem: CpuProblem) -> Program:
+    view, arrays, division = problem.view, problem.arrays, _divide(problem)
+    declared = [buffer(array) for array in arrays if array]
+    chunks = ceil_div(view.length, division.chunk_steps)
+    if chunks == 1:
+        launch = _launch("scan_lines", problem, division, arrays, [])
+        return Program.of("one-pass scan", declared, [launch])
+    count = view.outer * (chunks - 1)
+    size = count * _TOTAL_NUMBERS * round_up(view.inner, _MOST_LANES)
+    totals = Buffer("totals", Role.WORKSPACE, problem.lane, size)
+    inputs = arrays._replace(results=None, last=None)
+    launches = [
+        _launch("scan_totals", problem, division._replace(tasks=count), inputs, [write(totals)]),
+        _launch(
+            "scan_prefixes", problem, division._replace(tasks=1), (), [read(totals), write(totals)]
+        ),
+        _launch("scan_lines", problem, division, arrays, [read(totals)]),
+    ]
+    return Program.of("three-pass scan", declared, launches)
+
+
+def _divide(problem: CpuProblem) -> _Division:
+    """Whole lines and strips where they give tasks enough, since chunks are read twice."""
+    view, itemsize = problem.view, problem.lane.itemsize
+    work = view.size * itemsize * tuning.CPU_COSTS.get(problem.operator, 1)
+    wanted = min(max(1, work // tuning.CPU_TASK_BYTES), tuning.CPU_MOST_TASKS)
+    row_bytes = view.inner * itemsize
+    most_strips = max(1, min(row_bytes // tuning.CPU_STRIP_BYTES, view.inner // _MOST_LANES))
+    chunks = min(wanted // view.outer, view.length // tuning.CPU_CHUNK_STEPS)
+    too_few = view.outer * most_strips < min(wanted, tuning.CPU_ENOUGH_TASKS)
+    if too_few and problem.method != "single_pass" and chunks >= 4 * most_strips:
+        steps = round_up(ceil_div(view.length, chunks), _MOST_LANES)
+        return _Division(steps, 1, view.outer * ceil_div(view.length, steps))
+    shared = ceil_div(min(wanted, tuning.CPU_ENOUGH_TASKS), view.outer)
+    strips = min(most_strips, max(shared, ceil_div(row_bytes, tuning.CPU_WIDEST_BYTES)))
+    return _Division(view.length, strips, min(wanted, view.outer * strips))
+
+
+def _launch(
+    entry: str,
+    problem: CpuProblem,
+    division: _Division,
+    arrays: Sequence[Array | None],
+    totals: Sequence[Binding],
+) -> Launch:
+    view, bindings = problem.view, list(totals)
+    operator = problem.operator
+    if problem.number == np.bool_:  # which must not wrap round to false
+        operator = {"Sum": "Maximum", "Product": "Minimum"}.get(operator, operator)
+    words = [_FUNCTIONS.index(operator), image.type_code(problem.lane)]
+    words += [view.outer, view.length, view.inner, problem.reverse]
+    header = [*words, problem.identity is not None, _identity(problem), problem.transposed]
+    header += [division.chunk_steps, division.strips, 0 if totals else -1]
+    for array in arrays:
+        if array is None:
+            header += [-1, 0, 0, 0, 0, 0]
+        else:
+            header += [len(bindings), *_array(problem, array)]
+            bindings.append((write if array.is_output else read)(buffer(array)))
+    return image.launch(entry, header, bindings, division.tasks)
+
+
+def _identity(problem: CpuProblem) -> int | float:
+    identity = problem.identity or 0
+    if problem.lane.kind in "fc":
+        return float(identity)
+    return -1 if identity == 2**64 - 1 else identity  # the same bits
+
+
+def _array(problem: CpuProblem, array: Array) -> list[int]:
+    own = View.of(array.shape, problem.axis)
+    full = array.shape if array.per_line else problem.arrays.terms.shape
+    step = own.inner if own.length == full[problem.axis] else 0
+    axes = [(size, mine > 1) for mine, size in zip(array.shape, full, strict=True) if size > 1]
+    dimensions, stride = [], 1
+    for varies, group in itertools.groupby(axes[::-1] or [(1, True)], key=lambda axis: axis[1]):
+        size = math.prod(size for size, _ in group)
+        dimensions += [size, stride * varies]
+        stride *= size if varies else 1
+    return [
+        image.type_code(array.dtype),
+        own.size,
+        own.inner,
+        step,
+        len(dimensions) // 2,
+        *dimensions,
+    ]
