@@ -24,7 +24,7 @@ from jaxgpu._measure import (
     relative_error,
     seconds_per_call,
 )
-from jaxgpu._runtime.devices import default_platform
+from jaxgpu._runtime.devices import cpu_target, default_platform
 
 _GPU_ELEMENTS = 2**24  # well past any L2 cache, and small enough for a laptop's card
 _CPU_ELEMENTS = 2**20
@@ -128,15 +128,21 @@ def _run(check: _Check, platform: str) -> bool:
     return passed
 
 
+def _device(platform: str) -> str:
+    if platform == "cpu":
+        return f"CPU, with {cpu_target().instruction_set} kernels"
+    return f"{jax.devices()[0].device_kind} ({platform})"
+
+
 def main() -> int:
     argparse.ArgumentParser(prog="python -m jaxgpu", description=__doc__).parse_args()
     platform = default_platform()
     print(f"jaxgpu {importlib.metadata.version('jaxgpu')} with JAX {jax.__version__}")
-    print(f"device: {jax.devices()[0].device_kind} ({platform})\n")
-    print(f"{'case':36} check {'error':>7} jaxgpu ms {'JAX ms':>8} {'speed-up':>8}  route")
     try:
+        print(f"device: {_device(platform)}\n")
+        print(f"{'case':36} check {'error':>7} jaxgpu ms {'JAX ms':>8} {'speed-up':>8}  route")
         passed = [_run(check, platform) for check in _CHECKS]
-    except jaxgpu.JaxGpuError as error:
+    except (jaxgpu.JaxGpuError, ValueError) as error:  # the latter is for a bad setting
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         return 1
     return 0 if all(passed) else 1

@@ -4,24 +4,40 @@ import os
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import jax
 import numpy as np
 
 import jaxgpu
+from jaxgpu import _config
 from jaxgpu._explain import _our_equations
 from jaxgpu._measure import precise
 from jaxgpu._program.target import target_named
+from jaxgpu._runtime.backends import BACKENDS
 from jaxgpu._runtime.devices import default_platform
 from jaxgpu._runtime.primitive import OPERATIONS
 from jaxgpu._runtime.routes import choose_route
+from tests.emulator import is_emulating
+from tests.routes import is_on_reference
 
 ROOT = Path(__file__).parents[1]
 
 
 def has_gpu():
     return default_platform() == "cuda"
+
+
+def platform():
+    """That of the device which runs the test."""
+    device = jax.config.jax_default_device
+    return "cpu" if device and device.platform == "cpu" else default_platform()
+
+
+def runs_cuda():
+    """Whether the test has the CUDA planners, so that it may ask for one of their plans."""
+    return is_emulating() or platform() == "cuda"
 
 
 def random(shape, dtype="complex64", seed=0):
@@ -48,15 +64,21 @@ def run_kernels(function, *args):
     """`jit(function)(*args)`, having checked that our kernels compute it and JAX's do not."""
     lowered = jax.jit(function).lower(*args)
     text = lowered.as_text()
-    assert re.search(r"custom_call @jaxgpu_", text)
+    assert f"custom_call @{BACKENDS[platform()].call_target}(" in text
+    assert (_config.instruction_set() or "") in text  # a Program names the set that it is held to
     assert not re.search(r"stablehlo\.(fft|reduce_window)", text)
     return jaxgpu.wait(lowered.compile()(*args))
 
 
 def planned(function, *args):
     """The report of the one operation in `function`, on the platform that runs the kernels."""
-    (entry,) = jaxgpu.explain(function, *args).operations
+    (entry,) = jaxgpu.explain(function, *args, target=platform()).operations
     return entry
+
+
+def run_route(function, *args):
+    """`run_kernels`, unless the test is of the references."""
+    return (jax.jit(function) if is_on_reference() else partial(run_kernels, function))(*args)
 
 
 def program_of(function, *args, target=None):

@@ -1,9 +1,10 @@
+import contextlib
 import os
 
 # Before JAX starts: parallel workers share one GPU, and the mesh tests need several host devices.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
-for setting in ("JAXGPU_TARGET", "JAXGPU_FALLBACK"):
+for setting in ("JAXGPU_TARGET", "JAXGPU_FALLBACK", "JAXGPU_CPU_ISA"):
     os.environ.pop(setting, None)
 
 import jax  # noqa: E402
@@ -14,21 +15,34 @@ import jaxgpu  # noqa: E402
 from jaxgpu._conv import plans as conv_plans  # noqa: E402
 from jaxgpu._fft import pipelines  # noqa: E402
 from jaxgpu._fft import plans as fft_plans  # noqa: E402
-from jaxgpu._runtime.devices import native  # noqa: E402
 from jaxgpu._scan import plans as scan_plans  # noqa: E402
+from tests import routes  # noqa: E402
 from tests.checks import has_gpu  # noqa: E402
 from tests.emulator import emulating  # noqa: E402
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "cpu: runs on the CPU's kernels; its fixtures decide that")
     if config.getoption("markexpr") == "large":
         # A pool that grows piece by piece ends up with no piece large enough.
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "true"
 
 
+def pytest_itemcollected(item):
+    chosen = getattr(item, "callspec", None)
+    names = {name for name in chosen.params.values() if isinstance(name, str)} if chosen else set()
+    names.update(item.fixturenames)
+    if item.path.name == "test_cpu.py" or (
+        names & {"on_cpu", *routes.INSTRUCTION_SETS}
+        and not names & {"kernels", "emulator", "on_reference"}
+    ):
+        item.add_marker("cpu")
+
+
 def pytest_report_header():
     device = jax.devices()[0].device_kind if has_gpu() else "the emulator"
-    return f"JAX {jax.__version__}; jaxgpu's kernels run on {device}"
+    sets = ", ".join(routes.INSTRUCTION_SETS)
+    return f"JAX {jax.__version__}; CUDA kernels run on {device}, and the CPU's in {sets}"
 
 
 def pytest_runtest_setup(item):
@@ -53,6 +67,12 @@ def _quick_compilation(tmp_path_factory):
         compilation_cache.reset_cache()  # collecting the tests has already compiled without it
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _cpu_kernels_required():
+    with routes.requiring_cpu_kernels():
+        yield
+
+
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXGPU_CACHE_DIR", str(tmp_path / "cache"))
@@ -68,29 +88,46 @@ def emulator():
 
 @pytest.fixture
 def kernels(request):
-    """jaxgpu's kernels run the test: on the GPU if there is one, and else in the emulator."""
+    """The CUDA kernels run the test: on the GPU if there is one, and else in the emulator."""
     if not has_gpu():
         request.getfixturevalue("emulator")
 
 
 @pytest.fixture
 def on_cpu():
+    """The CPU's kernels run the test, in the instruction set that a user gets."""
     with jax.default_device(jax.devices("cpu")[0]):
         yield
 
 
-@pytest.fixture(params=native.instruction_sets())
-def instruction_set(request, on_cpu, monkeypatch):
-    """The CPU's kernels run the test, once in each set that this processor has."""
-    monkeypatch.setenv("JAXGPU_CPU_ISA", request.param)
-    jax.clear_caches()
-    yield request.param
-    jax.clear_caches()
+@pytest.fixture
+def on_reference(on_cpu):
+    """JAX's operations run the test, on the CPU."""
+    with routes.without_cpu_kernels():
+        yield
 
 
-@pytest.fixture(params=["kernels", "on_cpu"])
-def any_route(request):
-    request.getfixturevalue(request.param)
+def _once_on_each(*choices):
+    """A fixture that repeats a test with each of some fixtures and instruction sets."""
+
+    @pytest.fixture(params=choices)
+    def fixture(request):
+        forced = request.param in routes.INSTRUCTION_SETS
+        request.getfixturevalue("on_cpu" if forced else request.param)
+        with routes.forcing(request.param) if forced else contextlib.nullcontext():
+            yield request.param
+
+    return fixture
+
+
+# For values, which each instruction set computes with its own code.
+instruction_set = _once_on_each(*routes.INSTRUCTION_SETS)
+every_kernel = _once_on_each("kernels", *routes.INSTRUCTION_SETS)
+every_route = _once_on_each("kernels", *routes.INSTRUCTION_SETS, "on_reference")
+# For arguments and JAX's transformations, where one set stands for all.
+any_platform = _once_on_each("kernels", "on_cpu")
+any_route = _once_on_each("kernels", "on_cpu", "on_reference")
+cpu_route = _once_on_each("on_cpu", "on_reference")
 
 
 @pytest.fixture

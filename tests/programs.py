@@ -1,12 +1,16 @@
 """Small Programs for testing the runtime, and a way to call any bytes as a Program."""
 
+import pickle
+
 import jax
 import numpy as np
+import pytest
 
+import jaxgpu
 from jaxgpu._program import wire
 from jaxgpu._program.model import Buffer, Kernel, Launch, Program, Role, Scalar, read, write
 from jaxgpu._runtime.backends import BACKENDS
-from jaxgpu._runtime.devices import default_platform
+from tests.emulator import is_emulating
 
 INT32 = np.dtype("int32")
 INPUT = Buffer("input", Role.INPUT, INT32, 4)
@@ -27,7 +31,7 @@ def adding(term=1, kernel=ADD, grid=1, block=4, shared_bytes=0):
 
 def backend():
     """The emulator's while it is running, and else the GPU's."""
-    return BACKENDS.get("cpu") or BACKENDS[default_platform()]
+    return BACKENDS["cpu" if is_emulating() else "cuda"]
 
 
 def encoded(program):
@@ -35,15 +39,25 @@ def encoded(program):
     return wire.encode(program, target, backend().compile(program.kernels, target))
 
 
-def call(data, *operands, results=(OUTPUT,)):
+def call(data, *operands, results=(OUTPUT,), target=None, **attributes):
     """Starts the custom call that carries `data`."""
     types = [jax.ShapeDtypeStruct((buffer.size,), buffer.dtype) for buffer in results]
     operands = operands or [np.arange(4, dtype=INT32)]
-    function = jax.ffi.ffi_call(backend().call_target, types)
+    function = jax.ffi.ffi_call(target or backend().call_target, types)
 
     # The CPU runs a cheap computation at once. With some work to do it runs in the background, and
     # reports its errors later, as a GPU does.
     def with_work(square, *arrays):
-        return function(*arrays, program=data), square @ square
+        return function(*arrays, program=data, **attributes), square @ square
 
     return jax.jit(with_work)(np.eye(64, dtype="float32"), *operands)[0]
+
+
+def failure(kind, data, *operands, **options):
+    """The error of a call, which names a fix and survives pickling."""
+    with pytest.raises(kind, match=r"\. Fix: .+\.$") as caught:
+        jaxgpu.wait(call(data, *operands, **options))
+    assert isinstance(caught.value, jaxgpu.JaxGpuError)
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (type(copy), str(copy), vars(copy)) == (kind, str(caught.value), vars(caught.value))
+    return caught.value

@@ -8,17 +8,28 @@ import pytest
 from scipy.io import wavfile
 
 from examples import deblur, hmm
+from jaxgpu import __main__ as demo
 from tests.checks import has_gpu, run_python
+from tests.routes import INSTRUCTION_SETS
 from tests.scan import oracles
 
 
 def test_the_demo():
     output = run_python("-m", "jaxgpu").stdout
-    route = "cuda" if has_gpu() else "jax"
-    assert "device: " in output
+    ours, compiled = ("cuda", "cuda") if has_gpu() else ("cpu", "jax")
+    assert re.search(rf"^device: .*{'cuda' if has_gpu() else INSTRUCTION_SETS[-1]}", output, re.M)
     transforms = ("fft", "ifft", "rfft", "irfft", "fft2", "fftconvolve", "fourier_filter")
     for name in (*transforms, *oracles.COMBINE, "linear_recurrence", "associative_scan"):
+        route = compiled if name == "associative_scan" else ours
         assert re.search(rf"^{name} .* ok .*x +{route}: ", output, re.MULTILINE)
+
+
+def test_the_demo_names_a_bad_setting(monkeypatch, capsys):
+    monkeypatch.setattr(demo, "default_platform", lambda: "cpu")
+    monkeypatch.setattr(sys, "argv", ["jaxgpu"])
+    monkeypatch.setenv("JAXGPU_CPU_ISA", "sse")
+    assert demo.main() == 1
+    assert "JAXGPU_CPU_ISA is 'sse'" in capsys.readouterr().err
 
 
 def test_the_spectrum_of_the_default_recording(tmp_path):

@@ -2,12 +2,14 @@
 
 import ast
 import importlib.metadata
+import itertools
 import re
 
 import pytest
 
 import jaxgpu
 from tests.checks import ROOT, run_python
+from tests.routes import INSTRUCTION_SETS
 
 # A part may use itself and those on earlier lines.
 PYTHON_LAYERS = [
@@ -79,6 +81,8 @@ def test_the_wheel_holds_the_kernels_and_no_tests():
     kernels = [*ROOT.glob("csrc/core/*"), *ROOT.glob("csrc/cuda/**/*.cuh")]
     assert {f"jaxgpu/_include/{path.relative_to(ROOT / 'csrc')}" for path in kernels} <= files
     assert "jaxgpu/py.typed" in files
+    libraries = itertools.product(["fft", "scan"], INSTRUCTION_SETS)
+    assert {f"jaxgpu/_kernels/{family}-{name}.so" for family, name in libraries} <= files
     assert not [name for name in files if re.search("test|emulat", name)]
 
 

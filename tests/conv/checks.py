@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 import jaxgpu
 from jaxgpu._measure import precise
-from tests.checks import assert_close, random, run_kernels
+from tests.checks import assert_close, platform, random, run_kernels
 from tests.conv.oracles import in_doubles, pair
 from tests.fft.checks import kernels_of
 
@@ -34,7 +34,8 @@ def operands(shapes, dtypes):
 
 def kinds(function, *args):
     """Of each operation's launches, as in "transform filter"."""
-    return [" ".join(kernels_of(entry)) for entry in jaxgpu.explain(function, *args).operations]
+    entries = jaxgpu.explain(function, *args, target=platform()).operations
+    return [" ".join(kernels_of(entry)) for entry in entries]
 
 
 def check(mode, axes, *shapes, dtypes="float32"):
@@ -42,7 +43,7 @@ def check(mode, axes, *shapes, dtypes="float32"):
     (ours, oracle), args = pair(mode, axes), operands(shapes, dtypes)
     with jax.enable_x64("float64" in dtypes or "complex128" in dtypes):
         assert_accurate(run_kernels(ours, *args), oracle(*map(precise, args)))
-        return jaxgpu.explain(ours, *args).operations[0]
+        return jaxgpu.explain(ours, *args, target=platform()).operations[0]
 
 
 def check_vjp(mode, axes, *shapes, dtypes="float32"):

@@ -21,7 +21,7 @@ MODES = ("full", "same", "valid", "causal", "circular")
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(("n", "m"), [(1, 1), (1, 6), (6, 1), (5, 5), (7, 4), (4, 7), (3, 20)])
-def test_modes_by_direct_sums(mode, n, m):
+def test_modes_by_direct_sums(cpu_route, mode, n, m):
     a, b = operands([(n,), (m,)], "float32")
     full = np.convolve(precise(a), precise(b))
     if mode == "circular":
@@ -122,7 +122,7 @@ def test_an_empty_signal_gives_zeros():
         ((1,), (1,), 0),
     ],
 )
-def test_filtering_is_numpy_s_with_any_response(x, response, axes):
+def test_filtering_is_numpy_s_with_any_response(cpu_route, x, response, axes):
     x, response = operands([x, response], "float32 complex64")
     along = [axis % x.ndim - x.ndim for axis in np.atleast_1d(axes)]
     half = np.fft.rfftn(precise(x), axes=along) * response

@@ -8,7 +8,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxgpu
-from tests.checks import assert_close, random, run_kernels
+from tests.checks import assert_close, planned, random, run_kernels, run_route, runs_cuda
 from tests.conv.checks import kinds, operands, with_vjp
 from tests.conv.oracles import in_doubles, pair
 
@@ -26,11 +26,14 @@ CASES = {
 THROUGH_KERNELS = ["full", "real filter", "complex filter"]
 
 
-def agree(transformation, case, *args, run=lambda f, *args: jax.jit(f)(*args)):
+def agree(transformation, case, *args):
     mode, axes, shapes, dtypes = CASES[case]
     ours, oracle = pair(mode, axes)
     args = args or operands(shapes, dtypes)
-    got, expected = run(transformation(ours), *args), in_doubles(transformation, oracle, *args)
+    got, expected = (
+        run_route(transformation(ours), *args),
+        in_doubles(transformation, oracle, *args),
+    )
     for a, b in zip(*map(jax.tree.leaves, (got, expected)), strict=True):
         assert_close(a, b, 3e-6)
 
@@ -55,13 +58,13 @@ def second_order(f):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_first_and_second_derivatives(on_cpu, case):
+def test_first_and_second_derivatives(cpu_route, case):
     agree(second_order, case)
 
 
 @pytest.mark.parametrize("case", THROUGH_KERNELS)
 def test_the_same_through_the_kernels(kernels, case):
-    agree(second_order, case, run=run_kernels)
+    agree(second_order, case)
 
 
 @pytest.mark.parametrize("case", ["full", "odd filter"])
@@ -90,13 +93,12 @@ def test_nested_vmap_of_gradients(on_cpu, case, outer, inner):
     )
 
 
-def test_under_vmap_a_shared_filter_is_transformed_once(kernels):
+def test_under_vmap_a_shared_filter_is_transformed_once(any_platform):
     u, k = operands([(5, 3, 784), (3, 784)], "float32")
     ours, oracle = pair("causal", -1)
     mapped = jax.vmap(ours, (0, None))
-    (entry,) = jaxgpu.explain(mapped, u, k).operations
-    assert entry.workspace_bytes < 2.1 * k.nbytes
-    assert "cross total transform" in kinds(with_vjp(mapped), u, k, u)
+    assert planned(mapped, u, k).workspace_bytes < 2.1 * k.nbytes
+    assert not runs_cuda() or "cross total transform" in kinds(with_vjp(mapped), u, k, u)
     assert_close(run_kernels(mapped, u, k), oracle(u, k[None].astype("float64")), 8e-7)
 
 
@@ -139,7 +141,7 @@ def test_an_integer_operand_has_no_tangent(on_cpu):
     np.testing.assert_allclose(db, [6, 6], rtol=1e-6)
 
 
-@pytest.mark.parametrize("route", ["emulator", "on_cpu"])
+@pytest.mark.parametrize("route", ["emulator", "on_cpu", "on_reference"])
 @pytest.mark.parametrize("kind", ["auto", "explicit", "manual"])
 @pytest.mark.parametrize("case", ["full", "real filter"])
 def test_a_replicated_filter_s_gradient_is_summed_over_the_shards(request, route, kind, case):

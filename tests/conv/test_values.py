@@ -9,11 +9,11 @@ import jaxgpu
 from jaxgpu._conv import sums
 from jaxgpu._fft import pipelines, splits
 from jaxgpu._measure import precise
-from tests.checks import program_of, random, run_kernels
+from tests.checks import program_of, random, run_kernels, runs_cuda
 from tests.conv.checks import assert_accurate, check, check_vjp, operands
 from tests.conv.oracles import convolved, pair
 from tests.emulator import emulating
-from tests.fft.checks import kernels_of
+from tests.fft.checks import assert_cuda_kernels, kernels_of
 
 SHARED, SUMMED = "transform filter", "cross total transform"
 
@@ -48,8 +48,8 @@ SHARED, SUMMED = "transform filter", "cross total transform"
         ("filter", (0, 1), (150, 260), (131,), "float32 complex64", f"{SHARED} transform"),
     ],
 )
-def test_values(kernels, mode, axes, a, b, dtypes, launches):
-    assert " ".join(kernels_of(check(mode, axes, a, b, dtypes=dtypes))) == launches
+def test_values(every_kernel, mode, axes, a, b, dtypes, launches):
+    assert_cuda_kernels(check(mode, axes, a, b, dtypes=dtypes), launches.split())
 
 
 @pytest.mark.parametrize(
@@ -61,19 +61,23 @@ def test_values(kernels, mode, axes, a, b, dtypes, launches):
         ("valid", (0, 1), (1500, 40), (7, 5), "float32"),
     ],
 )
-def test_overlap_save_and_its_gradients(kernels, mode, axes, a, b, dtypes):
-    assert "blocks" in check(mode, axes, a, b, dtypes=dtypes).reason
-    assert any("cross total" in each for each in check_vjp(mode, axes, a, b, dtypes=dtypes))
+def test_overlap_save_and_its_gradients(every_kernel, mode, axes, a, b, dtypes):
+    entry = check(mode, axes, a, b, dtypes=dtypes)
+    launches = check_vjp(mode, axes, a, b, dtypes=dtypes)
+    if runs_cuda():
+        assert "blocks" in entry.reason
+        assert any("cross total" in each for each in launches)
 
 
-def test_a_response_is_not_read_as_if_its_rows_were_padded(kernels):
+def test_a_response_is_not_read_as_if_its_rows_were_padded(every_kernel):
     check("filter", (2, 1), (2, 256, 1), (2, 129, 1), dtypes="float32 complex64")
     check_vjp("filter", (1, 2), (1, 53, 256), (3, 53, 129), dtypes="float32 complex64")
     check_vjp("filter", (0, 2), (16, 1, 256), (16, 600, 129), dtypes="float32 complex64")
 
 
-def test_two_long_signals_with_a_short_result(kernels):
-    assert SUMMED in check_vjp("valid", 0, (6000,), (5950,))
+def test_two_long_signals_with_a_short_result(every_kernel):
+    launches = check_vjp("valid", 0, (6000,), (5950,))
+    assert not runs_cuda() or SUMMED in launches
 
 
 @pytest.mark.parametrize(
@@ -88,8 +92,9 @@ def test_two_long_signals_with_a_short_result(kernels):
         ("filter", (2, 1), (2, 12, 10), (2, 7, 1), "float32", "transform transform cross"),
     ],
 )
-def test_gradients(kernels, mode, axes, a, b, dtypes, launches):
-    assert launches in check_vjp(mode, axes, a, b, dtypes=dtypes)
+def test_gradients(every_kernel, mode, axes, a, b, dtypes, launches):
+    found = check_vjp(mode, axes, a, b, dtypes=dtypes)
+    assert not runs_cuda() or launches in found
 
 
 @pytest.mark.parametrize(
@@ -147,7 +152,7 @@ def test_a_card_with_less_shared_memory():
 
 
 @pytest.mark.parametrize(("mode", "taps"), [("causal", 784), ("filter", 393)])
-def test_a_nan_stays_in_its_own_row(any_route, mode, taps):
+def test_a_nan_stays_in_its_own_row(every_route, mode, taps):
     x, k = operands([(5, 3, 784), (1, 3, taps)], "float32")
     clean = pair(mode, -1)[0](x, k)
     x[2, 1, 700] = np.nan
@@ -156,7 +161,7 @@ def test_a_nan_stays_in_its_own_row(any_route, mode, taps):
     np.testing.assert_array_equal(y.at[2, 1].set(0), clean.at[2, 1].set(0))
 
 
-def test_the_real_ends_of_a_response_drop_even_a_nan(kernels):
+def test_the_real_ends_of_a_response_drop_even_a_nan(every_kernel):
     x, response = operands([(5, 400), (201,)], "float32 complex64")
     response.imag[[0, -1]] = 0
     expected = jaxgpu.fourier_filter(x, response)
@@ -164,14 +169,14 @@ def test_the_real_ends_of_a_response_drop_even_a_nan(kernels):
     np.testing.assert_array_equal(jaxgpu.fourier_filter(x, response), expected)
 
 
-def test_half_precision_has_the_range_of_float32_inside(any_route):
+def test_half_precision_has_the_range_of_float32_inside(every_route):
     u, k = jnp.full((2, 512), 60000, "float16"), jnp.full((1, 512), 2**-10, "float16")
     y = jaxgpu.fftconvolve(u, k, "causal", axes=1)
     assert y.dtype == "float16"
     np.testing.assert_allclose(precise(y[0]), 60000 * np.arange(1, 513) / 1024, rtol=1e-3)
 
 
-def test_an_array_with_itself_is_left_unchanged(kernels):
+def test_an_array_with_itself_is_left_unchanged(every_kernel):
     x = jnp.asarray(random((3, 300), "float32"))
     y = run_kernels(lambda x: jaxgpu.fftconvolve(x, x[:, :212], axes=1), x)
     np.testing.assert_array_equal(x, random((3, 300), "float32"))

@@ -48,6 +48,10 @@ class Emulator:
 _instance = functools.cache(Emulator)
 
 
+def is_emulating():
+    return BACKENDS["cpu"].call_target == CALL_TARGET
+
+
 @contextlib.contextmanager
 def emulating(architecture="sm_90"):
     """Within it, jaxgpu plans for `architecture` on the CPU and the emulator runs the kernels."""

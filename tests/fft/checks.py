@@ -5,7 +5,7 @@ import numpy as np
 
 from jaxgpu._explain import _our_equations
 from jaxgpu._fft.factors import is_smooth
-from tests.checks import assert_close, planned, random, run_kernels
+from tests.checks import assert_close, planned, random, run_kernels, runs_cuda
 from tests.fft.oracles import ours, scipy_s, takes_complex
 
 
@@ -28,3 +28,8 @@ def check(name, shape, dtype=None, double=False, **options):
 def kernels_of(entry):
     """The kind of each launch, such as transform, plane or pipeline."""
     return [launch.split(",")[0].split("_")[1] for launch in entry.launches]
+
+
+def assert_cuda_kernels(entry, kinds):
+    """The CPU has other plans, and tests of its own for them."""
+    assert not runs_cuda() or kernels_of(entry) == kinds

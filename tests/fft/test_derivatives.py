@@ -7,7 +7,7 @@ import pytest
 from jax.extend.core import jaxprs_in_params
 
 import jaxgpu
-from tests.checks import assert_close, random, run_kernels
+from tests.checks import assert_close, random, run_route
 from tests.fft.oracles import (
     FOURIER_1D,
     FOURIER_ND,
@@ -22,7 +22,7 @@ from tests.fft.oracles import (
 )
 
 
-def check_transposes(name, x, calls, tolerance=1e-6, run=lambda f, *args: jax.jit(f)(*args)):
+def check_transposes(name, x, calls, tolerance=1e-6):
     """Transposed once and twice. One compilation serves all the calls."""
     functions = [ours(name, **options) for options in calls]
     types = [jax.eval_shape(function, x) for function in functions]
@@ -32,7 +32,7 @@ def check_transposes(name, x, calls, tolerance=1e-6, run=lambda f, *args: jax.ji
         once = jax.linear_transpose(function, x)
         return once(cotangent)[0], jax.linear_transpose(once, cotangent)((x,))[0]
 
-    results = run(
+    results = run_route(
         lambda x, cs: [both(f, x, c) for f, c in zip(functions, cs, strict=True)], x, cotangents
     )
     for options, cotangent, (once, twice) in zip(calls, cotangents, results, strict=True):
@@ -47,7 +47,7 @@ def check_transposes(name, x, calls, tolerance=1e-6, run=lambda f, *args: jax.ji
     [(name, "float32") for name in FOURIER_1D]
     + [(name, "complex64") for name in FOURIER_1D if takes_complex(name)],
 )
-def test_transposes_along_one_axis(on_cpu, name, dtype):
+def test_transposes_along_one_axis(cpu_route, name, dtype):
     # These crop, fit and pad both a whole axis and a half spectrum, at odd and even lengths.
     lengths = [1, 2, 4, 7, 10, 11]
     calls = [{"n": n, "norm": NORMS[i % 3]} for i, n in enumerate(lengths)]
@@ -56,7 +56,7 @@ def test_transposes_along_one_axis(on_cpu, name, dtype):
 
 @pytest.mark.parametrize("name", ["dct", "dst"])
 @pytest.mark.parametrize("type", [1, 2, 3, 4])
-def test_transposes_of_cosine_transforms(on_cpu, name, type):
+def test_transposes_of_cosine_transforms(cpu_route, name, type):
     shortest = 2 if (name, type) == ("dct", 1) else 1
     calls = [(shortest, "ortho"), (3, "forward"), (4, None), (7, "ortho")]
     calls = [{"type": type, "n": n, "norm": norm} for n, norm in calls]
@@ -68,7 +68,7 @@ def test_transposes_of_cosine_transforms(on_cpu, name, type):
     [(name, widest_input(name)) for name in [*FOURIER_ND, "idctn", "dstn"]]
     + [("fftn", "float32"), ("irfftn", "float32")],
 )
-def test_transposes_along_several_axes(on_cpu, name, dtype):
+def test_transposes_along_several_axes(cpu_route, name, dtype):
     calls = [{}, {"s": (6, 3), "axes": (2, 0), "norm": "ortho"}]
     check_transposes(name, random((4, 2, 3), dtype), calls)
 
@@ -84,11 +84,11 @@ def test_transposes_along_several_axes(on_cpu, name, dtype):
         ("idst", "complex64", {"type": 2, "n": 8, "norm": "ortho"}),
     ],
 )
-def test_transposes_through_the_kernels(kernels, name, dtype, options):
-    check_transposes(name, random((2, 6), dtype), [options], run=run_kernels)
+def test_transposes_through_the_kernels(every_kernel, name, dtype, options):
+    check_transposes(name, random((2, 6), dtype), [options])
 
 
-def test_a_cotangent_is_rounded_once_to_half_precision(any_route):
+def test_a_cotangent_is_rounded_once_to_half_precision(every_route):
     x, cotangent = random((2, 50), "bfloat16"), random((2, 26), seed=1)
     (got,) = jax.linear_transpose(jaxgpu.rfft, x)(cotangent)
     expected = transposed(scipy_s("rfft"), x, cotangent)

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.fft.checks import check, kernels_of
+from tests.checks import runs_cuda
+from tests.fft.checks import assert_cuda_kernels, check
 
-pytestmark = pytest.mark.usefixtures("kernels")
+pytestmark = pytest.mark.usefixtures("every_kernel")
 
 
 # Half of 254 is for Rader, half of 214 for Bluestein, and half of 20014 for Bluestein in passes.
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("kernels")
 @pytest.mark.parametrize("name", ["rfft", "irfft"])
 def test_real_rows(name, n):
     entry = check(name, (5, n if name == "rfft" else n // 2 + 1), n=n)
-    assert len(entry.launches) == {60000: 2, 3**10: 2, 20014: 5}.get(n, 1)
+    assert not runs_cuda() or len(entry.launches) == {60000: 2, 3**10: 2, 20014: 5}.get(n, 1)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def test_cosines_in_other_plans(name, shape, options):
     ],
 )
 def test_several_axes(name, shape, options, kinds):
-    assert kernels_of(check(name, shape, **options)) == kinds
+    assert_cuda_kernels(check(name, shape, **options), kinds)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -12,7 +12,7 @@ from tests.checks import assert_close, program_of, random
 from tests.fft.oracles import ours, scipy_s
 
 
-def test_irfft2_leaves_an_input_that_is_not_hermitian_unchanged(any_route, x64):
+def test_irfft2_leaves_an_input_that_is_not_hermitian_unchanged(every_route, x64):
     values = np.array([[1, 2], [3, 4]]) * (1 + 1j)
     x = jnp.array(values)
     for _ in range(2):
@@ -24,7 +24,7 @@ def test_irfft2_leaves_an_input_that_is_not_hermitian_unchanged(any_route, x64):
     ("n", "expected"),
     [(4, [0.25, 0.5j, -0.25]), (5, [0.2, 0.4, 0.4] * np.exp(0.4j * np.pi * np.arange(3)))],
 )
-def test_the_transpose_of_irfft_counts_paired_bins_twice(any_route, n, expected):
+def test_the_transpose_of_irfft_counts_paired_bins_twice(every_route, n, expected):
     transpose = jax.linear_transpose(ours("irfft", n=n), np.zeros(3, "complex64"))
     assert_close(transpose(np.eye(n, dtype="float32")[1])[0], expected, 4e-7)
 
@@ -35,28 +35,28 @@ def test_a_jvp_transforms_only_the_axis_given(any_route):
     assert_close(got, scipy_s("fft", axis=0)(tangent), 4e-7)
 
 
-def test_a_real_round_trip_has_a_double_scale(any_route, x64):
+def test_a_real_round_trip_has_a_double_scale(every_route, x64):
     x = random(100, "float64")
     assert_close(jaxgpu.irfft(jaxgpu.rfft(x)), x, 5e-16)
 
 
-def test_rfft_of_bfloat16(any_route):
+def test_rfft_of_bfloat16(every_route):
     y = jaxgpu.rfft(jnp.ones(50, jnp.bfloat16))
     assert y.dtype == "complex64"
     assert_close(y, 50 * np.eye(26)[0], 4e-7)
 
 
-def test_dst(any_route):
+def test_dst(every_route):
     assert_close(jaxgpu.dst(jnp.array([1.0, 2, 3, 4])), [13.0656, -5.6569, 5.4120, -4], 1e-5)
 
 
-def test_idctn_pads_every_axis(any_route):
+def test_idctn_pads_every_axis(every_route):
     x = random((5, 2), "float32")
     assert_close(jaxgpu.idctn(x, s=(12, 7)), scipy_s("idctn", s=(12, 7))(x), 4e-7)
 
 
 @pytest.mark.parametrize(("name", "n"), [("irfft", 4), ("hfft", 5)])
-def test_the_imaginary_parts_of_unpaired_bins_are_ignored(any_route, name, n):
+def test_the_imaginary_parts_of_unpaired_bins_are_ignored(every_route, name, n):
     clean = random((2, 3))
     x = clean.copy()
     x.imag[:, [0, 2] if n == 4 else [0]] = np.nan
@@ -64,7 +64,7 @@ def test_the_imaginary_parts_of_unpaired_bins_are_ignored(any_route, name, n):
 
 
 @pytest.mark.parametrize(("name", "n"), [("rfft", 4), ("ihfft", 5), ("irfft", 4), ("dst", 4)])
-def test_a_nan_stays_in_its_row(any_route, name, n):
+def test_a_nan_stays_in_its_row(every_route, name, n):
     x = random((5, n), "float32")
     clean = np.asarray(ours(name, norm="ortho")(x))
     x[2, 1] = np.nan
@@ -75,7 +75,7 @@ def test_a_nan_stays_in_its_row(any_route, name, n):
         np.testing.assert_array_equal(y.imag[:, [0, 2] if n == 4 else [0]], 0)
 
 
-def test_more_rows_than_a_grid_dimension_of_16_bits(any_route):
+def test_more_rows_than_a_grid_dimension_of_16_bits(every_route):
     x = random((70001, 4), "float32")
     assert_close(jaxgpu.rfft(x), scipy_s("rfft")(x), 4e-7)
 

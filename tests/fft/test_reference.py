@@ -11,7 +11,7 @@ from jaxgpu._fft import cosine_reference, reference
 from tests.checks import assert_close, random
 from tests.fft.oracles import FOURIER_1D, NORMS, ours, scipy_s, widest_input
 
-pytestmark = pytest.mark.usefixtures("on_cpu")
+pytestmark = pytest.mark.usefixtures("on_reference")
 
 
 def check(name, x, calls, tolerance):

@@ -7,10 +7,10 @@ import pytest
 import jaxgpu
 from jaxgpu._fft.factors import is_smooth
 from jaxgpu._measure import precise
-from tests.checks import assert_close, random, run_kernels
-from tests.fft.checks import check, kernels_of
+from tests.checks import assert_close, random, run_kernels, runs_cuda
+from tests.fft.checks import assert_cuda_kernels, check, kernels_of
 
-pytestmark = pytest.mark.usefixtures("kernels")
+pytestmark = pytest.mark.usefixtures("every_kernel")
 
 # One for each of a short row, a long one, two passes, Rader, Bluestein and Bluestein in passes.
 REGIMES = [16, 1000, 30000, 127, 107, 10007]
@@ -18,7 +18,7 @@ REGIMES = [16, 1000, 30000, 127, 107, 10007]
 
 @pytest.mark.parametrize("n", [1, 2, 3, 5, 7, 11, 13, 17, 23, 24, 25, 27, 30, 32, 47])
 def test_short_lengths(n):
-    assert kernels_of(check("fft", (131, n))) == ["transform"]
+    assert_cuda_kernels(check("fft", (131, n)), ["transform"])
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def test_short_lengths(n):
     ],
 )
 def test_one_kernel(n, double):
-    assert kernels_of(check("fft", (3, n), double=double)) == ["transform"]
+    assert_cuda_kernels(check("fft", (3, n), double=double), ["transform"])
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,8 @@ def test_one_kernel(n, double):
     ],
 )
 def test_large_primes_and_long_rows(n, double, kinds):
-    assert sorted(kernels_of(check("fft", (2, n), double=double))) == sorted(kinds)
+    entry = check("fft", (2, n), double=double)
+    assert not runs_cuda() or sorted(kernels_of(entry)) == sorted(kinds)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -1,6 +1,5 @@
 """The launcher and its cache, and each error that they raise."""
 
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -12,19 +11,10 @@ import jaxgpu
 from jaxgpu._program import wire
 from jaxgpu._program.model import Buffer, Kernel, Launch, Program, Role, write
 from tests.checks import assert_close, random, run_kernels
-from tests.programs import ADD, INPUT, INT32, OUTPUT, adding, backend, call, encoded
+from tests.programs import ADD, INPUT, INT32, OUTPUT, adding, backend, call, encoded, failure
 
 FLAGS = Buffer("flags", Role.FLAGS, INT32, 1)
 OUT_OF_MEMORY = 2
-
-
-def failure(kind, data, *operands, **options):
-    with pytest.raises(kind, match=r"\. Fix: .+\.$") as caught:
-        jaxgpu.wait(call(data, *operands, **options))
-    assert isinstance(caught.value, jaxgpu.JaxGpuError)
-    copy = pickle.loads(pickle.dumps(caught.value))
-    assert (type(copy), str(copy), vars(copy)) == (kind, str(caught.value), vars(caught.value))
-    return caught.value
 
 
 def with_images(program, **changes):

@@ -50,7 +50,7 @@ def test_a_function_without_our_operations():
     assert "no jaxgpu operations" in str(jaxgpu.explain(jnp.fft.fft, X))
 
 
-@pytest.mark.parametrize("platform", ["cpu", "tpu", "rocm"])
+@pytest.mark.parametrize("platform", ["tpu", "rocm"])
 @pytest.mark.parametrize("function", [jaxgpu.ifft, jaxgpu.cumsum])
 def test_other_platforms_run_jax_and_say_so(monkeypatch, function, platform):
     monkeypatch.setenv("JAXGPU_FALLBACK", "error")
@@ -112,4 +112,4 @@ def test_a_symbolic_export_gives_the_right_values(on_cpu):
 
 def test_the_longest_transform_lowers_on_the_route_of_other_platforms():
     x = jax.ShapeDtypeStruct((2**31,), "complex64")
-    assert "stablehlo.fft" in lowered(functools.partial(jaxgpu.fft, norm="ortho"), x, "cpu")
+    assert "stablehlo.fft" in lowered(functools.partial(jaxgpu.fft, norm="ortho"), x, "tpu")

@@ -62,54 +62,56 @@ def test_eager(any_route, ours, theirs):
 
 
 @pytest.mark.parametrize(("outer", "inner"), [(0, 0), (3, 1), (1, 2)])
-def test_nested_vmap(kernels, ours, theirs, outer, inner):
+def test_nested_vmap(any_platform, ours, theirs, outer, inner):
     agree(lambda f: jax.vmap(jax.vmap(f, inner), outer), ours, theirs, random((4, 4, 4, 4)))
 
 
-def test_jvp(kernels, ours, theirs):
+def test_jvp(any_platform, ours, theirs):
     x, tangent = random(SHAPE), random(SHAPE, seed=1)
     agree(lambda f: lambda x, t: jax.jvp(f, (x,), (t,)), ours, theirs, x, tangent)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
-def test_gradient(kernels, ours, theirs, dtype):
+def test_gradient(any_platform, ours, theirs, dtype):
     agree(lambda f: jax.grad(loss(f)), ours, theirs, random(SHAPE, dtype))
 
 
-def test_second_derivatives(kernels, ours, theirs):
+def test_second_derivatives(any_platform, ours, theirs):
     def both(f):
         return lambda x: (jax.hessian(loss(f))(x), jax.jacrev(jax.grad(loss(f)))(x))
 
     agree(both, ours, theirs, random(SHAPE, "float32"))
 
 
-def test_linear_transpose(kernels, ours, theirs):
+def test_linear_transpose(any_platform, ours, theirs):
     x = random(SHAPE)
     result = jax.eval_shape(theirs, x)
     cotangent = random(result.shape, result.dtype, seed=1)
     agree(lambda f: jax.linear_transpose(f, x), ours, theirs, cotangent)
 
 
-def test_gradient_through_checkpoint_and_scan(kernels, ours, theirs):
+def test_gradient_through_checkpoint_and_scan(any_platform, ours, theirs):
     def gradient(f):
         return jax.grad(lambda xs: lax.map(jax.checkpoint(loss(f)), xs).sum())
 
     agree(gradient, ours, theirs, random((3, *SHAPE), "float32"))
 
 
-def test_gradient_on_the_route_of_other_platforms(on_cpu, ours, theirs):
+def test_gradient_on_the_route_of_other_platforms(on_reference, ours, theirs):
     x = random(SHAPE)
     assert_close(jax.grad(loss(ours))(x), jax.grad(loss(theirs))(x), 2e-6)
 
 
-def test_donated_input(kernels, ours, theirs):
+def test_donated_input(any_platform, ours, theirs):
     x = random(SHAPE)
     donating = jax.jit(lambda x: (ours(x), x + 1), donate_argnums=0)
     assert_close(donating(jnp.array(x))[0], theirs(x), 1e-6)
 
 
 @pytest.mark.parametrize("kind", ["auto", "explicit", "manual"])
-def test_a_sharded_batch(emulator, ours, theirs, kind):
+@pytest.mark.parametrize("route", ["emulator", "on_cpu"])
+def test_a_sharded_batch(request, route, ours, theirs, kind):
+    request.getfixturevalue(route)
     axis_type = AxisType.Explicit if kind == "explicit" else AxisType.Auto
     mesh = jax.make_mesh((4,), ("batch",), (axis_type,), devices=jax.devices("cpu")[:4])
     x = random((8, *SHAPE))

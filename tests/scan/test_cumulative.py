@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from tests.checks import assert_close, planned, random, run_kernels
+from tests.checks import assert_close, planned, random, run_kernels, run_route
 from tests.scan import oracles
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -23,8 +23,8 @@ def sample(function, shape, dtype):
     return x | 1 if x.dtype.kind in "iu" else np.exp(x / 200).astype(dtype)
 
 
-def check(function, x, axis, run=run_kernels, **options):
-    y = run(functools.partial(getattr(jaxgpu, function), axis=axis, **options), x)
+def check(function, x, axis, **options):
+    y = run_route(functools.partial(getattr(jaxgpu, function), axis=axis, **options), x)
     options.pop("method", None)
     expected = oracles.cumulative(function, x.astype(y.dtype), axis, **options)
     if not jnp.issubdtype(y.dtype, jnp.inexact) or function in ("cummax", "cummin"):
@@ -47,7 +47,7 @@ def check(function, x, axis, run=run_kernels, **options):
         ("cumlogsumexp", "bool int8 float16 float32 float64"),
     ],
 )
-def test_dtypes(kernels, function, dtypes):
+def test_dtypes(every_kernel, function, dtypes):
     for dtype in dtypes.split():
         # Exclusive, to show each type's identity.
         check(function, sample(function, (2, 30_001, 3), dtype), 1, exclusive=True)
@@ -64,13 +64,12 @@ def test_dtypes(kernels, function, dtypes):
         ((2, 40_000), 1, {"method": "three_pass"}),
     ],
 )
-def test_options(any_route, request, function, shape, axis, options):
-    on_cpu = "on_cpu" in request.fixturenames
+def test_options(every_route, function, shape, axis, options):
     options = dict(options)
     if "resets" in options:
         options["resets"] = np.random.default_rng(1).random(options["resets"]) < 8 / shape[axis]
     x = sample(function, shape, "float32")
-    check(function, x, axis, (lambda f, x: f(x)) if on_cpu else run_kernels, **options)
+    check(function, x, axis, **options)
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
@@ -83,7 +82,7 @@ def test_the_method_sets_the_number_of_trips(kernels, function):
     assert list(map(trips, methods)) == pytest.approx([1, 1, 1.5], abs=0.01)
 
 
-def test_the_documented_shifts_and_resets(any_route):
+def test_the_documented_shifts_and_resets(every_route):
     x = jnp.array([1, 2, 3, 4])
     assert jaxgpu.cumsum(x, exclusive=True).tolist() == [0, 1, 3, 6]
     assert jaxgpu.cumsum(x, resets=x == 3).tolist() == [1, 3, 3, 7]
@@ -94,14 +93,14 @@ def test_the_documented_shifts_and_resets(any_route):
     assert flattened.tolist() == [1, 2, 5, 4]
 
 
-def test_half_precision_rounds_the_exact_sums(any_route):
+def test_half_precision_rounds_the_exact_sums(every_route):
     x = jnp.array([256] + [1] * 7, jnp.bfloat16)
     expected = np.arange(256, 264).astype(jnp.bfloat16)
     np.testing.assert_array_equal(jaxgpu.cumsum(x), expected, strict=True)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
-def test_every_half_is_read_and_rounded_as_numpy_does(kernels, dtype):
+def test_every_half_is_read_and_rounded_as_numpy_does(every_kernel, dtype):
     every = np.arange(2**16, dtype="uint16").view(dtype)
     pairs = np.stack([every, np.roll(every, 777)], 1)
     with np.errstate(all="ignore"):
@@ -114,7 +113,7 @@ def test_every_half_is_read_and_rounded_as_numpy_does(kernels, dtype):
     np.testing.assert_array_equal(np.asarray(y, "float32")[normal], expected[normal])
 
 
-def test_a_wider_result_is_read_with_no_converted_copy(kernels):
+def test_a_wider_result_is_read_with_no_converted_copy(every_kernel):
     x = random((3, 9000), "bfloat16")
     function = functools.partial(jaxgpu.cumsum, axis=1, dtype="float32")
     assert planned(function, x).signature.startswith("bfloat16")
@@ -123,7 +122,7 @@ def test_a_wider_result_is_read_with_no_converted_copy(kernels):
 
 @pytest.mark.parametrize("function", FUNCTIONS)
 @pytest.mark.parametrize("shape", [(9, 5), (2, 50_000)])
-def test_special_values_reach_later_results_as_far_as_a_reset(kernels, function, shape):
+def test_special_values_reach_later_results_as_far_as_a_reset(every_kernel, function, shape):
     resets = np.zeros(shape, bool)
     resets[:, -1] = True
     for value in (np.nan, np.inf, -np.inf):
@@ -133,14 +132,14 @@ def test_special_values_reach_later_results_as_far_as_a_reset(kernels, function,
         np.testing.assert_allclose(y, oracles.cumulative(function, x, 1, resets=resets), 1e-6)
 
 
-def test_log_sums_keep_small_terms_and_take_infinities(kernels):
+def test_log_sums_keep_small_terms_and_take_infinities(every_kernel):
     x = np.array([[0, -20, -20], [-np.inf, -np.inf, 2], [1e30, -1e30, 1e30]], "float32")
     y = run_kernels(lambda x: jaxgpu.cumlogsumexp(x, 1), x)
     np.testing.assert_allclose(y, np.logaddexp.accumulate(x.astype("float64"), 1), 1e-6)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_extremes_order_the_zeros(kernels, dtype):
+def test_extremes_order_the_zeros(every_kernel, dtype):
     x = np.array([[0.0, -0.0], [-0.0, 0.0]], dtype)
     assert np.signbit(jaxgpu.cummax(x, 1)[:, 1]).tolist() == [False, False]
     assert np.signbit(jaxgpu.cummin(x, 1)[:, 1]).tolist() == [True, True]

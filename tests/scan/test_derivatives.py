@@ -15,7 +15,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxgpu
 from jaxgpu import linear_recurrence
-from tests.checks import assert_close, random, run_kernels
+from tests.checks import assert_close, random, run_kernels, run_route
 from tests.scan import oracles
 
 SHAPE = (7, 3)
@@ -42,8 +42,8 @@ def derivatives(function, *args):
     )
 
 
-def agree(ours, theirs, *args, run=run_kernels):
-    got = run(functools.partial(derivatives, ours), *args)
+def agree(ours, theirs, *args):
+    got = run_route(functools.partial(derivatives, ours), *args)
     expected = jax.jit(functools.partial(derivatives, theirs))(*args)
     for x, y in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
         assert x.dtype == y.dtype
@@ -61,13 +61,13 @@ def agree(ours, theirs, *args, run=run_kernels):
     ],
     ids=lambda options: "-".join(options),
 )
-def test_cumulative_functions(kernels, x64, function, options):
+def test_cumulative_functions(any_platform, x64, function, options):
     ours = functools.partial(getattr(jaxgpu, function), axis=0, **options)
     theirs = functools.partial(oracles.cumulative_loop, function, axis=0, **options)
     agree(ours, theirs, random(SHAPE, "float64"))
 
 
-def test_complex_products(kernels, x64):
+def test_complex_products(any_platform, x64):
     x = random(SHAPE, "complex128") / 2
     agree(lambda x: jaxgpu.cumprod(x, 0), lambda x: jnp.cumprod(x, 0), x)
 
@@ -86,12 +86,12 @@ def test_the_recurrence(any_route, x64, gate, dtypes, options):
     a, b = random(gate, dtypes[0], seed=1) / 2, random(SHAPE, dtypes[1]) / 2
     ours = functools.partial(linear_recurrence, return_state=True, **options)
     theirs = functools.partial(oracles.recurrence_loop, **options)
-    agree(ours, theirs, a, b, random(3, dtypes[1], seed=2), run=lambda f, *x: jax.jit(f)(*x))
+    agree(ours, theirs, a, b, random(3, dtypes[1], seed=2))
 
 
 @pytest.mark.parametrize("varied", range(3))
 @pytest.mark.parametrize("kept", range(2))
-def test_one_argument_and_one_result_at_a_time(kernels, x64, varied, kept):
+def test_one_argument_and_one_result_at_a_time(any_platform, x64, varied, kept):
     args = [random(shape, "float64", seed) for seed, shape in enumerate([SHAPE, SHAPE, ()])]
 
     def of_one(function):
@@ -102,7 +102,7 @@ def test_one_argument_and_one_result_at_a_time(kernels, x64, varied, kept):
 
 
 @pytest.mark.parametrize("method", ["single_pass", "three_pass"])
-def test_a_gradient_across_tiles(kernels, x64, method):
+def test_a_gradient_across_tiles(every_kernel, x64, method):
     a, b = np.exp(random((20_000, 2), "float64", seed=1) / 99), random((20_000, 2), "float64") / 99
     resets = random((20_000, 1), "float32") > 3.5
     ours = functools.partial(linear_recurrence, resets=resets, return_state=True, method=method)
@@ -112,7 +112,7 @@ def test_a_gradient_across_tiles(kernels, x64, method):
         assert_close(x, y, 1e-12)
 
 
-def test_jacobians_by_vmap(kernels):
+def test_jacobians_by_vmap(any_platform):
     a, b = random(3, "float32"), random(SHAPE, "float32", seed=1)
     expected = jax.jacfwd(lambda a, b: oracles.recurrence_loop(a, b)[0], (0, 1))(a, b)
     for jacobian in (jax.jacfwd, jax.jacrev):
@@ -169,7 +169,7 @@ def test_a_float32_gate_has_its_own_range_beside_float16(any_route):
     np.testing.assert_allclose(jax.grad(total)(1.0, b), jax.grad(total)(1.0, b.astype("f4")), 1e-3)
 
 
-def test_half_precision_gradients_are_summed_in_float32(kernels):
+def test_half_precision_gradients_are_summed_in_float32(every_kernel):
     a, b = jnp.full(2, 0.5, jnp.bfloat16), jnp.ones((3000, 2), jnp.bfloat16)
     da = run_kernels(jax.grad(lambda a, b: linear_recurrence(a, b).sum(dtype="float32")), a, b)
     assert da.dtype == a.dtype
@@ -201,7 +201,7 @@ def test_the_gradient_is_one_more_scan_and_keeps_the_gate_and_the_output(gate):
     assert large == ["bf16"] * (2 if gate == b.shape else 1)
 
 
-def test_linear_transposes(kernels):
+def test_linear_transposes(any_platform):
     a, b = random(SHAPE, "float32", seed=1), random(SHAPE, "float32")
     for function in (
         lambda b: linear_recurrence(a, b, resets=RESETS),
@@ -217,7 +217,7 @@ def test_linear_transposes(kernels):
 
 
 @pytest.mark.parametrize("kind", ["auto", "explicit", "manual"])
-@pytest.mark.parametrize("route", ["emulator", "on_cpu"])
+@pytest.mark.parametrize("route", ["emulator", "on_cpu", "on_reference"])
 def test_a_replicated_gate_with_a_sharded_batch(request, route, kind):
     request.getfixturevalue(route)
     axis_type = AxisType.Explicit if kind == "explicit" else AxisType.Auto

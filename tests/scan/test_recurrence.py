@@ -34,7 +34,7 @@ def gates(shape, dtype="float32"):
         ("bfloat16", "bfloat16", 2**-8),
     ],
 )
-def test_values(any_route, x64, gate, dtype, tolerance):
+def test_values(every_route, x64, gate, dtype, tolerance):
     shape = (2, 5001, 6)
     a, b, h0 = gates(shape, gate), random(shape, dtype), random((2, 6), dtype, seed=2)
     h, last = linear_recurrence(a, b, h0, axis=-2, return_state=True)
@@ -44,14 +44,14 @@ def test_values(any_route, x64, gate, dtype, tolerance):
     assert_close(last, expected_last, min(2 * tolerance, 4e-6))
 
 
-def test_it_is_the_associative_scan_of_affine_maps(kernels):
+def test_it_is_the_associative_scan_of_affine_maps(any_platform):
     a, b = gates((300, 7)), random((300, 7), "float32")
     _, expected = lax.associative_scan(lambda e, s: (s[0] * e[0], s[0] * e[1] + s[1]), (a, b))
     assert_close(run_kernels(linear_recurrence, a, b), expected, 1e-6)
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_resets_and_an_initial_state_on_every_route(any_route, reverse):
+def test_resets_and_an_initial_state_on_every_route(every_route, reverse):
     a, b, h0 = gates((4,)), random((3, 40, 4), "float32"), random((4,), "float32", seed=2)
     options = {"axis": 1, "reverse": reverse, "resets": random((3, 40, 1), "float32") > 0.8}
     got = linear_recurrence(a, b, h0, return_state=True, **options)
@@ -59,24 +59,24 @@ def test_resets_and_an_initial_state_on_every_route(any_route, reverse):
         assert_close(x, y, 1e-6)
 
 
-def test_a_large_state_does_not_swallow_small_terms(kernels):
+def test_a_large_state_does_not_swallow_small_terms(every_kernel):
     ones = np.ones(8192, "float32")
     h = run_kernels(lambda b: linear_recurrence(1.0, b, 2.0**25), ones)
     assert np.abs(h - (2**25 + np.cumsum(ones, dtype="float64"))).max() <= 12  # three roundings
 
 
-def test_a_zero_gate_in_reverse(any_route):
+def test_a_zero_gate_in_reverse(every_route):
     a, b = jnp.array([0.5, 0, 0.5, 0.5]), jnp.array([1, 2, 3, 4])
     assert linear_recurrence(a, b, reverse=True).tolist() == [2, 2, 5, 4]
 
 
-def test_unused_gates_and_forgotten_states_may_be_anything(any_route):
+def test_unused_gates_and_forgotten_states_may_be_anything(every_route):
     a, b = jnp.array([np.nan, 1, np.inf, 2]), jnp.array([1, np.nan, 3, 4])
     h = linear_recurrence(a, b, resets=jnp.arange(4) == 2)
     np.testing.assert_array_equal(h, [1, np.nan, 3, 10])
 
 
-def test_half_precision_continues_from_an_unrounded_state(any_route):
+def test_half_precision_continues_from_an_unrounded_state(every_route):
     b = jnp.ones(600, jnp.bfloat16)
     first, state = linear_recurrence(0.999, b[:301], return_state=True)
     rest = linear_recurrence(0.999, b[301:], state)
@@ -87,7 +87,7 @@ def test_half_precision_continues_from_an_unrounded_state(any_route):
 
 
 @pytest.mark.parametrize("gate", [(), (2048,), (4096, 1), (8, 1, 2048)])
-def test_a_broadcast_gate_is_not_expanded(kernels, gate):
+def test_a_broadcast_gate_is_not_expanded(any_platform, gate):
     a, b = (jax.ShapeDtypeStruct(shape, "float32") for shape in (gate, (8, 4096, 2048)))
     function = functools.partial(linear_recurrence, axis=1)
     padded = ",".join(map(str, (1,) * (3 - len(gate)) + gate))
@@ -107,7 +107,7 @@ def test_a_broadcast_gate_is_not_expanded(kernels, gate):
         (1, 2, 1, 0),
     ],
 )
-def test_vmap_over_any_of_the_arguments(kernels, axes):
+def test_vmap_over_any_of_the_arguments(any_platform, axes):
     def argument(shape, dtype, axis):
         return random(shape if axis is None else tuple(np.insert(shape, axis, 3)), dtype)
 

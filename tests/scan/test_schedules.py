@@ -12,17 +12,24 @@ import pytest
 
 import jaxgpu
 from jaxgpu._scan import tuning
-from tests.checks import planned, random, run_kernels
+from tests.checks import planned, random, run_kernels, runs_cuda
 from tests.scan import oracles
 
-pytestmark = pytest.mark.usefixtures("kernels", "x64")
+pytestmark = pytest.mark.usefixtures("x64")
 
 
-@pytest.fixture(autouse=True)
-def tune(limits):
-    """Moves the planner's thresholds, so that small arrays take the schedules of large ones."""
+@pytest.fixture
+def tune(kernels, limits):
+    """Moves CUDA's thresholds, so that small arrays take the schedules of large ones."""
     limits(tuning, SMALL_LENGTH=0)
     return functools.partial(limits, tuning)
+
+
+@pytest.fixture
+def layouts(every_kernel, request):
+    """The CPU's kernels run the test, and CUDA's tiled ones."""
+    if runs_cuda():
+        request.getfixturevalue("tune")
 
 
 def check(shape, schedule="", dtype="int32", gate=None, resets=None, reverse=False, method="auto"):
@@ -37,7 +44,7 @@ def check(shape, schedule="", dtype="int32", gate=None, resets=None, reverse=Fal
         scan = functools.partial(jaxgpu.linear_recurrence, return_state=True, method=method)
         return scan(a, b, h0, resets=resets, **options)
 
-    assert schedule in planned(function, a, b, h0, resets).reason
+    assert not runs_cuda() or schedule in planned(function, a, b, h0, resets).reason
     got = run_kernels(function, a, b, h0, resets)
     for x, y in zip(got, oracles.recurrence(a, b, h0, resets=resets, **options), strict=True):
         np.testing.assert_array_equal(x, y, strict=True)
@@ -57,7 +64,7 @@ def test_small_arrays(tune, inner, reverse):
 
 
 @both_ways
-def test_rows_that_share_a_tile(reverse):
+def test_rows_that_share_a_tile(layouts, reverse):
     for length in (1, 2, 3, 16, 31, 64, 100):
         check((40_000 // length + 1, length), "one-tile", reverse=reverse)
 
@@ -67,24 +74,24 @@ def test_rows_that_share_a_tile(reverse):
     ("length", "schedule"),
     [(1, "one-tile"), (1025, "one-tile"), (4097, "one-tile"), (16000, "look"), (65537, "look")],
 )
-def test_one_row(length, schedule, reverse):
+def test_one_row(layouts, length, schedule, reverse):
     check((1, length), schedule, reverse=reverse)
 
 
 @pytest.mark.parametrize("length", [3, 301, 9001])
-def test_every_width_to_64(length):
+def test_every_width_to_64(layouts, length):
     for width in range(1, 65, 1 if length < 1000 else 9):
         check((max(1, 600 // length), length, width))
 
 
 @both_ways
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64"])
-def test_strips_that_split_vectors(dtype, reverse):
+def test_strips_that_split_vectors(layouts, dtype, reverse):
     check((2, 300, 1031), dtype=dtype, reverse=reverse)
 
 
 @pytest.mark.parametrize("shape", [(1, 2, 200_001), (1, 3, 2**17), (50, 5, 1000), (3, 200, 256)])
-def test_short_wide_arrays(shape):
+def test_short_wide_arrays(layouts, shape):
     check(shape)
 
 
@@ -115,28 +122,28 @@ def test_trees_of_several_levels(tune, method, schedule, width):
 
 @pytest.mark.parametrize("shape", [(6, 7, 4), (2, 5000, 4), (2, 70, 300)])
 @pytest.mark.parametrize("varies", ["000", "001", "010", "011", "100", "101", "110"])
-def test_broadcast_gates_and_resets(shape, varies):
+def test_broadcast_gates_and_resets(layouts, shape, varies):
     own = tuple(size if flag == "1" else 1 for size, flag in zip(shape, varies, strict=True))
     check(shape, gate=own, resets=own, reverse=varies[0] == "1")
 
 
 @pytest.mark.parametrize("steps", [1, 9])
-def test_gates_that_vary_along_alternate_axes(steps):
+def test_gates_that_vary_along_alternate_axes(layouts, steps):
     b = random((2, 3, 4, 9, 2, 3, 5), "int32")
     a = random((2, 1, 4, steps, 1, 3, 1), "int32", seed=1)
     y = run_kernels(lambda a, b: jaxgpu.linear_recurrence(a, b, axis=3), a, b)
     np.testing.assert_array_equal(y, oracles.recurrence(a, b, axis=3)[0])
 
 
-def test_more_lines_than_a_grid_dimension_of_16_bits():
+def test_more_lines_than_a_grid_dimension_of_16_bits(layouts):
     check((70001, 3))
     check((1, 3, 70001))
 
 
 @pytest.mark.parametrize("shape", [(1, 200_000), (1, 3000, 64)])
-def test_results_repeat_bit_for_bit(shape):
+def test_results_repeat_bit_for_bit(layouts, shape):
     x = random(shape, "float32")
     function = jax.jit(lambda x: jaxgpu.cumsum(x, 1))
-    assert "look-back" in planned(function, x).reason
+    assert not runs_cuda() or "look-back" in planned(function, x).reason
     first, *later = (np.asarray(function(x)).tobytes() for _ in range(6))
     assert later == [first] * 5

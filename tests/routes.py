@@ -1,0 +1,56 @@
+"""Chooses what computes jaxgpu's operations on the CPU, and holds them to that."""
+
+import contextlib
+import functools
+
+import jax
+import pytest
+
+from jaxgpu._runtime.devices import native
+from jaxgpu._runtime.operation import JaxRoute
+from jaxgpu._runtime.primitive import OPERATIONS
+
+INSTRUCTION_SETS = native.instruction_sets()
+_WITH_CPU_KERNELS = ("fft", "convolve", "cumulative", "linear_recurrence")
+
+# Part of the keys of JAX's caches, which can then outlast a change of route.
+_choice = jax.make_user_context()
+
+
+@contextlib.contextmanager
+def forcing(instruction_set):
+    with pytest.MonkeyPatch.context() as patch, _choice(instruction_set):
+        patch.setenv("JAXGPU_CPU_ISA", instruction_set)
+        yield
+
+
+@contextlib.contextmanager
+def without_cpu_kernels():
+    """Within it, the CPU runs the references in JAX's operations, as a TPU would."""
+    with _planning(lambda *_, **__: JaxRoute("this is a test of the reference")), _choice("jax"):
+        yield
+
+
+def is_on_reference():
+    return _choice.value == "jax"
+
+
+def requiring_cpu_kernels():
+    """Within it, a CPU planner that leaves a call to JAX fails the test."""
+
+    def checked(plan, operands, **params):
+        planned = plan(operands, **params)
+        assert not isinstance(planned, JaxRoute), planned
+        return planned
+
+    return _planning(checked)
+
+
+@contextlib.contextmanager
+def _planning(wrapper):
+    with pytest.MonkeyPatch.context() as patch:
+        for operation in OPERATIONS.values():
+            if operation.name in _WITH_CPU_KERNELS:
+                planner = functools.partial(wrapper, operation.plan_on_cpu)
+                patch.setitem(vars(operation), "plan_on_cpu", planner)
+        yield
