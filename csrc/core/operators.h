@@ -5,7 +5,8 @@
 // instructions that takes.
 // Those of the cumulative functions also turn a `Number` into a state and back.
 //
-// A number may be a CPU's vector of them, so operators use `chosen` and never branch on a value.
+// A number may be a CPU's vector of them, so no operator branches on a value. cpu/scan/ overloads
+// `chosen`, `extreme`, `exponential` and `log_one_plus` for those.
 #pragma once
 
 #include "core/complex.h"
@@ -34,15 +35,9 @@ JAXGPU_INLINE T times(T a, T b) {
 JAXGPU_INLINE bool times(bool a, bool b) { return a && b; }
 
 template <class T>
-constexpr bool kIsFloat = T(0.5) > T(0) && T(0.5) < T(1);
-
-template <class T>
 JAXGPU_INLINE T chosen(bool which, T if_true, T if_false) {
   return which ? if_true : if_false;
 }
-
-JAXGPU_INLINE bool has_minus_sign(float x) { return signbit(x); }
-JAXGPU_INLINE bool has_minus_sign(double x) { return signbit(x); }
 
 template <class T>
 struct OnNumbers {
@@ -66,13 +61,11 @@ struct Product : OnNumbers<T> {
 // As in JAX, a NaN on either side wins, and -0 is below 0.
 template <bool Highest, class T>
 JAXGPU_INLINE T extreme(T a, T b) {
-  const T plain = chosen(Highest ? a > b : b > a, a, b);
-  if constexpr (kIsFloat<T>) {
-    const T tied = chosen(has_minus_sign(b), Highest ? a : b, Highest ? b : a);
-    return chosen(a == b, tied, chosen(a != a, a, plain));
-  } else {
-    return plain;
+  if constexpr (T(0.5) > T(0) && T(0.5) < T(1)) {  // a float
+    if (a == b) return bool(signbit(b)) == Highest ? a : b;
+    if (a != a) return a;
   }
+  return (Highest ? a > b : a < b) ? a : b;
 }
 
 #if __CUDA_ARCH__ >= 800
@@ -114,10 +107,9 @@ struct LogSumExp {
   static JAXGPU_INLINE State state(Number x) { return {x, T(0)}; }
   static JAXGPU_INLINE Number number(State x) { return x.peak + log_one_plus(x.rest); }
   static JAXGPU_INLINE State combine(State earlier, State later) {
-    const auto rises = later.peak > earlier.peak;
-    const State high = chosen(rises, later, earlier), low = chosen(rises, earlier, later);
-    const T gap =
-        chosen(low.peak == high.peak, T(0), low.peak - high.peak);  // they may be infinite
+    auto rises = later.peak > earlier.peak;
+    State high = chosen(rises, later, earlier), low = chosen(rises, earlier, later);
+    T gap = chosen(low.peak == high.peak, T(0), low.peak - high.peak);  // they may be infinite
     return {high.peak, high.rest + (T(1) + low.rest) * exponential(gap)};
   }
 };

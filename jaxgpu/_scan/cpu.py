@@ -89,10 +89,10 @@ def _divide(problem: CpuProblem) -> _Division:
     view, itemsize = problem.view, problem.lane.itemsize
     work = view.size * itemsize * tuning.CPU_COSTS.get(problem.operator, 1)
     wanted = min(max(1, work // tuning.CPU_TASK_BYTES), tuning.CPU_MOST_TASKS)
-    row_bytes = view.inner * itemsize
-    most_strips = max(1, min(row_bytes // tuning.CPU_STRIP_BYTES, view.inner // _MOST_LANES))
+    row_bytes, stored_bytes = view.inner * itemsize, view.inner * problem.arrays.terms.element_bytes
+    most_strips = max(1, min(stored_bytes // tuning.CPU_STRIP_BYTES, view.inner // _MOST_LANES))
     chunks = min(wanted // view.outer, view.length // tuning.CPU_CHUNK_STEPS)
-    too_few = view.outer * most_strips < min(wanted, tuning.CPU_ENOUGH_TASKS)
+    too_few = view.outer * most_strips < tuning.CPU_LEAST_TASKS <= wanted
     if too_few and problem.method != "single_pass" and chunks >= 4 * most_strips:
         steps = round_up(ceil_div(view.length, chunks), _MOST_LANES)
         return _Division(steps, 1, view.outer * ceil_div(view.length, steps))

@@ -73,8 +73,10 @@ SERIAL_ITEMS = 4  # the fewest steps in a chunk
 CPU_TASK_BYTES = 2**18
 CPU_COSTS = {"Affine": 2, "LogSumExp": 8}
 CPU_MOST_TASKS = 64
-# With this many, more are not worth narrower strips or a second reading.
+# With this many, more are not worth narrower strips.
 CPU_ENOUGH_TASKS = 16
+# Three passes are up to twice the work, which even 16 cores regain only from fewer tasks than this.
+CPU_LEAST_TASKS = 8
 # Narrower strips waste the memory's bandwidth, and wider ones have states that leave the cache.
 CPU_STRIP_BYTES = 256
 CPU_WIDEST_BYTES = 4096

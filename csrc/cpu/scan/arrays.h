@@ -42,7 +42,8 @@ class Operand {
         data_(array_.argument < 0 ? nullptr : buffer<char>(task, array_.argument)),
         inner_(header.inner),
         stored_bytes_(bytes_of(array_.type)),
-        bytes_(bytes_of(number)) {}
+        bytes_(bytes_of(number)),
+        reverse_(header.reverse) {}
 
   explicit operator bool() const { return data_; }
 
@@ -54,15 +55,24 @@ class Operand {
   }
   Grid in_copy(const Tile& tile) const { return {copy_, tile.width * bytes_, bytes_}; }
 
-  // Copies rows that are `from_down` and `to_down` bytes apart.
-  void move(const char* from, i64 from_down, char* to, i64 to_down, i64 rows, i64 width) const {
-    if (width == inner_) width *= std::exchange(rows, 1);
-    for (i64 row = 0; row < rows; ++row) {
-      if (convert_) {
-        convert_(from + row * from_down, to + row * to_down, width);
-      } else {
-        memcpy(to + row * to_down, from + row * from_down, size_t(width * bytes_));
-      }
+  void move(const char* from, char* to, i64 count) const {
+    if (convert_) return convert_(from, to, count);
+    memcpy(to, from, size_t(count * bytes_));
+  }
+
+  // Calls `visit(stored, copied, count)` for each contiguous part of a tile that starts at `offset`
+  // in a dense array, and at `copy`. It prefetches the tile that comes next.
+  template <class Visit>
+  void for_each_part(const Tile& tile, i64 offset, char* copy, Visit visit) const {
+    const i64 down = inner_ * stored_bytes_, ahead = (reverse_ ? -down : down) * tile.steps;
+    const i64 parts = tile.width == inner_ ? 1 : tile.steps;
+    const i64 count = parts == 1 ? tile.steps * tile.width : tile.width;
+    const i64 bytes = count * stored_bytes_;
+    for (i64 part = 0; part < parts; ++part) {
+      char* stored = data_ + offset * stored_bytes_ + part * down;
+      for (i64 i = 0; i < bytes; i += kLineBytes) prefetch(stored, ahead + i);
+      prefetch(stored, ahead + bytes - 1);
+      visit(stored, copy + part * count * bytes_, count);
     }
   }
 
@@ -70,6 +80,7 @@ class Operand {
   const Broadcast broadcast_;
   char* const data_;
   const i64 inner_, stored_bytes_, bytes_;
+  const bool reverse_;
   Conversion convert_ = nullptr;
   char* copy_ = nullptr;
 };
@@ -100,7 +111,7 @@ class Input : public Operand {
     const bool uniform = !narrow && array_.columns == 1;
     if (!(wanted == held_)) {
       if (uniform) {
-        move(data_ + offset * stored_bytes_, 0, unconverted_, 0, 1, wanted.steps);
+        move(data_ + offset * stored_bytes_, unconverted_, wanted.steps);
         repeat_each(unconverted_, wanted.steps, bytes_, lanes_, copy_);
       } else {
         fill({tile.step, wanted.steps, tile.column, tile.width}, copy_);
@@ -139,8 +150,8 @@ class Input : public Operand {
   void fill(const Tile& tile, char* to) const {
     const i64 index = tile.step * inner_ + tile.column;
     if (is_dense(tile)) {
-      const char* from = data_ + broadcast_.offset(index) * stored_bytes_;
-      return move(from, inner_ * stored_bytes_, to, tile.width * bytes_, tile.steps, tile.width);
+      const auto load = [&](char* stored, char* copied, i64 count) { move(stored, copied, count); };
+      return for_each_part(tile, broadcast_.offset(index), to, load);
     }
     char* expanded = convert_ ? unconverted_ : to;
     const i64 rows = tile.width == inner_ ? 1 : tile.steps, count = tile.steps * tile.width / rows;
@@ -174,8 +185,8 @@ class Output : public Operand {
 
   void finish(const Tile& tile, Grid placed) const {
     if (!data_ || placed.start != copy_) return;
-    char* to = data_ + (tile.step * inner_ + tile.column) * stored_bytes_;
-    move(copy_, placed.down, to, inner_ * stored_bytes_, tile.steps, tile.width);
+    const auto store = [&](char* stored, char* copied, i64 count) { move(copied, stored, count); };
+    for_each_part(tile, tile.step * inner_ + tile.column, copy_, store);
   }
 };
 

@@ -8,12 +8,7 @@
 #include "core/operators.h"
 #include "cpu/lanes.h"
 
-namespace jaxgpu {
-
-template <class T>
-inline constexpr bool kIsFloat<cpu::Lanes<T>> = kIsFloat<T>;
-
-namespace cpu {
+namespace jaxgpu::cpu {
 
 template <class T>
 constexpr bool kIsLanes = false;
@@ -47,11 +42,6 @@ JAXGPU_INLINE Mask<Word<T>> operator!=(Lanes<T> a, Lanes<T> b) {
   return {Vector<Word<T>>(a.v != b.v)};
 }
 
-template <class T>
-JAXGPU_INLINE Mask<Word<T>> has_minus_sign(Lanes<T> x) {
-  return {Vector<Word<T>>(Vector<Word<T>>(x.v) < 0)};
-}
-
 template <class W, class S>
 JAXGPU_INLINE S chosen(Mask<W> which, const S& if_true, const S& if_false) {
   if constexpr (!kIsLanes<S>) {
@@ -63,6 +53,21 @@ JAXGPU_INLINE S chosen(Mask<W> which, const S& if_true, const S& if_false) {
   } else {  // SSE2 can neither blend nor compare 64-bit integers
     using Bits = Vector<W>;
     return decltype(S::v)((Bits(if_true.v) & which.v) | (Bits(if_false.v) & ~which.v));
+  }
+}
+
+// As for one number: a NaN on either side wins, and -0 is below 0. Only in those cases do the two
+// orders of the operands differ. All the bits of either then make a NaN, or else -0.
+template <bool Highest, class T>
+JAXGPU_INLINE Lanes<T> extreme(Lanes<T> a, Lanes<T> b) {
+  const auto pick = [](auto x, auto y) { return Highest ? (x > y ? x : y) : (x < y ? x : y); };
+  if constexpr (std::is_integral_v<T>) {
+    return pick(a.v, b.v);
+  } else {
+    using Bits = Vector<Word<T>>;
+    const Bits one = Bits(pick(a.v, b.v)), other = Bits(pick(b.v, a.v));
+    const Bits flipped = Highest ? (one ^ other) & Bits(Lanes<T>(-0.0).v) : Bits{};
+    return Vector<T>((one | other) ^ flipped);
   }
 }
 
@@ -106,5 +111,4 @@ JAXGPU_INLINE S permuted(const S& x, Permutation permutation) {
   }
 }
 
-}  // namespace cpu
-}  // namespace jaxgpu
+}  // namespace jaxgpu::cpu

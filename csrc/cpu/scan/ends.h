@@ -13,8 +13,8 @@ struct Recurrence {
     for (i64 vector = 0; vector * W::kLanes < width; ++vector) {
       auto state = Numbers<N>::load(states.at(0, smaller(vector * W::kLanes, width - W::kLanes)));
       if (spread) state = permuted(state, *spread);
-      static_cast<typename W::Run*>(runs)[vector] = {
-          {state, state}, Mask<typename W::Flag>{}};  // the gate goes unused
+      static_cast<typename W::Run*>(runs)[vector] = {{state, state},
+                                                     W::no_restarts()};  // the gate goes unused
     }
   }
 

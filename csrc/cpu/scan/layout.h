@@ -13,8 +13,10 @@ namespace jaxgpu::cpu::scan {
 constexpr i64 kBlockVectors = 32;
 // Tiles that are copied stay in the first cache.
 constexpr i64 kTileBytes = 8192;
-// A walk loads and stores its runs once for this many steps or more.
-constexpr i64 kLeastTileSteps = 4;
+// How far ahead of a walk each array is prefetched.
+constexpr i64 kAheadBytes = 4096;
+// With more vectors to a step, the chains through their runs in memory hide one another.
+constexpr i64 kMostDownVectors = 3;
 
 constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
 constexpr int floor_log2(i64 x) { return 63 - __builtin_clzll(u64(x)); }
@@ -22,17 +24,25 @@ constexpr int floor_log2(i64 x) { return 63 - __builtin_clzll(u64(x)); }
 struct Layout {
   i64 lanes, inner;
   bool reverse;
-  int rounds;  // a vector has 2^rounds steps
+  const Shuffles* shuffles;  // if it is narrow
+  int rounds;                // a vector has 2^rounds steps
   i64 block_steps;
   i64 tile_steps;  // of one line. They divide a block's.
   i64 tile_lines;  // if that is more than one, tiles are whole lines
+  i64 ahead;
+  Order order;
 
   Layout(const Header& header, i64 lane_count, i64 width)
       : lanes(lane_count), inner(header.inner), reverse(header.reverse) {
     const i64 steps = kTileBytes / (width * bytes_of(header.number));
-    rounds = is_narrow() ? floor_log2(lanes / inner) : 0;
+    shuffles = is_narrow() ? &shuffles_for(lanes, inner, reverse) : nullptr;
+    rounds = shuffles ? shuffles->rounds : 0;
     block_steps = kBlockVectors << rounds;
-    tile_steps = smaller(block_steps, i64(1) << floor_log2(larger(steps, kLeastTileSteps)));
+    tile_steps = smaller(block_steps, i64(1) << floor_log2(larger<i64>(steps, 1)));
+    ahead = ceil_div(kAheadBytes, (width << rounds) * bytes_of(header.number));
+    order = rounds > 0                         ? kAlongLines
+            : width > kMostDownVectors * lanes ? kAcrossColumns
+                                               : kDownColumns;
     const bool whole = header.strips == 1 && header.chunk_steps == header.length;
     const bool packs = whole && header.length <= block_steps;
     tile_lines = packs ? larger<i64>(1, smaller(header.outer, steps / header.length)) : 1;
@@ -55,29 +65,6 @@ struct Layout {
     const i64 stride = grid.down << rounds;
     if (!reverse) return {grid.start, stride, grid.across};
     return {grid.at(steps - 1, is_narrow() ? inner - lanes : 0), -stride, grid.across};
-  }
-
-  // For a narrow array.
-  Shuffles shuffles() const {
-    const int count = int(lanes), width = int(inner);
-    const auto place = [&](int lane) { return reverse ? count - 1 - lane : lane; };
-    const auto from_step = [&](int step) {
-      return Permutation::of(count,
-                             [&](int lane) { return place(step * width + place(lane) % width); });
-    };
-    Shuffles made{};
-    made.rounds = rounds;
-    made.first = from_step(0);
-    made.last = from_step((1 << rounds) - 1);
-    const Permutation same = Permutation::of(count, [](int lane) { return lane; });
-    for (int round = 0; round < rounds; ++round) {
-      const int distance = width << round;
-      made.earlier[round] = Permutation::of(count, [&](int lane) {
-        return place(lane) < distance ? lane : place(place(lane) - distance);
-      });
-      made.alone[round] = made.earlier[round].words == same.words;
-    }
-    return made;
   }
 };
 

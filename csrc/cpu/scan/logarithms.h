@@ -40,10 +40,10 @@ template <class T>
 JAXGPU_INLINE Lanes<T> exponential(Lanes<T> x) {
   using B = Binary<T>;
   using L = Lanes<T>;
-  const L rounded = x * L(0x1.71547652b82fep0) + L(B::kRounder), n = rounded - L(B::kRounder);
-  const L rest = x - n * L(B::kLog2) - n * L(B::kLog2Rest);
-  const L power = B::number((B::bits(rounded) << B::kFraction) + B::bits(L(1)));
-  const L lowest = L((std::numeric_limits<T>::min_exponent - 1) * B::kLog2);
+  L rounded = x * L(0x1.71547652b82fep0) + L(B::kRounder), n = rounded - L(B::kRounder);
+  L rest = x - n * L(B::kLog2) - n * L(B::kLog2Rest);
+  L power = B::number((B::bits(rounded) << B::kFraction) + B::bits(L(1)));
+  L lowest = L((std::numeric_limits<T>::min_exponent - 1) * B::kLog2);
   return chosen(lowest > x, L(0), exponential_series<0, (B::kSingle ? 7 : 13)>(rest) * power);
 }
 
@@ -53,9 +53,9 @@ JAXGPU_INLINE Lanes<T> log_one_plus(Lanes<T> x) {
   using B = Binary<T>;
   using L = Lanes<T>;
   const auto exponent = (B::bits(L(1) + x) - B::bits(L(0x1.6a09e667f3bcdp-1))) >> B::kFraction;
-  const L n = B::number(B::bits(L(B::kRounder)) + exponent) - L(B::kRounder);
-  const L scale = B::number(B::bits(L(1)) - (exponent << B::kFraction));
-  const L f = x * scale + (scale - L(1)), s = f.v / (L(2) + f).v, square = s * s;
+  L n = B::number(B::bits(L(B::kRounder)) + exponent) - L(B::kRounder);
+  L scale = B::number(B::bits(L(1)) - (exponent << B::kFraction));
+  L f = x * scale + (scale - L(1)), s = f.v / (L(2) + f).v, square = s * s;
   L series(0);
   JAXGPU_UNROLL
   for (int k = B::kSingle ? 4 : 10; k > 0; --k) series = (series + L(2.0 / (2 * k + 1))) * square;

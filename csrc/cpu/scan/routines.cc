@@ -14,8 +14,9 @@ constexpr Routines made() {
   using W = Walks<Operator, N>;
   Routines routines{W::kLanes,
                     sizeof(typename W::Run),
-                    {{W::template down_columns<false>, W::template down_columns<true>},
-                     {W::template along_lines<false>, W::template along_lines<true>}},
+                    {{W::template along_lines<false>, W::template along_lines<true>},
+                     {W::template down_columns<false>, W::template down_columns<true>},
+                     {W::template across_columns<false>, W::template across_columns<true>}},
                     W::join,
                     nullptr,
                     nullptr,

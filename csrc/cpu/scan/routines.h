@@ -5,8 +5,8 @@
 // unless the width is a multiple of the lanes.
 #pragma once
 
-#include "cpu/scan/choices.h"
 #include "cpu/scan/format.h"
+#include "cpu/scan/shuffles.h"
 
 namespace jaxgpu::cpu::scan {
 
@@ -23,15 +23,13 @@ struct Grid {
   }
 };
 
-// How a vector is scanned that holds 2^rounds steps of a few columns.
-struct Shuffles {
-  static constexpr int kMostRounds = __builtin_ctz(Lanes<i32>::kCount);
+constexpr i64 kLineBytes = 64;
 
-  Permutation earlier[kMostRounds];  // takes each lane's column from 2^round steps before,
-  Vector<i32> alone[kMostRounds];    // or marks the lanes that have no such step
-  Permutation first, last;           // take each lane's column from those steps
-  int rounds;
-};
+// Into the second cache, which takes more requests at once than the first. Any address will do.
+JAXGPU_INLINE void prefetch(const char* start, i64 offset) {
+  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(start) + u64(offset)),
+                     0, 2);
+}
 
 // Takes each vector of `width` columns through `count` steps of the grids.
 struct Walk {
@@ -39,6 +37,7 @@ struct Walk {
   Grid resets;   // integers as wide as a lane
   Grid results;  // may be absent
   i64 count, width;
+  i64 ahead;             // the steps from each to one that it prefetches
   void* running;         // the runs that these steps are added to,
   bool started;          // if they hold anything yet
   const void* prefix;    // the runs before those, if there are any
@@ -54,10 +53,16 @@ struct Ends {
   bool transposed;
 };
 
+enum Order {
+  kAlongLines,     // a vector holds several steps
+  kDownColumns,    // each vector of columns takes all the steps, with its run in registers
+  kAcrossColumns,  // each step takes all the columns, which is the order of memory
+  kOrders,
+};
+
 struct Routines {
   i64 lanes, run_bytes;
-  // By whether a vector holds several steps, and then whether there are resets.
-  void (*walk[2][2])(const Walk&);
+  void (*walk[kOrders][2])(const Walk&);  // without resets, and with
   void (*join)(const void* earlier, const void* later, void* both, i64 runs);
 
   // Only a recurrence has the rest. This makes runs that end in the given states.

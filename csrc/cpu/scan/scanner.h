@@ -23,7 +23,6 @@ class Scanner {
         results_(task, image, header, header.number),
         last_(task, image, header, header.number) {
     allocate(task, widest);
-    if (layout_.is_narrow()) shuffles_ = layout_.shuffles();
     if (header.exclusive) set_identity();
     if (layout_.tile_lines > 1) mark_starts();
   }
@@ -165,10 +164,11 @@ class Scanner {
     }
     walk.count = layout_.vectors(tile.steps);
     walk.width = larger(tile.width, layout_.lanes);
+    walk.ahead = layout_.ahead;
     walk.identity = header_.exclusive ? identity_ : nullptr;
     walk.previous = previous_;
-    walk.shuffles = &shuffles_;
-    routines_.walk[layout_.rounds > 0][walk.resets.start != nullptr](walk);
+    walk.shuffles = layout_.shuffles;
+    routines_.walk[layout_.order][walk.resets.start != nullptr](walk);
     results_.finish(tile, results);
     if (last_ && ended > 0) close(results, tile, line, ended);
   }
@@ -176,7 +176,7 @@ class Scanner {
   const void* open(i64 line, Range columns) {
     const Tile tile = layout_.with_overrun({line, 1, columns.begin, columns.end - columns.begin});
     routines_.open(layout_.walked(initial_.view(tile), 1), larger(tile.width, layout_.lanes),
-                   layout_.is_narrow() ? &shuffles_.first : nullptr, opening_);
+                   layout_.is_narrow() ? &layout_.shuffles->first : nullptr, opening_);
     return opening_;
   }
 
@@ -209,7 +209,6 @@ class Scanner {
     last_.finish(states, all.states);
   }
 
-  Shuffles shuffles_{};
   const Header& header_;
   const Routines& routines_;
   const Layout layout_;

@@ -3,6 +3,8 @@
 // Steps are combined among themselves first and then with the prefix, so that a large prefix does
 // not swallow small terms one by one. Nothing is ever combined with an identity: a gate that no
 // state passes through may be NaN.
+//
+// No local that holds vectors is const, since GCC would then keep it in memory.
 #pragma once
 
 #include "cpu/scan/logarithms.h"
@@ -36,7 +38,7 @@ struct Numbers<Complex<T>> {
   using Pairs = Zip<1, Lanes<T>::kCount, Second>;
 
   static JAXGPU_INLINE InLanes load(const char* from) {
-    const Lanes<T> low = Numbers<T>::load(from), high = Numbers<T>::load(from + kVectorBytes);
+    Lanes<T> low = Numbers<T>::load(from), high = Numbers<T>::load(from + kVectorBytes);
     return {shuffled<Parts<0>>(low, high), shuffled<Parts<1>>(low, high)};
   }
   static JAXGPU_INLINE void store(const InLanes& x, char* to) {
@@ -62,10 +64,12 @@ struct Walks {
   };
   static_assert(kLanes <= kMostLanes && sizeof(Run) <= kTotalNumbers * sizeof(Number));
 
+  static JAXGPU_INLINE Mask<Flag> no_restarts() { return {Vector<Flag>{}}; }
+
   template <bool Resets>
   static JAXGPU_INLINE Run then(const Run& earlier, const Run& later) {
-    const State both = Op::combine(earlier.state, later.state);
-    if constexpr (!Resets) return {both, Mask<Flag>{}};
+    State both = Op::combine(earlier.state, later.state);
+    if constexpr (!Resets) return {both, no_restarts()};
     return {chosen(later.restarts, later.state, both), earlier.restarts | later.restarts};
   }
 
@@ -81,45 +85,62 @@ struct Walks {
     }
   }
 
+  static JAXGPU_INLINE bool is_exclusive(const Walk& walk) { return !kGated && walk.identity; }
+
   // One vector of columns, on its way through a Walk.
   template <bool Resets>
   struct Cursor {
-    const char *term, *gate, *reset;
-    char* result;
+    const Walk& walk;
+    const i64 vector, column;
+    bool started;
     Run running{}, prefix{};
     Number identity{}, previous{};
 
-    JAXGPU_INLINE Cursor(const Walk& walk, i64 vector, i64 column)
-        : term(walk.terms.at(0, column)),
-          gate(walk.gates.at(0, column)),
-          reset(walk.resets.at(0, column)),
-          result(walk.results.at(0, column)) {
-      if (walk.started) running = static_cast<const Run*>(walk.running)[vector];
+    JAXGPU_INLINE Cursor(const Walk& given, i64 index, bool has_started)
+        : walk(given),
+          vector(index),
+          column(smaller(index * kLanes, given.width - kLanes)),
+          started(has_started) {
+      if (started) running = static_cast<const Run*>(walk.running)[vector];
       if (walk.prefix) prefix = static_cast<const Run*>(walk.prefix)[vector];
       if (!is_exclusive(walk)) return;
       previous = identity = Memory::repeated(*static_cast<const N*>(walk.identity));
-      if (walk.started) {
+      if (started) {
         previous = static_cast<const Number*>(walk.previous)[vector];
       } else if (walk.prefix) {
         previous = number(prefix);
       }
     }
 
-    JAXGPU_INLINE Run read(const Walk& walk, i64 step) const {
-      Run run{};
-      const Number x = Memory::load(term + step * walk.terms.down);
+    JAXGPU_INLINE char* reach(const Grid& grid, i64 step) const {
+      char* here = grid.at(step, column);
+      for (i64 line = 0; line < i64(sizeof(Number)); line += kLineBytes)
+        prefetch(here, walk.ahead * grid.down + line);
+      return here;
+    }
+
+    JAXGPU_INLINE Run read(i64 step) const {
+      Run run;
+      run.restarts = no_restarts();
+      Number x = Memory::load(reach(walk.terms, step));
       if constexpr (kGated) {
-        run.state = {Memory::load(gate + step * walk.gates.down), x};
+        run.state = {Memory::load(reach(walk.gates, step)), x};
       } else {
         run.state = Op::state(x);
       }
       if constexpr (Resets) {
-        run.restarts = Numbers<Flag>::load(reset + step * walk.resets.down) != Lanes<Flag>(0);
+        run.restarts = Numbers<Flag>::load(walk.resets.at(step, column)) != Lanes<Flag>(0);
       }
       return run;
     }
 
-    JAXGPU_INLINE Number inclusive(const Walk& walk, const Run& run) const {
+    JAXGPU_INLINE Run after(const Run& later) const {
+      return started ? then<Resets>(running, later) : later;
+    }
+
+    JAXGPU_INLINE void add(const Run& later) { running = after(later), started = true; }
+
+    JAXGPU_INLINE Number inclusive(const Run& run) const {
       return number(walk.prefix ? then<Resets>(prefix, run) : run);
     }
 
@@ -127,81 +148,116 @@ struct Walks {
       return Resets ? chosen(step.restarts, identity, before) : before;
     }
 
-    JAXGPU_INLINE void write(const Walk& walk, i64 step, const Number& y) const {
-      Memory::store(y, result + step * walk.results.down);
+    JAXGPU_INLINE void write(i64 step, const Number& y) const {
+      Memory::store(y, reach(walk.results, step));
     }
 
-    JAXGPU_INLINE void finish(const Walk& walk, i64 vector) const {
+    // Where each lane is a column.
+    JAXGPU_INLINE void advance(i64 i) {
+      Run step = read(i);
+      add(step);
+      if (!walk.results.start) return;
+      Number y = inclusive(running);
+      write(i, is_exclusive(walk) ? exclusive(step, std::exchange(previous, y)) : y);
+    }
+
+    JAXGPU_INLINE void finish() const {
       static_cast<Run*>(walk.running)[vector] = running;
       if (is_exclusive(walk)) static_cast<Number*>(walk.previous)[vector] = previous;
     }
   };
 
-  static JAXGPU_INLINE bool is_exclusive(const Walk& walk) { return !kGated && walk.identity; }
-
-  // Each lane is a column.
   template <bool Resets>
   static void down_columns(const Walk& given) {
-    const Walk walk = given;  // which no store can then change
+    Walk walk = given;  // which no store can then change
     for (i64 vector = 0; vector * kLanes < walk.width; ++vector) {
-      Cursor<Resets> cursor(walk, vector, smaller(vector * kLanes, walk.width - kLanes));
-      for (i64 i = 0; i < walk.count; ++i) {
-        const Run step = cursor.read(walk, i);
-        cursor.running = i > 0 || walk.started ? then<Resets>(cursor.running, step) : step;
-        if (!walk.results.start) continue;
-        Number y = cursor.inclusive(walk, cursor.running);
-        if (is_exclusive(walk)) y = cursor.exclusive(step, std::exchange(cursor.previous, y));
-        cursor.write(walk, i, y);
+      Cursor<Resets> cursor(walk, vector, walk.started);
+      for (i64 i = 0; i < walk.count; ++i) cursor.advance(i);
+      cursor.finish();
+    }
+  }
+
+  static JAXGPU_INLINE void prefetch_end(const Walk& walk, const Grid& grid, i64 step) {
+    prefetch(grid.at(step, walk.width - 1), walk.ahead * grid.down);
+  }
+
+  template <bool Resets>
+  static void across_columns(const Walk& given) {
+    Walk walk = given;
+    for (i64 i = 0; i < walk.count; ++i) {
+      for (i64 vector = 0; vector * kLanes < walk.width; ++vector) {
+        Cursor<Resets> cursor(walk, vector, walk.started || i > 0);
+        cursor.advance(i);
+        cursor.finish();
       }
-      cursor.finish(walk, vector);
+      // A strip that is not aligned ends in a line of the cache where no vector starts.
+      prefetch_end(walk, walk.terms, i);
+      if (kGated) prefetch_end(walk, walk.gates, i);
+      if (walk.results.start) prefetch_end(walk, walk.results, i);
     }
   }
 
   template <bool Resets>
   static JAXGPU_INLINE Run doubled(const Run& run, const Shuffles& shuffles, int round) {
-    const Run both = then<Resets>(moved(run, shuffles.earlier[round]), run);
-    const Mask<Flag> alone{Vector<Flag>(shuffles.alone[round])};
+    Run both = then<Resets>(moved(run, shuffles.earlier[round]), run);
+    Mask<Flag> alone{Vector<Flag>(shuffles.alone[round])};
     return {chosen(alone, run.state, both.state), both.restarts};
   }
 
-  // A vector holds several steps, and is first scanned by doubling.
+  template <bool Resets, bool Unrolled>
+  static JAXGPU_INLINE Run scanned(Run run, const Shuffles& shuffles) {
+    if constexpr (Unrolled) {
+      JAXGPU_UNROLL
+      for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
+        if (round == 0 || round < shuffles.rounds) run = doubled<Resets>(run, shuffles, round);
+      }
+    } else {
+      JAXGPU_NO_UNROLL
+      for (int round = 0; round < shuffles.rounds; ++round) {
+        run = doubled<Resets>(run, shuffles, round);
+      }
+    }
+    return run;
+  }
+
+  // Without a gate or resets the steps commute, so lanes are combined only at the end.
+  static void total_lines(const Walk& walk) {
+    Cursor<false> cursor(walk, 0, walk.started);
+    Run lanes = cursor.read(0);
+    for (i64 i = 1; i < walk.count; ++i) lanes = then<false>(lanes, cursor.read(i));
+    cursor.add(moved(scanned<false, false>(lanes, *walk.shuffles), walk.shuffles->last));
+    cursor.finish();
+  }
+
   template <bool Resets>
   static void along_lines(const Walk& given) {
-    const Walk walk = given;
-    const Shuffles shuffles = *walk.shuffles;
-    Cursor<Resets> cursor(walk, 0, 0);
+    if constexpr (!kGated && !Resets) {
+      if (!given.results.start) return total_lines(given);
+    }
+    constexpr bool kLight = Op::kCost <= 2 && sizeof(Number) == kVectorBytes;
+    Walk walk = given;
+    std::conditional_t<kLight, Shuffles, const Shuffles&> shuffles = *walk.shuffles;
+    Cursor<Resets> cursor(walk, 0, walk.started);
     for (i64 i = 0; i < walk.count; ++i) {
-      const Run steps = cursor.read(walk, i);
-      Run run = steps;
-      if constexpr (Op::kCost > 2 || sizeof(Number) > kVectorBytes) {
-        JAXGPU_NO_UNROLL
-        for (int round = 0; round < shuffles.rounds; ++round) {
-          run = doubled<Resets>(run, shuffles, round);
-        }
+      Run steps = cursor.read(i), own = scanned<Resets, kLight>(steps, shuffles);
+      Run run = cursor.after(own);
+      // Combining again keeps the permutation out of the chain from one vector to the next.
+      if constexpr (kLight) {
+        cursor.add(moved(own, shuffles.last));
       } else {
-        JAXGPU_UNROLL
-        for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
-          if (round == 0 || round < shuffles.rounds) run = doubled<Resets>(run, shuffles, round);
-        }
+        cursor.running = moved(run, shuffles.last), cursor.started = true;
       }
-      // Combining twice keeps the permutation out of the chain from one vector to the next.
-      Run total = moved(run, shuffles.last);
-      if (i > 0 || walk.started) {
-        run = then<Resets>(cursor.running, run);
-        total = then<Resets>(cursor.running, total);
-      }
-      cursor.running = total;
       if (!walk.results.start) continue;
-      Number y = cursor.inclusive(walk, run);
+      Number y = cursor.inclusive(run);
       if (is_exclusive(walk)) {
-        const Mask<Flag> first{Vector<Flag>(shuffles.alone[0])};
-        const Number before = chosen(first, cursor.previous, permuted(y, shuffles.earlier[0]));
+        Mask<Flag> first{Vector<Flag>(shuffles.alone[0])};
+        Number before = chosen(first, cursor.previous, permuted(y, shuffles.earlier[0]));
         cursor.previous = permuted(y, shuffles.last);
         y = cursor.exclusive(steps, before);
       }
-      cursor.write(walk, i, y);
+      cursor.write(i, y);
     }
-    cursor.finish(walk, 0);
+    cursor.finish();
   }
 
   static void join(const void* earlier, const void* later, void* both, i64 runs) {
