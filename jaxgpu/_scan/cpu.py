@@ -1,6 +1,5 @@
 """The scan planner for the CPU. csrc/cpu/scan/format.h describes the images that it writes."""
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -20,6 +19,7 @@ from jaxgpu._scan.problem import Array, Method
 _FUNCTIONS = ("Sum", "Product", "Maximum", "Minimum", "LogSumExp", "Affine")
 _TOTAL_NUMBERS = 3
 _MOST_LANES = 16
+_NO_ARRAY = (-1, 0, 0, 0, 0, 0)
 
 
 class Arrays(NamedTuple):
@@ -62,7 +62,6 @@ class _Division(NamedTuple):
     tasks: int
 
 
-@functools.lru_cache(maxsize=128)
 def plan(problem: CpuProblem) -> Program:
     view, arrays, division = problem.view, problem.arrays, _divide(problem)
     declared = [buffer(array) for array in arrays if array]
@@ -86,14 +85,15 @@ def plan(problem: CpuProblem) -> Program:
 
 def _divide(problem: CpuProblem) -> _Division:
     """Whole lines and strips where they give tasks enough, since chunks are read twice."""
-    view, itemsize = problem.view, problem.lane.itemsize
-    work = view.size * itemsize * tuning.CPU_COSTS.get(problem.operator, 1)
+    view = problem.view
+    row_bytes = view.inner * problem.lane.itemsize
+    work = view.outer * view.length * row_bytes * tuning.CPU_COSTS.get(problem.operator, 1)
     wanted = min(max(1, work // tuning.CPU_TASK_BYTES), tuning.CPU_MOST_TASKS)
-    row_bytes, stored_bytes = view.inner * itemsize, view.inner * problem.arrays.terms.element_bytes
-    most_strips = max(1, min(stored_bytes // tuning.CPU_STRIP_BYTES, view.inner // _MOST_LANES))
+    narrowest = max(_MOST_LANES, tuning.CPU_STRIP_BYTES // problem.arrays.terms.element_bytes)
+    most_strips = max(1, view.inner // narrowest)
     chunks = min(wanted // view.outer, view.length // tuning.CPU_CHUNK_STEPS)
     too_few = view.outer * most_strips < tuning.CPU_LEAST_TASKS <= wanted
-    if too_few and problem.method != "single_pass" and chunks >= 4 * most_strips:
+    if too_few and problem.method != "single_pass" and chunks >= tuning.CPU_GAIN * most_strips:
         steps = round_up(ceil_div(view.length, chunks), _MOST_LANES)
         return _Division(steps, 1, view.outer * ceil_div(view.length, steps))
     shared = ceil_div(min(wanted, tuning.CPU_ENOUGH_TASKS), view.outer)
@@ -108,21 +108,26 @@ def _launch(
     arrays: Sequence[Array | None],
     totals: Sequence[Binding],
 ) -> Launch:
-    view, bindings = problem.view, list(totals)
-    operator = problem.operator
-    if problem.number == np.bool_:  # which must not wrap round to false
-        operator = {"Sum": "Maximum", "Product": "Minimum"}.get(operator, operator)
-    words = [_FUNCTIONS.index(operator), image.type_code(problem.lane)]
-    words += [view.outer, view.length, view.inner, problem.reverse]
-    header = [*words, problem.identity is not None, _identity(problem), problem.transposed]
-    header += [division.chunk_steps, division.strips, 0 if totals else -1]
+    words, bindings = _header(problem, division, 0 if totals else -1), list(totals)
     for array in arrays:
         if array is None:
-            header += [-1, 0, 0, 0, 0, 0]
+            words += _NO_ARRAY
         else:
-            header += [len(bindings), *_array(problem, array)]
+            words += [len(bindings), *_array(problem, array)]
             bindings.append((write if array.is_output else read)(buffer(array)))
-    return image.launch(entry, header, bindings, division.tasks)
+    return image.launch(entry, words, bindings, division.tasks)
+
+
+def _header(problem: CpuProblem, division: _Division, totals: int) -> list[int | float]:
+    view, operator = problem.view, problem.operator
+    if problem.number == np.bool_ and operator == "Sum":  # which must not wrap round to false
+        operator = "Maximum"
+    return [
+        *(_FUNCTIONS.index(operator), image.type_code(problem.lane)),
+        *(view.outer, view.length, view.inner, problem.reverse),
+        *(problem.identity is not None, _identity(problem), problem.transposed),
+        *(division.chunk_steps, division.strips, totals),
+    ]
 
 
 def _identity(problem: CpuProblem) -> int | float:

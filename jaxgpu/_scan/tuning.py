@@ -77,6 +77,7 @@ CPU_MOST_TASKS = 64
 CPU_ENOUGH_TASKS = 16
 # Three passes are up to twice the work, which even 16 cores regain only from fewer tasks than this.
 CPU_LEAST_TASKS = 8
+CPU_GAIN = 4  # and only if they multiply the tasks by this
 # Narrower strips waste the memory's bandwidth, and wider ones have states that leave the cache.
 CPU_STRIP_BYTES = 256
 CPU_WIDEST_BYTES = 4096

@@ -11,7 +11,7 @@ struct Recurrence {
 
   static void open(Grid states, i64 width, const Permutation* spread, void* runs) {
     for (i64 vector = 0; vector * W::kLanes < width; ++vector) {
-      auto state = Numbers<N>::load(states.at(0, smaller(vector * W::kLanes, width - W::kLanes)));
+      auto state = Numbers<N>::load(states.at(0, W::column_of(vector, width)));
       if (spread) state = permuted(state, *spread);
       static_cast<typename W::Run*>(runs)[vector] = {{state, state},
                                                      W::no_restarts()};  // the gate goes unused

@@ -5,7 +5,8 @@
 //   array   Array, then its Dimensions
 //
 // The terms and results are (outer, length, inner), and the states are (outer, 1, inner). Gates
-// and resets broadcast to the terms. A cumulative function's input is its terms.
+// and resets broadcast to the terms. A cumulative function's input is its terms. Only `scan_lines`
+// is given results and last states, and the image of `scan_prefixes` ends after its Header.
 #pragma once
 
 #include "cpu/image.h"

@@ -24,7 +24,7 @@ constexpr int floor_log2(i64 x) { return 63 - __builtin_clzll(u64(x)); }
 struct Layout {
   i64 lanes, inner;
   bool reverse;
-  const Shuffles* shuffles;  // if it is narrow
+  const Shuffles* shuffles;  // if a vector has several steps
   int rounds;                // a vector has 2^rounds steps
   i64 block_steps;
   i64 tile_steps;  // of one line. They divide a block's.
@@ -35,7 +35,7 @@ struct Layout {
   Layout(const Header& header, i64 lane_count, i64 width)
       : lanes(lane_count), inner(header.inner), reverse(header.reverse) {
     const i64 steps = kTileBytes / (width * bytes_of(header.number));
-    shuffles = is_narrow() ? &shuffles_for(lanes, inner, reverse) : nullptr;
+    shuffles = shuffles_for(lanes, inner, reverse);
     rounds = shuffles ? shuffles->rounds : 0;
     block_steps = kBlockVectors << rounds;
     tile_steps = smaller(block_steps, i64(1) << floor_log2(larger<i64>(steps, 1)));

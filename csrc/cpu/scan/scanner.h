@@ -176,7 +176,7 @@ class Scanner {
   const void* open(i64 line, Range columns) {
     const Tile tile = layout_.with_overrun({line, 1, columns.begin, columns.end - columns.begin});
     routines_.open(layout_.walked(initial_.view(tile), 1), larger(tile.width, layout_.lanes),
-                   layout_.is_narrow() ? &layout_.shuffles->first : nullptr, opening_);
+                   layout_.shuffles ? &layout_.shuffles->first : nullptr, opening_);
     return opening_;
   }
 

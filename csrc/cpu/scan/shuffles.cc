@@ -5,21 +5,29 @@
 namespace jaxgpu::cpu::scan {
 namespace {
 
+// Lane i is to be lane `source(i)`.
+template <class Source>
+Permutation moving(int lanes, Source source) {
+  const int each = Lanes<i32>::kCount / lanes;
+  i32 words[Lanes<i32>::kCount];
+  for (int i = 0; i < Lanes<i32>::kCount; ++i) words[i] = source(i / each) * each + i % each;
+  return Permutation(words);
+}
+
 Shuffles made(int lanes, int columns, bool reverse) {
   const auto place = [&](int lane) { return reverse ? lanes - 1 - lane : lane; };
   const auto from_step = [&](int step) {
-    return Permutation::of(lanes,
-                           [&](int lane) { return place(step * columns + place(lane) % columns); });
-  };
-  const auto back = [&](int distance) {
-    return Permutation::of(lanes, [&](int lane) {
-      return place(lane) < distance ? lane : place(place(lane) - distance);
-    });
+    return moving(lanes, [&](int lane) { return place(step * columns + place(lane) % columns); });
   };
   Shuffles shuffles{};
   for (int& round = shuffles.rounds; columns << (round + 1) <= lanes; ++round) {
-    shuffles.earlier[round] = back(columns << round);
-    shuffles.alone[round] = shuffles.earlier[round].words == back(0).words;
+    const int distance = columns << round;
+    const auto is_alone = [&](int lane) { return place(lane) < distance; };
+    shuffles.earlier[round] = moving(
+        lanes, [&](int lane) { return is_alone(lane) ? lane : place(place(lane) - distance); });
+    for (int i = 0; i < Lanes<i32>::kCount; ++i) {
+      shuffles.alone[round][i] = -i32(is_alone(i * lanes / Lanes<i32>::kCount));
+    }
   }
   shuffles.first = from_step(0);
   shuffles.last = from_step((1 << shuffles.rounds) - 1);
@@ -29,10 +37,10 @@ Shuffles made(int lanes, int columns, bool reverse) {
 // Making one takes longer than the rest of a small call.
 template <int Count>
 struct Table {
-  Shuffles entries[Count - 1][2];
+  Shuffles entries[Count / 2][2];
 
   Table() {
-    for (int columns = 1; columns < Count; ++columns) {
+    for (int columns = 1; columns <= Count / 2; ++columns) {
       for (const bool reverse : {false, true})
         entries[columns - 1][reverse] = made(Count, columns, reverse);
     }
@@ -41,10 +49,11 @@ struct Table {
 
 }  // namespace
 
-const Shuffles& shuffles_for(i64 lanes, i64 columns, bool reverse) {
+const Shuffles* shuffles_for(i64 lanes, i64 columns, bool reverse) {
+  if (2 * columns > lanes) return nullptr;
   static const Table<Lanes<i32>::kCount> single;
   static const Table<Lanes<i64>::kCount> twice;
-  return (lanes == Lanes<i32>::kCount ? single.entries : twice.entries)[columns - 1][reverse];
+  return &(lanes == Lanes<i32>::kCount ? single.entries : twice.entries)[columns - 1][reverse];
 }
 
 }  // namespace jaxgpu::cpu::scan

@@ -1,7 +1,7 @@
 // How a vector is scanned that holds several steps of a few columns. layout.h says where they lie.
 #pragma once
 
-#include "cpu/scan/choices.h"
+#include "cpu/scan/permutation.h"
 
 namespace jaxgpu::cpu::scan {
 
@@ -14,7 +14,7 @@ struct Shuffles {
   int rounds;                        // there are 2^rounds steps, as many as fit
 };
 
-// For fewer columns than lanes.
-const Shuffles& shuffles_for(i64 lanes, i64 columns, bool reverse);
+// Null unless two steps fit.
+const Shuffles* shuffles_for(i64 lanes, i64 columns, bool reverse);
 
 }  // namespace jaxgpu::cpu::scan

@@ -7,6 +7,7 @@
 // No local that holds vectors is const, since GCC would then keep it in memory.
 #pragma once
 
+#include "core/operators.h"
 #include "cpu/scan/logarithms.h"
 #include "cpu/scan/routines.h"
 
@@ -73,8 +74,8 @@ struct Walks {
     return {chosen(later.restarts, later.state, both), earlier.restarts | later.restarts};
   }
 
-  static JAXGPU_INLINE Run moved(const Run& run, Permutation permutation) {
-    return {permuted(run.state, permutation), {permutation(run.restarts.v)}};
+  static JAXGPU_INLINE Run moved(const Run& run, const Permutation& permutation) {
+    return {permuted(run.state, permutation), permuted(run.restarts, permutation)};
   }
 
   static JAXGPU_INLINE Number number(const Run& run) {
@@ -83,6 +84,10 @@ struct Walks {
     } else {
       return Op::number(run.state);
     }
+  }
+
+  static JAXGPU_INLINE i64 column_of(i64 vector, i64 width) {
+    return smaller(vector * kLanes, width - kLanes);
   }
 
   static JAXGPU_INLINE bool is_exclusive(const Walk& walk) { return !kGated && walk.identity; }
@@ -96,11 +101,8 @@ struct Walks {
     Run running{}, prefix{};
     Number identity{}, previous{};
 
-    JAXGPU_INLINE Cursor(const Walk& given, i64 index, bool has_started)
-        : walk(given),
-          vector(index),
-          column(smaller(index * kLanes, given.width - kLanes)),
-          started(has_started) {
+    JAXGPU_INLINE Cursor(const Walk& given, i64 index, i64 first_column, bool has_started)
+        : walk(given), vector(index), column(first_column), started(has_started) {
       if (started) running = static_cast<const Run*>(walk.running)[vector];
       if (walk.prefix) prefix = static_cast<const Run*>(walk.prefix)[vector];
       if (!is_exclusive(walk)) return;
@@ -171,10 +173,22 @@ struct Walks {
   static void down_columns(const Walk& given) {
     Walk walk = given;  // which no store can then change
     for (i64 vector = 0; vector * kLanes < walk.width; ++vector) {
-      Cursor<Resets> cursor(walk, vector, walk.started);
+      Cursor<Resets> cursor(walk, vector, column_of(vector, walk.width), walk.started);
       for (i64 i = 0; i < walk.count; ++i) cursor.advance(i);
       cursor.finish();
     }
+  }
+
+  // A step's whole vectors in the commonest case, where the tests for the others would take longer
+  // than the arithmetic. Returns how many there are.
+  static JAXGPU_INLINE i64 across_usual(const Walk& walk, i64 step) {
+    const i64 whole = walk.width / kLanes;
+    for (i64 vector = 0; vector < whole; ++vector) {
+      Cursor<false> cursor(walk, vector, vector * kLanes, true);
+      cursor.advance(step);
+      static_cast<Run*>(walk.running)[vector].state = cursor.running.state;
+    }
+    return whole;
   }
 
   static JAXGPU_INLINE void prefetch_end(const Walk& walk, const Grid& grid, i64 step) {
@@ -185,8 +199,11 @@ struct Walks {
   static void across_columns(const Walk& given) {
     Walk walk = given;
     for (i64 i = 0; i < walk.count; ++i) {
-      for (i64 vector = 0; vector * kLanes < walk.width; ++vector) {
-        Cursor<Resets> cursor(walk, vector, walk.started || i > 0);
+      const bool started = walk.started || i > 0;
+      const bool usual =
+          !Resets && Op::kCost <= 2 && started && walk.results.start && !is_exclusive(walk);
+      for (i64 vector = usual ? across_usual(walk, i) : 0; vector * kLanes < walk.width; ++vector) {
+        Cursor<Resets> cursor(walk, vector, column_of(vector, walk.width), started);
         cursor.advance(i);
         cursor.finish();
       }
@@ -222,7 +239,7 @@ struct Walks {
 
   // Without a gate or resets the steps commute, so lanes are combined only at the end.
   static void total_lines(const Walk& walk) {
-    Cursor<false> cursor(walk, 0, walk.started);
+    Cursor<false> cursor(walk, 0, 0, walk.started);
     Run lanes = cursor.read(0);
     for (i64 i = 1; i < walk.count; ++i) lanes = then<false>(lanes, cursor.read(i));
     cursor.add(moved(scanned<false, false>(lanes, *walk.shuffles), walk.shuffles->last));
@@ -237,7 +254,7 @@ struct Walks {
     constexpr bool kLight = Op::kCost <= 2 && sizeof(Number) == kVectorBytes;
     Walk walk = given;
     std::conditional_t<kLight, Shuffles, const Shuffles&> shuffles = *walk.shuffles;
-    Cursor<Resets> cursor(walk, 0, walk.started);
+    Cursor<Resets> cursor(walk, 0, 0, walk.started);
     for (i64 i = 0; i < walk.count; ++i) {
       Run steps = cursor.read(i), own = scanned<Resets, kLight>(steps, shuffles);
       Run run = cursor.after(own);
