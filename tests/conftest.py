@@ -73,6 +73,12 @@ def _cpu_kernels_required():
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _bounded_memory():
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXGPU_CACHE_DIR", str(tmp_path / "cache"))

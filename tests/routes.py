@@ -14,12 +14,12 @@ INSTRUCTION_SETS = native.instruction_sets()
 _WITH_CPU_KERNELS = ("fft", "convolve", "cumulative", "linear_recurrence")
 
 # Part of the keys of JAX's caches, which can then outlast a change of route.
-_choice = jax.make_user_context()
+route_key = jax.make_user_context()
 
 
 @contextlib.contextmanager
 def forcing(instruction_set):
-    with pytest.MonkeyPatch.context() as patch, _choice(instruction_set):
+    with pytest.MonkeyPatch.context() as patch, route_key(instruction_set):
         patch.setenv("JAXGPU_CPU_ISA", instruction_set)
         yield
 
@@ -27,12 +27,12 @@ def forcing(instruction_set):
 @contextlib.contextmanager
 def without_cpu_kernels():
     """Within it, the CPU runs the references in JAX's operations, as a TPU would."""
-    with _planning(lambda *_, **__: JaxRoute("this is a test of the reference")), _choice("jax"):
+    with _planning(lambda *_, **__: JaxRoute("this is a test of the reference")), route_key("jax"):
         yield
 
 
 def is_on_reference():
-    return _choice.value == "jax"
+    return route_key.value == "jax"
 
 
 def requiring_cpu_kernels():
@@ -44,6 +44,13 @@ def requiring_cpu_kernels():
         return planned
 
     return _planning(checked)
+
+
+def on_meshes(*routes):
+    """Gives a test each `kind` of mesh with each `route`, the name of a fixture. The CPU's kernels
+    are partitioned as the emulator's are, so they take only the kind that gives them shards."""
+    pairs = [(route, kind) for route in routes for kind in ("auto", "explicit", "manual")]
+    return pytest.mark.parametrize(("route", "kind"), [*pairs, ("on_cpu", "manual")])
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ import jaxgpu
 from tests.checks import assert_close, planned, random, run_kernels, run_route, runs_cuda
 from tests.conv.checks import kinds, operands, with_vjp
 from tests.conv.oracles import in_doubles, pair
+from tests.routes import on_meshes
 
 CASES = {
     "full": ("full", 1, [(3, 6), (1, 4)], "float32"),
@@ -141,8 +142,7 @@ def test_an_integer_operand_has_no_tangent(on_cpu):
     np.testing.assert_allclose(db, [6, 6], rtol=1e-6)
 
 
-@pytest.mark.parametrize("route", ["emulator", "on_cpu", "on_reference"])
-@pytest.mark.parametrize("kind", ["auto", "explicit", "manual"])
+@on_meshes("emulator", "on_reference")
 @pytest.mark.parametrize("case", ["full", "real filter"])
 def test_a_replicated_filter_s_gradient_is_summed_over_the_shards(request, route, kind, case):
     request.getfixturevalue(route)

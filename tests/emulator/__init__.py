@@ -12,6 +12,7 @@ from jaxgpu._program.target import target_named
 from jaxgpu._program.wire import Images
 from jaxgpu._runtime.backends import BACKENDS, Backend
 from tests.emulator import build
+from tests.routes import route_key
 
 CALL_TARGET = "jaxgpu_emulator"
 
@@ -59,10 +60,8 @@ def emulating(architecture="sm_90"):
     emulator.reset()
     native = BACKENDS["cpu"]
     BACKENDS["cpu"] = Backend(CALL_TARGET, lambda: target_named(architecture), compile_kernels)
-    jax.clear_caches()  # they hold functions that were lowered for the other route
     try:
-        with jax.default_device(jax.devices("cpu")[0]):
+        with jax.default_device(jax.devices("cpu")[0]), route_key(architecture):
             yield emulator
     finally:
         BACKENDS["cpu"] = native
-        jax.clear_caches()

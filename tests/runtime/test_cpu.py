@@ -210,6 +210,16 @@ def test_stages_on_every_device_at_once(staged):
     assert_close(y, np.outer([1, -2, 4, -8], oracle(precise(x))).ravel(), 1e-6)
 
 
+def test_a_whole_result_that_is_also_split():
+    def function(x):
+        y = jaxgpu.cumsum(jax.reshard(x, P()), 0)
+        return jax.reshard(y, P("x")), y[:-1]
+
+    with jax.set_mesh(jax.make_mesh((2,), ("x",), devices=jax.devices("cpu")[:2])):
+        split, cropped = run_kernels(function, jax.device_put(np.ones((4, 2), "int32"), P("x")))
+    assert (split.T.tolist(), cropped.T.tolist()) == ([[1, 2, 3, 4]] * 2, [[1, 2, 3]] * 2)
+
+
 def test_calls_from_several_threads(staged):
     function, _, x = staged
     compiled = jax.jit(function).lower(x).compile()

@@ -63,7 +63,7 @@ def test_calls_from_several_threads(kernels):
 
     def transform(x):
         with jax.default_device(device):
-            return run_kernels(jaxgpu.fft, x)
+            return run_kernels(lambda x: jaxgpu.fft(x), x)  # not one lowered for another route
 
     with ThreadPoolExecutor(4) as pool:
         for x, y in zip(inputs, pool.map(transform, inputs), strict=True):

@@ -13,6 +13,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxgpu
 from tests.checks import assert_close, random, run_kernels
+from tests.routes import on_meshes
 
 
 def pair(ours, theirs, **options):
@@ -53,7 +54,7 @@ def loss(function):
     return lambda x: jnp.sum(jnp.sin(function(x).real / 4) + function(x).imag ** 2)
 
 
-def test_eager(any_route, ours, theirs):
+def test_eager(any_platform, ours, theirs):
     x = jnp.asarray(random(SHAPE))
     assert_close(ours(x), theirs(x), 1e-6)
     with jax.disable_jit():
@@ -108,8 +109,7 @@ def test_donated_input(any_platform, ours, theirs):
     assert_close(donating(jnp.array(x))[0], theirs(x), 1e-6)
 
 
-@pytest.mark.parametrize("kind", ["auto", "explicit", "manual"])
-@pytest.mark.parametrize("route", ["emulator", "on_cpu"])
+@on_meshes("emulator")
 def test_a_sharded_batch(request, route, ours, theirs, kind):
     request.getfixturevalue(route)
     axis_type = AxisType.Explicit if kind == "explicit" else AxisType.Auto

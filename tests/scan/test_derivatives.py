@@ -16,6 +16,7 @@ from jax.sharding import PartitionSpec as P
 import jaxgpu
 from jaxgpu import linear_recurrence
 from tests.checks import assert_close, random, run_kernels, run_route
+from tests.routes import on_meshes
 from tests.scan import oracles
 
 SHAPE = (7, 3)
@@ -135,7 +136,7 @@ def test_jacobians_by_vmap(any_platform):
         (lambda x: jaxgpu.cummin(x).sum(), [np.inf, 1, 2], [1, 2, 0]),
     ],
 )
-def test_hard_points(any_route, function, x, expected):
+def test_hard_points(any_platform, function, x, expected):
     x = jnp.array(x, "float32")
     assert jax.grad(function)(x).tolist() == expected
     assert jax.jacfwd(function)(x).tolist() == expected
@@ -216,8 +217,7 @@ def test_linear_transposes(any_platform):
             jax.linear_transpose(function, a)(b)
 
 
-@pytest.mark.parametrize("kind", ["auto", "explicit", "manual"])
-@pytest.mark.parametrize("route", ["emulator", "on_cpu", "on_reference"])
+@on_meshes("emulator", "on_reference")
 def test_a_replicated_gate_with_a_sharded_batch(request, route, kind):
     request.getfixturevalue(route)
     axis_type = AxisType.Explicit if kind == "explicit" else AxisType.Auto

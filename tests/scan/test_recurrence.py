@@ -46,7 +46,8 @@ def test_values(every_route, x64, gate, dtype, tolerance):
 
 def test_it_is_the_associative_scan_of_affine_maps(any_platform):
     a, b = gates((300, 7)), random((300, 7), "float32")
-    _, expected = lax.associative_scan(lambda e, s: (s[0] * e[0], s[0] * e[1] + s[1]), (a, b))
+    scan = functools.partial(lax.associative_scan, lambda e, s: (s[0] * e[0], s[0] * e[1] + s[1]))
+    _, expected = jax.jit(scan)((a, b))
     assert_close(run_kernels(linear_recurrence, a, b), expected, 1e-6)
 
 

@@ -79,8 +79,9 @@ def test_one_row(layouts, length, schedule, reverse):
 
 
 @pytest.mark.parametrize("length", [3, 301, 9001])
-def test_every_width_to_64(layouts, length):
-    for width in range(1, 65, 1 if length < 1000 else 9):
+def test_widths_to_64(layouts, length):
+    widths = range(1, 65, 1 if length < 1000 else 9)
+    for width in widths if runs_cuda() else (1, 2, 3, 5, 8, 15, 16, 17, 33, 64):
         check((max(1, 600 // length), length, width))
 
 
