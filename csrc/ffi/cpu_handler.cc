@@ -25,9 +25,15 @@ void drop_carried(std::vector<Binding>& bindings, std::size_t results) {
   bindings.erase(end - std::ptrdiff_t(results), end);
 }
 
-ffi::Future execute(ffi::ThreadPool threads, ffi::RemainingArgs operands,
-                    ffi::RemainingRets results, std::string_view program, std::int64_t first,
-                    std::int64_t last) {
+ffi::Error execute_alone(ffi::RemainingArgs operands, ffi::RemainingRets results,
+                         std::string_view program) {
+  return guarded(
+      [&] { run_alone(resolve_cpu_program(program), collect_bindings(operands, results)); });
+}
+
+ffi::Future execute_stage(ffi::ThreadPool threads, ffi::RemainingArgs operands,
+                          ffi::RemainingRets results, std::string_view program, std::int64_t first,
+                          std::int64_t last) {
   ffi::Promise promise;
   ffi::Future future(promise);
   const ffi::Error refusal = guarded([&] {
@@ -45,7 +51,11 @@ ffi::Future execute(ffi::ThreadPool threads, ffi::RemainingArgs operands,
   return future;
 }
 
-XLA_FFI_DEFINE_HANDLER(kExecute, execute,
+XLA_FFI_DEFINE_HANDLER(
+    kAlone, execute_alone,
+    ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attr<std::string_view>("program"));
+
+XLA_FFI_DEFINE_HANDLER(kStage, execute_stage,
                        ffi::Ffi::Bind()
                            .Ctx<ffi::ThreadPool>()
                            .RemainingArgs()
@@ -54,8 +64,13 @@ XLA_FFI_DEFINE_HANDLER(kExecute, execute,
                            .Attr<std::int64_t>("first")
                            .Attr<std::int64_t>("last"));
 
+// A call that names no launches is a small one, which would take less time than making a Future.
+XLA_FFI_Error* execute(XLA_FFI_CallFrame* frame) {
+  return frame->attrs.size == 1 ? kAlone(frame) : kStage(frame);
+}
+
 }  // namespace
 
-void* cpu_handler() { return reinterpret_cast<void*>(kExecute); }
+void* cpu_handler() { return reinterpret_cast<void*>(execute); }
 
 }  // namespace jaxgpu

@@ -32,17 +32,23 @@ void* thread_scratch(std::size_t bytes) {
   return memory.get();
 }
 
+void call_kernel(const CpuProgram& program, const Launch& launch,
+                 const std::vector<Binding>& bindings, std::int64_t task) {
+  std::uint64_t values[kMaxArguments];
+  std::transform(launch.arguments.begin(), launch.arguments.end(), values, [&](Argument each) {
+    return each.is_buffer ? reinterpret_cast<std::uintptr_t>(bindings[each.value].data)
+                          : each.value;
+  });
+  const CpuProgram::Kernel& kernel = program.kernels[launch.kernel];
+  kernel.function({task, launch.grid, kernel.words.data(), values, thread_scratch});
+}
+
 // One call of a stage, shared by the threads that work on it.
 class Run {
  public:
-  Run(const CpuProgram& program, Stage stage, const std::vector<Binding>& bindings,
+  Run(const CpuProgram& program, Stage stage, std::vector<Binding> bindings,
       std::function<void(std::exception_ptr)> done)
-      : program_(program), stage_(stage), done_(std::move(done)) {
-    addresses_.reserve(bindings.size());
-    for (const Binding& each : bindings) {
-      addresses_.push_back(reinterpret_cast<std::uintptr_t>(each.data));
-    }
-  }
+      : program_(program), stage_(stage), bindings_(std::move(bindings)), done_(std::move(done)) {}
 
   // Runs the launches up to the first of several tasks. Returns how many that has, or else 0.
   std::int64_t start() {
@@ -54,14 +60,32 @@ class Run {
     return tasks_ = launch().grid;
   }
 
-  void work() {
-    for (std::int64_t index; (index = claimed_.fetch_add(1, std::memory_order_relaxed)) < tasks_;) {
-      run_task(index);
-      if (ended_.fetch_add(1, std::memory_order_acq_rel) + 1 == tasks_) return finish();
+  // Each worker starts on a stretch of its own, so that it goes through memory in order.
+  void divide(std::int64_t workers) {
+    stretches_ = std::vector<Stretch>(std::size_t(workers));
+    for (std::int64_t i = 0; i < workers; ++i) {
+      stretches_[std::size_t(i)].next = tasks_ * i / workers;
+      stretches_[std::size_t(i)].end = tasks_ * (i + 1) / workers;
     }
   }
 
+  void work(std::size_t worker) {
+    std::int64_t done = 0;
+    for (std::size_t i = 0; i < stretches_.size(); ++i) {
+      Stretch& stretch = stretches_[(worker + i) % stretches_.size()];
+      for (std::int64_t index; (index = stretch.claim()) < stretch.end; ++done) run_task(index);
+    }
+    if (done > 0 && ended_.fetch_add(done, std::memory_order_acq_rel) + done == tasks_) finish();
+  }
+
  private:
+  struct alignas(64) Stretch {
+    std::atomic<std::int64_t> next;
+    std::int64_t end;
+
+    std::int64_t claim() { return next.fetch_add(1, std::memory_order_relaxed); }
+  };
+
   const Launch& launch() const { return program_.program.launches[std::size_t(stage_.first)]; }
 
   void finish() {
@@ -73,13 +97,8 @@ class Run {
 
   void run_task(std::int64_t index) {
     if (failed_.load(std::memory_order_relaxed)) return;
-    std::uint64_t values[kMaxArguments];
-    std::transform(
-        launch().arguments.begin(), launch().arguments.end(), values,
-        [&](Argument each) { return each.is_buffer ? addresses_[each.value] : each.value; });
-    const CpuProgram::Kernel& kernel = program_.kernels[launch().kernel];
     try {
-      kernel.function({index, launch().grid, kernel.words.data(), values, thread_scratch});
+      call_kernel(program_, launch(), bindings_, index);
     } catch (...) {
       if (!failed_.exchange(true)) error_ = std::current_exception();
     }
@@ -87,10 +106,11 @@ class Run {
 
   const CpuProgram& program_;
   Stage stage_;  // what is left of it
-  std::vector<std::uint64_t> addresses_;
+  std::vector<Binding> bindings_;
   std::function<void(std::exception_ptr)> done_;
   std::int64_t tasks_ = 0;
-  std::atomic<std::int64_t> claimed_{0}, ended_{0};
+  std::vector<Stretch> stretches_;
+  std::atomic<std::int64_t> ended_{0};
   std::atomic<bool> failed_{false};
   std::exception_ptr error_;
 };
@@ -105,6 +125,15 @@ void clear_flags(const Program& program, const std::vector<Binding>& bindings) {
 
 }  // namespace
 
+void run_alone(const CpuProgram& program, const std::vector<Binding>& bindings) {
+  check_bindings(program.program, bindings);
+  clear_flags(program.program, bindings);
+  for (const Launch& launch : program.program.launches) {
+    for (std::int64_t task = 0; task < launch.grid; ++task)
+      call_kernel(program, launch, bindings, task);
+  }
+}
+
 void run_stage(const CpuProgram& program, Stage stage, const std::vector<Binding>& bindings,
                const Pool& pool, std::function<void(std::exception_ptr)> done) {
   check_bindings(program.program, bindings);
@@ -118,23 +147,25 @@ void run_stage(const CpuProgram& program, Stage stage, const std::vector<Binding
   const auto run = std::make_shared<Run>(program, stage, bindings, std::move(done));
   const std::int64_t tasks = run->start();
   if (tasks == 0) return;
+  const std::int64_t workers = std::clamp<std::int64_t>(pool.threads, 1, tasks);
+  run->divide(workers);
   // Helpers round and flush subnormals as this thread does, so it does not matter who takes a task.
   std::fenv_t mine;
   std::fegetenv(&mine);
   try {
-    for (std::int64_t helpers = std::min(tasks, pool.threads) - 1; helpers > 0; --helpers) {
-      pool.schedule([run, mine] {
+    for (std::size_t helper = 1; helper < std::size_t(workers); ++helper) {
+      pool.schedule([run, mine, helper] {
         std::fenv_t theirs;
         std::fegetenv(&theirs);
         std::fesetenv(&mine);
-        run->work();
+        run->work(helper);
         std::fesetenv(&theirs);
       });
     }
   } catch (const std::bad_alloc&) {
     // Those that have started are using the buffers, so the work goes on with fewer.
   }
-  run->work();
+  run->work(0);
 }
 
 }  // namespace jaxgpu

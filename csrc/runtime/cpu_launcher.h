@@ -21,9 +21,12 @@ struct Stage {
   std::int64_t first, last;
 };
 
-// Checks the bindings, or throws Error, and starts the stage's launches, one after another.
+// Checks the bindings, or throws Error, and does all the launches on this thread.
+void run_alone(const CpuProgram& program, const std::vector<Binding>& bindings);
+
+// Checks them likewise, and starts the stage's launches, one after another.
 //
-// Threads claim a launch's tasks from a counter. One that finds none left leaves, and the one that
+// Threads claim a launch's tasks from counters. One that finds none left leaves, and the one that
 // ends the last task goes on to the next launch, or calls `done` with what any task threw. So this
 // may return early. `pool` is not used after that, and a launch that starts later has one thread:
 // hence a stage has one launch of several tasks at most.

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from jaxgpu._conv.cpu_legs import Leg, legs_of
 from jaxgpu._conv.problem import Form, Problem
-from jaxgpu._conv.windows import RESULT, A, B
+from jaxgpu._conv.windows import RESULT, A, B, Packing
 from jaxgpu._fft.cpu import methods, schedule
 from jaxgpu._fft.cpu.affine import Dim, proper, volume
 from jaxgpu._fft.cpu.builder import Plan
@@ -118,7 +118,11 @@ class _Planner:
                 leg.forward(tile, own, leg.positions(array, role), self.signs[role])
                 return own
 
-            product = self._product(tile, spectrum(a, A), spectrum(b, B), terms)
+            x, y = spectrum(a, A), spectrum(b, B)
+            product = x if x.is_held else y if y.is_held else tile.new(x.count)
+            for stretch in self._stretches(product, x, y):
+                tile.product(*stretch, self.conjugates)
+            product = tile.summed(product) if terms else product
             if self.spectral == RESULT:
                 tile.copy(result.along(leg.bins), product)
             else:
@@ -128,13 +132,18 @@ class _Planner:
         leg = self.legs[-1]
         products = result if self.spectral == RESULT else self._spectrum_like(result, RESULT, leg)
         builder = InMemory(self.made, *products.around(leg.bins))
-        with builder.tiled(leg.bins.size, terms) as (tile, at, steps):
-            to, *factors = (each.along(leg.bins).spread(at, steps) for each in (products, a, b))
-            tile.copy(to, self._product(tile, *factors, terms))
+        for to, x, y in self._stretches(*(each.along(leg.bins) for each in (products, a, b))):
+            with builder.tiled(to.count, terms) as (tile, at, steps):
+                product = tile.near(x.spread(at, steps))
+                tile.product(product, product, y.spread(at, steps), self.conjugates)
+                tile.copy(to.spread(at, steps), tile.summed(product) if terms else product)
         if products is not result:
             self._inverse(result, products, leg)
 
-    def _product(self, tile: InTile, a: Points, b: Points, terms: Sequence[Dim]) -> Points:
-        product = a if a.is_held else b if b.is_held else tile.new(a.count)
-        tile.product(product, a, b, self.conjugates)
-        return tile.summed(product) if terms else product
+    def _stretches(self, to: Points, a: Points, b: Points) -> list[tuple[Points, Points, Points]]:
+        """A real filter along one axis ignores the imaginary parts of bins 0 and n / 2, even NaN."""
+        layout = self.legs[-1].layout
+        if self.spectral != B or layout.packing is not Packing.HALVED or not b.im:
+            return [(to, a, b)]
+        rest, ends = slice(1, (layout.size + 1) // 2), slice(None, None, (layout.size + 1) // 2)
+        return [(to[rest], a[rest], b[rest]), (to[ends], a[ends], b[ends].real)]

@@ -54,7 +54,7 @@ def _custom_call(route: KernelRoute, ctx: Any, operands: Sequence[Any]) -> Any:
     )
     name, operands = route.backend.call_target, [*operands, *constants]
     encoded = wire.encode(program, route.target, images)
-    if isinstance(route.target, CpuTarget):
+    if isinstance(route.target, CpuTarget) and any(each.grid > 1 for each in program.launches):
         results = _in_stages(name, call, operands, program, encoded)
     else:
         results = jax.ffi.ffi_lowering(name)(call, *operands, program=encoded)

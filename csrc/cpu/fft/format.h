@@ -24,6 +24,7 @@ struct Storage {
   i64 argument;  // or -1 for the task's scratch
   i64 offset;    // in bytes
   i64 piece;     // scratch holds only the pieces in hand, which are this many numbers each
+  i64 is_far;    // too large for the caches, and so worth fetching ahead
 };
 
 struct Pass {

@@ -22,6 +22,10 @@ struct Digits {
     }
   }
 
+  Digits(const Digits& other) : sizes(other.sizes), count(other.count) {
+    for (i64 d = 0; d < count; ++d) of[d] = other.of[d];
+  }
+
   // How many numbers from this one on differ only in the last digit.
   i64 run() const { return sizes[count - 1] - of[count - 1]; }
 
@@ -36,6 +40,15 @@ struct Digits {
     for (i64 d = 0; d < count; ++d) total += of[d] * coefficients[d];
     return total;
   }
+};
+
+// A value for each of some lines. Most often they go up in equal steps, and need no list.
+struct Values {
+  i64 first, step;
+  const i64* list;
+
+  i64 operator[](i64 line) const { return list ? list[line] : first + line * step; }
+  Values from(i64 line) const { return {(*this)[line], step, list ? list + line : nullptr}; }
 };
 
 // The lines that move together, as runs along the last dimension, and the term in hand.
@@ -68,22 +81,19 @@ class Lines {
     return false;
   }
 
-  // Its value at position 0 of each line.
-  void evaluate(const i64* affine, i64* values) const {
+  // Its value at position 0 of each line, plus `offset`. `room` has space for a list.
+  Values evaluate(const i64* affine, i64* room, i64 offset = 0) const {
     const i64 *coefficients = affine + 2, step = coefficients[first_.count - 1];
-    const i64 start = affine[0] + term_.dot(coefficients + first_.count);
-    const auto fill = [&](const Digits& line, i64 from, i64 to) {
-      for (i64 value = start + line.dot(coefficients); from < to; value += step) {
-        values[from++] = value;
-      }
-    };
-    if (count_ <= first_.run()) return fill(first_, 0, count_);
+    const i64 start = offset + affine[0] + term_.dot(coefficients + first_.count);
+    if (count_ <= first_.run()) return {start + first_.dot(coefficients), step, nullptr};
     Digits line = first_;
     for (i64 done = 0, run; done < count_; done += run) {
       run = smaller(count_ - done, line.run());
-      fill(line, done, done + run);
+      const i64 first = start + line.dot(coefficients);
+      for (i64 i = 0; i < run; ++i) room[done + i] = first + i * step;
       line.advance(run);
     }
+    return {room[0], step, room};
   }
 
  private:

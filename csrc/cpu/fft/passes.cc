@@ -22,6 +22,12 @@ struct Operation {
 
 const i64* sizes_of(const Pass& pass) { return reinterpret_cast<const i64*>(&pass + 1); }
 
+i64 line_count(const Pass& pass) {
+  i64 lines = 1;
+  for (i64 d = 0; d < pass.line_dimensions; ++d) lines *= sizes_of(pass)[d];
+  return lines;
+}
+
 const Operation* operation_of(const Pass& pass, i64 index) {
   const i64* after = sizes_of(pass) + pass.line_dimensions + pass.term_dimensions;
   const auto* operation = reinterpret_cast<const Operation*>(after);
@@ -41,6 +47,7 @@ class Worker {
  public:
   Worker(const Task& task, const Header& header, const Storage* storages, const Pass* passes)
       : task_(task), header_(header), storages_(storages), passes_(passes) {
+    for (i64 i = 0; i < header.storages; ++i) fetches_ |= storages[i].is_far != 0;
     i64 slots = 0;
     const Pass* pass = passes;
     for (i64 i = 0; i < header.passes; ++i, pass = after(*pass)) {
@@ -61,9 +68,8 @@ class Worker {
       const i64 last_piece = smaller(pieces, (i + stride) * granule);
       const Pass* pass = passes_;
       for (i64 p = 0; p < header_.passes; ++p, pass = after(*pass)) {
-        i64 lines = 1;
-        for (i64 d = 0; d < pass->line_dimensions; ++d) lines *= sizes_of(*pass)[d];
-        run_pass(*pass, lines / pieces * first_piece_, lines / pieces * last_piece);
+        const i64 each = line_count(*pass) / pieces;
+        run_pass(*pass, each * first_piece_, each * last_piece);
       }
     }
   }
@@ -88,9 +94,19 @@ class Worker {
     for (i64 t = 0; t < tile_count(pass); ++t) tiles_[t * slots_] = V(0);
     const Operation *first = operation_of(pass, 0), *once = operation_of(pass, pass.repeated);
     const Operation* last = operation_of(pass, pass.operations);
+    i64 staged = 0;
+    for (const auto* each = first; fetches_ && each != last; each = each->next()) {
+      if (each->code != Code::kTransform) continue;
+      staged += each->as<Transform>().count * each->as<Transform>().stages;
+    }
     Lines lines(pass, sizes_of(pass), begin);
     for (; begin < end; begin += together) {
       lines.next(smaller(together, end - begin));
+      const i64 later = line_count(pass) - begin - lines.count();
+      if (fetches_ && staged > 0) {
+        expect_after(first, last, lines, smaller(together, later));
+        ahead_.pace(staged * tile_count(pass));
+      }
       do {
         run_operations(first, once, lines);
       } while (lines.next_term());
@@ -98,8 +114,20 @@ class Worker {
     }
   }
 
+  // The loads of the `count` lines after these, which this thread is likely to have even if they
+  // are another task's. Stores gain nothing, since they do not hold up what follows them.
+  void expect_after(const Operation* first, const Operation* end, Lines lines, i64 count) {
+    lines.next(count);
+    ahead_.forget();
+    for (const Operation* each = first; count > 0 && each != end; each = each->next()) {
+      if (each->code != Code::kLoad) continue;
+      const auto& load = each->as<Transfer>();
+      if (storages_[load.storage].is_far) expect(ahead_, load, lines, data<char>(load.storage));
+    }
+  }
+
   // Between transfers, a tile goes through all the operations while it is in the cache.
-  void run_operations(const Operation* operation, const Operation* end, const Lines& lines) const {
+  void run_operations(const Operation* operation, const Operation* end, const Lines& lines) {
     const auto moves = [](const Operation* each) { return each->code <= Code::kStore; };
     while (operation != end) {
       const Operation* stop = operation->next();
@@ -118,7 +146,7 @@ class Worker {
     }
   }
 
-  void compute(const Operation& operation, i64 index, const Lines& lines) const {
+  void compute(const Operation& operation, i64 index, const Lines& lines) {
     const Tile<T> tile{tiles_ + index * slots_};
     switch (operation.code) {
       case Code::kCopy: return apply(operation.as<Copy>(), tile);
@@ -140,16 +168,15 @@ class Worker {
       case Code::kRoots: {
         const auto& roots = operation.as<Roots>();
         const i64 *u = reinterpret_cast<const i64*>(&roots + 1), *v = u + lines.affine_words();
-        i64 us[Lines::kMost], vs[Lines::kMost];
-        lines.evaluate(u, us);
-        lines.evaluate(v, vs);
+        i64 rooms[2][Lines::kMost];
+        const Values us = lines.evaluate(u, rooms[0]), vs = lines.evaluate(v, rooms[1]);
         const i64 first = index * kLanes, lanes = smaller(kLanes, lines.count() - first);
-        return apply(roots, tile, data<const double>(roots.storage), lanes, us + first, u[1],
-                     vs + first, v[1]);
+        return apply(roots, tile, data<const double>(roots.storage), lanes, us.from(first), u[1],
+                     vs.from(first), v[1]);
       }
       default: {
         const auto& dft = operation.as<Transform>();
-        return apply(dft, tile, data<const T>(dft.storage), work_);
+        return apply(dft, tile, data<const T>(dft.storage), work_, ahead_);
       }
     }
   }
@@ -161,6 +188,8 @@ class Worker {
   char* scratch_;
   V *work_, *tiles_ = nullptr;
   i64 slots_ = 0, first_piece_ = 0;
+  Ahead ahead_;
+  bool fetches_ = false;
 };
 
 }  // namespace

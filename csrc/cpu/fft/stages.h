@@ -1,15 +1,16 @@
 // Forward DFTs of a tile: one line in each lane, so that no butterfly needs a shuffle.
 //
-// This is decimation in frequency, depth first. A stage of radix R turns n points into R rows of
-// n / R in a buffer of its own, each row is transformed in turn, and the last stage writes the
-// results in natural order. So the deeper buffers stay in the first cache, and the source may be
-// the destination. Rows are padded by a point, as their lengths are often powers of two.
+// This is decimation in time, depth first. A stage of radix R has every R-th point transformed into
+// a row of its own buffer, for each of R rows in turn, and then combines the rows. So the deeper
+// buffers stay in the first cache, only reads are scattered, and the source may be the destination.
+// Rows are padded by a point, as their lengths are often powers of two.
 //
-// The table has, for each stage in turn: the R roots of unity if R has no butterfly of its own, and
-// unless it is the last, the twiddles of legs 1 to R - 1 for each of its butterflies.
+// The table has, for each stage from the outermost: the R roots of unity if R has no butterfly of
+// its own, and unless it is the innermost, the twiddles of legs 1 to R - 1 for each butterfly.
 #pragma once
 
 #include "core/butterfly.h"
+#include "cpu/fft/ahead.h"
 #include "cpu/lanes.h"
 
 namespace jaxgpu::cpu::fft {
@@ -23,6 +24,18 @@ struct Legs {
   i64 im, leg, next;  // `im` is how far the imaginary part is from the real one
 };
 
+// A pointer that really is stepped. A compiler would keep every offset, and spill them.
+template <class T>
+struct Walk {
+  T* at;
+  i64 stride;
+  JAXGPU_INLINE Walk(T* first, i64 by) : at(first), stride(by) {}
+  JAXGPU_INLINE void step() {
+    at += stride;
+    asm("" : "+r"(at));
+  }
+};
+
 template <class T>
 JAXGPU_INLINE Complex<Lanes<T>> splat(const T* number) {
   return {Lanes<T>(number[0]), Lanes<T>(number[1])};
@@ -30,49 +43,51 @@ JAXGPU_INLINE Complex<Lanes<T>> splat(const T* number) {
 
 template <int Radix, bool Twiddled, class T>
 JAXGPU_NO_INLINE void stage(const Legs<T>& source, const Legs<T>& target, i64 count,
-                            const T* twiddles) {
+                            const T* twiddles, Ahead& ahead) {
   Legs<T> from = source, to = target;
-  // A last stage reads the rows of a buffer, unless it is also the first, and others write them.
-  if constexpr (Twiddled) to.im = 1, to.next = 2;
+  // A stage with twiddles reads the rows of a buffer.
+  if constexpr (Twiddled) from.im = 1, from.next = 2;
   for (i64 j = 0; j < count; ++j) {
+    ahead.fetch(Radix);
     Complex<Lanes<T>> v[Radix];
-    const Lanes<T>* in = from.re + j * from.next;
+    Walk<const Lanes<T>> in(from.re + j * from.next, from.leg);
     JAXGPU_UNROLL
-    for (int r = 0; r < Radix; ++r) v[r] = {in[r * from.leg], in[r * from.leg + from.im]};
-    butterfly<Radix>(v);
-    Lanes<T>* out = to.re + j * to.next;
-    JAXGPU_UNROLL
-    for (int r = 0; r < Radix; ++r) {
+    for (int r = 0; r < Radix; ++r, in.step()) {
+      v[r] = {in.at[0], in.at[from.im]};
       if (Twiddled && r > 0) v[r] = v[r] * splat(twiddles + 2 * (j * (Radix - 1) + r - 1));
-      out[r * to.leg] = v[r].re;
-      out[r * to.leg + to.im] = v[r].im;
     }
+    butterfly<Radix>(v);
+    Walk<Lanes<T>> out(to.re + j * to.next, to.leg);
+    JAXGPU_UNROLL
+    for (int r = 0; r < Radix; ++r, out.step()) out.at[0] = v[r].re, out.at[to.im] = v[r].im;
   }
 }
 
 // odd_prime_butterfly, for a radix that is known only now.
 template <class T>
 JAXGPU_NO_INLINE void odd_stage(i64 radix, const Legs<T> from, const Legs<T> to, i64 count,
-                                const T* roots, const T* twiddles) {
+                                const T* roots, const T* twiddles, Ahead& ahead) {
   using Point = Complex<Lanes<T>>;
   const i64 pairs = radix / 2;
   Point sums[kLargestRadix / 2], differences[kLargestRadix / 2];
   for (i64 j = 0; j < count; ++j) {
     const auto get = [&](i64 r) {
       const Lanes<T>* in = from.re + j * from.next + r * from.leg;
-      return Point{in[0], in[from.im]};
+      const Point v{in[0], in[from.im]};
+      return twiddles && r > 0 ? v * splat(twiddles + 2 * (j * (radix - 1) + r - 1)) : v;
     };
     const auto put = [&](i64 r, Point v) {
-      if (twiddles && r > 0) v = v * splat(twiddles + 2 * (j * (radix - 1) + r - 1));
       Lanes<T>* out = to.re + j * to.next + r * to.leg;
       out[0] = v.re;
       out[to.im] = v.im;
     };
+    ahead.fetch(radix);
     const Point first = get(0);
     Point total = first;
     for (i64 r = 0; r < pairs; ++r) {
-      sums[r] = get(r + 1) + get(radix - 1 - r);
-      differences[r] = times_minus_i(get(r + 1) - get(radix - 1 - r));
+      const Point low = get(r + 1), high = get(radix - 1 - r);
+      sums[r] = low + high;
+      differences[r] = times_minus_i(low - high);
       total = total + sums[r];
     }
     put(0, total);
@@ -102,23 +117,24 @@ JAXGPU_NO_INLINE void odd_stage(i64 radix, const Legs<T> from, const Legs<T> to,
 
 template <bool Twiddled, class T>
 JAXGPU_INLINE void any_stage(i64 radix, const Legs<T>& from, const Legs<T>& to, i64 count,
-                             const T* table) {
+                             const T* table, Ahead& ahead) {
   switch (radix) {
-    case 2: return stage<2, Twiddled>(from, to, count, table);
-    case 3: return stage<3, Twiddled>(from, to, count, table);
-    case 4: return stage<4, Twiddled>(from, to, count, table);
-    case 5: return stage<5, Twiddled>(from, to, count, table);
-    case 6: return stage<6, Twiddled>(from, to, count, table);
-    case 7: return stage<7, Twiddled>(from, to, count, table);
-    case 8: return stage<8, Twiddled>(from, to, count, table);
-    case 9: return stage<9, Twiddled>(from, to, count, table);
-    case 10: return stage<10, Twiddled>(from, to, count, table);
-    case 11: return stage<11, Twiddled>(from, to, count, table);
-    case 12: return stage<12, Twiddled>(from, to, count, table);
-    case 13: return stage<13, Twiddled>(from, to, count, table);
-    case 16: return stage<16, Twiddled>(from, to, count, table);
+    case 2: return stage<2, Twiddled>(from, to, count, table, ahead);
+    case 3: return stage<3, Twiddled>(from, to, count, table, ahead);
+    case 4: return stage<4, Twiddled>(from, to, count, table, ahead);
+    case 5: return stage<5, Twiddled>(from, to, count, table, ahead);
+    case 6: return stage<6, Twiddled>(from, to, count, table, ahead);
+    case 7: return stage<7, Twiddled>(from, to, count, table, ahead);
+    case 8: return stage<8, Twiddled>(from, to, count, table, ahead);
+    case 9: return stage<9, Twiddled>(from, to, count, table, ahead);
+    case 10: return stage<10, Twiddled>(from, to, count, table, ahead);
+    case 11: return stage<11, Twiddled>(from, to, count, table, ahead);
+    case 12: return stage<12, Twiddled>(from, to, count, table, ahead);
+    case 13: return stage<13, Twiddled>(from, to, count, table, ahead);
+    case 16: return stage<16, Twiddled>(from, to, count, table, ahead);
     default:
-      return odd_stage(radix, from, to, count, table, Twiddled ? table + 2 * radix : nullptr);
+      return odd_stage(radix, from, to, count, table, Twiddled ? table + 2 * radix : nullptr,
+                       ahead);
   }
 }
 
@@ -127,21 +143,22 @@ constexpr i64 work_slots(i64 points) { return 6 * points; }
 
 // In `from` and `to`, `leg` is the step from one point to the next.
 template <class T>
-void transform(i64 points, const i64* radices, i64 stages, const T* table, Legs<T> from, Legs<T> to,
-               Lanes<T>* work) {
-  if (stages == 1) return any_stage<false>(points, from, to, 1, table);
+void transform(i64 points, const i64* radices, i64 stages, const T* table, const Legs<T>& from,
+               const Legs<T>& to, Lanes<T>* work, Ahead& ahead) {
+  if (stages == 1) return any_stage<false>(points, from, to, 1, table, ahead);
   const i64 radix = radices[0], rest = i64(u32(points) / u32(radix)), row = 2 * (rest + 1);
-  any_stage<true, T>(radix, {from.re, from.im, from.leg * rest, from.leg}, {work, 1, row, 2}, rest,
-                     table);
-  table += 2 * (rest * (radix - 1) + (radix > kLargestButterfly ? radix : 0));
+  const T* deeper = table + 2 * (rest * (radix - 1) + (radix > kLargestButterfly ? radix : 0));
   if (stages == 2) {
-    return any_stage<false, T>(rest, {work, 1, 2, row}, {to.re, to.im, to.leg * radix, to.leg},
-                               radix, table);
+    any_stage<false, T>(rest, {from.re, from.im, from.leg * radix, from.leg}, {work, 1, 2, row},
+                        radix, deeper, ahead);
   }
-  for (i64 r = 0; r < radix; ++r) {
-    transform<T>(rest, radices + 1, stages - 1, table, {work + r * row, 1, 2, 0},
-                 {to.re + r * to.leg, to.im, to.leg * radix, 0}, work + radix * row);
+  for (i64 r = 0; stages > 2 && r < radix; ++r) {
+    transform<T>(rest, radices + 1, stages - 1, deeper,
+                 {from.re + r * from.leg, from.im, from.leg * radix, 0}, {work + r * row, 1, 2, 0},
+                 work + radix * row, ahead);
   }
+  any_stage<true, T>(radix, {work, 1, row, 2}, {to.re, to.im, to.leg * rest, to.leg}, rest, table,
+                     ahead);
 }
 
 }  // namespace jaxgpu::cpu::fft

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/real.h"
-#include "cpu/fft/format.h"
+#include "cpu/fft/lines.h"
 #include "cpu/fft/stages.h"
 
 namespace jaxgpu::cpu::fft {
@@ -108,7 +108,7 @@ JAXGPU_NO_INLINE void apply(const Permute permute, const Tile<T> tile, const u16
 // `u` and `v` have their values at position 0 of the first `lanes` lines.
 template <class T>
 JAXGPU_NO_INLINE void apply(const Roots roots, const Tile<T> tile, const double* table, i64 lanes,
-                            const i64* u, i64 u_step, const i64* v, i64 v_step) {
+                            Values u, i64 u_step, Values v, i64 v_step) {
   const u64 order = u64(roots.order), fine_count = u64(1) << roots.bits;
   const auto entry = [&](u64 i) { return Complex<double>{table[2 * i], table[2 * i + 1]}; };
   for (i64 p = 0; p < roots.count; ++p) {
@@ -127,12 +127,13 @@ JAXGPU_NO_INLINE void apply(const Roots roots, const Tile<T> tile, const double*
 }
 
 template <class T>
-JAXGPU_INLINE void apply(const Transform& dft, const Tile<T> tile, const T* table, Lanes<T>* work) {
+JAXGPU_INLINE void apply(const Transform& dft, const Tile<T> tile, const T* table, Lanes<T>* work,
+                         Ahead& ahead) {
   const auto legs = [&](Pair pair) {
     return Legs<T>{&tile.at(pair.re, 0), pair.im.start - pair.re.start, pair.re.step, 0};
   };
   const auto* radices = reinterpret_cast<const i64*>(&dft + 1);
-  transform(dft.count, radices, dft.stages, table, legs(dft.from), legs(dft.to), work);
+  transform(dft.count, radices, dft.stages, table, legs(dft.from), legs(dft.to), work, ahead);
 }
 
 }  // namespace jaxgpu::cpu::fft

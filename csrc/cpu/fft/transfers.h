@@ -5,8 +5,9 @@
 // other types, and the positions that only some of a tile's lines have.
 #pragma once
 
+#include "cpu/fft/ahead.h"
 #include "cpu/fft/lines.h"
-#include "cpu/lanes.h"
+#include "cpu/fft/masks.h"
 
 namespace jaxgpu::cpu::fft {
 
@@ -29,17 +30,17 @@ template <class T, bool Stores>
 class Mover {
   using V = Lanes<T>;
   static constexpr int kLanes = V::kCount;
-  static constexpr i64 kRowsAhead = 16;
+  static constexpr i64 kRowsAhead = 16, kStaged = 128;
 
  public:
   // `offsets` and `ranges` are those of the tile's `lanes` lines. Without ranges, all exists.
-  void prepare(const Transfer& transfer, void* data, i64 pitch, V* tile, const i64* offsets,
+  void prepare(const Transfer& transfer, void* data, i64 pitch, V* tile, const Values& offsets,
                const Range* ranges, i64 lanes) {
     transfer_ = &transfer, data_ = data, pitch_ = pitch, tile_ = tile;
     offsets_ = offsets, ranges_ = ranges, lanes_ = lanes;
-    const i64 count = transfer.count, parts = transfer.parts;
+    const i64 count = transfer.count;
     all_ = {0, count};
-    any_ = ranges ? Range{count, 0} : all_;
+    any_ = {ranges ? count : 0, ranges ? 0 : count};
     for (i64 l = 0; ranges && l < lanes; ++l) {
       all_ = {larger(all_.begin, ranges[l].begin), smaller(all_.end, ranges[l].end)};
       if (ranges[l].begin >= ranges[l].end) continue;
@@ -47,16 +48,8 @@ class Mover {
     }
     if (any_.begin >= any_.end) any_ = {0, 0};
 
-    const i64 gap = lanes > 1 ? offsets[1] - offsets[0] : 0;
-    bool even = true;
-    for (i64 l = 2; l < lanes; ++l) even &= offsets[l] - offsets[l - 1] == gap;
     const bool native = transfer.type == (sizeof(T) == 4 ? Type::kFloat32 : Type::kFloat64);
-    shape_ = !native || all_.begin >= all_.end                             ? kOther
-             : even && lanes == kLanes && gap == parts                     ? kColumns
-             : even && lanes == kLanes && gap == -parts                    ? kReversed
-             : even && gap == 0 && !Stores                                 ? kShared
-             : pitch == parts && (all_.end - all_.begin) * parts >= kLanes ? kRows
-                                                                           : kOther;
+    shape_ = native && all_.begin < all_.end ? shape() : kOther;
     if (shape_ == kOther) all_ = {any_.end, any_.end};
   }
 
@@ -71,11 +64,13 @@ class Mover {
       case kColumns: return pairs ? columns<2, false>(begin, end) : columns<1, false>(begin, end);
       case kReversed: return pairs ? columns<2, true>(begin, end) : columns<1, true>(begin, end);
       case kShared: return shared(begin, end);
+      case kRuns: return pairs ? runs<2>(begin, end) : runs<1>(begin, end);
       default: return rows(begin, end);
     }
   }
 
   void move_the_rest() const {
+    if (all_.end - all_.begin == transfer_->count) return;
     if constexpr (!Stores) {
       clear(0, all_.begin);
       clear(all_.end, transfer_->count);
@@ -92,7 +87,18 @@ class Mover {
   }
 
  private:
-  enum Shape { kColumns, kReversed, kShared, kRows, kOther };
+  enum Shape { kColumns, kReversed, kShared, kRows, kRuns, kOther };
+
+  Shape shape() const {
+    const i64 parts = transfer_->parts, gap = lanes_ > 1 ? offsets_[1] - offsets_[0] : 0;
+    bool even = true;
+    for (i64 l = 2; offsets_.list && l < lanes_; ++l) even &= offsets_[l] - offsets_[l - 1] == gap;
+    if (even && lanes_ == kLanes && gap == parts) return kColumns;
+    if (even && lanes_ == kLanes && gap == -parts) return kReversed;
+    if (even && gap == 0 && !Stores) return kShared;
+    if (pitch_ == parts && (all_.end - all_.begin) * parts > 2) return kRows;
+    return offsets_.step == parts ? kRuns : kOther;
+  }
 
   JAXGPU_INLINE V* slot(i64 part, i64 p) const {
     return tile_ + (transfer_->views[part].start + p * transfer_->views[part].step);
@@ -107,33 +113,75 @@ class Mover {
     }
   }
 
-  template <int Parts, bool Reversed>
-  void columns(i64 begin, i64 end) const {
+  // `get(i, half)` and `put(i, half, vector)` move the first or second vector of row i.
+  template <int Parts, bool Reversed, class Get, class Put>
+  JAXGPU_INLINE void across(i64 begin, i64 end, Get get, Put put) const {
     const auto turned = [](V v) { return Reversed ? shuffled<Reverse>(v, v) : v; };
     const V scale_a(transfer_->scales[0]), scale_b(transfer_->scales[1]);
-    const i64 step_a = transfer_->views[0].step, step_b = transfer_->views[1].step, pitch = pitch_;
+    const i64 step_a = transfer_->views[0].step, step_b = transfer_->views[1].step;
     V *const a = slot(0, begin), *const b = slot(1, begin);
-    T* const first = address(Reversed ? kLanes - 1 : 0, begin);
-    // The processor does not fetch ahead across pages, and each row may be in another.
-    const i64 ahead = begin + 2 * kRowsAhead <= all_.end ? kRowsAhead * pitch : 0;
     for (i64 i = 0; i < end - begin; ++i) {
-      T* const at = first + i * pitch;
-      __builtin_prefetch(at + ahead, Stores);
-      if constexpr (Parts * kVectorBytes > 64) __builtin_prefetch(at + ahead + kLanes, Stores);
       if constexpr (Stores && Parts == 1) {
-        turned(a[i * step_a] * scale_a).store(at);
+        put(i, 0, turned(a[i * step_a] * scale_a));
       } else if constexpr (Stores) {
         const V re = turned(a[i * step_a] * scale_a), im = turned(b[i * step_b] * scale_b);
-        shuffled<Interleave<false>>(re, im).store(at);
-        shuffled<Interleave<true>>(re, im).store(at + kLanes);
+        put(i, 0, shuffled<Interleave<false>>(re, im));
+        put(i, 1, shuffled<Interleave<true>>(re, im));
       } else if constexpr (Parts == 1) {
-        a[i * step_a] = turned(V::load(at)) * scale_a;
+        a[i * step_a] = turned(get(i, 0)) * scale_a;
       } else {
-        const V low = V::load(at), high = V::load(at + kLanes);
+        const V low = get(i, 0), high = get(i, 1);
         a[i * step_a] = turned(shuffled<Alternate<false>>(low, high)) * scale_a;
         b[i * step_b] = turned(shuffled<Alternate<true>>(low, high)) * scale_b;
       }
     }
+  }
+
+  template <int Parts, bool Reversed>
+  void columns(i64 begin, i64 end) const {
+    T* const first = address(Reversed ? kLanes - 1 : 0, begin);
+    // The processor does not fetch ahead across pages, and each row may be in another.
+    const i64 pitch = pitch_, ahead = end + kRowsAhead <= all_.end ? kRowsAhead * pitch : 0;
+    const auto at = [=](i64 i, int half) {
+      T* const vector = first + i * pitch + half * kLanes;
+      if (half == 0 || kVectorBytes == 64) __builtin_prefetch(vector + ahead, Stores);
+      return vector;
+    };
+    across<Parts, Reversed>(
+        begin, end, [=](i64 i, int half) { return V::load(at(i, half)); },
+        [=](i64 i, int half, V v) { v.store(at(i, half)); });
+  }
+
+  // Columns in several runs, or too few to fill the lanes.
+  template <int Parts>
+  JAXGPU_NO_INLINE void runs(i64 begin, i64 end) const {
+    struct Run {
+      T* first;
+      Mask<T> mask;
+    } list[Parts][kLanes];
+    i64 counts[Parts] = {};
+    for (i64 from = 0, to; from < lanes_ * Parts; from = to) {
+      const i64 half = from / kLanes, stop = smaller(lanes_ * Parts, (half + 1) * kLanes);
+      T* const first = address(from / Parts, begin);
+      for (to = from + Parts; to < stop && address(to / Parts, begin) == first + (to - from);) {
+        to += Parts;
+      }
+      list[half][counts[half]++] = {first, {from - half * kLanes, to - half * kLanes}};
+    }
+    const i64 pitch = pitch_;
+    const auto get = [&](i64 i, int half) {
+      V v(0);
+      for (const Run* run = list[half]; run < list[half] + counts[half]; ++run) {
+        v = run->mask.load(run->first + i * pitch, v);
+      }
+      return v;
+    };
+    const auto put = [&](i64 i, int half, V v) {
+      for (const Run* run = list[half]; run < list[half] + counts[half]; ++run) {
+        run->mask.store(run->first + i * pitch, v);
+      }
+    };
+    across<Parts, false>(begin, end, get, put);
   }
 
   void shared(i64 begin, i64 end) const {
@@ -145,33 +193,72 @@ class Mover {
 
   // A square at a time, of which the last may overlap the one before. Spare lanes load as lane 0.
   void rows(i64 begin, i64 end) const {
-    const i64 parts = transfer_->parts, numbers = (end - begin) * parts, lanes = lanes_;
+    const i64 parts = transfer_->parts, numbers = (end - begin) * parts;
+    T* lines[kLanes];
+    if (lanes_ == kLanes && !offsets_.list) {
+      T* const first = address(0, begin);
+      JAXGPU_UNROLL
+      for (int l = 0; l < kLanes; ++l) lines[l] = first + l * offsets_.step;
+    } else {
+      for (i64 l = 0; l < kLanes; ++l) lines[l] = address(l < lanes_ ? l : 0, begin);
+    }
+    if (numbers < kLanes) return squares<true>(lines, begin, numbers);
+    const bool crowded = kLanes > 8 && offsets_.step * i64(sizeof(T)) % 4096 == 0;
+    if (Stores && crowded && numbers >= kStaged) return staged_squares(lines, begin, numbers);
+    squares<false>(lines, begin, numbers);
+  }
+
+  // Rows that are whole pages apart share a cache set, which has fewer ways than there are lanes.
+  // So stores gather here, and go to one row at a time.
+  void staged_squares(T* const* lines, i64 begin, i64 numbers) const {
+    alignas(kVectorBytes) T staged[kLanes][kStaged];
+    T* starts[kLanes];
+    for (int l = 0; l < kLanes; ++l) starts[l] = staged[l];
+    for (i64 done = 0; done < numbers; done += kStaged) {
+      const i64 at = smaller(done, numbers - kStaged);
+      squares<false>(starts, begin + at / transfer_->parts, kStaged);
+      for (i64 l = 0; l < lanes_; ++l) {
+        JAXGPU_UNROLL
+        for (int i = 0; i < kStaged; i += kLanes) V::load(staged[l] + i).store(lines[l] + at + i);
+      }
+    }
+  }
+
+  template <bool Short>
+  JAXGPU_NO_INLINE void squares(T* const* lines, i64 begin, i64 numbers) const {
+    const i64 parts = transfer_->parts;
     const V scales[2] = {V(transfer_->scales[0]), V(transfer_->scales[parts - 1])};
     // The even and the odd numbers of a square each go to evenly spaced slots.
-    const View* const views = transfer_->views;
-    const i64 steps[2] = {views[0].step * (3 - parts), views[parts - 1].step * (3 - parts)};
-    T* lines[kLanes];
-    for (i64 l = 0; l < kLanes; ++l) lines[l] = address(l < lanes ? l : 0, begin);
+    const View views[2] = {transfer_->views[0], transfer_->views[parts - 1]};
+    const i64 steps[2] = {views[0].step * (3 - parts), views[1].step * (3 - parts)};
+    V* const tile = tile_;
+    const Mask<T> mask(0, Short ? numbers : 0);
     for (i64 done = 0; done < numbers; done += kLanes) {
-      const i64 at = smaller(done, numbers - kLanes), p = begin + (at >> (parts - 1));
-      V* const slots[2] = {slot(0, p), parts == 2 ? slot(1, p) : slot(0, p + 1)};
+      const i64 at = Short ? 0 : smaller(done, numbers - kLanes), p = begin + (at >> (parts - 1));
+      const i64 slots[2] = {views[0].start + p * views[0].step,
+                            views[1].start + (p + 2 - parts) * views[1].step};
+      const auto held = [&](int i) -> V& { return tile[slots[i % 2] + i / 2 * steps[i % 2]]; };
       V square[kLanes];
       if constexpr (Stores) {
         JAXGPU_UNROLL
         for (int i = 0; i < kLanes; ++i) {
-          square[i] = slots[i % 2][i / 2 * steps[i % 2]] * scales[i % 2];
+          square[i] = !Short || i < numbers ? held(i) * scales[i % 2] : V(0);
         }
         transpose(square);
         // Lane 0 goes last, over what the spare lanes left there.
         JAXGPU_UNROLL
-        for (int l = kLanes - 1; l >= 0; --l) square[l].store(lines[l] + at);
+        for (int l = kLanes - 1; l >= 0; --l) {
+          Short ? mask.store(lines[l], square[l]) : square[l].store(lines[l] + at);
+        }
       } else {
         JAXGPU_UNROLL
-        for (int l = 0; l < kLanes; ++l) square[l] = V::load(lines[l] + at);
+        for (int l = 0; l < kLanes; ++l) {
+          square[l] = Short ? mask.load(lines[l], V(0)) : V::load(lines[l] + at);
+        }
         transpose(square);
         JAXGPU_UNROLL
         for (int i = 0; i < kLanes; ++i) {
-          slots[i % 2][i / 2 * steps[i % 2]] = square[i] * scales[i % 2];
+          if (!Short || i < numbers) held(i) = square[i] * scales[i % 2];
         }
       }
     }
@@ -216,7 +303,7 @@ class Mover {
   const Transfer* transfer_;
   void* data_;
   V* tile_;
-  const i64* offsets_;
+  Values offsets_;
   const Range* ranges_;
   i64 pitch_, lanes_;
   Range all_, any_;  // the positions that move in vectors, and those that any line has
@@ -235,38 +322,70 @@ inline void limit(Range& range, i64 value, i64 step, i64 size) {
   }
 }
 
+inline i64 bytes_of(Type type) {
+  i64 bytes = 0;
+  with_real_type(type, [&](auto number) { bytes = sizeof number; });
+  return bytes;
+}
+
+// The memory that a Transfer will touch for those lines, if that is a block of rows or of columns.
+inline void expect(Ahead& ahead, const Transfer& transfer, const Lines& lines, const void* data) {
+  const i64* const address = reinterpret_cast<const i64*>(&transfer + 1);
+  i64 room[Lines::kMost];
+  const Values offsets = lines.evaluate(address, room);
+  const i64 bytes = bytes_of(transfer.type), count = transfer.count, pitch = address[1];
+  const i64 across = offsets[lines.count() - 1] - offsets.first + transfer.parts;
+  const i64 whole = across + (count - 1) * pitch;
+  const auto start = std::uintptr_t(data) + u64(offsets.first * bytes);
+  if (across <= 0 || pitch <= 0) return;
+  if (whole <= 2 * lines.count() * count * transfer.parts) {
+    ahead.expect({start, whole * bytes, 0, 1});
+  } else if (across == lines.count() * transfer.parts) {
+    ahead.expect({start, across * bytes, pitch * bytes, count});
+  } else if (pitch == transfer.parts && !offsets.list) {
+    ahead.expect({start, count * pitch * bytes, offsets.step * bytes, lines.count()});
+  }
+}
+
 // `origin` is the address that `data` points to, and the tiles are `slots` apart.
 template <bool Stores, class T>
 JAXGPU_NO_INLINE void move(const Transfer& transfer, const Lines& lines, void* data, i64 origin,
                            Lanes<T>* tiles, i64 slots) {
-  constexpr i64 kLanes = Lanes<T>::kCount, kRowsAtOnce = 8;
+  constexpr i64 kLanes = Lanes<T>::kCount, kRowsAtOnce = 8, kNearBytes = 65536;
   const i64* const address = reinterpret_cast<const i64*>(&transfer + 1);
   const i64 count = lines.count(), tile_count = (count + kLanes - 1) / kLanes;
-  i64 values[Lines::kMost];
+  i64 room[Lines::kMost];
   Range ranges[Lines::kMost];
+  bool limited = false;
   const i64* bound = address + lines.affine_words();
   for (i64 i = 0; i < transfer.limits; ++i, bound += 1 + lines.affine_words()) {
-    lines.evaluate(bound + 1, values);
+    const Values values = lines.evaluate(bound + 1, room);
+    const auto holds = [&](i64 l) {
+      const i64 last = values[l] + (transfer.count - 1) * bound[2];
+      return u64(values[l]) < u64(bound[0]) && u64(last) < u64(bound[0]);
+    };
+    if (!values.list && holds(0) && holds(count - 1)) continue;
     for (i64 l = 0; l < count; ++l) {
-      if (i == 0) ranges[l] = {0, transfer.count};
+      if (!limited) ranges[l] = {0, transfer.count};
       limit(ranges[l], values[l], bound[2], bound[0]);
     }
+    limited = true;
   }
-  lines.evaluate(address, values);
-  for (i64 l = 0; l < count; ++l) values[l] -= origin;
+  const Values offsets = lines.evaluate(address, room, -origin);
 
   Mover<T, Stores> movers[Lines::kMost / kLanes];
   bool columns = false;
   for (i64 t = 0; t < tile_count; ++t) {
     const i64 first = t * kLanes;
-    movers[t].prepare(transfer, data, address[1], tiles + t * slots, values + first,
-                      transfer.limits ? ranges + first : nullptr, smaller(kLanes, count - first));
+    movers[t].prepare(transfer, data, address[1], tiles + t * slots, offsets.from(first),
+                      limited ? ranges + first : nullptr, smaller(kLanes, count - first));
     movers[t].move_the_rest();
     columns |= movers[t].is_columns();
     if (!movers[t].is_columns()) movers[t].move_vectors(0, transfer.count);
   }
-  // Tiles of columns share pages and cache lines, so they go down the rows together.
-  const i64 rows = tile_count == 1 ? transfer.count : kRowsAtOnce;
+  // Tiles of columns share pages, so they go down the rows together unless those are all near.
+  const bool spread = transfer.count * address[1] * i64(sizeof(T)) > kNearBytes;
+  const i64 rows = tile_count > 1 && spread ? kRowsAtOnce : transfer.count;
   for (i64 p = 0; columns && p < transfer.count; p += rows) {
     for (i64 t = 0; t < tile_count; ++t) {
       if (movers[t].is_columns()) movers[t].move_vectors(p, p + rows);

@@ -83,8 +83,8 @@ class InMemory(Builder):
         lengths: Sequence[int],
     ) -> None:
         """The four-step split. Pass i turns the i-th digit of a position, from the greatest, into
-        the i-th of a bin, from the least. The first reverses their order, so the rest work in place.
-        """
+        the i-th of a bin, from the least. The first reverses their order, so that the rest work in
+        place."""
         digits = [self._dim(f"digit {i}", length) for i, length in enumerate(lengths)]
         n = math.prod(lengths)
         places = {part.place for part in source.parts if part}

@@ -36,7 +36,7 @@ class Split(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def stages(n: int) -> tuple[float, tuple[int, ...]]:
     """The cost of each point, and the radices. No prime factor of `n` is over LARGEST_RADIX."""
-    options = [(0.0, ())] if n == 1 else list[tuple[float, tuple[int, ...]]]()
+    options: list[tuple[float, tuple[int, ...]]] = [(0.0, ())] if n == 1 else []
     for radix in {*costs.BUTTERFLIES, *primes(n)}:
         if n % radix == 0:
             cost, rest = stages(n // radix)

@@ -13,7 +13,7 @@ class Need(NamedTuple):
 
 
 def placed(needs: Mapping[Thing, Need]) -> tuple[dict[Thing, int], int]:
-    """The offset of each, and the size of the whole. The largest go first, each as low as it can."""
+    """The offset of each, and the size of the whole. The largest go first, and each goes low."""
     offsets: dict[Thing, int] = {}
     for thing, need in sorted(needs.items(), key=lambda item: -item[1].size):
         offset = 0

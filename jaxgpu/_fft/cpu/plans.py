@@ -36,16 +36,15 @@ def plan(problem: Problem) -> Program:
 
     dtype = problem.precision if is_fourier else number_type(problem.precision)
     # Fresh memory is slow to touch, so values wait in the output, or else stay where they are.
-    places = [output] if number_type(last.dtype) == number_type(dtype) else []
-    places = places if last.dtype.kind == "c" or not is_fourier else []
+    places = {output.dims: output} if last.dtype in (dtype, problem.precision) else {}
     ordered, names = problem.ordered_steps(), []
     for index, (axis, step) in enumerate(ordered):
         outer, inner = x.around(x.dims[axis])
         dims = (*outer, output.dims[axis], *inner)
         if index == len(ordered) - 1:
             y = output.scaled(math.prod(map(factor, problem.steps)))
-        elif not (y := next((each for each in places if each.dims == dims), None)):
-            places.append(y := Array.temporary(dims, dtype))
+        else:
+            y = places.setdefault(dims, Array.temporary(dims, dtype))
         with building(made, reductions.points(step), outer, inner) as builder:
             source = x.along(x.dims[axis], step.input_size)
             reductions.apply(builder, step, y.along(dims[axis], step.output_size), source)

@@ -29,6 +29,7 @@ _MOST_TASKS = 256
 _MOST_PASSES = 16  # in a launch, which keeps its arguments within the limit
 _ENOUGH_PIECES = 8  # to keep threads busy
 _PIECE_BYTES = 2**21  # of the largest array in a piece
+_FAR_BYTES = 2**21
 _WASTE = 1.05  # the most that empty lanes should add
 _ALIGNMENT = 128
 
@@ -124,16 +125,16 @@ def _launch(
     spans = _spans([[each] for each in group.passes]).items()
     own, scratch = placed({t: Need(in_hand(t), *span) for t, span in spans if t not in offsets})
     bindings: dict[Binding, int] = {}
-    records: dict[Storage, tuple[int, int, int]] = {}
+    records: dict[Storage, tuple[int, int, int, bool]] = {}
     for storage, writes in itertools.chain(*(each.storages() for each in group.passes)):
         if isinstance(storage, Temporary) and storage in own:
             numbers = storage.size * (1 + (storage.dtype.kind == "c"))
-            records[storage] = -1, own[storage], numbers // group.pieces
+            records[storage] = -1, own[storage], numbers // group.pieces, False
         else:
-            is_given = isinstance(storage, Buffer)
-            buffer, offset = (storage, 0) if is_given else (workspace, offsets[storage])
+            buffer = workspace if isinstance(storage, Temporary) else storage
+            offset = offsets[storage] if isinstance(storage, Temporary) else 0
             argument = bindings.setdefault(Binding(buffer, writes), len(bindings))
-            records.setdefault(storage, (argument, offset, 0))
+            records.setdefault(storage, (argument, offset, 0, storage.nbytes >= _FAR_BYTES))
 
     numbered = {storage: number for number, storage in enumerate(records)}
     words = itertools.chain(

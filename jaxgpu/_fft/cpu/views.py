@@ -69,7 +69,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Points:
-    """`count` complex numbers on each line. A part that is None reads as zero, and is not written."""
+    """`count` complex numbers on each line. A part that is None is zero, and is not written."""
 
     re: Part | None
     im: Part | None
