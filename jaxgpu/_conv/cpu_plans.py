@@ -141,7 +141,7 @@ class _Planner:
             self._inverse(result, products, leg)
 
     def _stretches(self, to: Points, a: Points, b: Points) -> list[tuple[Points, Points, Points]]:
-        """A real filter along one axis ignores the imaginary parts of bins 0 and n / 2, even NaN."""
+        """A real filter of one axis ignores the imaginary parts of bins 0 and n / 2, even NaN."""
         layout = self.legs[-1].layout
         if self.spectral != B or layout.packing is not Packing.HALVED or not b.im:
             return [(to, a, b)]

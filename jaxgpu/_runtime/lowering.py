@@ -16,6 +16,7 @@ from jaxgpu._program.target import CpuTarget
 from jaxgpu._runtime.backends import BACKENDS
 from jaxgpu._runtime.operation import JaxRoute, Operation
 from jaxgpu._runtime.routes import KernelRoute, choose_route, report_fallback
+from jaxgpu._runtime.sharding import split_from_whole
 
 
 def lower(operation: Operation, platform: str, ctx: Any, *operands: Any, **params: Any) -> Any:
@@ -26,7 +27,11 @@ def lower(operation: Operation, platform: str, ctx: Any, *operands: Any, **param
             report_fallback(operation.label(**params), route, policy)
         function = operation.reference_on_cpu if platform == "cpu" else operation.reference
         return lower_reference(function, ctx, *operands, **params)
-    return _custom_call(route, ctx, operands)
+    results = _custom_call(route, ctx, operands)
+    if not any(aval.sharding.mesh.explicit_axes for aval in ctx.avals_out):
+        return results
+    pin = mlir.lower_fun(lambda *ys: list(map(split_from_whole, ys)), multiple_results=True)
+    return pin(ctx.replace(avals_in=ctx.avals_out), *results)
 
 
 def lower_reference(

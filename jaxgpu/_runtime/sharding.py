@@ -38,6 +38,14 @@ def whole_along(x: jax.Array, axes: Sequence[int]) -> jax.Array:
     return with_partitions(x, [None if axis in axes else name for axis, name in enumerate(spec)])
 
 
+def split_from_whole(x: jax.Array) -> jax.Array:
+    """A custom call's result, which XLA computes whole, in the partitions of its type. Its
+    partitioner can fail if those of a later use reach back to the call."""
+    own = jax.typeof(x).sharding
+    whole = jax.reshard(x, own.update(spec=PartitionSpec(*[None] * x.ndim)))
+    return with_partitions(whole, own.spec)
+
+
 def split_like(x: jax.Array, *others: jax.Array | None) -> jax.Array:
     """`x`, also split along the axes where arrays that broadcast to it are, as their sum is."""
     for other in others:
