@@ -12,9 +12,12 @@ import pytest  # noqa: E402
 from jax.experimental.compilation_cache import compilation_cache  # noqa: E402
 
 import jaxgpu  # noqa: E402
+from jaxgpu._conv import cpu_plans as cpu_conv_plans  # noqa: E402
 from jaxgpu._conv import plans as conv_plans  # noqa: E402
 from jaxgpu._fft import pipelines  # noqa: E402
 from jaxgpu._fft import plans as fft_plans  # noqa: E402
+from jaxgpu._fft.cpu import methods  # noqa: E402
+from jaxgpu._fft.cpu import plans as cpu_fft_plans  # noqa: E402
 from jaxgpu._scan import plans as scan_plans  # noqa: E402
 from tests import routes  # noqa: E402
 from tests.checks import has_gpu  # noqa: E402
@@ -149,6 +152,8 @@ def limits(monkeypatch):
     def forget():
         fft_plans.plan.cache_clear()
         conv_plans.plan.cache_clear()
+        for cached in cpu_fft_plans.plan, cpu_conv_plans.plan, methods.method, methods.split:
+            cached.cache_clear()
         scan_plans.plan.cache_clear()
         jax.clear_caches()
 

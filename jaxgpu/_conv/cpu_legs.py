@@ -104,6 +104,6 @@ def _cost(problem: Problem, leg: Leg) -> float:
             for i, size in enumerate(array.shape)
             if i != leg.axis
         )
-        total += methods.split(leg.points, lines, problem.precision).cost
+        total += methods.split(leg.points, lines).cost
         total += _OTHER_AXIS * (len(problem.axes) - 1) * lines * leg.points / costs.LANES
     return total

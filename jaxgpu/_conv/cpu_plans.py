@@ -52,7 +52,7 @@ class _Planner:
         result = results.pop()
 
         lines = self._lines(result, RESULT)
-        fuses = methods.fits_tile(last.points, volume(lines), self.problem.precision)
+        fuses = methods.fits_tile(last.points, volume(lines))
         terms: dict[Dim, None] = {}
         for role in roles:
             for leg in outer if role != self.spectral else ():

@@ -64,7 +64,7 @@ class InMemory(Builder):
         after: Factor | None = None,
     ) -> None:
         n, lines = max(to.count, source.count), volume(self._outer + self._inner)
-        lengths = methods.split(n, lines, self.plan.precision).factors
+        lengths = methods.split(n, lines).factors
         if lengths == (n,):
             with self._tile() as tile:
                 tile.dft(to, source, sign, before, after)

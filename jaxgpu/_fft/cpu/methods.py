@@ -1,12 +1,9 @@
 """Chooses how to do a DFT: within one tile, in several passes, or as a convolution."""
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from jaxgpu._fft.cpu import costs
 from jaxgpu._fft.factors import convolution_lengths, divisors, is_smooth, primes
@@ -14,6 +11,7 @@ from jaxgpu._fft.fast_lengths import next_fast_len
 
 LARGEST_RADIX = 127  # kLargestRadix in csrc/cpu/fft/stages.h
 _LONGEST = 4096  # points in a tile
+_NEAR_LENGTHS = 4
 _CACHED = 1024  # points, beyond which a tile and its buffers outgrow a second-level cache
 
 
@@ -46,12 +44,10 @@ def stages(n: int) -> tuple[float, tuple[int, ...]]:
 
 def padded_lengths(least: int) -> list[int]:
     """From `least` up, some that are quick to transform."""
-    near = itertools.accumulate(range(3), _next_smooth, initial=next_fast_len(least))
+    near = [next_fast_len(least)]
+    while len(near) < _NEAR_LENGTHS:
+        near.append(next_fast_len(near[-1] + 1))
     return sorted({*near, *convolution_lengths(least)})
-
-
-def _next_smooth(n: int, _: int) -> int:
-    return next_fast_len(n + 1)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -75,7 +71,7 @@ def method(n: int) -> Method | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def split(n: int, lines: int, dtype: np.dtype[Any]) -> Split:
+def split(n: int, lines: int) -> Split:
     options = list(_splits(n, lines))
     if not is_smooth(n):
         for length in padded_lengths(2 * n - 1):
@@ -85,8 +81,8 @@ def split(n: int, lines: int, dtype: np.dtype[Any]) -> Split:
     return min(options)
 
 
-def fits_tile(n: int, lines: int, dtype: np.dtype[Any]) -> bool:
-    return split(n, lines, dtype).factors == (n,)
+def fits_tile(n: int, lines: int) -> bool:
+    return split(n, lines).factors == (n,)
 
 
 def _splits(n: int, lines: int) -> Iterator[Split]:
@@ -106,14 +102,13 @@ def _splits(n: int, lines: int) -> Iterator[Split]:
                 cost += 2 * (costs.TRANSFER + costs.PRODUCT * factor)
                 cost += 4 * costs.MOVED * math.sqrt(factor)
                 # Lanes run along the later factors in the first pass, and along the first after it.
-                for run in (factor, rest // factor) if rest == n else ():
-                    cost += (
-                        factor
-                        * costs.MOVED
-                        * 2
-                        * min(1, costs.LANES / run)
-                        * bool(run % costs.LANES)
-                    )
+                runs = (factor, rest // factor) if rest == n else ()
+                cost += 2 * costs.MOVED * factor * sum(map(_ragged_share, runs))
                 yield Split(tiles * cost + later.cost, (factor, *later.factors))
 
     return options(n)
+
+
+def _ragged_share(run: int) -> float:
+    """Of the tiles along runs of that many lines, those that straddle two."""
+    return min(1, costs.LANES / run) if run % costs.LANES else 0

@@ -4,9 +4,6 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
-
-import numpy as np
 
 from jaxgpu._fft.cpu import methods, reductions, schedule
 from jaxgpu._fft.cpu.affine import Affine, Dim, volume
@@ -48,7 +45,7 @@ def plan(problem: Problem) -> Program:
         with building(made, reductions.points(step), outer, inner) as builder:
             source = x.along(x.dims[axis], step.input_size)
             reductions.apply(builder, step, y.along(dims[axis], step.output_size), source)
-        names.append(_name(reductions.points(step), volume(outer + inner), problem.precision))
+        names.append(_name(reductions.points(step), volume(outer + inner)))
         x = y
     return schedule.program(", ".join(names), [first, last], made)
 
@@ -58,7 +55,7 @@ def building(
     made: Plan, points: int, outer: Sequence[Dim], inner: Sequence[Dim]
 ) -> Iterator[Builder]:
     """The Builder that suits DFTs of that many points along those lines."""
-    if methods.fits_tile(points, volume([*outer, *inner]), made.precision):
+    if methods.fits_tile(points, volume([*outer, *inner])):
         with InTile.over(made, [*outer, *inner]) as tile:
             yield tile
     else:
@@ -73,9 +70,9 @@ def _array(buffer: Buffer, shape: Sequence[int], is_fourier: bool) -> Array:
     return Array(Points.of(buffer, Affine.of(*dims), 1, is_complex=False), dims)
 
 
-def _name(points: int, lines: int, precision: np.dtype[Any]) -> str:
+def _name(points: int, lines: int) -> str:
     """Such as "Cooley-Tukey 64 x 64", or "Cooley-Tukey 64 x Rader 126"."""
-    lengths = methods.split(points, lines, precision).factors
+    lengths = methods.split(points, lines).factors
     if math.prod(lengths) != points:
         return f"Bluestein {' x '.join(map(str, lengths))}"
     return split_name((how.name, how.length) for how in map(methods.method, lengths) if how)
