@@ -1,5 +1,7 @@
 #include "runtime/cpu_launcher.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cfenv>
@@ -123,6 +125,23 @@ void clear_flags(const Program& program, const std::vector<Binding>& bindings) {
   }
 }
 
+// XLA often maps a large result afresh, and faulting it in by small pages takes longer than a
+// transform. This is only advice, and changes no memory outside the results.
+void prefer_huge_pages(const Program& program, const std::vector<Binding>& bindings) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::uintptr_t kPage = 1 << 21;
+  for (std::size_t i = 0; i < bindings.size(); ++i) {
+    const auto start = reinterpret_cast<std::uintptr_t>(bindings[i].data);
+    const std::uintptr_t first = (start + kPage - 1) / kPage * kPage;
+    const std::uintptr_t last =
+        (start + bindings[i].size * program.buffers[i].item_bytes) / kPage * kPage;
+    if (bindings[i].writable && first + kPage < last) {
+      madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+    }
+  }
+#endif
+}
+
 }  // namespace
 
 void run_alone(const CpuProgram& program, const std::vector<Binding>& bindings) {
@@ -142,7 +161,10 @@ void run_stage(const CpuProgram& program, Stage stage, const std::vector<Binding
     throw Error::dispatch("the call names launches that " + program.program.name + " lacks",
                           "export or compile the function again");
   }
-  if (stage.first == 0) clear_flags(program.program, bindings);
+  if (stage.first == 0) {
+    prefer_huge_pages(program.program, bindings);
+    clear_flags(program.program, bindings);
+  }
 
   const auto run = std::make_shared<Run>(program, stage, bindings, std::move(done));
   const std::int64_t tasks = run->start();
