@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv.
+# Each target sets up what it needs in .venv, except that `sanitize` has an environment of its own.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -10,8 +10,9 @@ CUDA := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/d
 SOURCES := pyproject.toml CMakeLists.txt $(shell find csrc jaxgpu -type f -not -name '*.pyc')
 CXX_FILES := $(shell find csrc tests -name '*.cc' -o -name '*.h' -o -name '*.cuh')
 INSTALLED := $(VENV)/installed-$(or $(CUDA),cpu)
+SANITIZED := build/sanitize
 
-.PHONY: demo test lint install
+.PHONY: demo test lint sanitize install
 
 demo: install
 	$(BIN)/python -m jaxgpu
@@ -25,6 +26,15 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+
+# Python is not built with the address sanitiser, so that is loaded first, and then the C++ library
+# whose exceptions it intercepts. A report ends the process, so pytest must not hold it back.
+sanitize:
+	JAXGPU_SANITIZE=ON SKBUILD_CMAKE_BUILD_TYPE=RelWithDebInfo SKBUILD_INSTALL_STRIP=false \
+	  $(MAKE) install VENV=$(SANITIZED) CUDA=
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
+	  $(SANITIZED)/bin/pytest -m cpu --capture=sys --numprocesses auto --maxprocesses 4 $(TESTS)
 
 install: $(INSTALLED)
 
