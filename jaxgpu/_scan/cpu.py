@@ -92,8 +92,7 @@ def _divide(problem: CpuProblem) -> _Division:
     narrowest = max(_MOST_LANES, tuning.CPU_STRIP_BYTES // problem.arrays.terms.element_bytes)
     most_strips = max(1, view.inner // narrowest)
     chunks = min(wanted // view.outer, view.length // tuning.CPU_CHUNK_STEPS)
-    too_few = view.outer * most_strips < tuning.CPU_LEAST_TASKS <= wanted
-    if too_few and problem.method != "single_pass" and chunks >= tuning.CPU_GAIN * most_strips:
+    if problem.method != "single_pass" and chunks > tuning.CPU_GAIN * most_strips:
         steps = round_up(ceil_div(view.length, chunks), _MOST_LANES)
         return _Division(steps, 1, view.outer * ceil_div(view.length, steps))
     shared = ceil_div(min(wanted, tuning.CPU_ENOUGH_TASKS), view.outer)

@@ -46,7 +46,8 @@ def cumsum(
         resets: Booleans that broadcast to `a`'s shape. Where one is true, the sum starts afresh at
             that element.
         method: "single_pass" crosses memory once. "three_pass" reads a long axis twice, but no
-            block of GPU threads waits for another. "auto" leaves the choice to jaxgpu.
+            block of GPU threads waits for another. On the CPU only that shares one long line
+            between threads. "auto" leaves the choice to jaxgpu.
 
     >>> x = jnp.array([1, 2, 3, 4])
     >>> jaxgpu.cumsum(x)

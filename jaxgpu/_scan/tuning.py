@@ -68,16 +68,15 @@ SERIAL_THREADS = ((200, 64, 512), (400, 64, 256), (math.inf, 32, 192))
 SERIAL_MULTIPROCESSORS = 128  # to fill once: more chunks than that only take more workspace
 SERIAL_ITEMS = 4  # the fewest steps in a chunk
 
-# The CPU's planner. A task has at least this much of the input, since waking a thread takes as
-# long as scanning about that. Costlier operators count their bytes several times.
-CPU_TASK_BYTES = 2**18
-CPU_COSTS = {"Affine": 2, "LogSumExp": 8}
+# The CPU's planner. A task has at least this much of the input, since waking a thread can take
+# half as long as scanning that. Costlier operators count their bytes several times.
+CPU_TASK_BYTES = 2**20
+CPU_COSTS = {"Affine": 2, "LogSumExp": 16}
 CPU_MOST_TASKS = 64
 # With this many, more are not worth narrower strips.
 CPU_ENOUGH_TASKS = 16
-# Three passes are up to twice the work, which even 16 cores regain only from fewer tasks than this.
-CPU_LEAST_TASKS = 8
-CPU_GAIN = 4  # and only if they multiply the tasks by this
+# Three passes are up to twice the work, so they have to multiply the tasks by more than this.
+CPU_GAIN = 8
 # Narrower strips waste the memory's bandwidth, and wider ones have states that leave the cache.
 CPU_STRIP_BYTES = 256
 CPU_WIDEST_BYTES = 4096

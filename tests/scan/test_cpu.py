@@ -206,12 +206,22 @@ def test_log_sums_are_accurate_at_every_gap(dtype):
 
 @in_each_set
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 2e-15)])
-def test_long_sums_of_one_value_do_not_drift(dtype, tolerance):
+def test_long_sums_of_one_value_do_not_drift(limits, dtype, tolerance):
+    limits(tuning, CPU_TASK_BYTES=2**16)
     x = np.full(2**20, 0.1, dtype)
     cases = [(x, "auto"), (x, "single_pass"), (x.reshape(-1, 16), "single_pass")]
     results = run_all((functools.partial(jaxgpu.cumsum, axis=0, method=m), [x]) for x, m in cases)
     for y in map(np.asarray, results):
         assert_close(y.reshape(len(y), -1)[:, 0], np.arange(1, len(y) + 1) * float(x[0]), tolerance)
+
+
+def test_alternating_steps_do_not_overflow(small_tasks):
+    for function, pair, results in [
+        (jaxgpu.cumsum, [2.0**127, -(2.0**127)], [2.0**127, 0]),
+        (jaxgpu.cumprod, [2.0**100, 2.0**-100], [2.0**100, 1]),
+    ]:
+        y = run_kernels(function, np.tile(np.float32(pair), 2048))
+        np.testing.assert_array_equal(y, np.tile(results, 2048))
 
 
 def test_a_large_state_does_not_swallow_small_terms():
@@ -220,7 +230,7 @@ def test_a_large_state_does_not_swallow_small_terms():
 
 
 def digest_of_a_long_sum():
-    return hashlib.sha256(np.asarray(jaxgpu.cumsum(random(2**20, "float32")))).hexdigest()
+    return hashlib.sha256(np.asarray(jaxgpu.cumsum(random(2**22, "float32")))).hexdigest()
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs to choose its cores")
@@ -236,7 +246,7 @@ def test_one_thread_gives_the_same_bits():
 def test_small_calls_are_one_task_and_large_ones_are_many():
     for shape, axis in [((1,), 0), ((128, 64), 0), ((1024, 16), 0), ((2**16,), 0)]:
         assert tasks(planned(functools.partial(jaxgpu.cumsum, axis=axis), shape)) == [1]
-    large = [(2**22,), (2**20, 3), (2**17, 100), (2**15, 400), (4096, 1024), (2, 2**22), (2**33,)]
+    large = [(2**22,), (2**21, 3), (2**17, 100), (2**15, 400), (4096, 1024), (2, 2**22), (2**33,)]
     for shape, axis in itertools.product(large, (0, -1)):
         entry = planned(functools.partial(jaxgpu.cumsum, axis=axis), shape)
         assert tasks(entry)[-1] >= 16

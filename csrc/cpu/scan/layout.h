@@ -29,7 +29,7 @@ struct Layout {
   i64 block_steps;
   i64 tile_steps;  // of one line. They divide a block's.
   i64 tile_lines;  // if that is more than one, tiles are whole lines
-  i64 ahead;
+  i64 ahead;       // in vectors down a column
   Order order;
 
   Layout(const Header& header, i64 lane_count, i64 width)

@@ -9,45 +9,10 @@
 
 #include "core/operators.h"
 #include "cpu/scan/logarithms.h"
+#include "cpu/scan/numbers.h"
 #include "cpu/scan/routines.h"
 
 namespace jaxgpu::cpu::scan {
-
-// A vector of the numbers N in memory.
-template <class N>
-struct Numbers {
-  using Real = N;
-  using InLanes = Lanes<N>;
-
-  static JAXGPU_INLINE InLanes load(const char* from) {
-    return InLanes::load(reinterpret_cast<const N*>(from));
-  }
-  static JAXGPU_INLINE void store(InLanes x, char* to) { x.store(reinterpret_cast<N*>(to)); }
-  static JAXGPU_INLINE InLanes repeated(N x) { return InLanes(x); }
-};
-
-template <class T>
-struct Numbers<Complex<T>> {
-  using Real = T;
-  using InLanes = Complex<Lanes<T>>;
-
-  template <int Part>
-  struct Parts {
-    static constexpr int source(int i, int) { return 2 * i + Part; }
-  };
-  template <bool Second>
-  using Pairs = Zip<1, Lanes<T>::kCount, Second>;
-
-  static JAXGPU_INLINE InLanes load(const char* from) {
-    Lanes<T> low = Numbers<T>::load(from), high = Numbers<T>::load(from + kVectorBytes);
-    return {shuffled<Parts<0>>(low, high), shuffled<Parts<1>>(low, high)};
-  }
-  static JAXGPU_INLINE void store(const InLanes& x, char* to) {
-    Numbers<T>::store(shuffled<Pairs<false>>(x.re, x.im), to);
-    Numbers<T>::store(shuffled<Pairs<true>>(x.re, x.im), to + kVectorBytes);
-  }
-  static JAXGPU_INLINE InLanes repeated(Complex<T> x) { return {Lanes<T>(x.re), Lanes<T>(x.im)}; }
-};
 
 template <template <class> class Operator, class N>
 struct Walks {
@@ -57,6 +22,11 @@ struct Walks {
   using State = typename Op::State;
   using Flag = Word<typename Memory::Real>;
   static constexpr bool kGated = std::is_same_v<Op, Affine<Number>>;
+  // Sums and products of floats keep their order: where steps alternate, those of one lane could
+  // overflow though no consecutive ones do.
+  static constexpr bool kAnyOrder =
+      !kGated && (std::is_integral_v<N> ||
+                  !(std::is_same_v<Op, Sum<Number>> || std::is_same_v<Op, Product<Number>>));
   static constexpr i64 kLanes = Lanes<Flag>::kCount;
 
   struct Run {
@@ -116,8 +86,9 @@ struct Walks {
 
     JAXGPU_INLINE char* reach(const Grid& grid, i64 step) const {
       char* here = grid.at(step, column);
-      for (i64 line = 0; line < i64(sizeof(Number)); line += kLineBytes)
+      for (i64 line = 0; line < i64(sizeof(Number)); line += kLineBytes) {
         prefetch(here, walk.ahead * grid.down + line);
+      }
       return here;
     }
 
@@ -237,7 +208,7 @@ struct Walks {
     return run;
   }
 
-  // Without a gate or resets the steps commute, so lanes are combined only at the end.
+  // For steps that may be taken in any order, so that lanes are combined only at the end.
   static void total_lines(const Walk& walk) {
     Cursor<false> cursor(walk, 0, 0, walk.started);
     Run lanes = cursor.read(0);
@@ -248,7 +219,7 @@ struct Walks {
 
   template <bool Resets>
   static void along_lines(const Walk& given) {
-    if constexpr (!kGated && !Resets) {
+    if constexpr (kAnyOrder && !Resets) {
       if (!given.results.start) return total_lines(given);
     }
     constexpr bool kLight = Op::kCost <= 2 && sizeof(Number) == kVectorBytes;

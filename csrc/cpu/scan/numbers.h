@@ -1,0 +1,43 @@
+// Moves vectors of numbers between memory and lanes, where complex ones have their parts apart.
+#pragma once
+
+#include "cpu/lanes.h"
+
+namespace jaxgpu::cpu::scan {
+
+template <class N>
+struct Numbers {
+  using Real = N;
+  using InLanes = Lanes<N>;
+
+  static JAXGPU_INLINE InLanes load(const char* from) {
+    return InLanes::load(reinterpret_cast<const N*>(from));
+  }
+  static JAXGPU_INLINE void store(InLanes x, char* to) { x.store(reinterpret_cast<N*>(to)); }
+  static JAXGPU_INLINE InLanes repeated(N x) { return InLanes(x); }
+};
+
+template <class T>
+struct Numbers<Complex<T>> {
+  using Real = T;
+  using InLanes = Complex<Lanes<T>>;
+
+  template <int Part>
+  struct Parts {
+    static constexpr int source(int i, int) { return 2 * i + Part; }
+  };
+  template <bool Second>
+  using Pairs = Zip<1, Lanes<T>::kCount, Second>;
+
+  static JAXGPU_INLINE InLanes load(const char* from) {
+    Lanes<T> low = Numbers<T>::load(from), high = Numbers<T>::load(from + kVectorBytes);
+    return {shuffled<Parts<0>>(low, high), shuffled<Parts<1>>(low, high)};
+  }
+  static JAXGPU_INLINE void store(const InLanes& x, char* to) {
+    Numbers<T>::store(shuffled<Pairs<false>>(x.re, x.im), to);
+    Numbers<T>::store(shuffled<Pairs<true>>(x.re, x.im), to + kVectorBytes);
+  }
+  static JAXGPU_INLINE InLanes repeated(Complex<T> x) { return {Lanes<T>(x.re), Lanes<T>(x.im)}; }
+};
+
+}  // namespace jaxgpu::cpu::scan
