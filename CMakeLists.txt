@@ -67,7 +67,10 @@ foreach(family fft scan)
     add_library(${library} MODULE ${sources})
     set_target_properties(${library} PROPERTIES PREFIX "" SUFFIX .so CXX_VISIBILITY_PRESET hidden
                                                 VISIBILITY_INLINES_HIDDEN ON)
-    target_compile_definitions(${library} PRIVATE JAXGPU_CPU_KERNELS)
+    # The sanitisers take four times as long to build what is inlined and unrolled.
+    if(NOT JAXGPU_SANITIZE)
+      target_compile_definitions(${library} PRIVATE JAXGPU_FORCE_INLINE)
+    endif()
     # Kernels see one piece of scratch as several types. -O3 takes longer and is no faster.
     target_compile_options(${library} PRIVATE ${${set}_flags} -O2 -ffp-contract=fast
                                               -fno-math-errno -fno-strict-aliasing -Wno-psabi)

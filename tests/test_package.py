@@ -51,7 +51,7 @@ def test_python_layers():
 
 
 def test_cxx_layers():
-    only_in = {"xla": "ffi", "nanobind": "module.cc"}
+    only_in = {"xla": "ffi", "nanobind": "module.cc", "sys": "runtime"}
     for path in (path for path in (ROOT / "csrc").rglob("*") if path.is_file()):
         part = path.relative_to(ROOT / "csrc").parts[0]
         for folder in re.findall(r'#include ["<](\w+)/', path.read_text()):

@@ -11,7 +11,7 @@
 #else
 #include <math.h>
 #include <string.h>
-#ifdef JAXGPU_CPU_KERNELS
+#ifdef JAXGPU_FORCE_INLINE
 #define JAXGPU_INLINE inline __attribute__((always_inline))
 #define JAXGPU_NO_INLINE __attribute__((noinline))
 #define JAXGPU_UNROLL _Pragma("GCC unroll 32")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._fft.cpu import costs, factors, methods
+from jaxgpu._fft.cpu import costs, factors, methods, schedule
 from jaxgpu._fft.cpu.affine import POSITION, Affine, Dim, Limit
 from jaxgpu._fft.cpu.placement import Need, placed
 from jaxgpu._runtime.devices import cpu_target
@@ -28,9 +28,11 @@ def tasks(entry):
 
 @pytest.mark.parametrize("double", [False, True])
 def test_every_radix_with_and_without_twiddles(instruction_set, double):
-    for radix in [*costs.BUTTERFLIES, 17, 47]:
-        assert check("fft", (19, radix), double=double).reason == f"Cooley-Tukey {radix}"
-        check("fft", (19, radix * radix), double=double)
+    lengths = [2, 3, 4, 14, 15, 20, 12, 12 * 13, *(radix**2 for radix in [*range(5, 14), 16, 17])]
+    for stage in 0, -1:
+        assert {methods.stages(n)[1][stage] for n in lengths} > set(costs.BUTTERFLIES)
+    for n in lengths:
+        assert check("fft", (32, n), double=double).reason == f"Cooley-Tukey {n}"
 
 
 @pytest.mark.parametrize(
@@ -56,10 +58,17 @@ def test_columns_that_fill_their_lanes_or_not(instruction_set, columns):
 
 
 @pytest.mark.parametrize("rows", [1, 17])
-def test_rows_of_less_than_a_vector_and_of_whole_pages(instruction_set, rows):
-    for n in 3, 9, 512:
+def test_rows_of_less_than_a_vector(instruction_set, rows):
+    for n in 3, 5, 9:
         check("ifft", (rows + 16, n))
         check("irfft", (rows, n))
+
+
+def test_rows_that_are_fetched_ahead_and_streamed_at_any_alignment(instruction_set, limits):
+    limits(schedule, _FETCHED_BYTES=0, _STREAMED_BYTES=0)
+    for name, n in ("fft", 64), ("fft", 65), ("rfft", 1024), ("dct", 135), ("dct", 385):
+        check(name, (35, n), double=n == 385)
+    check("fft2", (3, 70, 40))
 
 
 @pytest.mark.parametrize(("name", "options"), KINDS)

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "core/types.h"
+#include "cpu/fft/lines.h"
 
 namespace jaxgpu::cpu::fft {
 
@@ -55,5 +55,30 @@ class Ahead {
   int index_ = 0, size_ = 0;
   Block blocks_[kMost];
 };
+
+inline i64 bytes_of(Type type) {
+  i64 bytes = 0;
+  with_real_type(type, [&](auto number) { bytes = sizeof number; });
+  return bytes;
+}
+
+// The memory that a Transfer will touch for those lines, if that is a block of rows or of columns.
+inline void expect(Ahead& ahead, const Transfer& transfer, const Lines& lines, const void* data) {
+  const i64* const address = reinterpret_cast<const i64*>(&transfer + 1);
+  i64 room[Lines::kMost];
+  const Values offsets = lines.evaluate(address, room);
+  const i64 bytes = bytes_of(transfer.type), count = transfer.count, pitch = address[1];
+  const i64 across = offsets[lines.count() - 1] - offsets.first + transfer.parts;
+  const i64 whole = across + (count - 1) * pitch;
+  const auto start = std::uintptr_t(data) + u64(offsets.first * bytes);
+  if (across <= 0 || pitch <= 0) return;
+  if (whole <= 2 * lines.count() * count * transfer.parts) {
+    ahead.expect({start, whole * bytes, 0, 1});
+  } else if (across == lines.count() * transfer.parts) {
+    ahead.expect({start, across * bytes, pitch * bytes, count});
+  } else if (pitch == transfer.parts && !offsets.list) {
+    ahead.expect({start, count * pitch * bytes, offsets.step * bytes, lines.count()});
+  }
+}
 
 }  // namespace jaxgpu::cpu::fft

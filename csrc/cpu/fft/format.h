@@ -20,11 +20,14 @@ struct Header {
   i64 is_double, pieces, granule, scratch_bytes, storages, passes;
 };
 
+// For a storage that is too large for the caches. It changes no result.
+enum class Advice : i64 { kNone, kFetch, kStream };
+
 struct Storage {
   i64 argument;  // or -1 for the task's scratch
   i64 offset;    // in bytes
   i64 piece;     // scratch holds only the pieces in hand, which are this many numbers each
-  i64 is_far;    // too large for the caches, and so worth fetching ahead
+  Advice advice;
 };
 
 struct Pass {

@@ -42,12 +42,11 @@ const Pass* after(const Pass& pass) {
 template <class T>
 class Worker {
   using V = Lanes<T>;
-  static constexpr i64 kLanes = V::kCount;
 
  public:
   Worker(const Task& task, const Header& header, const Storage* storages, const Pass* passes)
       : task_(task), header_(header), storages_(storages), passes_(passes) {
-    for (i64 i = 0; i < header.storages; ++i) fetches_ |= storages[i].is_far != 0;
+    for (i64 i = 0; i < header.storages; ++i) advised_ |= storages[i].advice != Advice::kNone;
     i64 slots = 0;
     const Pass* pass = passes;
     for (i64 i = 0; i < header.passes; ++i, pass = after(*pass)) {
@@ -72,11 +71,12 @@ class Worker {
         run_pass(*pass, each * first_piece_, each * last_piece);
       }
     }
+    if (advised_) end_streaming();
   }
 
  private:
   static i64 tile_count(const Pass& pass) {
-    return (smaller<i64>(pass.width, Lines::kMost) + kLanes - 1) / kLanes;
+    return (smaller<i64>(pass.width, Lines::kMost) + kLanes<T> - 1) / kLanes<T>;
   }
 
   template <class Number>
@@ -88,14 +88,14 @@ class Worker {
   }
 
   void run_pass(const Pass& pass, i64 begin, i64 end) {
-    const i64 together = tile_count(pass) * kLanes;
+    const i64 together = tile_count(pass) * kLanes<T>;
     tiles_ = work_ + work_slots(pass.longest);
     slots_ = pass.slots;
     for (i64 t = 0; t < tile_count(pass); ++t) tiles_[t * slots_] = V(0);
     const Operation *first = operation_of(pass, 0), *once = operation_of(pass, pass.repeated);
     const Operation* last = operation_of(pass, pass.operations);
     i64 staged = 0;
-    for (const auto* each = first; fetches_ && each != last; each = each->next()) {
+    for (const auto* each = first; advised_ && each != last; each = each->next()) {
       if (each->code != Code::kTransform) continue;
       staged += each->as<Transform>().count * each->as<Transform>().stages;
     }
@@ -103,7 +103,7 @@ class Worker {
     for (; begin < end; begin += together) {
       lines.next(smaller(together, end - begin));
       const i64 later = line_count(pass) - begin - lines.count();
-      if (fetches_ && staged > 0) {
+      if (advised_ && staged > 0) {
         expect_after(first, last, lines, smaller(together, later));
         ahead_.pace(staged * tile_count(pass));
       }
@@ -122,7 +122,8 @@ class Worker {
     for (const Operation* each = first; count > 0 && each != end; each = each->next()) {
       if (each->code != Code::kLoad) continue;
       const auto& load = each->as<Transfer>();
-      if (storages_[load.storage].is_far) expect(ahead_, load, lines, data<char>(load.storage));
+      if (storages_[load.storage].advice == Advice::kFetch)
+        expect(ahead_, load, lines, data<char>(load.storage));
     }
   }
 
@@ -134,11 +135,12 @@ class Worker {
       if (moves(operation)) {
         const auto& transfer = operation->as<Transfer>();
         const auto mover = operation->code == Code::kStore ? move<true, T> : move<false, T>;
-        mover(transfer, lines, data<char>(transfer.storage),
-              first_piece_ * storages_[transfer.storage].piece, tiles_, slots_);
+        const Storage& storage = storages_[transfer.storage];
+        mover(transfer, lines, data<char>(transfer.storage), first_piece_ * storage.piece, tiles_,
+              slots_, storage.advice == Advice::kStream);
       } else {
         while (stop != end && !moves(stop)) stop = stop->next();
-        for (i64 t = 0; t * kLanes < lines.count(); ++t) {
+        for (i64 t = 0; t * kLanes<T> < lines.count(); ++t) {
           for (auto* each = operation; each != stop; each = each->next()) compute(*each, t, lines);
         }
       }
@@ -170,7 +172,7 @@ class Worker {
         const i64 *u = reinterpret_cast<const i64*>(&roots + 1), *v = u + lines.affine_words();
         i64 rooms[2][Lines::kMost];
         const Values us = lines.evaluate(u, rooms[0]), vs = lines.evaluate(v, rooms[1]);
-        const i64 first = index * kLanes, lanes = smaller(kLanes, lines.count() - first);
+        const i64 first = index * kLanes<T>, lanes = smaller<i64>(kLanes<T>, lines.count() - first);
         return apply(roots, tile, data<const double>(roots.storage), lanes, us.from(first), u[1],
                      vs.from(first), v[1]);
       }
@@ -189,7 +191,7 @@ class Worker {
   V *work_, *tiles_ = nullptr;
   i64 slots_ = 0, first_piece_ = 0;
   Ahead ahead_;
-  bool fetches_ = false;
+  bool advised_ = false;
 };
 
 }  // namespace

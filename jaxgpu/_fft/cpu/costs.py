@@ -14,7 +14,7 @@ PRODUCT = 1.0
 ROOT = 40.0
 # For each point of a stage. These are the radices that have butterflies of their own.
 BUTTERFLIES = {2: 1.0, 3: 1.05, 4: 1.1, 5: 1.25, 6: 1.3, 7: 1.55, 8: 1.4, 9: 1.65, 10: 1.7}
-BUTTERFLIES |= {11: 2.1, 12: 1.75, 13: 2.4, 16: 1.95}
+BUTTERFLIES |= {11: 2.1, 12: 1.75, 13: 2.4, 16: 1.8}
 
 
 def stage(radix: int) -> float:

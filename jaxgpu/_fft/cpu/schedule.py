@@ -5,6 +5,7 @@ a few *pieces* of the batch through them all while those are in the cache. What 
 then in the task's own scratch, and only the rest is in the call's workspace.
 """
 
+import enum
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,9 +30,16 @@ _MOST_TASKS = 256
 _MOST_PASSES = 16  # in a launch, which keeps its arguments within the limit
 _ENOUGH_PIECES = 8  # to keep threads busy
 _PIECE_BYTES = 2**21  # of the largest array in a piece
-_FAR_BYTES = 2**21
+_FETCHED_BYTES = 2**21  # of an array that outgrows the second cache
+_STREAMED_BYTES = 12 * 2**20  # of a result that, with its operand, outgrows the last
 _WASTE = 1.05  # the most that empty lanes should add
 _ALIGNMENT = 128
+
+
+class _Advice(enum.IntEnum):
+    NONE = 0
+    FETCH = 1
+    STREAM = 2
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,11 @@ class _Group:
         wanted = math.ceil(self.cost / _TASK_COST) if self.cost > _SERIAL_COST else 1
         return min(wanted, _MOST_TASKS, ceil_div(self.pieces, self.granule))
 
+    def advice(self, storage: Storage) -> _Advice:
+        if any((storage, False) in each.storages() for each in self.passes):
+            return _Advice.FETCH if storage.nbytes >= _FETCHED_BYTES else _Advice.NONE
+        return _Advice.STREAM if storage.nbytes >= _STREAMED_BYTES else _Advice.NONE
+
     def can_keep(self, temporary: Temporary) -> bool:
         """Whether each piece has a stretch of it to itself."""
         return not self.dims or temporary.dims[:-1][: len(self.dims)] == self.dims
@@ -125,16 +138,16 @@ def _launch(
     spans = _spans([[each] for each in group.passes]).items()
     own, scratch = placed({t: Need(in_hand(t), *span) for t, span in spans if t not in offsets})
     bindings: dict[Binding, int] = {}
-    records: dict[Storage, tuple[int, int, int, bool]] = {}
+    records: dict[Storage, tuple[int, int, int, _Advice]] = {}
     for storage, writes in itertools.chain(*(each.storages() for each in group.passes)):
         if isinstance(storage, Temporary) and storage in own:
             numbers = storage.size * (1 + (storage.dtype.kind == "c"))
-            records[storage] = -1, own[storage], numbers // group.pieces, False
+            records[storage] = -1, own[storage], numbers // group.pieces, _Advice.NONE
         else:
             buffer = workspace if isinstance(storage, Temporary) else storage
             offset = offsets[storage] if isinstance(storage, Temporary) else 0
             argument = bindings.setdefault(Binding(buffer, writes), len(bindings))
-            records.setdefault(storage, (argument, offset, 0, storage.nbytes >= _FAR_BYTES))
+            records.setdefault(storage, (argument, offset, 0, group.advice(storage)))
 
     numbered = {storage: number for number, storage in enumerate(records)}
     words = itertools.chain(
