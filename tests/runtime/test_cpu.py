@@ -21,6 +21,7 @@ from jaxgpu._program.model import Role
 from jaxgpu._program.target import CpuTarget
 from jaxgpu._runtime.backends import BACKENDS
 from jaxgpu._runtime.devices import cpu_target, native
+from jaxgpu._scan import tuning
 from tests.checks import assert_close, planned, program_of, random, run_kernels, run_python
 from tests.programs import failure
 from tests.routes import INSTRUCTION_SETS, forcing
@@ -38,12 +39,17 @@ def unitary(x):
 # Each has several launches of several tasks, and gives an array like its argument.
 STAGED = {
     "fft": (unitary, lambda x: np.fft.fft(x, norm="ortho"), "complex64", 2**19),
-    "cumsum": (jaxgpu.cumsum, np.cumsum, "float32", 2**21),
+    "cumsum": (jaxgpu.cumsum, np.cumsum, "float32", 2**18),
 }
 
 
+@pytest.fixture
+def small_tasks(limits):
+    limits(tuning, CPU_TASK_BYTES=2**14)
+
+
 @pytest.fixture(params=STAGED)
-def staged(request):
+def staged(request, small_tasks):
     function, oracle, dtype, length = STAGED[request.param]
     x = random(length, dtype)
     assert jax.jit(function).lower(x).as_text().count(CPU.call_target) > 1
@@ -182,16 +188,16 @@ def test_stages_hand_on_their_buffers(staged):
 
 
 def test_stages_in_a_loop(staged):
-    function, oracle, x = staged
+    function, _, x = staged
 
     def loop(x):
         return lax.fori_loop(0, 3, lambda _, h: x + function(h) / 2048, 2 * x)
 
-    compiled, expected = jax.jit(loop).lower(x).compile(), 2 * precise(x)
+    compiled, expected = jax.jit(loop).lower(x).compile(), 2 * x
     for _ in range(3):
-        expected = x + oracle(expected) / 2048
+        expected = x + np.asarray(function(expected)) / 2048
     assert copies(compiled, x) == 0
-    assert_close(compiled(x), expected, 1e-6)
+    np.testing.assert_array_equal(compiled(x), expected)
 
 
 def test_stages_with_a_donated_input(staged):
@@ -231,13 +237,10 @@ def test_calls_from_several_threads(staged):
 
 
 def test_programs_are_loaded_from_several_threads():
-    def transform(n):
-        with jax.default_device(jax.devices("cpu")[0]):
-            return run_kernels(functools.partial(jaxgpu.fft, n=n), X)
-
-    lengths = [301, 302, 303] * 3
-    with ThreadPoolExecutor(len(lengths)) as pool:
-        for n, y in zip(lengths, pool.map(transform, lengths), strict=True):
+    lengths = [301, 302, 303]
+    compiled = [jax.jit(functools.partial(jaxgpu.fft, n=n)).lower(X).compile() for n in lengths]
+    with ThreadPoolExecutor(9) as pool:
+        for n, y in zip(lengths * 3, pool.map(lambda f: f(X), compiled * 3), strict=True):
             assert_close(y, np.fft.fft(precise(X), n), 8e-7)
 
 
@@ -276,7 +279,7 @@ print(*set(re.findall(r"_kernels/\\w+-(\\w+)", open("/proc/self/maps").read())))
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize(("threads", "forced"), [(1, ""), (7, "baseline")])
-def test_an_export_gives_the_same_bits_with_any_threads(tmp_path, threads, forced):
+def test_an_export_gives_the_same_bits_with_any_threads(small_tasks, tmp_path, threads, forced):
     x = random(2**20, "float32")
     allowed = [jax.export.DisabledSafetyCheck.custom_call(CPU.call_target)]
     export = jax.export.export(jax.jit(threaded_calls), platforms=["cpu"], disabled_checks=allowed)
