@@ -75,7 +75,8 @@ _NEIGHBOURS = [
     _plain("cumlogsumexp float32 256x4096", 2.0, axis=1),
     _plain("recurrence float32 1024x4096", 5.0, axis=1),
     _plain("recurrence float32 4194304", 5.0, axis=0),
-    _plain("recurrence complex64 2x4096x256", 5.0, axis=1, shared_gate=True),
+    _plain("recurrence complex64 2x4096x256", 5.0, axis=1),
+    _plain("recurrence complex64 16x512x256", 5.0, axis=1, shared_gate=True),
     _plain("recurrence float32 2048x1024", 5.0, axis=0, vjp=True),
     affine((2, 2048, 1024), 5.0),
 ]
