@@ -25,7 +25,7 @@ from jaxgpu._combine.ir import Combine
 from jaxgpu._program.model import Program
 from jaxgpu._program.stub import Definition
 from jaxgpu._program.target import Target
-from jaxgpu._runtime.operation import Operation
+from jaxgpu._runtime.operation import JaxRoute, Operation
 from jaxgpu._runtime.primitive import define_primitive
 from jaxgpu._runtime.sharding import broadcast
 from jaxgpu._scan.plans import plan
@@ -96,6 +96,9 @@ class Compiled(Operation):
         return plan(
             Problem(lanes, params["axis"], params["reverse"], params["method"], adapter), target
         )
+
+    def plan_on_cpu(self, operands: Sequence[ShapedArray], **params: Any) -> JaxRoute:
+        return JaxRoute("the CPU has kernels only for the combines of the built-in scans")
 
     def reference(self, operands: Sequence[jax.Array], **params: Any) -> list[jax.Array]:
         return self._evaluate(lax.associative_scan, operands, **params)
