@@ -35,8 +35,8 @@ struct Pass {
   i64 width;     // the fewest lines to move together
   i64 slots;     // in a tile. Slot 0 is zero, and slot 1 takes what is discarded.
   i64 longest;   // of its transforms
-  i64 repeated;  // the first operations, which run once for each term
-  i64 operations;
+  i64 repeated;  // the words of the first operations, which run once for each term
+  i64 words;     // of all its operations
 };
 
 // Position p of a line is in slot start + p * step.

@@ -28,15 +28,13 @@ i64 line_count(const Pass& pass) {
   return lines;
 }
 
-const Operation* operation_of(const Pass& pass, i64 index) {
-  const i64* after = sizes_of(pass) + pass.line_dimensions + pass.term_dimensions;
-  const auto* operation = reinterpret_cast<const Operation*>(after);
-  while (index-- > 0) operation = operation->next();
-  return operation;
+const Operation* operation_at(const Pass& pass, i64 word) {
+  const i64* first = sizes_of(pass) + pass.line_dimensions + pass.term_dimensions;
+  return reinterpret_cast<const Operation*>(first + word);
 }
 
 const Pass* after(const Pass& pass) {
-  return reinterpret_cast<const Pass*>(operation_of(pass, pass.operations));
+  return reinterpret_cast<const Pass*>(operation_at(pass, pass.words));
 }
 
 template <class T>
@@ -92,8 +90,8 @@ class Worker {
     tiles_ = work_ + work_slots(pass.longest);
     slots_ = pass.slots;
     for (i64 t = 0; t < tile_count(pass); ++t) tiles_[t * slots_] = V(0);
-    const Operation *first = operation_of(pass, 0), *once = operation_of(pass, pass.repeated);
-    const Operation* last = operation_of(pass, pass.operations);
+    const Operation *first = operation_at(pass, 0), *once = operation_at(pass, pass.repeated);
+    const Operation* last = operation_at(pass, pass.words);
     i64 staged = 0;
     for (const auto* each = first; advised_ && each != last; each = each->next()) {
       if (each->code != Code::kTransform) continue;

@@ -62,6 +62,10 @@ class Builder(abc.ABC):
     ) -> None:
         """Of `before * source`, times `after`. The shorter side is padded or cropped."""
 
+    def together(self) -> contextlib.AbstractContextManager["Builder"]:
+        """For statements on a position or two, which are not worth a pass each."""
+        return contextlib.nullcontext(self)
+
     def duplicate(self, source: Points) -> Points:
         own = self._like(source)
         self.copy(own, source)

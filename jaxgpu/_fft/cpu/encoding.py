@@ -32,9 +32,14 @@ def words(each: Pass, storages: Mapping[Storage, int]) -> Iterator[int | float]:
     longest = max((op.count for op in each.operations if op.code is Code.TRANSFORM), default=0)
     # Tiles that are an odd number of slots apart do not compete for the same cache sets.
     yield from (len(lines), len(each.terms), each.width, len(_FIXED) + slots | 1, longest)
-    yield from (each.repeated, len(each.operations), *(dim.size for dim in lines + each.terms))
-    for operation in each.operations:
-        record = [operation.count, *(word for f in operation.fields for word in encoded(f))]
+    records = [
+        [op.count, *(word for field in op.fields for word in encoded(field))]
+        for op in each.operations
+    ]
+    lengths = [2 + len(record) for record in records]
+    yield from (sum(lengths[: each.repeated]), sum(lengths))
+    yield from (dim.size for dim in lines + each.terms)
+    for operation, record in zip(each.operations, records, strict=True):
         yield from (operation.code, len(record), *record)
 
 

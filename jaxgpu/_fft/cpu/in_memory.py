@@ -29,6 +29,9 @@ class InMemory(Builder):
     def is_near(self, points: Points) -> bool:
         return True
 
+    def together(self) -> contextlib.AbstractContextManager[InTile]:
+        return self._tile()
+
     @contextlib.contextmanager
     def tiled(self, count: int, terms: Sequence[Dim] = ()) -> Iterator[tuple[InTile, Affine, int]]:
         """A pass over `count` positions in any order, and the arguments of `spread` for it."""

@@ -49,9 +49,7 @@ class InTile(Builder):
 
     def copy(self, to: Points, source: Points, scales: tuple[float, float] = (1, 1)) -> None:
         if not to.is_held and not source.is_held:
-            own = self.new(source.count)
-            self.copy(own, source)
-            source = own
+            source = self._held(source)
         loads, stores = [], []
         for target, part, scale in zip(to.parts, source.parts, scales, strict=True):
             if target and not target.is_held:

@@ -67,17 +67,19 @@ def _mirrored(bins: Points, m: int) -> tuple[Points, Points]:
 
 def _to_half(b: Builder, y: Points, x: Points, sign: int) -> None:
     n, m = x.count, x.count // 2
+    ends = (y[:1] if n % 2 else y[::m]).imag
     if n % 2:
         b.dft(y, x, sign)
-    else:
-        z = b.room(y)
-        b.dft(z[:m], _packed(x), sign)
-        if m > 1:
-            roots = _roots(b, n, -sign % n, -sign, m // 2)
-            b.untangle(_mirrored(y, m), _mirrored(z, m), roots, 0.5)
-        b.untangle((y[:1].real, y[m:].real), (z[:1], z[:1]), _roots(b, 1, 0, 1, 1), 0.5)
-    ends = (y[:1] if n % 2 else y[::m]).imag
-    b.copy(ends, ends.nothing)
+        b.copy(ends, ends.nothing)
+        return
+    z = b.room(y)
+    b.dft(z[:m], _packed(x), sign)
+    if m > 1:
+        b.untangle(_mirrored(y, m), _mirrored(z, m), _roots(b, n, -sign % n, -sign, m // 2), 0.5)
+    with b.together() as tile:
+        first = tile.near(z[:1])
+        tile.untangle((y[:1].real, y[m:].real), (first, first), _roots(b, 1, 0, 1, 1), 0.5)
+        tile.copy(ends, ends.nothing)
 
 
 def _from_half(b: Builder, y: Points, x: Points, sign: int) -> None:
