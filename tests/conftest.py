@@ -133,9 +133,13 @@ def _once_on_each(*choices):
 instruction_set = _once_on_each(*routes.INSTRUCTION_SETS)
 every_kernel = _once_on_each("kernels", *routes.INSTRUCTION_SETS)
 every_route = _once_on_each("kernels", *routes.INSTRUCTION_SETS, "on_reference")
-# For arguments and JAX's transformations, where one set stands for all.
-any_platform = _once_on_each("kernels", "on_cpu")
-any_route = _once_on_each("kernels", "on_cpu", "on_reference")
+# For compiled combines, which only CUDA has kernels for.
+every_platform = _once_on_each("kernels", "on_cpu")
+# For arguments and JAX's transformations, whose rules do not depend on the kernels. One set stands
+# for all, and for the emulator, which would spend minutes in compiling.
+_PLATFORMS = ("kernels", "on_cpu") if has_gpu() else ("on_cpu",)
+any_platform = _once_on_each(*_PLATFORMS)
+any_route = _once_on_each(*_PLATFORMS, "on_reference")
 cpu_route = _once_on_each("on_cpu", "on_reference")
 
 

@@ -38,7 +38,7 @@ def check_with_kernels(function, *arguments):
 
 
 @pytest.mark.parametrize("reverse", [on_gpu(False), True])
-def test_gradients(any_platform, reverse):
+def test_gradients(every_platform, reverse):
     check_with_kernels(
         lambda s, x: with_gradient(partial(s, matrix_affine, reverse=reverse))(x), MAPS
     )

@@ -50,7 +50,7 @@ def test_common_combines(name, reverse):
     check(lambda s, x: s(fn, x, reverse), make((131, 6)), gradient=name != "maps")
 
 
-def test_a_pytree_of_several_ranks_and_types(any_platform):
+def test_a_pytree_of_several_ranks_and_types(every_platform):
     def fn(earlier, later):
         starts, (gate, state) = later["starts"], later["map"]
         joined = gate @ earlier["map"][0], (gate @ earlier["map"][1][..., None])[..., 0] + state

@@ -24,7 +24,7 @@ def test_a_random_function_is_lowered_to_what_it_computes(seed, on_cpu):
 
 
 @pytest.mark.parametrize("seed", range(100, 102))
-def test_a_random_function_that_closes_over_tracers_is_compiled(seed, any_platform):
+def test_a_random_function_that_closes_over_tracers_is_compiled(seed, every_platform):
     case = Case(seed, steps=1)
     got = scanned_once(case, case.earlier, case.later, case.axis, [np.int32(0)])
     assert_equal(got, run_once(case, case.earlier, case.later))
@@ -96,7 +96,7 @@ def test_matrices_of_eight_rows_get_kernels(fn, dtypes, shapes, mapped, x64):
     assert entry.route == "cuda"
 
 
-def test_the_widest_state_is_computed(x64, any_platform):
+def test_the_widest_state_is_computed(x64, every_platform):
     earlier, later = (
         [random((1, 3, *shape), "complex128", seed) for shape in [(8, 8), (8,)]] for seed in (0, 1)
     )

@@ -109,7 +109,7 @@ def differs(name, got, expected, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_operations_agree_with_jax(dtype, any_platform):
+def test_operations_agree_with_jax(dtype, every_platform):
     fn, earlier, later, expected, names = packed(dtype)
     got = jax.device_get(scanned_once(fn, earlier, later)[1])
     failures = {}
@@ -135,7 +135,7 @@ def test_every_operation_is_tried_in_every_kind():
     assert tried == {(name, kind) for name, op in OPS.items() for kind in op.kinds}
 
 
-def test_half_precision_is_computed_in_single_and_rounded_once(any_platform):
+def test_half_precision_is_computed_in_single_and_rounded_once(every_platform):
     def fn(earlier, later):
         return [x * y - y + earlier[0].astype(x.dtype) for x, y in zip(earlier, later, strict=True)]
 
@@ -146,7 +146,7 @@ def test_half_precision_is_computed_in_single_and_rounded_once(any_platform):
         np.testing.assert_array_equal(got, exact.astype(leaf.dtype), strict=True)
 
 
-def test_the_complex_logarithm_of_zero_is_an_identity(any_platform):
+def test_the_complex_logarithm_of_zero_is_an_identity(every_platform):
     earlier = np.array([[-np.inf, 1 + 2j, -200 + 1j]], np.complex64)
     later = np.array([[3 - 1j, -np.inf, 2 + 1j]], np.complex64)
     got = scanned_once(jnp.logaddexp, earlier, later)
