@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 
 # Before JAX starts: parallel workers share one GPU, and the mesh tests need several host devices.
@@ -42,6 +43,12 @@ def pytest_itemcollected(item):
         item.add_marker("cpu")
 
 
+def pytest_collection_finish():
+    # Tracing makes many objects, and each full collection would walk all that was imported.
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 def pytest_report_header():
     device = jax.devices()[0].device_kind if has_gpu() else "the emulator"
     sets = ", ".join(routes.INSTRUCTION_SETS)
@@ -65,6 +72,7 @@ def _quick_compilation(tmp_path_factory):
     """On the CPU, XLA's compiler is most of the tests' time, and they often clear JAX's caches."""
     if not has_gpu():
         jax.config.update("jax_disable_most_optimizations", True)
+        jax.config.update("jax_traceback_in_locations_limit", 0)
         jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("xla")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         compilation_cache.reset_cache()  # collecting the tests has already compiled without it

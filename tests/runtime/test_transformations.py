@@ -100,7 +100,7 @@ def test_gradient_through_checkpoint_and_scan(any_platform, ours, theirs):
 
 def test_gradient_on_the_route_of_other_platforms(on_reference, ours, theirs):
     x = random(SHAPE)
-    assert_close(jax.grad(loss(ours))(x), jax.grad(loss(theirs))(x), 2e-6)
+    assert_close(*(jax.jit(jax.grad(loss(f)))(x) for f in (ours, theirs)), 2e-6)
 
 
 def test_donated_input(any_platform, ours, theirs):
@@ -115,7 +115,7 @@ def test_a_sharded_batch(request, route, ours, theirs, kind):
     axis_type = AxisType.Explicit if kind == "explicit" else AxisType.Auto
     mesh = jax.make_mesh((4,), ("batch",), (axis_type,), devices=jax.devices("cpu")[:4])
     x = random((8, *SHAPE))
-    expected = jax.vmap(jax.value_and_grad(loss(theirs)))(x)
+    expected = jax.jit(jax.vmap(jax.value_and_grad(loss(theirs))))(x)
     function = jax.vmap(jax.value_and_grad(loss(ours)))
     if kind == "manual":
         function = jax.shard_map(function, mesh=mesh, in_specs=P("batch"), out_specs=P("batch"))

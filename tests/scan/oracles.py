@@ -56,7 +56,11 @@ def cumulative(function, x, axis, reverse=False, exclusive=False, resets=None):
     y = _time_first(widened(x), x.shape, axis, reverse)
     resets = _time_first(False if resets is None else resets, x.shape, axis, reverse)
     combine = getattr(np, COMBINE[function])
-    _by_doubling(lambda earlier, later: [combine(*earlier, *later)], [y], resets)
+    if resets.any():
+        _by_doubling(lambda earlier, later: [combine(*earlier, *later)], [y], resets)
+    else:
+        with np.errstate(all="ignore"):
+            y = combine.accumulate(y, dtype=y.dtype)
     if exclusive:
         y, resets[0] = np.roll(y, 1, 0), True
         y[resets] = identity(function, x.dtype)

@@ -109,13 +109,13 @@ def test_a_gradient_across_tiles(every_kernel, x64, method):
     ours = functools.partial(linear_recurrence, resets=resets, return_state=True, method=method)
     theirs = functools.partial(oracles.recurrence_loop, resets=resets)
     got = run_kernels(jax.grad(loss(ours), range(3)), a, b, b[0])
-    for x, y in zip(got, jax.grad(loss(theirs), range(3))(a, b, b[0]), strict=True):
+    for x, y in zip(got, jax.jit(jax.grad(loss(theirs), range(3)))(a, b, b[0]), strict=True):
         assert_close(x, y, 1e-12)
 
 
 def test_jacobians_by_vmap(any_platform):
     a, b = random(3, "float32"), random(SHAPE, "float32", seed=1)
-    expected = jax.jacfwd(lambda a, b: oracles.recurrence_loop(a, b)[0], (0, 1))(a, b)
+    expected = jax.jit(jax.jacfwd(lambda a, b: oracles.recurrence_loop(a, b)[0], (0, 1)))(a, b)
     for jacobian in (jax.jacfwd, jax.jacrev):
         got = run_kernels(jacobian(linear_recurrence, (0, 1)), a, b)
         for x, y in zip(got, expected, strict=True):
@@ -139,9 +139,10 @@ def test_jacobians_by_vmap(any_platform):
 def test_hard_points(any_platform, function, x, expected):
     x = jnp.array(x, "float32")
     assert jax.grad(function)(x).tolist() == expected
-    assert jax.jacfwd(function)(x).tolist() == expected
-    assert np.isfinite(jax.hessian(function)(x)).all()
-    assert np.isfinite(jax.jacrev(jax.grad(function))(x)).all()
+    others = jax.jacfwd(function), jax.hessian(function), jax.jacrev(jax.grad(function))
+    forward, *hessians = jax.jit(lambda x: [other(x) for other in others])(x)
+    assert forward.tolist() == expected
+    assert np.isfinite(hessians).all()
 
 
 def test_a_reset_stops_a_nan_in_both_directions(any_route):
@@ -230,7 +231,7 @@ def test_a_replicated_gate_with_a_sharded_batch(request, route, kind):
 
     ours = functools.partial(function, functools.partial(linear_recurrence, return_state=True))
     theirs = functools.partial(function, oracles.recurrence_loop)
-    expected = jax.grad(loss(theirs), range(3))(a, h0, b)
+    expected = jax.jit(jax.grad(loss(theirs), range(3)))(a, h0, b)
     if kind == "manual":
         ours = jax.shard_map(ours, mesh=mesh, in_specs=(P(), P(), P("batch")), out_specs=P("batch"))
     with jax.set_mesh(mesh):
@@ -250,7 +251,7 @@ def test_a_sharded_argument_beside_replicated_terms(on_cpu, sharded):
         return jaxgpu.cumprod(linear_recurrence(a, b, h0, resets=resets) / 4, 0, resets=resets)
 
     gradient = jax.grad(loss(function), (0, 1, 3))
-    expected = gradient(*args, b)
+    expected = jax.jit(gradient)(*args, b)
     with jax.set_mesh(mesh):
         args[sharded] = jax.device_put(args[sharded], P("x"))
         got = jax.jit(gradient)(*args, b)

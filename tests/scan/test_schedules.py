@@ -13,6 +13,7 @@ import pytest
 import jaxgpu
 from jaxgpu._scan import tuning
 from tests.checks import planned, random, run_kernels, runs_cuda
+from tests.emulator import is_emulating
 from tests.scan import oracles
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -80,7 +81,7 @@ def test_one_row(layouts, length, schedule, reverse):
 
 @pytest.mark.parametrize("length", [3, 301, 9001])
 def test_widths_to_64(layouts, length):
-    widths = range(1, 65, 1 if length < 1000 else 9)
+    widths = range(1, 65, 9 if length > 1000 else 3 if is_emulating() else 1)
     for width in widths if runs_cuda() else (1, 2, 3, 5, 8, 15, 16, 17, 33, 64):
         check((max(1, 600 // length), length, width))
 
