@@ -8,7 +8,7 @@ CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,n
                 2>/dev/null | awk -F, '/^[0-9]+\./ { \
                   print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5 ? "cuda13" : "cuda12"); exit }')
 
-SOURCES := pyproject.toml CMakeLists.txt $(shell find csrc jaxgpu -type f -not -name '*.pyc')
+SOURCES := pyproject.toml CMakeLists.txt $(shell find csrc src -type f -not -name '*.pyc')
 CXX_FILES := $(shell find csrc tests -name '*.cc' -o -name '*.h' -o -name '*.cuh')
 INSTALLED := $(VENV)/installed-$(or $(CUDA),cpu)
 LINTERS := $(VENV)/linters

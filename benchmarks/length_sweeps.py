@@ -22,7 +22,7 @@ import numpy as np
 import jaxgpu
 from benchmarks.cases import FUNCTIONS
 from benchmarks.throughput import distance, floor_seconds, probe, route
-from jaxgpu._fft.factors import is_smooth, primes
+from jaxgpu._fft.lengths import is_smooth, primes
 from jaxgpu._measure import precise, random_array, relative_error, seconds_per_call
 
 ELEMENTS = 2**26  # in the complex array

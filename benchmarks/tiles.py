@@ -17,12 +17,12 @@ from jax.core import ShapedArray
 
 from benchmarks.throughput import distance, floor_seconds, probe
 from jaxgpu._compile import cache, compiler, nvrtc
-from jaxgpu._fft import costs, launches, plans, tuning
-from jaxgpu._fft.passes import Pass
+from jaxgpu._fft.axis_transforms import AxisTransform, Kind
+from jaxgpu._fft.cuda import costs, launches, plans, tile_search
+from jaxgpu._fft.cuda.passes import Pass
+from jaxgpu._fft.cuda.tile import Tile
 from jaxgpu._fft.primitive import Transform
 from jaxgpu._fft.problem import Problem
-from jaxgpu._fft.steps import Kind, Step
-from jaxgpu._fft.tile import Tile
 from jaxgpu._measure import random_array, seconds_per_call
 from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
@@ -34,7 +34,7 @@ ARRAY_BYTES = 2**29
 
 def _problem(x: Any) -> Problem:
     n = x.shape[1]
-    return Problem(x.shape, x.dtype, x.dtype, (1,), (Step(Kind.COMPLEX, n, n),))
+    return Problem(x.shape, x.dtype, x.dtype, (1,), (AxisTransform(Kind.COMPLEX, n, n),))
 
 
 def _only_pass(x: Any, target: Target) -> Pass:
@@ -44,18 +44,24 @@ def _only_pass(x: Any, target: Target) -> Pass:
     return algorithm.passes[0]
 
 
+@dataclasses.dataclass(frozen=True)
+class TiledParams:
+    tile: Tile
+    axes: tuple[int, ...] = (1,)
+
+
 class TiledTransform(Transform):
     """The forward transform of axis 1, with the tile that its `tile` parameter gives."""
 
     name = "tiled_fft"
 
-    def result_types(self, operands: Sequence[ShapedArray], **params: Any) -> list[ShapedArray]:
+    def result_types(self, operands: Sequence[ShapedArray], params: Any) -> list[ShapedArray]:
         return list(operands)
 
-    def plan(self, operands: Sequence[ShapedArray], target: Target, **params: Any) -> Program:
+    def plan(self, operands: Sequence[ShapedArray], target: Target, params: Any) -> Program:
         (x,) = operands
         ends = _problem(x).buffers
-        launch = launches.single(_only_pass(x, target), params["tile"], *ends, target)
+        launch = launches.single(_only_pass(x, target), params.tile, *ends, target)
         return Program.of(self.name, ends, [launch])
 
 
@@ -64,11 +70,11 @@ tiled_p = define_primitive(TiledTransform())
 
 def _prepare(x: jax.Array, target: Target, tile: Tile) -> tuple[Callable[[], Any], nvrtc.Compiled]:
     """The jitted call, and NVRTC's report, from one compilation."""
-    (kernel,) = TiledTransform().plan([jax.typeof(x)], target, tile=tile).kernels
+    (kernel,) = TiledTransform().plan([jax.typeof(x)], target, TiledParams(tile)).kernels
     compiled = compiler.compile_kernel(kernel, target)
     key = compiler.kernel_key(kernel, target, nvrtc.load().identity)
     cache.get_or_build(key, lambda: compiled.cubin)
-    call = jax.jit(lambda x: tiled_p.bind(x, axis=1, tile=tile)[0])
+    call = jax.jit(lambda x: tiled_p.bind(x, params=TiledParams(tile))[0])
     return functools.partial(call.lower(x).compile(), x), compiled
 
 
@@ -78,7 +84,7 @@ def sweep(length: int, dtype: str, inner: int, count: int) -> list[dict[str, Any
     x = random_array((ARRAY_BYTES // (itemsize * length * inner), length, inner), dtype)
     demand = _only_pass(x, target).demand()
     cost = functools.partial(costs.cost, demand=demand, target=target)
-    ranked = sorted(tuning.candidates(demand, target), key=cost)
+    ranked = sorted(tile_search.candidates(demand, target), key=cost)
     best, others = ranked[: count - count // 2], ranked[count - count // 2 :]
     tiles = best + random.Random(0).sample(others, min(len(others), count // 2))
 

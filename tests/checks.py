@@ -12,14 +12,12 @@ import numpy as np
 
 import jaxgpu
 from jaxgpu import _config
-from jaxgpu._explain import _our_equations
+from jaxgpu._explain import _resolve, routed_calls
 from jaxgpu._measure import precise
-from jaxgpu._program.target import target_named
-from jaxgpu._runtime import partitioner
+from jaxgpu._program.target import CpuTarget, Target
+from jaxgpu._runtime import automatic_mesh
 from jaxgpu._runtime.backends import BACKENDS
 from jaxgpu._runtime.devices import default_platform
-from jaxgpu._runtime.primitive import OPERATIONS
-from jaxgpu._runtime.routes import choose_route
 from tests.emulator import is_emulating
 from tests.routes import is_on_reference
 
@@ -65,7 +63,7 @@ def run_kernels(function, *args):
     """`jit(function)(*args)`, having checked that our kernels compute it and JAX's do not."""
     lowered = jax.jit(function).lower(*args)
     text, compiled = lowered.as_text(), lowered.compile()
-    if partitioner.CALL_TARGET in text:  # the kernels come in as XLA compiles it
+    if automatic_mesh.CALL_TARGET in text:  # the kernels come in as XLA compiles it
         text = compiled.as_text()
     assert re.search(
         rf'(custom_call @|custom_call_target="){BACKENDS[platform()].call_target}[("]', text
@@ -86,12 +84,25 @@ def run_route(function, *args):
     return (jax.jit(function) if is_on_reference() else partial(run_kernels, function))(*args)
 
 
+def programs_of(function, *args, target=None):
+    """Returns the validated Program of each operation in `function`, by default for an H100.
+
+    `target` is a Target, or the name of an architecture or a platform. It fails if JAX runs any.
+    """
+    target = "cpu" if isinstance(target, CpuTarget) else target
+    where, gpu = ("cuda", target) if isinstance(target, Target) else _resolve(target or "sm_90")
+    return [route.program for _, route in routed_calls(function, args, where, gpu)]
+
+
 def program_of(function, *args, target=None):
-    """The validated Program of the one operation in `function`, by default for an H100."""
-    (equation,) = _our_equations(jax.make_jaxpr(function)(*args).jaxpr)
-    operation, operands = OPERATIONS[equation.primitive], [v.aval for v in equation.invars]
-    target = target or target_named("sm_90")
-    return choose_route(operation, operands, equation.params, "cuda", target).program
+    """Returns the Program of the one operation in `function`. The arguments are `programs_of`'s."""
+    (program,) = programs_of(function, *args, target=target)
+    return program
+
+
+def planned_program(function, *args):
+    """Returns the Program of the one operation in `function`, on the test's own platform."""
+    return program_of(function, *args, target=platform())
 
 
 def run_python(*arguments, cwd=ROOT, check=True, **environment):

@@ -2,6 +2,7 @@ import contextlib
 import gc
 import importlib.metadata
 import os
+import sys
 
 # Before JAX starts: parallel workers share one GPU, and the mesh tests need several host devices.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -20,16 +21,11 @@ import pytest  # noqa: E402
 from jax.experimental.compilation_cache import compilation_cache  # noqa: E402
 
 import jaxgpu  # noqa: E402
-from jaxgpu._conv import cpu_plans as cpu_conv_plans  # noqa: E402
-from jaxgpu._conv import plans as conv_plans  # noqa: E402
-from jaxgpu._fft import pipelines  # noqa: E402
-from jaxgpu._fft import plans as fft_plans  # noqa: E402
-from jaxgpu._fft.cpu import methods  # noqa: E402
-from jaxgpu._fft.cpu import plans as cpu_fft_plans  # noqa: E402
-from jaxgpu._scan import plans as scan_plans  # noqa: E402
+from jaxgpu._runtime.tuning import tuned  # noqa: E402
 from tests import routes  # noqa: E402
 from tests.checks import has_gpu  # noqa: E402
 from tests.emulator import emulating  # noqa: E402
+from tests.small_cache import small_cache  # noqa: E402, F401
 
 
 def pytest_configure(config):
@@ -165,15 +161,23 @@ def x64():
 
 
 @pytest.fixture
+def tune():
+    """Gives a function that puts planners' `Tuning` values in force for the rest of the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *tunings: stack.enter_context(tuned(*tunings))
+
+
+@pytest.fixture
 def limits(monkeypatch):
     """Sets the planners' constants for one test."""
 
     def forget():
-        fft_plans.plan.cache_clear()
-        conv_plans.plan.cache_clear()
-        for cached in cpu_fft_plans.plan, cpu_conv_plans.plan, methods.method, methods.split:
-            cached.cache_clear()
-        scan_plans.plan.cache_clear()
+        for name, module in list(sys.modules.items()):
+            for cached in vars(module).values() if name.startswith("jaxgpu.") else ():
+                if name.split(".")[1] in ("_fft", "_conv", "_scan") and hasattr(
+                    cached, "cache_clear"
+                ):
+                    cached.cache_clear()
         jax.clear_caches()
 
     def change(module, **values):
@@ -183,9 +187,3 @@ def limits(monkeypatch):
 
     yield change
     forget()
-
-
-@pytest.fixture
-def small_cache(limits, monkeypatch):
-    monkeypatch.setattr(pipelines, "pays", lambda nbytes, target: True)
-    limits(pipelines, GROUP_BYTES=2**19, LAG_BYTES=2**19)

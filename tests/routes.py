@@ -43,8 +43,8 @@ def is_on_reference():
 def requiring_cpu_kernels():
     """Within it, a CPU planner that leaves a call to JAX fails the test."""
 
-    def checked(plan, operands, **params):
-        planned = plan(operands, **params)
+    def checked(plan, operands, params):
+        planned = plan(operands, params)
         assert not isinstance(planned, JaxRoute), planned
         return planned
 

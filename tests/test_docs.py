@@ -10,7 +10,7 @@ from tests.checks import ROOT
 
 JAX_HELPERS = ["fftfreq", "fftshift", "ifftshift", "rfftfreq"]
 FUNCTIONS = [name for name in jaxgpu.__all__ if name.islower() and name not in JAX_HELPERS]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

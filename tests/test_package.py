@@ -42,8 +42,8 @@ def imports(path):
 
 
 def test_python_layers():
-    for path in (ROOT / "jaxgpu").rglob("*.py"):
-        part = path.relative_to(ROOT / "jaxgpu").parts[0].removesuffix(".py")
+    for path in (ROOT / "src/jaxgpu").rglob("*.py"):
+        part = path.relative_to(ROOT / "src/jaxgpu").parts[0].removesuffix(".py")
         for name in imports(path):
             package, module, *_ = [*name.split("."), "__init__"]
             assert package != "jaxgpu" or module in allowed(part, PYTHON_LAYERS), (path, name)

@@ -1,4 +1,4 @@
-// A Program as the runtime reads it. docs/program-format.md defines the bytes.
+// A Program as the runtime reads it. docs/internals/program-format.md defines the bytes.
 #pragma once
 
 #include <array>

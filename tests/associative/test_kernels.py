@@ -14,7 +14,7 @@ import pytest
 import jaxgpu
 from benchmarks.combines import matrix_affine
 from jaxgpu._program.target import target_named
-from jaxgpu._scan import tuning
+from jaxgpu._scan.cuda import tuning
 from tests.checks import planned, program_of, random, run_kernels
 
 

@@ -247,7 +247,7 @@ def test_an_image_too_large_to_read_is_not_written(monkeypatch):
 OTHER_PROCESS = f"""
 import hashlib, select, sys, types
 sys.modules["jaxgpu"] = package = types.ModuleType("jaxgpu")
-package.__path__ = [{str(ROOT / "jaxgpu")!r}]
+package.__path__ = [{str(ROOT / "src/jaxgpu")!r}]
 from jaxgpu._compile import cache
 cache._DISK_BYTES, cache._HEADROOM_BYTES = {6 * ENTRY_BYTES}, {2 * ENTRY_BYTES}
 cache._MEMORY_ENTRIES = 0

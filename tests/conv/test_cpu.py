@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._fft.cpu import factors, methods
+from jaxgpu._fft.cpu import methods, twiddles
 from tests.checks import planned
 from tests.conv.checks import check, check_vjp, operands
 from tests.conv.oracles import pair
@@ -30,7 +30,7 @@ def test_in_a_tile(instruction_set, mode, axes, a, b, dtypes):
 @pytest.mark.parametrize(("mode", "axes", "a", "b", "dtypes"), CASES)
 def test_in_memory_with_computed_roots(on_cpu, limits, mode, axes, a, b, dtypes):
     limits(methods, _LONGEST=13)
-    limits(factors, MOST_ENTRIES=4)
+    limits(twiddles, MOST_ENTRIES=4)
     check_vjp(mode, axes, a, b, dtypes=dtypes)
 
 
@@ -40,7 +40,7 @@ def test_unshared_rows_need_no_workspace(on_cpu):
 
 def test_a_long_signal_goes_in_blocks_past_one_spectrum(instruction_set):
     entry = check("same", -1, (300_000,), (129,))
-    assert "blocks" in entry.reason
+    assert "segments" in entry.reason
     assert entry.workspace_bytes <= 2**16
 
 

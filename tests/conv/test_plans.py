@@ -51,13 +51,13 @@ def test_only_what_reaches_the_result_sets_the_length():
 @pytest.mark.parametrize(("a", "b"), [((2**26,), (1025,)), ((33,), (2**26,)), ((2**33,), (100,))])
 def test_a_short_filter_takes_one_trip(a, b):
     (entry,) = entries("full", 0, a, b)
-    assert "blocks" in entry.reason
+    assert "segments" in entry.reason
     assert entry.trips < 1.01
 
 
 def test_a_large_image_is_cut_into_blocks():
     (entry,) = entries("same", None, (4096, 4096), (65, 65))
-    assert "blocks" in entry.reason
+    assert "segments" in entry.reason
     assert entry.trips < 3.5
 
 
@@ -119,7 +119,7 @@ def test_a_seeded_sample_of_shapes_can_be_planned(seed):
 def positions(window, length, block):
     """What the kernels' adapter does: pairs of a position of the transform and one of the axis."""
     for p in range(window.first, window.first + window.positions):
-        index = window.start + block % window.blocks * window.hop + p
+        index = window.start + block % window.segments * window.hop + p
         index += window.period * ((index < 0) - (index >= window.period))
         if 0 <= index < length:
             yield p, index
@@ -138,7 +138,7 @@ def test_windows_hold_each_term_once_and_none_that_wraps(correlates, period):
         ]
         for size in range(extent.overlap + 1, extent.least_size + 2):
             layout, found = extent.padded(size, Packing.COMPLEX), []
-            for block in range(layout.blocks):
+            for block in range(layout.segments):
                 held = [
                     [*positions(*each, block)] for each in zip(layout.windows, lengths, strict=True)
                 ]

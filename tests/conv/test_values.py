@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._conv import sums
-from jaxgpu._fft import orders, pipelines, splits
+from jaxgpu._conv.cuda import sums
+from jaxgpu._fft.cuda import orders, pipelines, splits
 from jaxgpu._measure import precise
 from tests.checks import program_of, random, run_kernels, runs_cuda
 from tests.conv.checks import assert_accurate, check, check_vjp, operands
@@ -65,7 +65,7 @@ def test_overlap_save_and_its_gradients(every_kernel, mode, axes, a, b, dtypes):
     entry = check(mode, axes, a, b, dtypes=dtypes)
     launches = check_vjp(mode, axes, a, b, dtypes=dtypes)
     if runs_cuda():
-        assert "blocks" in entry.reason
+        assert "segments" in entry.reason
         assert any("cross total" in each for each in launches)
 
 

@@ -4,7 +4,8 @@ import jax
 import numpy as np
 
 from jaxgpu._explain import _our_equations
-from jaxgpu._fft.factors import is_smooth
+from jaxgpu._fft.lengths import is_smooth
+from jaxgpu._runtime.primitive import params_of
 from tests.checks import assert_close, planned, random, run_kernels, runs_cuda
 from tests.fft.oracles import ours, scipy_s, takes_complex
 
@@ -18,7 +19,7 @@ def check(name, shape, dtype=None, double=False, **options):
     with jax.enable_x64(double):
         entry, y = planned(function, x), run_kernels(function, x)
         (equation,) = _our_equations(jax.make_jaxpr(function)(x).jaxpr)
-    smooth = all(is_smooth(step.period) for step in equation.params["steps"])
+    smooth = all(is_smooth(transform.period) for transform in params_of(equation).transforms)
     expected = scipy_s(name, **options)(x)
     assert (np.finfo(y.dtype).bits, y.dtype.kind) == (64 if double else 32, expected.dtype.kind)
     assert_close(y, expected, (1e-15 if double else 4e-7) * (1 if smooth else 2))

@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._fft.cpu import costs, factors, methods, schedule
+from jaxgpu._fft.cpu import costs, methods, schedule, twiddles
 from jaxgpu._fft.cpu.affine import POSITION, Affine, Dim, Limit
 from jaxgpu._fft.cpu.placement import Need, placed
-from jaxgpu._runtime.devices import cpu_target
 from tests.checks import planned, program_of
 from tests.fft.checks import check
 
@@ -75,13 +74,13 @@ def test_rows_that_are_fetched_ahead_and_streamed_at_any_alignment(instruction_s
 @pytest.mark.parametrize("n", [150, 151])
 def test_every_kind_in_three_passes_with_computed_roots(on_cpu, limits, name, options, n):
     limits(methods, _LONGEST=13)
-    limits(factors, MOST_ENTRIES=4)
+    limits(twiddles, MOST_ENTRIES=4)
     entry = check(name, (2, n - 20, 3), n=n, axis=1, double=n % 2 == 1, **options)
     assert entry.reason.count(" x ") >= 2
 
 
 def test_computed_roots_in_each_set(instruction_set, limits):
-    limits(factors, MOST_ENTRIES=4)
+    limits(twiddles, MOST_ENTRIES=4)
     assert check("fft", (10007,)).reason.startswith("Bluestein")
     check("dct", (2**14,), double=True)
 
@@ -110,7 +109,7 @@ def test_huge_arrays_have_plans_with_small_tables(on_cpu, shape):
     axes = None if len(shape) > 2 else [-1]
     for function in jaxgpu.fftn, jaxgpu.rfftn, jaxgpu.dctn:
         x = jax.ShapeDtypeStruct(shape, "float32")
-        program = program_of(partial(function, axes=axes), x, target=cpu_target())
+        program = program_of(partial(function, axes=axes), x, target="cpu")
         assert program.statistics.table_bytes < 2**24
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._fft import orders, passes, pipelines, splits
+from jaxgpu._fft.cuda import orders, passes, pipelines, splits
 from jaxgpu._measure import precise
 from tests.checks import assert_close, program_of, random, run_kernels
 from tests.emulator import emulating

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._fft.factors import is_smooth
+from jaxgpu._fft.lengths import is_smooth
 from jaxgpu._measure import precise
 from tests.checks import assert_close, random, run_kernels, runs_cuda
 from tests.fft.checks import assert_cuda_kernels, check, kernels_of

@@ -11,7 +11,7 @@ import jaxgpu
 from jaxgpu._measure import precise
 from tests.checks import assert_close, random, run_kernels
 from tests.fft.oracles import ours, scipy_s
-from tests.gpu.families import filter_gradient
+from tests.gpu.transform_families import filter_gradient
 
 pytestmark = [pytest.mark.gpu, pytest.mark.large, pytest.mark.usefixtures("x64")]
 

@@ -42,7 +42,7 @@ def planned_programs():
         program = program_of(function, *arrays, target=h100)
         cubins = {kernel: b"\x7fELF%d" % i for i, kernel in enumerate(program.kernels)}
         yield wire.encode(program, h100, wire.Images(cubins, driver_version=12000))
-        program = program_of(function, *arrays, target=cpu)
+        program = program_of(function, *arrays, target="cpu")
         yield wire.encode(program, cpu, BACKENDS["cpu"].compile(program.kernels, cpu))
 
 

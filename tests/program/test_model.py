@@ -5,6 +5,7 @@ import pytest
 
 from jaxgpu import AllocationError
 from jaxgpu._program import stub
+from jaxgpu._program.expression import aggregate
 from jaxgpu._program.model import Buffer, Launch, Program, Role, Scalar, read, write
 from jaxgpu._program.sizes import View
 from tests.checks import run_python
@@ -16,7 +17,7 @@ def test_programs_are_values():
     assert hash(adding()) == hash(adding())
     assert adding(1) != adding(2)
     with pytest.raises(FrozenInstanceError):
-        adding().name = "other"
+        adding().algorithm = "other"
 
 
 def test_fingerprint_covers_every_part():
@@ -62,7 +63,7 @@ def test_sizes_past_64_bits_are_refused():
 
 def test_a_stub_folds_literals_and_passes_scalars():
     def launch(literal, scalar, result=OUTPUT):
-        arguments = [stub.Make("Pair", literal, Scalar(scalar)), read(INPUT), write(result)]
+        arguments = [aggregate("Pair", literal, Scalar(scalar)), read(INPUT), write(result)]
         return stub.launch("k", header="cuda/a/b.cuh", function="f", arguments=arguments, **size)
 
     size = {"grid": 1, "block": 32}

@@ -10,7 +10,7 @@ from jaxgpu._associative.fallback import DERIVATIVE
 from jaxgpu._compile.compiler import compile_kernel
 from jaxgpu._explain import _our_equations
 from jaxgpu._program.target import target_named
-from jaxgpu._runtime.primitive import OPERATIONS
+from jaxgpu._runtime.primitive import OPERATIONS, params_of
 from jaxgpu._runtime.routes import KernelRoute, choose_route
 from tests.cards import CARDS, assert_fits
 from tests.properties.arrays import is_inexact
@@ -38,7 +38,7 @@ def programs(case, gradient, platform, target=None):
         for equation in equations:
             operation, operands = OPERATIONS[equation.primitive], [v.aval for v in equation.invars]
             try:
-                route = choose_route(operation, operands, equation.params, platform, target)
+                route = choose_route(operation, operands, params_of(equation), platform, target)
             except jaxgpu.AllocationError as error:
                 if case.is_too_long and error.requested > error.limit >= 2**31 - 1:
                     continue

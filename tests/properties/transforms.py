@@ -9,7 +9,7 @@ import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from jaxgpu._fft.factors import is_smooth
+from jaxgpu._fft.lengths import is_smooth
 from tests.checks import assert_close
 from tests.fft import oracles
 from tests.fft.oracles import FOURIER_1D, FOURIER_2D, FOURIER_ND, IN_JAX, NORMS, jax_s, scipy_s

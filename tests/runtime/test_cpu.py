@@ -21,7 +21,7 @@ from jaxgpu._program.model import Role
 from jaxgpu._program.target import CpuTarget
 from jaxgpu._runtime.backends import BACKENDS
 from jaxgpu._runtime.devices import cpu_target, native
-from jaxgpu._scan import tuning
+from jaxgpu._scan.cuda import tuning
 from tests.checks import assert_close, planned, program_of, random, run_kernels, run_python
 from tests.programs import failure
 from tests.routes import INSTRUCTION_SETS, forcing
@@ -59,7 +59,7 @@ def staged(request, small_tasks):
 @pytest.fixture
 def program(request):
     """Of a small transform. Its name keeps it from being found in the handler's cache."""
-    return replace(program_of(jaxgpu.fft, X, target=cpu_target()), name=request.node.name)
+    return replace(program_of(jaxgpu.fft, X, target="cpu"), algorithm=request.node.name)
 
 
 def encoded(program, instruction_set=None):

@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._scan import tuning
-from jaxgpu._scan.cumulative_primitive import accumulate
-from jaxgpu._scan.recurrence_primitive import recur
+from jaxgpu._scan.cuda import tuning
+from jaxgpu._scan.primitive.cumulative import accumulate
+from jaxgpu._scan.primitive.recurrence import recur
 from tests.checks import assert_close, random, run_kernels, run_python
 from tests.scan import oracles
 

@@ -11,8 +11,8 @@ from jax import lax
 
 import jaxgpu
 from jaxgpu._measure import precise, relative_error
-from jaxgpu._scan import tuning
-from jaxgpu._scan.recurrence_primitive import block_total
+from jaxgpu._scan.cuda import tuning
+from jaxgpu._scan.primitive.recurrence import block_total
 from tests.checks import assert_close, random, run_kernels, run_route
 from tests.scan import oracles
 

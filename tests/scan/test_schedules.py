@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._scan import tuning
-from jaxgpu._scan.recurrence_primitive import block_total
+from jaxgpu._scan.cuda import tuning
+from jaxgpu._scan.primitive.recurrence import block_total
 from tests.checks import planned, random, run_kernels, runs_cuda
 from tests.emulator import is_emulating
 from tests.scan import oracles

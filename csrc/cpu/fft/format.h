@@ -10,7 +10,7 @@
 // *affine* is a start, a step for each position, and then a coefficient for each dimension.
 #pragma once
 
-#include "cpu/image.h"
+#include "cpu/bytecode.h"
 
 namespace jaxgpu::cpu::fft {
 

@@ -1,7 +1,7 @@
 // Converts runs of elements between the types of arrays and those that scans compute in.
 #pragma once
 
-#include "cpu/image.h"
+#include "cpu/bytecode.h"
 
 namespace jaxgpu::cpu::scan {
 

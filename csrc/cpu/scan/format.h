@@ -1,4 +1,4 @@
-// The image of the scans' kernels. jaxgpu/_scan/cpu.py writes it, and exports hold it, so a record
+// The image of the scans' kernels. jaxgpu/_scan/cpu/plans.py writes it, and exports hold it, so a record
 // never changes: a new meaning takes a new Function or a new kernel.
 //
 //   image   Header, then six arrays: gates, terms, initial states, resets, results, last states
@@ -12,7 +12,7 @@
 // first two arguments get a mantissa and an int32 exponent for each line.
 #pragma once
 
-#include "cpu/image.h"
+#include "cpu/bytecode.h"
 
 namespace jaxgpu::cpu::scan {
 

@@ -1,4 +1,4 @@
-// Adapters that make Fourier transforms into cosine and sine transforms. jaxgpu/_fft/reductions.py
+// Adapters that make Fourier transforms into cosine and sine transforms. jaxgpu/_fft/cuda/as_complex.py
 // says how they combine.
 #pragma once
 

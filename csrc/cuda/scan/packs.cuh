@@ -57,7 +57,7 @@ struct Slots {
   i64 start;
 
   // Threads take neighbouring elements. If those are a power of two of vectors they would start in
-  // the same banks, so each eight vectors are permuted. jaxgpu/_scan/tiling.py has the same rule.
+  // the same banks, so each eight vectors are permuted. jaxgpu/_scan/cuda/tiling.py has the same rule.
   JAXGPU_INLINE Unit<T>* unit(int index) const {
     if constexpr (kUnits<T> > 1 && (kUnits<T> & (kUnits<T> - 1)) == 0) {
       index ^= int(u32(index) / larger(kUnits<T>, 8) % 8);

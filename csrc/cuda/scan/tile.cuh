@@ -13,7 +13,7 @@
 
 namespace jaxgpu::scan {
 
-// The planner's choices: see jaxgpu/_scan/tiling.py.
+// The planner's choices: see jaxgpu/_scan/cuda/tiling.py.
 struct Tiling {
   i64 outer, length, inner;
   i64 direction;       // 1, or -1 for a reverse scan

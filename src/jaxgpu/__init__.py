@@ -1,0 +1,80 @@
+"""FFTs, convolutions and prefix scans for JAX that run at memory speed."""
+
+from jax.numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
+
+from jaxgpu._associative.api import associative_scan
+from jaxgpu._compile.cache import cache_info, clear_cache
+from jaxgpu._conv.api import fftconvolve, fourier_filter
+from jaxgpu._errors import (
+    AllocationError,
+    BackendError,
+    BackendUnavailableError,
+    BindingMismatchError,
+    DispatchError,
+    JaxGpuError,
+    KernelCompilationError,
+    MissingEntryPointError,
+    NoDeviceError,
+    ReadbackTimeoutError,
+)
+from jaxgpu._explain import explain
+from jaxgpu._fft.api.complex import fft, fft2, fftn, ifft, ifft2, ifftn
+from jaxgpu._fft.api.cosine import dct, dctn, dst, dstn, idct, idctn, idst, idstn
+from jaxgpu._fft.api.fast_lengths import next_fast_len
+from jaxgpu._fft.api.real import hfft, ihfft, irfft, irfft2, irfftn, rfft, rfft2, rfftn
+from jaxgpu._runtime.waiting import wait
+from jaxgpu._scan.api.cumulative import cumlogsumexp, cummax, cummin, cumprod, cumsum
+from jaxgpu._scan.api.recurrence import linear_recurrence
+
+__all__ = [
+    "AllocationError",
+    "BackendError",
+    "BackendUnavailableError",
+    "BindingMismatchError",
+    "DispatchError",
+    "JaxGpuError",
+    "KernelCompilationError",
+    "MissingEntryPointError",
+    "NoDeviceError",
+    "ReadbackTimeoutError",
+    "associative_scan",
+    "cache_info",
+    "clear_cache",
+    "cumlogsumexp",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
+    "dct",
+    "dctn",
+    "dst",
+    "dstn",
+    "explain",
+    "fft",
+    "fft2",
+    "fftconvolve",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "fourier_filter",
+    "hfft",
+    "idct",
+    "idctn",
+    "idst",
+    "idstn",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "linear_recurrence",
+    "next_fast_len",
+    "rfft",
+    "rfft2",
+    "rfftfreq",
+    "rfftn",
+    "wait",
+]

@@ -1,0 +1,1 @@
+"""This package plans convolutions for the CPU, from the passes of the transforms."""

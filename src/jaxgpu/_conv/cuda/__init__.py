@@ -1,0 +1,1 @@
+"""This package plans convolutions for the GPU, from the passes of the transforms."""

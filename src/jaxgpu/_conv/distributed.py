@@ -1,0 +1,82 @@
+"""A convolution whose working axes, or the axes that it sums, are split over devices."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgpu._conv.params import ConvolveParams
+from jaxgpu._conv.problem import Form, normalised_role
+from jaxgpu._conv.windows import RESULT, A, B
+from jaxgpu._fft.axis_transforms import Kind, fourier_transforms
+from jaxgpu._fft.params import TransformParams
+from jaxgpu._fft.primitive import TRANSFORM
+from jaxgpu._fft.problem import precision_of
+from jaxgpu._mesh.exchanges import Exchange
+from jaxgpu._mesh.shards import DeviceGroup, Shard, aligned, split_of
+from jaxgpu._runtime.operation import Operation
+
+
+def convolve(
+    operation: Operation[ConvolveParams], operands: Sequence[Shard], params: ConvolveParams
+) -> Shard:
+    axes = params.axes
+    batch = set(range(len(operands[0].shape))).difference(axes)
+    operands = aligned(operands, batch)
+    exchange = Exchange.best(operands, axes)
+    if params.form is Form.SIGNALS or len(axes) == 1 or exchange.is_frugal(operands):
+        return _exchanged(operation, exchange, operands, params)
+    return _peeled(operation, operands[0], operands[1], params)
+
+
+def _exchanged(
+    operation: Operation[ConvolveParams],
+    exchange: Exchange,
+    operands: Sequence[Shard],
+    params: ConvolveParams,
+) -> Shard:
+    """One local call does it all. Parts of a sum stay in full precision until they are added."""
+    summed, dtype = params.summed, params.dtype
+    for axis in summed:
+        operands = [x.padded_with(0, axis) for x in operands]
+    splits = [split for axis in summed if (split := split_of(operands, axis))]
+    if exchange.scatter_axis in summed:
+        splits += exchange.sources.values()
+    if splits and dtype.itemsize < 4:
+        params = replace(params, dtype=np.dtype(np.float32))
+    (y,) = operation.locally(list(map(exchange.forward, operands)), params)
+    if splits:
+        y = y._replace(data=DeviceGroup.joint(splits).sum(y.data).astype(dtype))
+    return y if exchange.scatter_axis in summed else exchange.reverse(y)
+
+
+def _peeled(
+    operation: Operation[ConvolveParams], a: Shard, b: Shard, params: ConvolveParams
+) -> Shard:
+    """Transforms some axes beforehand. They are then a batch, which an exchange can deal out."""
+    spans = params.spans_by_axis
+    is_filter, dtype = params.form is Form.RESPONSE, params.dtype
+    is_real = not any(jnp.iscomplexobj(x.data) for x in ([a] if is_filter else [a, b]))
+    precision = precision_of(a.data.dtype, b.data.dtype, dtype)
+    last = params.axes[-1]
+    outer = [axis for axis in spans if not split_of([a, b], axis)]
+    if not outer or (is_real and last not in outer):
+        outer = [last]
+
+    def transformed(x: Shard, sign: int, role: int, real_kind: Kind, result: Any) -> Shard:
+        sizes = {axis: spans[axis].period for axis in outer}
+        power = role == normalised_role(params.form, params.correlates)
+        transforms = fourier_transforms(sizes, last if is_real else None, real_kind, sign, power)
+        return TRANSFORM.on_shards(
+            [x], TransformParams.of(transforms, result, operation.label(params))
+        )[0]
+
+    sign = 1 if is_filter and params.correlates else -1
+    a = transformed(a, sign, A, Kind.TO_HALF, precision)
+    b = b if is_filter else transformed(b, 1, B, Kind.TO_HALF, precision)
+    inner = {axis: span for axis, span in spans.items() if axis not in outer}
+    rest = replace(params, axes=tuple(inner), spans=tuple(inner.values()), dtype=precision)
+    y = convolve(operation, [a, b], rest)
+    return transformed(y, -sign, RESULT, Kind.FROM_HALF, dtype) if is_filter else y

@@ -1,0 +1,1 @@
+"""This package holds the public transforms, which check their arguments and bind the primitive."""

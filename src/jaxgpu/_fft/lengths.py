@@ -1,0 +1,82 @@
+"""The number theory of transform lengths."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+
+from jaxgpu._program.sizes import ceil_div
+
+
+@functools.lru_cache(maxsize=4096)
+def primes(n: int) -> tuple[int, ...]:
+    """The prime factors of `n`, in ascending order and with repeats."""
+    found, candidate = [], 2
+    while candidate * candidate <= n:
+        if n % candidate:
+            candidate += 1
+        else:
+            found.append(candidate)
+            n //= candidate
+    return (*found, n) if n > 1 else tuple(found)
+
+
+def is_smooth(n: int, largest: int = 13) -> bool:
+    """Whether no prime factor of `n` is over `largest`."""
+    return max(primes(n), default=1) <= largest
+
+
+@functools.lru_cache(maxsize=1024)
+def divisors(n: int) -> tuple[int, ...]:
+    """In ascending order."""
+    found = {1}
+    for prime in primes(n):
+        found |= {prime * divisor for divisor in found}
+    return tuple(sorted(found))
+
+
+def factorisations(n: int, count: int, largest: int) -> Iterator[tuple[int, ...]]:
+    """Every way to write `n` as `count` descending factors from 2 to `largest`."""
+    if count == 1:
+        if n <= largest:
+            yield (n,)
+        return
+    for first in divisors(n):
+        if 1 < first < n and first <= largest and first**count >= n:
+            for rest in factorisations(n // first, count - 1, first):
+                yield (first, *rest)
+
+
+def generator(prime: int) -> int:
+    """The least number whose powers, modulo `prime`, are all of 1 to `prime - 1`."""
+    exponents = {(prime - 1) // factor for factor in primes(prime - 1)}
+    return next(g for g in itertools.count(1) if all(pow(g, e, prime) != 1 for e in exponents))
+
+
+def doubled_to(n: int, least: int) -> int:
+    """`n`, doubled until it is at least `least`."""
+    return n << (ceil_div(least, n) - 1).bit_length()
+
+
+def next_smooth(least: int, even: bool = False) -> int:
+    """Returns the smallest 2^a 3^b 5^c 7^d from `least` on. 0 and 1 are returned as they are."""
+    if least <= 1:
+        return least
+    if even:
+        return 2 * next_smooth(ceil_div(least, 2))
+    # A power of two lies below 2 * least, so no larger odd part can win.
+    odd_parts = [1]
+    for prime in (3, 5, 7):
+        multiples = odd_parts
+        while multiples := [prime * odd for odd in multiples if prime * odd < 2 * least]:
+            odd_parts = odd_parts + multiples
+    return min(doubled_to(odd, least) for odd in odd_parts)
+
+
+def convolution_lengths(least: int) -> list[int]:
+    """From `least` up, lengths that are nearly powers of two, and so quick to transform."""
+    return sorted(doubled_to(odd, least) for odd in (1, 3, 5, 7, 9))
+
+
+def power_of_two(most: int) -> int:
+    """The largest up to `most`, or 1."""
+    return 1 << max(0, most.bit_length() - 1)

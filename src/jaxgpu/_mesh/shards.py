@@ -1,0 +1,140 @@
+"""One device's part of an array, for code that runs on every device of a mesh at once."""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpy.typing as npt
+from jax import lax
+
+from jaxgpu._mesh.types import resize
+from jaxgpu._program.sizes import ceil_div
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceGroup:
+    """Devices that share out an axis in equal blocks. Its methods are JAX's collectives."""
+
+    names: tuple[Hashable, ...]
+    """The manual axes of the mesh."""
+    grid: npt.NDArray[Any]
+    """Each device's index along `names`, arranged so that some of its axes count the blocks."""
+    axes: tuple[int, ...]
+    """Those axes, the slowest first."""
+
+    @staticmethod
+    def joint(splits: Iterable["DeviceGroup"]) -> "DeviceGroup":
+        first, *rest = splits
+        return DeviceGroup(first.names, first.grid, sum((each.axes for each in rest), first.axes))
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.grid.shape[axis] for axis in self.axes)
+
+    @property
+    def groups(self) -> npt.NDArray[Any]:
+        """A row for each set of devices that have all the blocks between them, in order."""
+        last = range(-len(self.axes), 0)
+        return np.moveaxis(self.grid, self.axes, last).reshape(-1, self.count)
+
+    def index(self) -> jax.Array:
+        """Of this device's block."""
+        blocks = np.argsort(self.groups, axis=None) % self.count
+        return jnp.asarray(blocks, int)[lax.axis_index(self.names)]
+
+    def gather(self, x: jax.Array, axis: int) -> jax.Array:
+        return self._among(lax.all_gather, x, axis=axis, tiled=True)
+
+    def sum(self, x: jax.Array) -> jax.Array:
+        return self._among(lax.psum, x)
+
+    def swap(self, x: jax.Array) -> jax.Array:
+        """Sends `x[i]` to the device of block i, and puts what that one sends in its place."""
+        # Before JAX 0.12, XLA fails on the CPU if it can simplify across adjacent all-to-alls.
+        how = {"split_axis": 0, "concat_axis": 0, "tiled": True}
+        y: jax.Array = lax.optimization_barrier(
+            self._among(lax.all_to_all, lax.optimization_barrier(x), **how)
+        )
+        return y
+
+    def _among(self, collective: Any, x: jax.Array, **how: Any) -> jax.Array:
+        y: jax.Array = collective(x, self.names, axis_index_groups=self.groups.tolist(), **how)
+        return y
+
+
+ShardLayout: TypeAlias = tuple[DeviceGroup | None, ...]
+
+
+def block_shape(shape: Sequence[int], layout: ShardLayout) -> tuple[int, ...]:
+    pairs = zip(shape, layout, strict=True)
+    return tuple(ceil_div(size, split.count) if split else size for size, split in pairs)
+
+
+class Shard(NamedTuple):
+    """Where a split does not divide an axis, the last blocks end in padding of any value."""
+
+    data: jax.Array
+    shape: tuple[int, ...]
+    """Of the whole array."""
+    layout: ShardLayout
+
+    def along(self, other: "Shard", axis: int) -> "Shard":
+        """Broadcast to the length and split of `other` along one axis."""
+        data = jnp.broadcast_to(self.data, replaced(self.data.shape, axis, other.data.shape[axis]))
+        shape = replaced(self.shape, axis, other.shape[axis])
+        return Shard(data, shape, replaced(self.layout, axis, other.layout[axis]))
+
+    def reduced(self, axis: int, data: jax.Array) -> "Shard":
+        """`data` as an array like this one, but for having size 1 along one axis."""
+        return Shard(data, replaced(self.shape, axis, 1), replaced(self.layout, axis, None))
+
+    def positions(self, axis: int) -> jax.Array:
+        """Its indices in the whole array along a split axis, in a shape that broadcasts to it."""
+        split, size = self.layout[axis], self.data.shape[axis]
+        assert split is not None
+        shape = [size if i == axis else 1 for i in range(self.data.ndim)]
+        start = split.index() * size
+        return start + lax.broadcasted_iota(start.dtype, shape, axis)
+
+    def padded_with(self, value: Any, axis: int, dtype: Any = None) -> "Shard":
+        """If it has padding along that axis, with `value` there, and in a `dtype` that holds it."""
+        split = self.layout[axis]
+        if split is None or self.shape[axis] % split.count == 0:
+            return self
+        data = self.data if dtype is None else self.data.astype(dtype)
+        inside = self.positions(axis) < self.shape[axis]
+        return self._replace(data=jnp.where(inside, data, np.asarray(value, data.dtype)))
+
+    def with_split(self, axis: int, split: DeviceGroup | None) -> "Shard":
+        """Gathers a split axis, or takes this device's block of a whole one."""
+        own, data, size = self.layout[axis], self.data, self.shape[axis]
+        if (own is None) == (split is None):
+            return self
+        if own is not None:
+            data = resize(own.gather(data, axis), {axis: size})
+        elif split is not None:
+            block = ceil_div(size, split.count)
+            data = resize(data, {axis: block * split.count})
+            data = lax.dynamic_slice_in_dim(data, split.index() * block, block, axis)
+        return Shard(data, self.shape, replaced(self.layout, axis, split))
+
+
+def replaced(values: Sequence[Any], axis: int, value: Any) -> tuple[Any, ...]:
+    return *values[:axis], value, *values[axis + 1 :]
+
+
+def split_of(shards: Iterable[Shard], axis: int) -> DeviceGroup | None:
+    """An axis has the same split in all of an operation's arrays that are not whole along it."""
+    return next((x.layout[axis] for x in shards if x.layout[axis]), None)
+
+
+def aligned(shards: Sequence[Shard], axes: Iterable[int]) -> list[Shard]:
+    """Each is split wherever any is along those axes, unless it is broadcast there."""
+    for axis in axes:
+        split = split_of(shards, axis)
+        shards = [x.with_split(axis, split if x.shape[axis] > 1 else None) for x in shards]
+    return list(shards)

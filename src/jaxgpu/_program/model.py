@@ -1,0 +1,161 @@
+"""A Program: the buffers that a call declares and the launches that it makes."""
+
+import enum
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from jaxgpu._program.sizes import ALLOCATION_BYTES, checked_product, round_up
+
+
+class Role(enum.IntEnum):
+    """In the order in which a call lists its buffers. The numbers are part of the wire format."""
+
+    INPUT = 0
+    TABLE = 1  # a constant that the Program supplies
+    OUTPUT = 2
+    WORKSPACE = 3  # arrives dirty
+    FLAGS = 4  # workspace that is zeroed before the first launch of every call
+
+    @property
+    def is_operand(self) -> bool:
+        return self <= Role.TABLE
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    role: Role
+    dtype: np.dtype[Any]
+    size: int
+    """In elements."""
+    contents: bytes = field(default=b"", repr=False)
+    """Of a table."""
+
+    @classmethod
+    def table(cls, name: str, values: npt.NDArray[Any]) -> "Buffer":
+        return cls(name, Role.TABLE, values.dtype, values.size, values.tobytes())
+
+    @property
+    def nbytes(self) -> int:
+        return checked_product(self.size, self.dtype.itemsize)
+
+    @property
+    def allocated_bytes(self) -> int:
+        return round_up(self.nbytes, ALLOCATION_BYTES)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A buffer passed to a kernel. One that is both read and written is bound twice."""
+
+    buffer: Buffer
+    writes: bool
+
+
+def read(buffer: Buffer) -> Binding:
+    return Binding(buffer, writes=False)
+
+
+def write(buffer: Buffer) -> Binding:
+    return Binding(buffer, writes=True)
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A run-time argument, passed as a 64-bit integer or a double."""
+
+    value: int | float
+
+
+@dataclass(frozen=True)
+class Kernel:
+    entry: str
+    source: str
+    """The few lines that instantiate a template from csrc/cuda/, or on the CPU the words of an
+    image, as image.py writes them."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    grid: int
+    """Blocks, or on the CPU tasks."""
+    block: int
+    shared_bytes: int
+    arguments: tuple[Binding | Scalar, ...]
+
+    @property
+    def bindings(self) -> tuple[Binding, ...]:
+        return tuple(argument for argument in self.arguments if isinstance(argument, Binding))
+
+
+@dataclass(frozen=True)
+class Statistics:
+    launches: int
+    bytes_moved: int
+    """Every array that a launch binds, counted whole. Tables and flags stay in cache."""
+    trips: float
+    """`bytes_moved` over the bytes of the inputs and outputs. 1 is the least possible."""
+    workspace_bytes: int
+    table_bytes: int
+
+
+@dataclass(frozen=True)
+class Program:
+    algorithm: object
+    """The planner's choice, as a frozen value that tests can inspect. Its `str` is for people."""
+    buffers: tuple[Buffer, ...]
+    launches: tuple[Launch, ...]
+
+    @classmethod
+    def of(
+        cls, algorithm: object, arrays: Iterable[Buffer], launches: Sequence[Launch]
+    ) -> "Program":
+        """Declares `arrays`, the inputs and outputs, and whatever else the launches bind."""
+        bound = (binding.buffer for launch in launches for binding in launch.bindings)
+        buffers = sorted(dict.fromkeys([*arrays, *bound]), key=lambda buffer: buffer.role)
+        return cls(algorithm, tuple(buffers), tuple(launches))
+
+    @property
+    def name(self) -> str:
+        return str(self.algorithm)
+
+    def with_role(self, *roles: Role) -> tuple[Buffer, ...]:
+        return tuple(buffer for buffer in self.buffers if buffer.role in roles)
+
+    @cached_property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return tuple(dict.fromkeys(launch.kernel for launch in self.launches))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the whole content, the same in every process."""
+        digest = hashlib.sha256(repr((self.name, self.buffers, self.launches)).encode())
+        for buffer in self.buffers:
+            digest.update(buffer.contents)
+        return digest.hexdigest()
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        moved = sum(
+            binding.buffer.nbytes
+            for launch in self.launches
+            for binding in launch.bindings
+            if binding.buffer.role not in (Role.TABLE, Role.FLAGS)
+        )
+        least = sum(buffer.nbytes for buffer in self.with_role(Role.INPUT, Role.OUTPUT))
+        return Statistics(
+            launches=len(self.launches),
+            bytes_moved=moved,
+            trips=moved / least,
+            workspace_bytes=sum(
+                buffer.allocated_bytes for buffer in self.with_role(Role.WORKSPACE, Role.FLAGS)
+            ),
+            table_bytes=sum(buffer.nbytes for buffer in self.with_role(Role.TABLE)),
+        )

@@ -1,0 +1,45 @@
+"""Argument checks that the public functions share. They raise what JAX would."""
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgpu._mesh.types import settled
+
+
+def as_array(function: str, value: Any) -> jax.Array:
+    """An array of numbers or booleans. Lists are refused, as in `jax.numpy`."""
+    if not isinstance(value, jax.Array):
+        known = isinstance(value, np.ndarray | np.generic | int | float | complex)
+        if not known and not hasattr(value, "__jax_array__"):
+            raise TypeError(
+                f"jaxgpu.{function} takes an array or a scalar, not {type(value).__name__}; "
+                "convert it with jnp.asarray."
+            )
+        value = jnp.asarray(value)
+    if not (jnp.issubdtype(value.dtype, jnp.number) or value.dtype == bool):
+        raise TypeError(f"jaxgpu.{function} takes numbers or booleans, not dtype {value.dtype}.")
+    return settled(value)
+
+
+def as_index(function: str, name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except jax.errors.TracerIntegerConversionError as error:
+        error.add_note(f"jaxgpu.{function} needs a static {name}; list it in static_argnames.")
+        raise
+    except TypeError:
+        raise TypeError(f"jaxgpu.{function}: {name} must be an integer, got {value!r}.") from None
+
+
+def as_axis(function: str, axis: Any, ndim: int) -> int:
+    """`axis` counted from the front."""
+    index = as_index(function, "axis", axis)
+    if not -ndim <= index < ndim:
+        raise ValueError(
+            f"jaxgpu.{function}: axis {index} is out of bounds for an array of dimension {ndim}."
+        )
+    return index % ndim

@@ -1,0 +1,183 @@
+"""Runs an operation on each device's shards, where XLA decides how the arrays are split.
+
+The operation is lowered to a custom call that stands for it. Once XLA has given every array its
+sharding, its partitioner calls back here, and puts what this returns in the call's place.
+
+`jax.experimental.custom_partitioning` works in the same way. But it names a call by an address,
+which defeats JAX's persistent cache, and it refuses any program that has two meshes or no devices.
+"""
+
+import functools
+import hashlib
+import math
+import re
+import threading
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import ShapedArray
+
+from jaxgpu import _compat
+from jaxgpu._mesh.shards import DeviceGroup, Shard, ShardLayout, block_shape
+from jaxgpu._mesh.types import tracing_late
+from jaxgpu._runtime.backends import Settings, using
+from jaxgpu._runtime.explicit_mesh import follows, on_this_device
+from jaxgpu._runtime.fingerprints import described
+from jaxgpu._runtime.operation import Operation, P, Params
+
+CALL_TARGET = "jaxgpu_partitioned_v1"
+_AXIS = "devices"
+
+
+@dataclass(frozen=True)
+class _Call:
+    operation: Operation[Any]
+    params: Params
+    operands: Sequence[ShapedArray]
+    results: Sequence[ShapedArray]
+    settings: Settings
+    devices: int
+    communicates: bool
+    """Within a `shard_map` over some of a mesh's axes, XLA numbers the devices in a way of its own,
+    so no collective can name them."""
+    failures: list[Exception] = field(default_factory=list)
+    """What making a device's code has raised, until JAX raises it in place of XLA's error."""
+
+    @property
+    def key(self) -> str:
+        """JAX's persistent cache sees only this, so it covers all that shapes the code."""
+        everything = (
+            *(self.operation.name, self.params),
+            [(x.shape, x.dtype) for x in self.operands],
+            *(self.settings.identity, self.devices, self.communicates),
+        )
+        return hashlib.sha256(described(everything).encode()).hexdigest()
+
+    @property
+    def rank(self) -> int:
+        return self.operation.shared_rank(self.operands[0].shape, self.params)
+
+
+# The lowered modules keep them alive.
+_calls: weakref.WeakValueDictionary[bytes, _Call] = weakref.WeakValueDictionary()
+_calls_lock = threading.Lock()
+
+
+def lower(
+    operation: Operation[P], settings: Settings, ctx: Any, /, *operands: Any, params: P
+) -> Sequence[Any]:
+    types = [[ShapedArray(x.shape, x.dtype) for x in xs] for xs in (ctx.avals_in, ctx.avals_out)]
+    devices, free = _compat.device_counts(ctx)
+    call = _Call(operation, params, types[0], types[1], settings, devices, free == devices)
+    key = call.key
+    with _calls_lock:
+        _restore_failures()
+        ctx.module_context.add_keepalive(_calls.setdefault(key.encode(), call))
+    return _compat.partitioned_call(ctx, CALL_TARGET, key, operands, *_factors(call))
+
+
+@functools.cache
+def _restore_failures() -> None:
+    """XLA keeps only the text of what a callback raises, so the text says where the error is."""
+
+    def restored(error: Exception) -> Exception | None:
+        named = re.search(rf"{CALL_TARGET} ([0-9a-f]+) failed", str(error))
+        call = _calls.get(named[1].encode()) if named else None
+        return call.failures.pop() if call and call.failures else None
+
+    _compat.register_compile_error_handler(restored)
+
+
+def _factors(call: _Call) -> tuple[list[list[int]], list[int]]:
+    """One for each axis of each array, and their sizes. Axes that are not shared have their own."""
+    numbers: dict[tuple[int, ...], int] = {}
+    sizes: dict[int, int] = {}
+    factors = []
+    for index, x in enumerate([*call.operands, *call.results]):
+        shared = follows([(axis,) for axis in range(call.rank)], x.shape)
+        names = [name or (axis, index) for axis, name in enumerate(shared)]
+        factors.append([numbers.setdefault(name, len(numbers)) for name in names])
+        sizes |= dict(zip(factors[-1], x.shape, strict=True))
+    return factors, list(sizes.values())
+
+
+def _layout(sharding: Any, shape: Sequence[int]) -> ShardLayout:
+    if not sharding.is_tiled():
+        return (None,) * len(shape)
+    grid = np.reshape(sharding.tile_assignment_devices(), sharding.tile_assignment_dimensions())
+    return tuple(
+        DeviceGroup((_AXIS,), grid, (axis,)) if min(size, grid.shape[axis]) > 1 else None
+        for axis, size in enumerate(shape)
+    )
+
+
+def _sharding(layout: ShardLayout) -> Any:
+    splits = [split for split in layout if split]
+    if not splits:
+        return _compat.HloSharding.replicate()
+    devices = DeviceGroup.joint(splits).groups.T
+    return _compat.tiled([split.count if split else 1 for split in layout], devices)
+
+
+def _choose(call: _Call, shardings: Sequence[Any]) -> tuple[list[ShardLayout], list[ShardLayout]]:
+    """The layouts of the operands and results. They follow the array that is split most finely."""
+    arrays = [*call.operands, *call.results]
+    given = [_layout(sharding, x.shape) for sharding, x in zip(shardings, arrays, strict=False)]
+    working = call.params.axes
+
+    def merit(index: int) -> tuple[int, bool, int]:
+        count = math.prod(split.count for split in given[index][: call.rank] if split)
+        return count, index < len(call.operands), arrays[index].size
+
+    common = list(given[max(range(len(given)), key=merit)][: call.rank])
+    for axis in () if call.communicates else call.operation.joined_axes(call.params):
+        common[axis] = None
+    operands = [
+        tuple(follows(common, x.shape, () if any(own[axis] for axis in working) else working))
+        for x, own in zip(call.operands, given, strict=False)
+    ]
+    return operands, [tuple(follows(common, y.shape)) for y in call.results]
+
+
+def _packed(shape: Any, layouts: Sequence[ShardLayout]) -> Any:
+    shardings = list(map(_sharding, layouts))
+    return (
+        _compat.HloSharding.tuple_sharding(shape, shardings) if shape.is_tuple() else shardings[0]
+    )
+
+
+def _partition(
+    _: Any, shardings: Sequence[Any], shape: Any, wanted: Any, key: bytes
+) -> tuple[bytes, list[Any], Any]:
+    call = _calls[key]
+    each_wanted = wanted.tuple_elements() if shape.is_tuple() else [wanted]
+    layouts, result_layouts = _choose(call, [*shardings, *each_wanted])
+    arrays = list(zip(call.operands, layouts, strict=True))
+
+    def on_blocks(*blocks: jax.Array) -> list[jax.Array]:
+        shards = [Shard(b, x.shape, layout) for b, (x, layout) in zip(blocks, arrays, strict=True)]
+        return on_this_device(call.operation, shards, result_layouts, call.params)
+
+    blocks = [jax.ShapeDtypeStruct(block_shape(x.shape, layout), x.dtype) for x, layout in arrays]
+    try:
+        with using(call.settings), tracing_late([*call.operands, *call.results]):
+            module = _compat.module_for_each_device(
+                on_blocks, blocks, _AXIS, call.devices, call.settings.platform
+            )
+    except Exception as error:
+        call.failures.append(error)
+        raise RuntimeError(f"{CALL_TARGET} {key.decode()} failed: {error}") from None
+    return module, list(map(_sharding, layouts)), _packed(shape, result_layouts)
+
+
+def _infer(_: Any, shardings: Sequence[Any], shape: Any, key: bytes) -> Any:
+    """For GSPMD, which JAX 0.10 and 0.11 can use in place of Shardy, and which reads no rule."""
+    known = [sharding or _compat.HloSharding.replicate() for sharding in shardings]
+    return _packed(shape, _choose(_calls[key], known)[1])
+
+
+_compat.register_partitioner(CALL_TARGET, _partition, _infer)

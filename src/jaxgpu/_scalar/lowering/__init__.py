@@ -1,0 +1,1 @@
+"""This package lowers the equations of a jaxpr to the scalar IR."""

@@ -1,0 +1,1 @@
+"""This package plans scans for the GPU, as launches of the kernels in csrc/cuda/scan/."""

@@ -1,0 +1,1 @@
+"""This package defines the scans' primitives and their derivatives."""

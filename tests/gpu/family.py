@@ -1,0 +1,39 @@
+"""A Family is a call that reaches one kind of kernel, with blocks enough to run side by side."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+
+from jaxgpu._program.model import Role
+from jaxgpu._runtime.devices import cuda_target
+from tests.checks import program_of, random
+
+
+def words(text):
+    def has_plan(program):
+        whole = " ".join([program.name, *(kernel.source for kernel in program.kernels)])
+        return all(word in whole for word in text.split())
+
+    return has_plan
+
+
+@dataclass(frozen=True)
+class Family:
+    has_plan: Callable
+    """This tells whether a Program has the kind of kernel that the call is meant to reach."""
+    function: Callable
+    dtype: str
+    shapes: list[tuple[int, ...]]
+    waits: bool = False
+    """This is set if the kernel's blocks wait for one another."""
+
+    def check(self, program):
+        assert self.has_plan(program), program.name
+        assert self.waits == bool(program.with_role(Role.FLAGS))
+
+    def arguments(self, seed=0):
+        """Returns arguments on the default device, having checked that they get the plan."""
+        args = [random(shape, self.dtype, 2 * seed + i) for i, shape in enumerate(self.shapes)]
+        self.check(program_of(self.function, *args, target=cuda_target()))
+        return jax.device_put(args)
