@@ -1,4 +1,5 @@
-// Reads what a task is to do. jaxgpu/_program/bytecode.py writes it.
+// CPU kernels are compiled ahead of time, and learn their plan from bytecode. This file has what
+// every family needs to read its bytecode, which jaxgpu/_program/bytecode.py writes.
 #pragma once
 
 #include <type_traits>
@@ -8,10 +9,10 @@
 
 namespace jaxgpu::cpu {
 
-// Reads an image from its start, as records whose fields are all 64 bits wide.
-class Image {
+// A Bytecode reads a task's bytecode from the start, as records whose fields are all 64 bits wide.
+class Bytecode {
  public:
-  explicit Image(const Task& task) : next_(task.words) {}
+  explicit Bytecode(const Task& task) : next_(task.bytecode) {}
 
   template <class Record>
   const Record* list(i64 count) {
@@ -29,7 +30,7 @@ class Image {
   const std::uint64_t* next_;
 };
 
-// The buffer that is a launch's argument number `index`.
+// Returns the buffer that is the launch's argument number `index`.
 template <class T>
 T* buffer(const Task& task, i64 index) {
   return reinterpret_cast<T*>(task.arguments[index]);
@@ -39,14 +40,14 @@ struct Range {
   i64 begin, end;
 };
 
-// This task's part of `count` things.
+// Divides `count` items evenly among the launch's tasks, and returns this task's items.
 inline Range share(const Task& task, i64 count) {
   const i64 each = count / task.count, extra = count % task.count;
   const i64 begin = task.index * each + smaller<i64>(task.index, extra);
   return {begin, begin + each + (task.index < extra)};
 }
 
-// The numbers are part of the Program format.
+// A Type names the dtype of an array. Exports hold these numbers, so they never change.
 enum class Type : i64 {
   kBool,
   kInt8,
@@ -65,7 +66,7 @@ enum class Type : i64 {
   kComplex128,
 };
 
-// Calls `visit` with a value of a type that is not complex.
+// Calls `visit` with a value of the C++ type that `type` names, which must not be complex.
 template <class Visit>
 void with_real_type(Type type, Visit visit) {
   switch (type) {

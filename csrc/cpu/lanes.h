@@ -1,5 +1,5 @@
-// The lane type: as many numbers as a register of this build's instruction set holds.
-// It rests on the vector extensions of GCC and Clang, so it serves any processor.
+// This file defines the SIMD type, which holds as many numbers as a register of this build's
+// instruction set. It uses the vector extensions of GCC and Clang, so it serves any processor.
 #pragma once
 
 #include <type_traits>
@@ -7,7 +7,8 @@
 
 #include "core/complex.h"
 
-// Inlines all that a function calls. GCC 9 then fails on forced inlining within a lambda.
+// JAXGPU_FLATTEN inlines everything that a function calls. GCC 9 goes without it, because that
+// compiler would then fail on forced inlining within a lambda.
 #if defined(__clang__) || __GNUC__ >= 10
 #define JAXGPU_FLATTEN [[gnu::flatten]]
 #else
@@ -16,7 +17,8 @@
 
 namespace jaxgpu::cpu {
 
-#if defined(JAXGPU_VECTOR_BYTES)  // to try a width that the processor lacks
+// A developer can define JAXGPU_VECTOR_BYTES to try a width that the processor lacks.
+#if defined(JAXGPU_VECTOR_BYTES)
 constexpr int kVectorBytes = JAXGPU_VECTOR_BYTES;
 #elif defined(__AVX512F__)
 constexpr int kVectorBytes = 64;
@@ -33,7 +35,7 @@ struct VectorOf {
 template <class T, int Bytes = kVectorBytes>
 using Vector = typename VectorOf<T, Bytes>::Type;
 
-// Stands in for a T in the templates of core/.
+// A Lanes<T> is one SIMD register of T. It can stand in for a T in the templates of core/.
 template <class T>
 struct Lanes {
   static constexpr int kCount = kVectorBytes / int(sizeof(T));
@@ -42,7 +44,7 @@ struct Lanes {
   Lanes() = default;
   JAXGPU_INLINE Lanes(Vector<T> vector) : v(vector) {}
   template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
-  JAXGPU_INLINE explicit Lanes(Number x) : v(T(x) - Vector<T>{}) {}  // subtracting keeps a -0
+  JAXGPU_INLINE explicit Lanes(Number x) : v(T(x) - Vector<T>{}) {}  // Subtracting keeps a -0.
 
   static JAXGPU_INLINE Lanes load(const T* from) {
     Vector<T> vector;
@@ -72,8 +74,8 @@ JAXGPU_INLINE Lanes<T> shuffled(Lanes<T> a, Lanes<T> b) {
   return shuffled<Pattern>(a.v, b.v, std::make_integer_sequence<int, Lanes<T>::kCount>{});
 }
 
-// Within each run of `Span` lanes: the first halves of a and b in turn, or their second halves,
-// `Unit` lanes at a time.
+// Within each group of `Span` lanes, this pattern interleaves the first halves of a and b, `Unit`
+// lanes at a time. With `Second`, it interleaves their second halves.
 template <int Unit, int Span, bool Second>
 struct Zip {
   static constexpr int source(int i, int count) {
@@ -82,7 +84,8 @@ struct Zip {
   }
 };
 
-// Exchanges `rows[i]`'s lane j with `rows[j]`'s lane i, within each square of `Span` of both.
+// Exchanges `rows[i]`'s lane j with `rows[j]`'s lane i, within each square of `Span` rows and
+// lanes.
 template <int Span, int Unit = 1, class T>
 JAXGPU_INLINE void transpose_squares(Lanes<T>* rows) {
   constexpr int kSide = Span / Unit;
@@ -100,7 +103,8 @@ JAXGPU_INLINE void transpose_squares(Lanes<T>* rows) {
   }
 }
 
-// Transposes kCount rows. Shuffles within 16 bytes are the cheapest, so they do what they can.
+// Transposes kCount rows. Shuffles within 16 bytes are the cheapest, so they do as much of the work
+// as they can.
 template <class T>
 JAXGPU_INLINE void transpose(Lanes<T>* rows) {
   constexpr int kCount = Lanes<T>::kCount, kNear = 16 / int(sizeof(T));

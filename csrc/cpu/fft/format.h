@@ -1,7 +1,7 @@
-// The records in an image of `fft_passes`. jaxgpu/_fft/cpu/encoding.py writes them, and exports
+// The records in the bytecode of `fft_passes`. jaxgpu/_fft/cpu/encoding.py writes them, and exports
 // hold them, so a record never changes: a new meaning takes a new Code or a new kernel.
 //
-//   image      Header, Storage for each storage, then the passes
+//   bytecode   Header, Storage for each storage, then the passes
 //   pass       Pass, the size of each dimension, then the operations
 //   operation  Code, the count of words after that one, its record, and what the record says
 //   follows

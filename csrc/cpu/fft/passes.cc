@@ -198,10 +198,10 @@ class Worker {
 
 JAXGPU_KERNEL(fft_passes) {
   const GradualUnderflow environment;
-  Image image(task);
-  const auto& header = image.one<Header>();
-  const auto* storages = image.list<Storage>(header.storages);
-  const auto* passes = image.list<Pass>(0);
+  Bytecode bytecode(task);
+  const auto& header = bytecode.one<Header>();
+  const auto* storages = bytecode.list<Storage>(header.storages);
+  const auto* passes = bytecode.list<Pass>(0);
   if (header.is_double) return Worker<double>(task, header, storages, passes).run();
   Worker<float>(task, header, storages, passes).run();
 }

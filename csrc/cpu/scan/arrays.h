@@ -36,9 +36,9 @@ class Scratch {
 
 class Operand {
  public:
-  Operand(const Task& task, Image& image, const Header& header, Type number)
-      : array_(image.one<Array>()),
-        broadcast_{image.list<Dimension>(array_.dimensions), array_.dimensions},
+  Operand(const Task& task, Bytecode& bytecode, const Header& header, Type number)
+      : array_(bytecode.one<Array>()),
+        broadcast_{bytecode.list<Dimension>(array_.dimensions), array_.dimensions},
         data_(array_.argument < 0 ? nullptr : buffer<char>(task, array_.argument)),
         inner_(header.inner),
         stored_bytes_(bytes_of(array_.type)),
@@ -87,8 +87,8 @@ class Operand {
 
 class Input : public Operand {
  public:
-  Input(const Task& task, Image& image, const Header& header, Type number, i64 lanes)
-      : Operand(task, image, header, number), lanes_(lanes) {
+  Input(const Task& task, Bytecode& bytecode, const Header& header, Type number, i64 lanes)
+      : Operand(task, bytecode, header, number), lanes_(lanes) {
     if (data_) convert_ = conversion(array_.type, number);
   }
 
@@ -169,8 +169,8 @@ class Input : public Operand {
 
 class Output : public Operand {
  public:
-  Output(const Task& task, Image& image, const Header& header, Type number)
-      : Operand(task, image, header, number) {
+  Output(const Task& task, Bytecode& bytecode, const Header& header, Type number)
+      : Operand(task, bytecode, header, number) {
     if (data_) convert_ = conversion(number, array_.type);
   }
 

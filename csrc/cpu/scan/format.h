@@ -1,12 +1,12 @@
-// The image of the scans' kernels. jaxgpu/_scan/cpu/plans.py writes it, and exports hold it, so a record
-// never changes: a new meaning takes a new Function or a new kernel.
+// The bytecode of the scans' kernels. jaxgpu/_scan/cpu/plans.py writes it, and exports hold it, so
+// a record never changes: a new meaning takes a new Function or a new kernel.
 //
-//   image   Header, then six arrays: gates, terms, initial states, resets, results, last states
+//   bytecode   Header, then six arrays: gates, terms, initial states, resets, results, last states
 //   array   Array, then its Dimensions
 //
 // The terms and results are (outer, length, inner), and the states are (outer, 1, inner). Gates
 // and resets broadcast to the terms. A cumulative function's input is its terms. Only `scan_lines`
-// is given results and last states, and the image of `scan_prefixes` ends after its Header.
+// is given results and last states, and the bytecode of `scan_prefixes` ends after its Header.
 //
 // `scan_gains` takes a forward kProduct of floats in one chunk, whose terms may broadcast. Its
 // first two arguments get a mantissa and an int32 exponent for each line.

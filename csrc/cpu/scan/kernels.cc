@@ -41,9 +41,9 @@ class Chunks {
   const i64 bytes_;
 };
 
-void scan_chunks(const Task& task, Image& image, const Header& header) {
+void scan_chunks(const Task& task, Bytecode& bytecode, const Header& header) {
   const Chunks chunks(task, header);
-  Scanner scanner(task, image, header, header.inner);
+  Scanner scanner(task, bytecode, header, header.inner);
   const Range mine = share(task, header.outer * chunks.count());
   for (i64 piece = mine.begin; piece < mine.end; ++piece) {
     const i64 line = piece / chunks.count(), chunk = piece % chunks.count();
@@ -54,11 +54,11 @@ void scan_chunks(const Task& task, Image& image, const Header& header) {
 
 // A task's neighbouring strips are scanned together, as far as they fit.
 template <class Visit>
-void for_each_strip(const Task& task, Image& image, const Header& header, Visit visit) {
+void for_each_strip(const Task& task, Bytecode& bytecode, const Header& header, Visit visit) {
   const Range mine = share(task, header.outer * header.strips);
   if (mine.begin == mine.end) return;
   if (header.strips == 1) {
-    Scanner scanner(task, image, header, header.inner);
+    Scanner scanner(task, bytecode, header, header.inner);
     return visit(scanner, mine, {0, header.inner});
   }
   const i64 units = header.inner / kMostLanes, each = units / header.strips;
@@ -69,7 +69,7 @@ void for_each_strip(const Task& task, Image& image, const Header& header, Visit 
   };
   const i64 fitting = larger<i64>(1, kWidestBytes / (widest * bytes_of(header.number)));
   const i64 together = smaller(smaller(fitting, header.strips), mine.end - mine.begin);
-  Scanner scanner(task, image, header, together * widest + header.inner % kMostLanes);
+  Scanner scanner(task, bytecode, header, together * widest + header.inner % kMostLanes);
   for (i64 piece = mine.begin; piece < mine.end;) {
     const i64 line = piece / header.strips, strip = piece % header.strips;
     const i64 count = smaller(together, smaller(header.strips - strip, mine.end - piece));
@@ -81,10 +81,10 @@ void for_each_strip(const Task& task, Image& image, const Header& header, Visit 
 }  // namespace
 
 JAXGPU_KERNEL(scan_totals) {
-  Image image(task);
-  const Header& header = image.one<Header>();
+  Bytecode bytecode(task);
+  const Header& header = bytecode.one<Header>();
   const Chunks chunks(task, header);
-  Scanner scanner(task, image, header, header.inner);
+  Scanner scanner(task, bytecode, header, header.inner);
   const i64 each = chunks.count() - 1;
   const Range mine = share(task, header.outer * each);
   for (i64 piece = mine.begin; piece < mine.end; ++piece) {
@@ -94,7 +94,7 @@ JAXGPU_KERNEL(scan_totals) {
 }
 
 JAXGPU_KERNEL(scan_prefixes) {
-  const Header& header = Image(task).one<Header>();
+  const Header& header = Bytecode(task).one<Header>();
   const Routines& routines = routines_for(header.function, header.number);
   const Chunks chunks(task, header);
   const i64 runs = ceil_div(header.inner, routines.lanes), bytes = runs * routines.run_bytes;
@@ -111,18 +111,18 @@ JAXGPU_KERNEL(scan_prefixes) {
 }
 
 JAXGPU_KERNEL(scan_lines) {
-  Image image(task);
-  const Header& header = image.one<Header>();
-  if (header.chunk_steps < header.length) return scan_chunks(task, image, header);
-  for_each_strip(task, image, header, [](Scanner& scanner, Range outer, Range columns) {
+  Bytecode bytecode(task);
+  const Header& header = bytecode.one<Header>();
+  if (header.chunk_steps < header.length) return scan_chunks(task, bytecode, header);
+  for_each_strip(task, bytecode, header, [](Scanner& scanner, Range outer, Range columns) {
     scanner.lines(outer, columns);
   });
 }
 
 JAXGPU_KERNEL(scan_gains) {
-  Image image(task);
-  const Header& header = image.one<Header>();
-  for_each_strip(task, image, header, [&](Scanner& scanner, Range outer, Range columns) {
+  Bytecode bytecode(task);
+  const Header& header = bytecode.one<Header>();
+  for_each_strip(task, bytecode, header, [&](Scanner& scanner, Range outer, Range columns) {
     scanner.gains(outer, columns, buffer<char>(task, 0), buffer<i32>(task, 1));
   });
 }

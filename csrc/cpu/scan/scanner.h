@@ -14,16 +14,16 @@ namespace jaxgpu::cpu::scan {
 class Scanner {
  public:
   // No strip will be wider than `widest`.
-  Scanner(const Task& task, Image& image, const Header& header, i64 widest)
+  Scanner(const Task& task, Bytecode& bytecode, const Header& header, i64 widest)
       : header_(header),
         routines_(routines_for(header.function, header.number)),
         layout_(header, routines_.lanes, widest, loops()),
-        gates_(task, image, header, header.number, layout_.lanes),
-        terms_(task, image, header, header.number, layout_.lanes),
-        initial_(task, image, header, header.number, layout_.lanes),
-        resets_(task, image, header, flag_type(), layout_.lanes),
-        results_(task, image, header, header.number),
-        last_(task, image, header, header.number) {
+        gates_(task, bytecode, header, header.number, layout_.lanes),
+        terms_(task, bytecode, header, header.number, layout_.lanes),
+        initial_(task, bytecode, header, header.number, layout_.lanes),
+        resets_(task, bytecode, header, flag_type(), layout_.lanes),
+        results_(task, bytecode, header, header.number),
+        last_(task, bytecode, header, header.number) {
     allocate(task, widest);
     if (header.exclusive) set_identity();
     if (layout_.tile_lines > 1) mark_starts();
@@ -233,7 +233,7 @@ class Scanner {
   const Header& header_;
   const Routines& routines_;
   const Layout layout_;
-  Input gates_, terms_, initial_, resets_;  // in the image's order
+  Input gates_, terms_, initial_, resets_;  // in the bytecode's order
   Output results_, last_;
   alignas(16) char identity_[16] = {};
   char *starts_, *opening_, *previous_, *levels_;
