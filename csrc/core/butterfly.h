@@ -1,8 +1,10 @@
-// Forward DFTs of a few dozen points held in registers, in natural order in and out.
+// A butterfly is a forward DFT of up to a few dozen points held in registers. Its inputs and
+// outputs are both in natural order.
 //
 // Radices 2 and 4 are written out, odd primes use the symmetry of their roots, and every other
-// radix splits in two. Indices are plain loop counters: they become constants when the loops are
-// unrolled, which compiles several times faster than unrolling through templates.
+// radix splits into two factors, by the Cooley-Tukey or Good-Thomas algorithm. Indices are plain
+// loop counters that become constants when the loops are unrolled, which compiles several times
+// faster than unrolling through templates.
 #pragma once
 
 #include "core/complex.h"
@@ -13,7 +15,7 @@ namespace jaxgpu {
 template <int Radix, class T>
 JAXGPU_INLINE void butterfly(Complex<T>* v);
 
-// How a radix splits into kFirst x kSecond.
+// A Split factors a radix into kFirst x kSecond.
 template <int Radix>
 struct Split {
   static constexpr int smallest_prime() {
@@ -31,7 +33,7 @@ struct Split {
   static constexpr int kSecond = Radix / kFirst;
 };
 
-// a * exp(-2 pi i k / N), without multiplying where the root is 1 or -i.
+// Returns a * exp(-2 pi i k / N), without multiplying where the root is 1 or -i.
 template <int N, class T>
 JAXGPU_INLINE Complex<T> rotated(Complex<T> a, int k) {
   if (k == 0) return a;
@@ -67,7 +69,8 @@ JAXGPU_INLINE void odd_prime_butterfly(Complex<T>* v) {
   }
 }
 
-// Cooley-Tukey, or Good-Thomas where the factors are coprime: its index maps need no twiddles.
+// Uses the Good-Thomas algorithm, whose index maps need no twiddles, where the two factors are
+// coprime, and the Cooley-Tukey algorithm elsewhere.
 template <int Radix, class T>
 JAXGPU_INLINE void composite_butterfly(Complex<T>* v) {
   constexpr int A = Split<Radix>::kFirst, B = Split<Radix>::kSecond;

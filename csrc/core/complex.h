@@ -1,4 +1,5 @@
-// Complex numbers, laid out as NumPy's and aligned so that one instruction moves both parts.
+// This file defines complex numbers. They have NumPy's layout, and are aligned so that one
+// instruction moves both parts.
 #pragma once
 
 #include "core/types.h"
@@ -50,7 +51,7 @@ JAXGPU_INLINE bool is_zero(Complex<T> a) {
   return is_zero(a.re) && is_zero(a.im);
 }
 
-// Swapping the parts before and after a forward transform gives the inverse one, for free.
+// Swapping the parts before and after a forward transform gives the inverse transform for free.
 template <class T>
 JAXGPU_INLINE Complex<T> swapped(Complex<T> a) {
   return {a.im, a.re};

@@ -1,13 +1,13 @@
-// The primitives of jax.lax on complex numbers, with NumPy's branch cuts.
+// This file implements the primitives of jax.lax on complex numbers, with NumPy's branch cuts.
 //
-// add, sub, mul and select need no overloads.
+// The templates in scalars.h already serve for add, sub, mul and select.
 #pragma once
 
 #include "core/scalars.h"
 
 namespace jaxgpu::op {
 
-// Beside a number this large, one vanishes in either precision, yet its square is a finite float.
+// Adding 1 to kHuge changes nothing in either precision, yet its square is a finite float.
 constexpr float kHuge = 0x1p60f;
 constexpr double kLogOfTwo = 0.6931471805599453, kRightAngle = 1.5707963267948966;
 
@@ -40,7 +40,7 @@ JAXGPU_INLINE T abs(Complex<T> z) {
   return hypot(z.re, z.im);
 }
 
-// Even to bool, lax.convert_element_type drops the imaginary part.
+// lax.convert_element_type drops the imaginary part, even when it converts to bool.
 template <class To, class T>
 JAXGPU_INLINE To cast(Complex<T> z) {
   if constexpr (is_complex<To>)
@@ -54,15 +54,16 @@ JAXGPU_INLINE bool exceeds(Complex<T> z, float bound) {
   return abs(z.re) > T(bound) || abs(z.im) > T(bound);
 }
 
-// log |z|, without |z| itself, which overflows and loses the digits that matter near one.
+// Returns log |z| without computing |z|, which can overflow and loses the digits that matter
+// near 1.
 template <class T>
 JAXGPU_INLINE T log_abs(Complex<T> z) {
   const T x = abs(z.re), y = abs(z.im), high = x > y ? x : y, low = x > y ? y : x;
-  const T ratio = low == high ? T(1) : low / high;  // they may be zero or infinite
+  const T ratio = low == high ? T(1) : low / high;  // Both may be zero or infinite.
   return log(high) + log1p(ratio * ratio) / 2;
 }
 
-// A zero size gives zero at any angle, and a zero angle a real number at any size.
+// A zero size gives zero at any angle, and a zero angle gives a real number at any size.
 template <class T>
 JAXGPU_INLINE Complex<T> polar(T size, T angle) {
   if (size == 0 && !is_finite(angle)) return {T(0), T(0)};
@@ -82,7 +83,7 @@ JAXGPU_OF_Z(sign) {
   return size == 0 ? z : complex(z.re / size, z.im / size);
 }
 
-// Smith's method, which squares nothing.
+// Divides by Smith's method, which squares nothing.
 JAXGPU_OF_A_B(Complex<T>, div) {
   if (b.re == 0 && b.im == 0) return {a.re / b.re, a.im / b.re};
   if (abs(b.re) < abs(b.im)) a = times_minus_i(a), b = times_minus_i(b);
@@ -106,7 +107,7 @@ JAXGPU_OF_Z(sqrt) {
 JAXGPU_OF_Z(rsqrt) { return div(complex(T(1), T(0)), sqrt(z)); }
 
 JAXGPU_OF_Z(exp) {
-  // Parts may be finite though the size is not, so a large size is applied in two halves.
+  // The parts may be finite though the size is not, so a large size is applied as two factors.
   const bool halved = z.re > (sizeof(T) == 4 ? 88 : 709) && z.im != 0;
   const T size = exp(halved ? z.re / 2 : z.re);
   const Complex<T> w = polar(size, z.im);
@@ -117,7 +118,8 @@ JAXGPU_OF_Z(exp2) { return polar(exp2(z.re), z.im * T(kLogOfTwo)); }
 
 JAXGPU_OF_Z(expm1) {
   if (abs(z.re) > 1) return exp(z) - complex(T(1), T(0));
-  const T rise = expm1(z.re), sine = sin(z.im / 2), fall = 2 * sine * sine;  // 1 - cos
+  // `fall` equals 1 - cos(z.im).
+  const T rise = expm1(z.re), sine = sin(z.im / 2), fall = 2 * sine * sine;
   return {rise * (1 - fall) - fall, (1 + rise) * sin(z.im)};
 }
 
@@ -141,7 +143,7 @@ JAXGPU_OF_A_B(Complex<T>, pow) {
   return exp(b * log(a));
 }
 
-// On the real axis the imaginary part is zero, even if the other overflows.
+// On the real axis the imaginary part is zero, even if the real part overflows.
 JAXGPU_OF_Z(sinh) { return {sinh(z.re) * cos(z.im), z.im == 0 ? z.im : cosh(z.re) * sin(z.im)}; }
 JAXGPU_OF_Z(cosh) {
   return {cosh(z.re) * cos(z.im), z.im == 0 ? z.im * sign(z.re) : sinh(z.re) * sin(z.im)};
@@ -155,7 +157,7 @@ JAXGPU_OF_Z(tanh) {
   return {h * sqrt(1 + h * h) / size, s * c / size};
 }
 
-// Kahan's formulas, in "Branch cuts for complex elementary functions".
+// The inverse functions use Kahan's formulas, from "Branch cuts for complex elementary functions".
 JAXGPU_OF_Z(asin) {
   if (exceeds(z, kHuge)) return {atan2(z.re, abs(z.im)), copysign(log_abs(z) + T(kLogOfTwo), z.im)};
   const Complex<T> p = sqrt(complex(1 + z.re, z.im)), m = sqrt(complex(1 - z.re, -z.im));
@@ -177,7 +179,7 @@ JAXGPU_OF_Z(acosh) {
 JAXGPU_OF_Z(atanh) {
   if (exceeds(z, kHuge)) return {div(complex(T(1), T(0)), z).re, copysign(T(kRightAngle), z.im)};
   const T x = abs(z.re), y = z.im, gap = (1 - x) * (1 - x) + y * y;
-  // Beside the pole, the squared distance from it underflows.
+  // Close to the pole, the squared distance from the pole underflows.
   const T re = gap < T(1 / kHuge) ? (log1p(x) - log(hypot(1 - x, y))) / 2 : log1p(4 * x / gap) / 4;
   return {copysign(re, z.re), atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2};
 }

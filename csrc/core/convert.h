@@ -1,4 +1,5 @@
-// The 16-bit storage types, and conversions between what memory holds and what arithmetic uses.
+// This file defines the 16-bit floats, and converts between the types that memory holds and the
+// types that arithmetic uses.
 #pragma once
 
 #include "core/complex.h"
@@ -35,14 +36,15 @@ JAXGPU_INLINE float widened(Float16 x) {
   return wide;
 #else
   const u32 sign = u32(x.bits & 0x8000) << 16, rest = u32(x.bits & 0x7fff) << 13;
-  if (rest >= 0x0f800000) return same_bits<float>(sign | rest | 0x7f800000);  // infinity or NaN
-  if (rest >= 0x00800000)
-    return same_bits<float>(sign | (rest + (112u << 23)));  // the biases differ
+  // An infinity or a NaN keeps an exponent of all ones.
+  if (rest >= 0x0f800000) return same_bits<float>(sign | rest | 0x7f800000);
+  // The exponent biases of the two types differ by 112.
+  if (rest >= 0x00800000) return same_bits<float>(sign | (rest + (112u << 23)));
   return (sign ? -0x1p-24f : 0x1p-24f) * float(x.bits & 0x3ff);
 #endif
 }
 
-// `of(x)` is the nearest To, with ties to even.
+// `Nearest<To>::of(x)` rounds x to the nearest To, with ties to even.
 template <class To>
 struct Nearest {
   template <class From>
@@ -89,7 +91,7 @@ struct Nearest<Float16> {
     const float size = same_bits<float>(rest);
     if (x != x) return {0x7fff};
     if (size >= 65520.0f) return {u16(sign | 0x7c00)};
-    // Floats from a half to one are spaced as subnormals are here, so the addition rounds.
+    // Floats from 0.5 to 1 have the same spacing as float16's subnormals, so the addition rounds.
     if (size < 0x1p-14f) return {u16(sign | (same_bits<u32>(size + 0.5f) - same_bits<u32>(0.5f)))};
     return {u16(sign | (rest - (112u << 23) + 0xfff + (rest >> 13 & 1)) >> 13)};
 #endif

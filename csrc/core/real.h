@@ -1,4 +1,6 @@
-// The arithmetic between the spectrum of 2 m real values and that of their m pairs.
+// A real FFT of 2 m values runs as a complex FFT of their m pairs. This file has the real-FFT
+// post-processing, which turns the spectrum of the pairs into the spectrum of the values. The same
+// arithmetic is the pre-processing of the inverse transform.
 #pragma once
 
 #include "core/complex.h"
@@ -10,8 +12,8 @@ struct Bins {
   Complex<T> bin, mirror;
 };
 
-// From bins k and m - k of either spectrum to twice those of the other, with
-// root = exp(-i pi k / m).
+// Takes bins k and m - k of either spectrum, and returns twice those bins of the other spectrum.
+// `root` is exp(-i pi k / m).
 template <class T>
 JAXGPU_INLINE Bins<T> untangled_pair(Complex<T> bin, Complex<T> mirror, Complex<T> root) {
   const Complex<T> even = bin + conjugate(mirror);

@@ -1,13 +1,14 @@
-// The roots of unity that butterflies multiply by, correctly rounded to double.
-// The compiler works them out, so once a butterfly's loops are unrolled they fold into
-// instructions.
+// This file computes the roots of unity that butterflies multiply by, correctly rounded to double.
+// The roots are compile-time constants, so they fold into the instructions once a butterfly's loops
+// are unrolled.
 #pragma once
 
 #include "core/complex.h"
 
 namespace jaxgpu {
 
-// An unevaluated sum of two doubles, which carries about 106 bits. NVRTC has no long double.
+// A Precise is a double-double number: an unevaluated sum of two doubles, which carries about 106
+// bits. It is needed because NVRTC has no long double.
 struct Precise {
   double high, low;
 
@@ -15,7 +16,7 @@ struct Precise {
     const double total = a + b, part = total - a;
     return {total, (a - (total - part)) + (b - part)};
   }
-  // Halves of 26 bits multiply exactly.
+  // Splits a double into two halves of 26 bits, whose products are exact.
   static constexpr Precise halves(double a) {
     const double shifted = a * (0x1p27 + 1), top = shifted - (shifted - a);
     return {top, a - top};
@@ -43,8 +44,8 @@ struct HalfCircle {
   double cosine[N / 2 + 1], sine[N / 2 + 1];
 };
 
-// {cos, sin}(2 pi k / N) for the upper half of the circle. This is no constructor because NVRTC
-// leaves a static object that has one as zeros.
+// Returns the cosine and sine of 2 pi k / N for the upper half of the circle. This function is not
+// a constructor, because NVRTC leaves a static object that has a constructor filled with zeros.
 template <int N>
 constexpr HalfCircle<N> half_circle() {
   const Precise one{1, 0}, minus_one{-1, 0}, zero{0, 0};
@@ -66,7 +67,7 @@ constexpr HalfCircle<N> half_circle() {
   return half;
 }
 
-// exp(-2 pi i k / N) for 0 <= k < N.
+// Returns exp(-2 pi i k / N) for 0 <= k < N.
 template <int N>
 JAXGPU_INLINE Complex<double> unit_root(int k) {
   static constexpr HalfCircle<N> half = half_circle<N>();

@@ -1,6 +1,7 @@
-// The primitives of jax.lax on booleans, integers and real floats, for generated operators.
+// This file implements the primitives of jax.lax on booleans, integers and real floats. Generated
+// operators call these functions.
 //
-// Each is defined for every input, since kernels also combine states that mean nothing.
+// Each function is defined for every input, since kernels also combine states that mean nothing.
 #pragma once
 
 #include "core/convert.h"
@@ -22,7 +23,7 @@ constexpr bool is_signed = T(-1) < T(1);
 template <class T>
 constexpr int width = 8 * sizeof(T);
 
-// An integer's bits, extended with zeros even if it is negative.
+// Returns an integer's bits, extended with zeros even if the integer is negative.
 JAXGPU_INLINE u32 raw_bits(u32 x) { return x; }
 JAXGPU_INLINE u64 raw_bits(u64 x) { return x; }
 JAXGPU_INLINE u64 raw_bits(i64 x) { return u64(x); }
@@ -130,7 +131,8 @@ JAXGPU_INLINE T sign(T x) {
   return x > T(0) ? T(1) : x;
 }
 
-// As in XLA, an integer over zero has every bit set, and the lowest over -1 wraps.
+// As in XLA, an integer divided by zero has every bit set, and the lowest integer divided by -1
+// wraps around.
 template <class T>
 JAXGPU_INLINE T div(T a, T b) {
   if constexpr (!is_float<T>) {
@@ -164,7 +166,7 @@ JAXGPU_INLINE T shift_right_logical(T x, T amount) {
   return raw_bits(amount) < u32(width<T>) ? T(raw_bits(x) >> amount) : T(0);
 }
 
-// The top bit spreads in unsigned types too.
+// The shift copies the top bit in unsigned types too.
 template <class T>
 JAXGPU_INLINE T shift_right_arithmetic(T x, T amount) {
   const int by = raw_bits(amount) < u32(width<T>) ? int(amount) : width<T> - 1;
@@ -209,7 +211,7 @@ JAXGPU_INLINE T stop_gradient(T x) {
 template <class To, class From>
 JAXGPU_INLINE To cast(From x) {
   if constexpr (is_float<From> && !is_float<To> && !is_complex<To> && !is_same<To, bool>) {
-    // C++ leaves a float that does not fit undefined. XLA saturates, and takes NaN to zero.
+    // In C++, converting a float that does not fit is undefined. XLA saturates, and takes NaN to 0.
     constexpr To highest = To(~u64(0) >> (64 - width<To> + is_signed<To>)), lowest = To(~highest);
     if (x >= From(highest)) return highest;
     if (x <= From(lowest)) return lowest;

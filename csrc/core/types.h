@@ -1,5 +1,6 @@
-// Integer names and the macros that let one source serve NVRTC and a host compiler.
-// Kernel code includes no standard header: NVRTC ships none, and has memcpy and maths built in.
+// This file defines the integer types and the macros that let one source serve both NVRTC and a
+// host compiler. Under NVRTC, kernels include no standard header: NVRTC ships none, and has memcpy
+// and the maths functions built in.
 #pragma once
 
 #ifdef __CUDACC__

@@ -1,4 +1,5 @@
-// The CUDA built-ins and PTX that have no portable form, which are what the emulator provides.
+// This file wraps the CUDA built-ins and the PTX that have no portable form. The emulator in
+// tests/emulator provides its own versions of them, so that kernels also run on a CPU.
 #pragma once
 
 #include "core/types.h"
@@ -19,24 +20,25 @@ JAXGPU_INLINE T* shared_memory() {
   return reinterpret_cast<T*>(jaxgpu_shared);
 }
 
-// The value held `distance` lanes below, or the caller's own where there is no such lane.
-// Every lane of the warp must call it.
+// Returns the value that the lane `distance` lanes below holds, or the caller's own value where
+// there is no such lane. Every lane of the warp must make the call.
 JAXGPU_INLINE u32 shuffle_up(u32 value, int distance) {
   return __shfl_up_sync(0xffffffffu, value, u32(distance));
 }
 
-// Adds one to a counter that all blocks share, and returns what it held.
+// Adds one to a counter that all blocks share, and returns the counter's previous value.
 JAXGPU_INLINE u64 take_ticket(u64* counter) { return atomicAdd(counter, u64(1)); }
 
-// The most that one instruction moves. The launcher checks that every buffer is aligned to it.
+// A Vector is the most data that one instruction moves. The launcher checks that every buffer is
+// aligned to its 16 bytes.
 struct alignas(16) Vector {
   u32 words[4];
 };
 
 #ifdef __CUDACC__  // The emulator has its own versions of the rest.
 
-// Starts to copy the first `bytes` of a vector from global to shared memory, past the registers.
-// The rest of `to` is overwritten too. Cards before sm_80 copy at once.
+// Starts to copy the first `bytes` bytes of a Vector from global to shared memory, bypassing the
+// registers. The rest of `to` may be overwritten too. GPUs before sm_80 copy synchronously.
 JAXGPU_INLINE void start_copy(void* to, const void* from, int bytes) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
@@ -53,7 +55,8 @@ JAXGPU_INLINE void start_copy(void* to, const void* from, int bytes) {
 #endif
 }
 
-// The same for one aligned value. Those under 4 bytes are copied at once.
+// Starts to copy one aligned value from global to shared memory. A value of under 4 bytes is copied
+// synchronously.
 template <class T>
 JAXGPU_INLINE void start_copy_of(T* to, const T* from) {
   if constexpr (sizeof(T) == sizeof(Vector)) {
@@ -71,13 +74,13 @@ JAXGPU_INLINE void start_copy_of(T* to, const T* from) {
   }
 }
 
-// Has the L2 cache fetch the line that holds `address`.
+// Asks the L2 cache to fetch the cache line that holds `address`.
 JAXGPU_INLINE void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
 }
 
-// `*address`, with hints for the caches. With Once they drop it first, and with WholeLine the L2
-// cache fetches the rest of its 128 bytes along with it.
+// Returns `*address`, and gives hints to the caches. With Once, the caches evict the value first.
+// With WholeLine, the L2 cache also fetches the rest of the value's 128-byte cache line.
 template <bool Once, bool WholeLine, class T>
 JAXGPU_INLINE T load_hinted(const T* address) {
   if constexpr (sizeof(T) < 4 || !(Once || WholeLine)) return *address;
@@ -110,8 +113,8 @@ JAXGPU_INLINE T load_hinted(const T* address) {
   return value;
 }
 
-// `*address = value` in one instruction. Left alone, the compiler now and then stores the parts of
-// a complex number one by one. With Once the caches drop it first.
+// Stores `value` in one instruction. Left alone, the compiler sometimes stores the parts of a
+// complex number one by one. With Once, the caches evict the value first.
 template <bool Once, class T>
 JAXGPU_INLINE void store_whole(T* address, T value) {
   const u64 global = __cvta_generic_to_global(address);
@@ -138,8 +141,8 @@ JAXGPU_INLINE void store_whole(T* address, T value) {
   }
 }
 
-// `x`, with its bits hidden from the compiler. That then adds constants to it as offsets of
-// addresses, where it might have kept a register for each `x | constant`.
+// Returns `x` with its bits hidden from the compiler. The compiler then adds constants to `x` as
+// address offsets, where it might otherwise keep a register for each `x | constant`.
 JAXGPU_INLINE i64 opaque(i64 x) {
   asm("" : "+l"(x));
   return x;
@@ -152,8 +155,8 @@ JAXGPU_INLINE void finish_copies() {
 #endif
 }
 
-// One word, or two aligned ones, that other blocks read or write during the kernel. Each moves
-// whole, and orders nothing else.
+// load_relaxed and store_relaxed move one word, or two aligned words, that other blocks read or
+// write during the kernel. Each word moves atomically, and orders no other access.
 template <int Count>
 JAXGPU_INLINE void load_relaxed(const u64* from, u64* words) {
   const u64 global = __cvta_generic_to_global(from);
@@ -180,8 +183,8 @@ JAXGPU_INLINE void store_relaxed(u64* to, const u64* words) {
   }
 }
 
-// Adds one to a counter. Whoever sees that through load_acquire also sees what this thread wrote
-// before, and what its block wrote before their last barrier.
+// Adds one to a counter. A thread that sees the new count through load_acquire also sees what this
+// thread wrote before, and what this thread's block wrote before its last barrier.
 JAXGPU_INLINE void count_release(u64* counter) {
   asm volatile("red.release.gpu.global.add.u64 [%0], 1;"
                :
@@ -198,7 +201,7 @@ JAXGPU_INLINE u64 load_acquire(const u64* counter) {
   return value;
 }
 
-// Between two looks at a word that another block has yet to write.
+// Pauses between two polls of a word that another block has yet to write.
 JAXGPU_INLINE void back_off() { __nanosleep(32); }
 
 #endif
