@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._conv.windows import Extent, Packing
+from jaxgpu._conv.windows import ConvolvedAxis, Packing
 from tests.checks import program_of
 from tests.conv.checks import with_vjp
 from tests.conv.oracles import pair
@@ -131,7 +131,7 @@ def test_windows_hold_each_term_once_and_none_that_wraps(correlates, period):
     sign = -1 if correlates else 1
     offsets = [0] if period else range(-4, 5)
     for *lengths, offset in itertools.product([1, 2, 5, 7], [1, 3, 7], [1, 4, 7], offsets):
-        extent = Extent(tuple(lengths), offset, period, correlates)
+        extent = ConvolvedAxis(tuple(lengths), offset, period, correlates)
         every = itertools.product(*map(range, lengths))
         wanted = [
             (i, j, t) for i, j, t in every if (i + sign * j - t - offset) % (period or 99) == 0

@@ -52,7 +52,7 @@ struct Tile {
 
 // Span is the product of the earlier radices. The stage's output has Pad spare elements after every
 // Span * Radix in shared memory, against bank conflicts. Its twiddles start at TableOffset.
-// It divides its inputs by 2^Shift, for the reasons in jaxgpu/_fft/shifts.py.
+// It divides its inputs by 2^Shift, for the reasons in jaxgpu/_fft/scaling.py.
 template <int Radix, int Span, int Pad, int TableOffset, int Shift>
 struct Stage {
   static constexpr int kRadix = Radix, kSpan = Span, kPad = Pad, kTableOffset = TableOffset;

@@ -22,7 +22,7 @@ from jaxgpu._conv import distributed, reference
 from jaxgpu._conv.cpu import plans
 from jaxgpu._conv.cuda.plans import plan
 from jaxgpu._conv.params import ConvolveParams
-from jaxgpu._conv.problem import Form, Operand, Problem, Span
+from jaxgpu._conv.problem import Form, Problem, ShapeAndDtype, Span
 from jaxgpu._fft.problem import precision_of
 from jaxgpu._fft.reference import paired_bins
 from jaxgpu._mesh.shards import Shard
@@ -85,7 +85,7 @@ class Convolve(Operation[ConvolveParams]):
 
     def problem(self, operands: Sequence[ShapedArray], params: ConvolveParams) -> Problem:
         arrays = [*operands, *self.result_types(operands, params)]
-        a, b, result = (Operand(x.shape, np.dtype(x.dtype)) for x in arrays)
+        a, b, result = (ShapeAndDtype(x.shape, np.dtype(x.dtype)) for x in arrays)
         how = params.axes, params.spans, params.correlates
         return Problem(params.form, a, b, result, *how)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgpu._conv.windows import RESULT, A, B, Extent, Layout, Packing
+from jaxgpu._conv.windows import RESULT, A, B, ConvolvedAxis, Layout, Packing
 from jaxgpu._fft.problem import MAX_LENGTH, check_length, precision_of
 from jaxgpu._program.model import Buffer, Role
 from jaxgpu._program.sizes import ceil_div, checked_product
@@ -51,7 +51,7 @@ class Span(NamedTuple):
     period: int | None = None
 
 
-class Operand(NamedTuple):
+class ShapeAndDtype(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
@@ -62,15 +62,15 @@ class Problem:
     complex operands is the real part."""
 
     form: Form
-    a: Operand
-    b: Operand
-    result: Operand
+    a: ShapeAndDtype
+    b: ShapeAndDtype
+    result: ShapeAndDtype
     axes: tuple[int, ...]
     spans: tuple[Span, ...]
     correlates: bool
 
     @property
-    def arrays(self) -> tuple[Operand, Operand, Operand]:
+    def arrays(self) -> tuple[ShapeAndDtype, ShapeAndDtype, ShapeAndDtype]:
         return self.a, self.b, self.result
 
     @property
@@ -79,7 +79,7 @@ class Problem:
         return all(signal.dtype.kind != "c" for signal in signals)
 
     @property
-    def normalised(self) -> int:
+    def normalised_role(self) -> int:
         return normalised_role(self.form, self.correlates)
 
     @property
@@ -107,7 +107,7 @@ class Problem:
         `fast_lengths(n)` gives the lengths from n on that the planner's kernels transform quickly.
         A periodic axis has its own period first in the list.
         """
-        extent, is_real = self.extent(axis), self.is_real and axis == self.ordered_axes[0]
+        extent, is_real = self.convolved_axis(axis), self.is_real and axis == self.ordered_axes[0]
         found = []
         if extent.period:
             found.append(extent.periodic(Packing.HALF_SPECTRUM if is_real else Packing.COMPLEX))
@@ -118,10 +118,10 @@ class Problem:
         check_length(min(layout.size for layout in found))
         return [layout for layout in found if layout.size <= MAX_LENGTH]
 
-    def extent(self, axis: int) -> Extent:
+    def convolved_axis(self, axis: int) -> ConvolvedAxis:
         span = self.spans[self.axes.index(axis)]
         lengths = tuple(each.shape[axis] for each in self.arrays)
-        return Extent(lengths, span.offset, span.period, self.correlates)
+        return ConvolvedAxis(lengths, span.offset, span.period, self.correlates)
 
     def algorithm(self, layouts: Mapping[int, Layout]) -> "ConvolveAlgorithm":
         return ConvolveAlgorithm(self.form, tuple(layouts[axis] for axis in sorted(layouts)))

@@ -25,7 +25,9 @@ def convolve(problem: Problem, a: jax.Array, b: jax.Array, summed: Sequence[int]
     halved = axes[-1] if problem.is_real else None
 
     def spectrum(x: jax.Array, sign: int, role: int) -> jax.Array:
-        along = fourier_transforms(sizes, halved, Kind.TO_HALF, sign, role == problem.normalised)
+        along = fourier_transforms(
+            sizes, halved, Kind.TO_HALF, sign, role == problem.normalised_role
+        )
         wide = np.finfo(problem.precision).dtype if problem.is_real else problem.precision
         return run_transforms(x.astype(wide), list(along), list(along.values()), problem.precision)
 
@@ -37,7 +39,9 @@ def convolve(problem: Problem, a: jax.Array, b: jax.Array, summed: Sequence[int]
     product = jnp.sum(spectrum(a, sign, A) * factor, tuple(summed), keepdims=True)
     if form is Form.CROSS_SPECTRUM:
         return product
-    along = fourier_transforms(sizes, halved, Kind.FROM_HALF, -sign, problem.normalised == RESULT)
+    along = fourier_transforms(
+        sizes, halved, Kind.FROM_HALF, -sign, problem.normalised_role == RESULT
+    )
     y = run_transforms(product, list(along), list(along.values()), dtype)
     for axis, span in spans.items():
         if span.period:

@@ -57,7 +57,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Extent:
+class ConvolvedAxis:
     """A Span, with the lengths of A, B and RESULT."""
 
     lengths: tuple[int, ...]
@@ -66,12 +66,12 @@ class Extent:
     correlates: bool
 
     @property
-    def short(self) -> int:
+    def shortest(self) -> int:
         return min((B, A, RESULT), key=self.lengths.__getitem__)
 
     @property
     def overlap(self) -> int:
-        return self.lengths[self.short] - 1
+        return self.lengths[self.shortest] - 1
 
     @property
     def least_size(self) -> int:
@@ -102,7 +102,7 @@ class Extent:
 
     @property
     def _cut_length(self) -> int:
-        return self.lengths[B if self.short == RESULT else RESULT]
+        return self.lengths[B if self.shortest == RESULT else RESULT]
 
     def _in_segments(self, size: int) -> tuple[Window, ...]:
         overlap, offset, hop = self.overlap, self.offset, size - self.overlap
@@ -118,14 +118,14 @@ class Extent:
             return Window(0, hop + overlap, start, step, segments, self.period or 0)
 
         whole, late = _at(0, overlap + 1), _at(hop - 1, overlap + 1)
-        if self.short == RESULT:
+        if self.shortest == RESULT:
             if self.correlates:
                 return overlapping(offset, hop), cut(0), whole
             return overlapping(offset - (hop - 1), -hop), cut(0), late
         if not self.correlates:
             sliding = overlapping(offset - overlap, hop)
-            return (*((sliding, whole) if self.short == B else (whole, sliding)), cut(overlap))
-        if self.short == B:
+            return (*((sliding, whole) if self.shortest == B else (whole, sliding)), cut(overlap))
+        if self.shortest == B:
             return overlapping(offset, hop), whole, cut(0)
         return late, overlapping(-offset - (hop - 1), -hop), cut(0)
 

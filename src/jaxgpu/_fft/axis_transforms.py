@@ -4,8 +4,8 @@ import enum
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-Ends = tuple[float, float]
-PLAIN: Ends = (1.0, 1.0)
+EndWeights = tuple[float, float]
+UNWEIGHTED: EndWeights = (1.0, 1.0)
 
 
 class Kind(enum.Enum):
@@ -28,7 +28,7 @@ class Kind(enum.Enum):
         return self in (Kind.COMPLEX, Kind.TO_HALF, Kind.FROM_HALF)
 
     @property
-    def place(self) -> int:
+    def sort_key(self) -> int:
         """This sorts axis transforms. Only those to and from a half spectrum have fixed places."""
         return {Kind.TO_HALF: -1, Kind.FROM_HALF: 1}.get(self, 0)
 
@@ -38,7 +38,7 @@ _PARTNERS = {Kind.TO_HALF: Kind.FROM_HALF, Kind.DCT2: Kind.DCT3, Kind.DST2: Kind
 _PARTNERS |= {second: first for first, second in _PARTNERS.items()}
 # These kinds count an end of their input half as much as the rest. Apart from that, and from the
 # factor of two that all but COMPLEX and TO_HALF have, partners' matrices are transposes.
-_HALVED: dict[Kind, Ends] = {
+_HALVED: dict[Kind, EndWeights] = {
     Kind.FROM_HALF: (0.5, 0.5),
     Kind.DCT1: (0.5, 0.5),
     Kind.DCT3: (0.5, 1.0),
@@ -48,7 +48,7 @@ _HALVED: dict[Kind, Ends] = {
 
 class AxisTransform(NamedTuple):
     """Pad or crop the axis to `input_size`, weight its ends, transform it, weight the ends of the
-    result, multiply by `gain * period ** -power`, and keep the first `keep` values.
+    result, multiply by `multiplier * period ** -power`, and keep the first `keep` values.
 
     The ends of an axis are its first and last positions, before any are cropped. Those of a half
     spectrum are bins 0 and n / 2, so for odd n it has only the first. Any other axis of one
@@ -61,9 +61,9 @@ class AxisTransform(NamedTuple):
     sign: int = -1
     """Of the exponent, in the Fourier kinds."""
     power: float = 0.0
-    gain: float = 1.0
-    input_ends: Ends = PLAIN
-    output_ends: Ends = PLAIN
+    multiplier: float = 1.0
+    input_end_weights: EndWeights = UNWEIGHTED
+    output_end_weights: EndWeights = UNWEIGHTED
 
     @property
     def input_size(self) -> Any:
@@ -82,30 +82,37 @@ class AxisTransform(NamedTuple):
 
     def scale(self, divided: bool = False) -> float:
         """What is left to multiply by, if the result has been `divided` by the period or not."""
-        return float(self.gain * float(self.period) ** (divided - self.power))
+        return float(self.multiplier * float(self.period) ** (divided - self.power))
 
     @property
-    def factor(self) -> float:
+    def dft_scale(self) -> float:
         """Its scale, and the 2 by which types 2 and 4 exceed the DFTs that they reduce to."""
         return self.scale() * (2 if self.kind in _DOUBLED else 1)
 
     @property
-    def lead(self) -> float:
+    def prescale(self) -> float:
         """A part of the scale that has to come first, since the transform doubles what it takes."""
         doubles = self.kind in (Kind.DCT1, Kind.DCT3, Kind.DST1, Kind.DST3)
         doubles |= self.kind is Kind.FROM_HALF and not self.power
-        return 0.5 if self.gain < 1 or doubles else 1.0
+        return 0.5 if self.multiplier < 1 or doubles else 1.0
 
     def transposed(self, keep: Any) -> "AxisTransform":
         """The transposed map, in JAX's sense: not conjugated, and real where this input is."""
         kind = _PARTNERS.get(self.kind, self.kind)
-        mine, theirs = _HALVED.get(self.kind, PLAIN), _HALVED.get(kind, PLAIN)
+        mine, theirs = _HALVED.get(self.kind, UNWEIGHTED), _HALVED.get(kind, UNWEIGHTED)
         return self._replace(
             kind=kind,
             keep=keep,
-            gain=self.gain * {Kind.TO_HALF: 0.5, Kind.FROM_HALF: 2.0}.get(self.kind, 1.0),
-            input_ends=(self.output_ends[0] / theirs[0], self.output_ends[1] / theirs[1]),
-            output_ends=(self.input_ends[0] * mine[0], self.input_ends[1] * mine[1]),
+            multiplier=self.multiplier
+            * {Kind.TO_HALF: 0.5, Kind.FROM_HALF: 2.0}.get(self.kind, 1.0),
+            input_end_weights=(
+                self.output_end_weights[0] / theirs[0],
+                self.output_end_weights[1] / theirs[1],
+            ),
+            output_end_weights=(
+                self.input_end_weights[0] * mine[0],
+                self.input_end_weights[1] * mine[1],
+            ),
         )
 
 
@@ -116,7 +123,7 @@ def fourier_transforms(
     the transforms between act on half the data."""
     kinds = {axis: real_kind if axis == halved else Kind.COMPLEX for axis in sizes}
     transforms = {}
-    for axis in sorted(sizes, key=lambda axis: kinds[axis].place):
+    for axis in sorted(sizes, key=lambda axis: kinds[axis].sort_key):
         transform = AxisTransform(kinds[axis], sizes[axis], sizes[axis], sign, power)
         transforms[axis] = transform._replace(keep=transform.output_size)
     return transforms

@@ -39,4 +39,6 @@ def _next_axes(x: Shard, transforms: Mapping[int, AxisTransform]) -> tuple[int, 
     split = tuple(axis for axis in transforms if x.layout[axis])
     groups = [tuple(axis for axis in transforms if axis not in split)]
     groups += [split] if Exchange.best([x], split).is_frugal([x]) else [(axis,) for axis in split]
-    return min(filter(None, groups), key=lambda axes: sum(transforms[i].kind.place for i in axes))
+    return min(
+        filter(None, groups), key=lambda axes: sum(transforms[i].kind.sort_key for i in axes)
+    )

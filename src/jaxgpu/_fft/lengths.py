@@ -2,13 +2,14 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 
 from jaxgpu._program.sizes import ceil_div
 
 
 @functools.lru_cache(maxsize=4096)
-def primes(n: int) -> tuple[int, ...]:
+def prime_factors(n: int) -> tuple[int, ...]:
     """The prime factors of `n`, in ascending order and with repeats."""
     found, candidate = [], 2
     while candidate * candidate <= n:
@@ -22,14 +23,14 @@ def primes(n: int) -> tuple[int, ...]:
 
 def is_smooth(n: int, largest: int = 13) -> bool:
     """Whether no prime factor of `n` is over `largest`."""
-    return max(primes(n), default=1) <= largest
+    return max(prime_factors(n), default=1) <= largest
 
 
 @functools.lru_cache(maxsize=1024)
 def divisors(n: int) -> tuple[int, ...]:
     """In ascending order."""
     found = {1}
-    for prime in primes(n):
+    for prime in prime_factors(n):
         found |= {prime * divisor for divisor in found}
     return tuple(sorted(found))
 
@@ -46,9 +47,9 @@ def factorisations(n: int, count: int, largest: int) -> Iterator[tuple[int, ...]
                 yield (first, *rest)
 
 
-def generator(prime: int) -> int:
+def primitive_root(prime: int) -> int:
     """The least number whose powers, modulo `prime`, are all of 1 to `prime - 1`."""
-    exponents = {(prime - 1) // factor for factor in primes(prime - 1)}
+    exponents = {(prime - 1) // factor for factor in prime_factors(prime - 1)}
     return next(g for g in itertools.count(1) if all(pow(g, e, prime) != 1 for e in exponents))
 
 
@@ -72,11 +73,22 @@ def next_smooth(least: int, even: bool = False) -> int:
     return min(doubled_to(odd, least) for odd in odd_parts)
 
 
+def smooth_lengths_near(least: int, count: int, max_ratio: float = math.inf) -> list[int]:
+    """Returns the first `count` lengths of the form 2^a 3^b 5^c 7^d from `least` on.
+
+    The list ends early with the first length that reaches `max_ratio * least`.
+    """
+    lengths = [next_smooth(least)]
+    while len(lengths) < count and lengths[-1] < max_ratio * least:
+        lengths.append(next_smooth(lengths[-1] + 1))
+    return lengths
+
+
 def convolution_lengths(least: int) -> list[int]:
     """From `least` up, lengths that are nearly powers of two, and so quick to transform."""
     return sorted(doubled_to(odd, least) for odd in (1, 3, 5, 7, 9))
 
 
-def power_of_two(most: int) -> int:
+def floor_power_of_two(most: int) -> int:
     """The largest up to `most`, or 1."""
     return 1 << max(0, most.bit_length() - 1)

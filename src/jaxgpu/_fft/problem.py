@@ -74,4 +74,4 @@ class Problem:
         ordered = sorted(zip(self.axes, self.transforms, strict=True), key=lambda pair: -pair[0])
         if self.transforms[-1].kind is Kind.FROM_HALF:
             ordered.reverse()
-        return sorted(ordered, key=lambda pair: pair[1].kind.place)
+        return sorted(ordered, key=lambda pair: pair[1].kind.sort_key)

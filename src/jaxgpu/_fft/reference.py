@@ -15,7 +15,7 @@ from jax import lax
 from jax.numpy.fft import fftn, ifftn, irfft, irfftn, rfftn
 
 from jaxgpu._fft import cosine_reference
-from jaxgpu._fft.axis_transforms import PLAIN, AxisTransform, Ends, Kind
+from jaxgpu._fft.axis_transforms import UNWEIGHTED, AxisTransform, EndWeights, Kind
 from jaxgpu._fft.problem import number_type, precision_of
 from jaxgpu._mesh.types import resize
 
@@ -37,14 +37,17 @@ def run_transforms(
             "make that axis static, or give the length as n or s."
         )
     # Short axes go first, where sums have the least room to grow before they are scaled.
-    along = dict(sorted(along.items(), key=lambda item: (item[1].kind.place, item[1].n)))
+    along = dict(sorted(along.items(), key=lambda item: (item[1].kind.sort_key, item[1].n)))
     precision = precision_of(x.dtype, dtype)
     x = _convert(x, precision if jnp.iscomplexobj(x) else number_type(precision))
     x = resize(x, {axis: transform.input_size for axis, transform in along.items()})
-    x = _scale(x, math.prod(transform.lead for transform in transforms))
+    x = _scale(x, math.prod(transform.prescale for transform in transforms))
     for axis, transform in along.items():
         x = _weight_ends(
-            x, axis, transform.input_ends, transform.kind is Kind.FROM_HALF and transform.n % 2
+            x,
+            axis,
+            transform.input_end_weights,
+            transform.kind is Kind.FROM_HALF and transform.n % 2,
         )
     if transforms[0].kind.is_fourier:
         for (sign, _), group in itertools.groupby(along.items(), lambda item: _company(*item)):
@@ -53,7 +56,10 @@ def run_transforms(
         x = _cosines(x, along)
     for axis, transform in along.items():
         x = _weight_ends(
-            x, axis, transform.output_ends, transform.kind is Kind.TO_HALF and transform.n % 2
+            x,
+            axis,
+            transform.output_end_weights,
+            transform.kind is Kind.TO_HALF and transform.n % 2,
         )
     return _convert(resize(x, kept), dtype)
 
@@ -84,7 +90,7 @@ def _scale(x: jax.Array, factor: float) -> jax.Array:
 def _finish(x: jax.Array, transforms: Sequence[AxisTransform], divided: bool = False) -> jax.Array:
     """`divided` says that `x` is divided by the periods already, as JAX's inverses leave it."""
     return _scale(
-        x, math.prod(transform.scale(divided) / transform.lead for transform in transforms)
+        x, math.prod(transform.scale(divided) / transform.prescale for transform in transforms)
     )
 
 
@@ -93,8 +99,8 @@ def _positions(x: jax.Array, axis: int) -> jax.Array:
     return lax.broadcasted_iota(np.uint32, shape, axis)
 
 
-def _weight_ends(x: jax.Array, axis: int, ends: Ends, only_first: bool) -> jax.Array:
-    if ends == PLAIN:
+def _weight_ends(x: jax.Array, axis: int, ends: EndWeights, only_first: bool) -> jax.Array:
+    if ends == UNWEIGHTED:
         return x
     real, positions = np.finfo(x.dtype).dtype.type, _positions(x, axis)
     weights = jnp.where(positions == 0, real(ends[0]), real(1))
@@ -108,7 +114,7 @@ def _cosines(x: jax.Array, along: Mapping[int, AxisTransform]) -> jax.Array:
         return lax.complex(_cosines(lax.real(x), along), _cosines(lax.imag(x), along))
     for axis, transform in along.items():
         y = cosine_reference.TRANSFORMS[transform.kind](jnp.moveaxis(x, axis, -1))
-        x = jnp.moveaxis(_scale(y, transform.factor / transform.lead), -1, axis)
+        x = jnp.moveaxis(_scale(y, transform.dft_scale / transform.prescale), -1, axis)
     return x
 
 

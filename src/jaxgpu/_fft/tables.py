@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from jaxgpu._fft.lengths import generator
+from jaxgpu._fft.lengths import primitive_root
 from jaxgpu._program.model import Buffer
 
 _QUARTER_TURN = 2 * np.arctan(np.longdouble(1))
@@ -88,7 +88,7 @@ def chirp_tables(n: int, length: int, bits: int, dtype: np.dtype[Any]) -> tuple[
 @functools.lru_cache(maxsize=16)
 def rader_tables(prime: int, bits: int, dtype: np.dtype[Any]) -> tuple[Buffer, Buffer]:
     """The powers of a generator, and 2^bits times the response that correlates with their roots."""
-    base = generator(prime)
+    base = primitive_root(prime)
     powers = np.array([pow(base, exponent, prime) for exponent in range(prime - 1)])
     response = np.fft.ifft(exact_roots(powers, prime)) * 2**bits
     return (

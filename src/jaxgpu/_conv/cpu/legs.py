@@ -97,7 +97,7 @@ def legs_of(problem: Problem) -> list[Leg]:
 def _options(problem: Problem, axis: int) -> list[Leg]:
     """The CPU transforms a periodic axis at its own period, however awkward that length is."""
     layouts = problem.layouts(axis, methods.padded_lengths)
-    if period := problem.extent(axis).period:
+    if period := problem.convolved_axis(axis).period:
         check_length(period)
         layouts = layouts[:1]
     return [Leg(axis, layout) for layout in layouts]
@@ -108,7 +108,7 @@ def _cost(problem: Problem, leg: Leg) -> float:
     total = 0.0
     for array, window in zip(problem.arrays, leg.layout.windows, strict=True):
         lines = window.segments * math.prod(
-            problem.extent(i).least_size if i in problem.axes else size
+            problem.convolved_axis(i).least_size if i in problem.axes else size
             for i, size in enumerate(array.shape)
             if i != leg.axis
         )

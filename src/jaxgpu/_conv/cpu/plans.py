@@ -71,7 +71,7 @@ class _Planner:
 
     def _way(self, role: int) -> tuple[int, bool]:
         """The sign of an array's transforms, and whether they divide by their gain."""
-        return self.signs[role], role == self.problem.normalised
+        return self.signs[role], role == self.problem.normalised_role
 
     def _array(self, role: int) -> Array:
         shape = self.problem.arrays[role].shape

@@ -28,7 +28,7 @@ from jaxgpu._fft.cuda.ladder import Ladder
 from jaxgpu._fft.cuda.methods import Method
 from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.cuda.plans import Algorithm, algorithm, padded_bins
-from jaxgpu._fft.shifts import UNSCALED, Scaling
+from jaxgpu._fft.scaling import UNSCALED, Scaling
 from jaxgpu._program.expression import aggregate
 from jaxgpu._program.sizes import View
 from jaxgpu._program.target import Target

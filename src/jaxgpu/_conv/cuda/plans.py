@@ -22,7 +22,7 @@ from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.cuda.plans import Algorithm
 from jaxgpu._fft.cuda.schedule import schedule
 from jaxgpu._fft.cuda.tile import Tile
-from jaxgpu._fft.shifts import Scaling, shift_for
+from jaxgpu._fft.scaling import Scaling, shift_for
 from jaxgpu._program.model import Buffer, Launch, Program, Role
 from jaxgpu._program.sizes import checked_product
 from jaxgpu._program.target import Target
@@ -63,7 +63,7 @@ def program(problem: Problem, arrangement: Arrangement, target: Target) -> Progr
 def _early_shifts(problem: Problem, legs: Sequence[Leg]) -> list[int]:
     """The shift of a cotangent's transform along each Leg. JAX divides a complex one as soon as it
     has transformed an axis, so here its sums do not wait for the middle either."""
-    divides = problem.normalised != RESULT and not problem.is_real
+    divides = problem.normalised_role != RESULT and not problem.is_real
     early = (divides and not isinstance(leg, LadderLeg) and leg is not legs[-1] for leg in legs)
     return [shift_for(leg.gain, 1) * each for leg, each in zip(legs, early, strict=True)]
 
@@ -170,7 +170,7 @@ class _Builder:
         passes: list[Pass] = []
         for i, leg in enumerate(legs):
             signal, own = self.data[role].after(legs[:i]), scale if i == len(legs) - 1 else 1
-            shift = self.shifts[i] if role == self.problem.normalised else 0
+            shift = self.shifts[i] if role == self.problem.normalised_role else 0
             passes += self._passes(leg.forward(signal, Scaling(1, shift, own), self.target))
         return passes
 

@@ -13,7 +13,7 @@ from jaxgpu._fft.cuda.adapters import HOLE
 from jaxgpu._fft.cuda.arrays import Array
 from jaxgpu._fft.cuda.tile import Tile
 from jaxgpu._fft.cuda.tile_search import MULTIPROCESSORS
-from jaxgpu._fft.lengths import power_of_two
+from jaxgpu._fft.lengths import floor_power_of_two
 from jaxgpu._program import stub
 from jaxgpu._program.expression import Expression, aggregate
 from jaxgpu._program.model import Buffer, Launch, Scalar, read, write
@@ -96,7 +96,7 @@ class Sum:
         count, steps = math.prod(self.result), strides(self.parts)
         summed = [n // m for n, m in zip(self.parts, self.result, strict=True)]
         terms = math.prod(summed)
-        rows = power_of_two(min(_TOTAL_ROWS, terms, _TOTAL_THREADS // count))
+        rows = floor_power_of_two(min(_TOTAL_ROWS, terms, _TOTAL_THREADS // count))
         return stub.launch(
             "jaxgpu_total",
             header="cuda/fft/batches.cuh",

@@ -13,7 +13,7 @@ from jax.lax import fft
 from jax.typing import ArrayLike
 
 from jaxgpu._fft.api.arguments import as_axes, as_length, as_power, as_tuple, check_paired
-from jaxgpu._fft.axis_transforms import PLAIN, AxisTransform, Kind, fourier_transforms
+from jaxgpu._fft.axis_transforms import UNWEIGHTED, AxisTransform, Kind, fourier_transforms
 from jaxgpu._fft.primitive import apply_transforms
 from jaxgpu._program.stub import has_c_type
 from jaxgpu._runtime.arguments import as_array, as_axis
@@ -97,10 +97,10 @@ def _fourier(
 _UP, _DOWN = math.sqrt(2), math.sqrt(0.5)
 _ORTHOGONAL_ENDS = {
     Kind.DCT1: ((_UP, _UP), (_DOWN, _DOWN)),
-    Kind.DCT2: (PLAIN, (_DOWN, 1.0)),
-    Kind.DCT3: ((_UP, 1.0), PLAIN),
-    Kind.DST2: (PLAIN, (1.0, _DOWN)),
-    Kind.DST3: ((1.0, _UP), PLAIN),
+    Kind.DCT2: (UNWEIGHTED, (_DOWN, 1.0)),
+    Kind.DCT3: ((_UP, 1.0), UNWEIGHTED),
+    Kind.DST2: (UNWEIGHTED, (1.0, _DOWN)),
+    Kind.DST3: ((1.0, _UP), UNWEIGHTED),
 }
 # What these multiply a single point by. Their DFTs would make a NaN of an infinite one.
 _ONE_POINT = {Kind.DCT4: _UP, Kind.DST4: _UP, Kind.DST1: 2.0}
@@ -160,7 +160,7 @@ def _cosine(
     x: jax.Array, function: str, kind: Kind, axes: tuple[int, ...], s: Any, power: float
 ) -> jax.Array:
     ends = _ORTHOGONAL_ENDS if power == 0.5 else {}
-    before, after = ends.get(kind, (PLAIN, PLAIN))
+    before, after = ends.get(kind, (UNWEIGHTED, UNWEIGHTED))
     transforms = {}
     for axis, n in sorted(zip(axes, s, strict=True), reverse=True):
         _check_not_empty(function, x, axis, n)
@@ -170,11 +170,11 @@ def _cosine(
                 "give a greater length, or use another type."
             )
         transforms[axis] = AxisTransform(
-            kind, n, keep=n, power=power, input_ends=before, output_ends=after
+            kind, n, keep=n, power=power, input_end_weights=before, output_end_weights=after
         )
         if n == 1 and kind in _ONE_POINT:
             transforms[axis] = AxisTransform(
-                Kind.DCT3, 1, keep=1, gain=_ONE_POINT[kind] * transforms[axis].scale()
+                Kind.DCT3, 1, keep=1, multiplier=_ONE_POINT[kind] * transforms[axis].scale()
             )
     return (
         _bind(function, x, transforms, _result_dtype(x, real=not jnp.iscomplexobj(x)))

@@ -3,7 +3,7 @@
 jaxgpu/_fft/cuda/as_complex.py gives the identities.
 """
 
-from jaxgpu._fft.axis_transforms import PLAIN, AxisTransform, Ends, Kind
+from jaxgpu._fft.axis_transforms import UNWEIGHTED, AxisTransform, EndWeights, Kind
 from jaxgpu._fft.cpu import twiddles
 from jaxgpu._fft.cpu.builder import Builder
 from jaxgpu._fft.cpu.views import Factor, Points
@@ -21,20 +21,25 @@ def points(transform: AxisTransform) -> int:
 def apply(b: Builder, transform: AxisTransform, y: Points, x: Points, shift: int) -> None:
     """Does the transform with a shift in place of its scale. `x` and `y` have its input and output
     sizes."""
-    if transform.input_ends != PLAIN:
+    if transform.input_end_weights != UNWEIGHTED:
         x = b.duplicate(x)
-        _weight(b, x, transform.input_ends, transform.kind is Kind.FROM_HALF and transform.n % 2)
-    if transform.output_ends == PLAIN:
+        _weight(
+            b, x, transform.input_end_weights, transform.kind is Kind.FROM_HALF and transform.n % 2
+        )
+    if transform.output_end_weights == UNWEIGHTED:
         _unweighted(b, transform, y, x, shift)
     else:
         with b.filling(y, rereads=True) as own:
             _unweighted(b, transform, own, x, shift)
             _weight(
-                b, own, transform.output_ends, transform.kind is Kind.TO_HALF and transform.n % 2
+                b,
+                own,
+                transform.output_end_weights,
+                transform.kind is Kind.TO_HALF and transform.n % 2,
             )
 
 
-def _weight(b: Builder, line: Points, ends: Ends, only_first: bool) -> None:
+def _weight(b: Builder, line: Points, ends: EndWeights, only_first: bool) -> None:
     for end, weight in zip([line[:1]] if only_first else [line[:1], line[-1:]], ends, strict=False):
         if weight != 1:
             b.copy(end, end, (weight, weight))

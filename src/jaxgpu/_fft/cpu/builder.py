@@ -62,7 +62,7 @@ class Builder(abc.ABC):
         shift: int = 0,
     ) -> None:
         """The DFT of `before * source`, times `after`. The shorter side is padded or cropped. The
-        shift is as in jaxgpu/_fft/shifts.py, and at most `methods.shift` of the length."""
+        shift is as in jaxgpu/_fft/scaling.py, and at most `methods.shift` of the length."""
 
     def together(self) -> contextlib.AbstractContextManager["Builder"]:
         """For statements on a position or two, which are not worth a pass each."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from jaxgpu._fft import tables
 from jaxgpu._fft.cpu.builder import Builder
 from jaxgpu._fft.cpu.views import Points
-from jaxgpu._fft.shifts import regained
+from jaxgpu._fft.scaling import response_shift
 
 if TYPE_CHECKING:
     from jaxgpu._fft.cpu.in_tile import InTile
@@ -20,7 +20,7 @@ def bluestein(
     prepared: tuple[Points, Points] | None = None,
 ) -> None:
     """The chirp and its filter's spectrum are tables, unless they have been `prepared`."""
-    back = regained(shift, to.count)
+    back = response_shift(shift, to.count)
     chirp, response = prepared or map(
         Points.of_table, tables.chirp_tables(to.count, length, back, builder.plan.precision)
     )
@@ -31,7 +31,7 @@ def bluestein(
 
 def rader(tile: "InTile", to: Points, source: Points, shift: int) -> None:
     """In the order of a generator's powers, all but the first point correlate with the roots."""
-    back = regained(shift, to.count)
+    back = response_shift(shift, to.count)
     powers, response = tables.rader_tables(to.count, back, tile.plan.precision)
     first, total, rest = tile.new(1), tile.new(1), tile.new(powers.size)
     tile.copy(first, source[:1], (2.0**-shift,) * 2)

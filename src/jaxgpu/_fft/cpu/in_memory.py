@@ -11,7 +11,7 @@ from jaxgpu._fft.cpu.builder import Builder, Plan
 from jaxgpu._fft.cpu.in_tile import InTile
 from jaxgpu._fft.cpu.views import Array, Factor, Points, Roots
 from jaxgpu._fft.problem import number_type
-from jaxgpu._fft.shifts import regained, shares
+from jaxgpu._fft.scaling import distribute_shift, response_shift
 from jaxgpu._program.sizes import ceil_div
 
 _STEPS = 64  # positions in a tile, for statements that treat each alone
@@ -104,7 +104,7 @@ class InMemory(Builder):
         def signed(points: Points) -> Points:
             return points.swapped if sign > 0 else points
 
-        shifts = shares(shift, [*lengths[:-1], max(1, lengths[-1] / methods.SPARED)])
+        shifts = distribute_shift(shift, [*lengths[:-1], max(1, lengths[-1] / methods.SPARED)])
         for i, digit in enumerate(digits):
             staged = min(shifts[i], methods.shift(digit.size))
             rest = 2.0 ** (staged - shifts[i])
@@ -141,7 +141,7 @@ class InMemory(Builder):
         result = self.room(to) if after else to
         sides = (each.spread(P, n) for each in (result, source))
         whole, source = (each.swapped if sign > 0 else each for each in sides)
-        bits = regained(shift, n)
+        bits = response_shift(shift, n)
         prepared = self._chirp(n, length, bits) if length > twiddles.MOST_ENTRIES else None
         convolved.bluestein(self, whole, source, length, shift, prepared)
         if after:

@@ -14,8 +14,8 @@ from jaxgpu._fft.cpu.builder import Builder, Plan
 from jaxgpu._fft.cpu.passes import Code, Field, Operation, Pass
 from jaxgpu._fft.cpu.transfers import Transfer, merged
 from jaxgpu._fft.cpu.views import Factor, Part, Points, Roots, Slots
-from jaxgpu._fft.lengths import power_of_two
-from jaxgpu._fft.shifts import shares
+from jaxgpu._fft.lengths import floor_power_of_two
+from jaxgpu._fft.scaling import distribute_shift
 from jaxgpu._program.model import Buffer
 from jaxgpu._program.sizes import ceil_div
 
@@ -165,7 +165,9 @@ class InTile(Builder):
         else:
             cost, radices = methods.stages(n)
             # The innermost stage is listed last, and has no twiddles to take a share.
-            shifts = (*shares(shift, radices[:0:-1])[::-1], 0) if radices[1:] else (shift,)
+            shifts = (
+                (*distribute_shift(shift, radices[:0:-1])[::-1], 0) if radices[1:] else (shift,)
+            )
             assert not shifts[-1]
             table = twiddles.stage_table(radices, shifts, self.plan.precision) or -1
             fields = table, len(radices), *_written(to), *_read(source), *radices
@@ -223,7 +225,7 @@ class InTile(Builder):
         if self._column_parts:
             columns = 2 * _COLUMN_BYTES // (itemsize * self._column_parts)
             width = max(width, min(columns, _LARGE_BYTES // line_bytes))
-        return power_of_two(min(width, _MOST_LINES))
+        return floor_power_of_two(min(width, _MOST_LINES))
 
 
 def _read(points: Points) -> tuple[Part, Part]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jaxgpu._fft.cpu import costs
-from jaxgpu._fft.lengths import convolution_lengths, divisors, is_smooth, next_smooth, primes
-from jaxgpu._fft.shifts import shift_for
+from jaxgpu._fft.lengths import convolution_lengths, divisors, is_smooth, next_smooth, prime_factors
+from jaxgpu._fft.scaling import shift_for
 
 LARGEST_RADIX = 127  # kLargestRadix in csrc/cpu/fft/stages.h
 # A shift leaves this many points of a DFT for the store to divide by, since a stage divides only
@@ -38,7 +38,7 @@ class Split(NamedTuple):
 def stages(n: int) -> tuple[float, tuple[int, ...]]:
     """The cost of each point, and the radices. No prime factor of `n` is over LARGEST_RADIX."""
     options: list[tuple[float, tuple[int, ...]]] = [(0.0, ())] if n == 1 else []
-    for radix in {*costs.BUTTERFLIES, *primes(n)}:
+    for radix in {*costs.BUTTERFLIES, *prime_factors(n)}:
         if n % radix == 0:
             cost, rest = stages(n // radix)
             options.append((round(cost + costs.stage(radix), 6), tuple(sorted((radix, *rest)))))
@@ -47,7 +47,7 @@ def stages(n: int) -> tuple[float, tuple[int, ...]]:
 
 def shift(n: int, power: float = 1) -> int:
     """The part of a division by `n ** power` that a DFT's stages do. A lone stage does none."""
-    return 0 if n <= LARGEST_RADIX and len(primes(n)) == 1 else shift_for(n, SPARED, power)
+    return 0 if n <= LARGEST_RADIX and len(prime_factors(n)) == 1 else shift_for(n, SPARED, power)
 
 
 def padded_lengths(least: int) -> list[int]:
@@ -71,7 +71,7 @@ def method(n: int) -> Method | None:
     if n <= _LONGEST and is_smooth(n, LARGEST_RADIX):
         options.append(costed("Cooley-Tukey", n, 1, 0))
     if n <= _LONGEST and not is_smooth(n):
-        if len(primes(n)) == 1 and is_smooth(n - 1, LARGEST_RADIX):
+        if len(prime_factors(n)) == 1 and is_smooth(n - 1, LARGEST_RADIX):
             options.append(costed("Rader", n - 1, 2, 3))
         lengths = (length for length in padded_lengths(2 * n - 1) if length <= _LONGEST)
         options += (costed("Bluestein", length, 2, 3) for length in lengths)

@@ -13,9 +13,9 @@ from jaxgpu._fft.cpu.builder import Builder, Plan
 from jaxgpu._fft.cpu.in_memory import InMemory
 from jaxgpu._fft.cpu.in_tile import InTile
 from jaxgpu._fft.cpu.views import Array, Points, axis_dims
-from jaxgpu._fft.lengths import primes
+from jaxgpu._fft.lengths import prime_factors
 from jaxgpu._fft.problem import Problem, number_type
-from jaxgpu._fft.shifts import Scaling, headroom
+from jaxgpu._fft.scaling import Scaling, headroom
 from jaxgpu._program.model import Buffer, Program
 
 _PARTS = Dim("parts", 2)
@@ -63,9 +63,11 @@ def _scaling(transforms: Sequence[AxisTransform], index: int) -> Scaling:
     the last store."""
     transform = transforms[index]
     shift = methods.shift(as_complex.points(transform), transform.power)
-    radix = min(methods.LARGEST_RADIX, max(primes(transform.period), default=1))
-    before = transform.lead / headroom(transforms, index, max(radix, transform.period / 2**shift))
-    after = transform.factor * 2**shift / before
+    radix = min(methods.LARGEST_RADIX, max(prime_factors(transform.period), default=1))
+    before = transform.prescale / headroom(
+        transforms, index, max(radix, transform.period / 2**shift)
+    )
+    after = transform.dft_scale * 2**shift / before
     first, last = (_MARGIN if index == end else 1 for end in (0, len(transforms) - 1))
     return Scaling(before / first, shift, after * last)
 

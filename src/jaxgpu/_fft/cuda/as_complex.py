@@ -17,10 +17,10 @@ ones coming down:
 
 from dataclasses import dataclass, replace
 
-from jaxgpu._fft.axis_transforms import AxisTransform, Ends, Kind
+from jaxgpu._fft.axis_transforms import AxisTransform, EndWeights, Kind
 from jaxgpu._fft.cuda.adapters import HOLE, at, changed, head, roots, scaled, times
 from jaxgpu._fft.cuda.arrays import Array, End
-from jaxgpu._fft.shifts import UNSCALED, Scaling
+from jaxgpu._fft.scaling import UNSCALED, Scaling
 from jaxgpu._program.expression import Expression, aggregate
 from jaxgpu._program.model import Scalar
 
@@ -33,7 +33,7 @@ class Reduction:
     untangles: bool = False
     """Whether the points are a packed real axis, and `target` wants bins 0 to `points` of that."""
     shift: int = 0
-    """That of the complex transform, as in shifts.py."""
+    """That of the complex transform, as in scaling.py."""
 
 
 def reduced(
@@ -58,8 +58,8 @@ def _scaled(
         load = changed(load, "RealEnds", n)
     if kind not in (Kind.DCT3, Kind.DST3):  # which have it in their roots
         load = scaled(load, before)
-    load = _weighted(load, transform.input_ends, n, halved=kind is Kind.FROM_HALF)
-    store = _weighted(store, transform.output_ends, n, halved=kind is Kind.TO_HALF)
+    load = _weighted(load, transform.input_end_weights, n, halved=kind is Kind.FROM_HALF)
+    store = _weighted(store, transform.output_end_weights, n, halved=kind is Kind.TO_HALF)
     if kind.is_fourier:
         return _fourier(transform, End(source, load), End(target, store))
 
@@ -70,7 +70,7 @@ def _scaled(
     return _trigonometric(kind, n, End(source, load), End(target, store), before)
 
 
-def _weighted(adapter: Expression, ends: Ends, n: int, halved: bool) -> Expression:
+def _weighted(adapter: Expression, ends: EndWeights, n: int, halved: bool) -> Expression:
     positions = (0, n - 1) if not halved else (0,) if n % 2 else (0, n // 2)
     for position, weight in zip(positions, ends, strict=False):
         if weight != 1:
@@ -87,10 +87,10 @@ def _fourier(transform: AxisTransform, source: End, target: End) -> Reduction:
         return Reduction(transform.n, source.through(load), target.through(store))
     if transform.kind is Kind.TO_HALF:
         store = signed(changed(target.adapter, "RealEnds", transform.n), "Conjugate")
-        pairs = _paired(source, transform.n, transform.input_ends)
+        pairs = _paired(source, transform.n, transform.input_end_weights)
         return _to_half(transform.n, source, target.through(store), pairs)
     load = signed(source.adapter, "Conjugate")
-    pairs = _paired(target, transform.n, transform.output_ends)
+    pairs = _paired(target, transform.n, transform.output_end_weights)
     return _from_half(transform.n, source.through(load), target, pairs)
 
 
@@ -123,7 +123,7 @@ def _trigonometric(kind: Kind, n: int, source: End, target: End, before: float) 
     return Reduction(n // 2, source.scattering(load), target.scattering(store))
 
 
-def _paired(real: End, n: int, ends: Ends) -> End | None:
+def _paired(real: End, n: int, ends: EndWeights) -> End | None:
     """The same with each pair of values moved by one instruction, if that can be."""
     array = real.array.paired() if n % 2 == 0 and ends == (1, 1) else None
     return replace(real, array=array) if array else None

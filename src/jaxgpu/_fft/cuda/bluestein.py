@@ -19,7 +19,7 @@ from jaxgpu._fft.cuda.ladder import Ladder
 from jaxgpu._fft.cuda.methods import Convolution, Finished, Method, shifted
 from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.lengths import convolution_lengths
-from jaxgpu._fft.shifts import regained, shift_for
+from jaxgpu._fft.scaling import response_shift, shift_for
 from jaxgpu._program.expression import Expression
 from jaxgpu._program.model import Buffer, Role
 from jaxgpu._program.sizes import View
@@ -74,7 +74,7 @@ def passes(reduction: Reduction, split: Sequence[Method]) -> list[Pass]:
 
 
 def _regained(reduction: Reduction) -> int:
-    return regained(reduction.shift, reduction.points)
+    return response_shift(reduction.shift, reduction.points)
 
 
 def _chirp(reduction: Reduction, scale: float = 1) -> Expression:

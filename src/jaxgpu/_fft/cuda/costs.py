@@ -8,7 +8,7 @@ import math
 
 from jaxgpu._fft.cuda.demands import WIDE, Access, Demand
 from jaxgpu._fft.cuda.tile import Order, Tile
-from jaxgpu._fft.lengths import primes
+from jaxgpu._fft.lengths import prime_factors
 from jaxgpu._program.sizes import CACHE_LINE_BYTES, SECTOR_BYTES, ceil_div, round_up
 from jaxgpu._program.target import MAX_THREAD_REGISTERS, SM_REGISTERS, WARP_SIZE, Target
 
@@ -40,7 +40,7 @@ def resident_blocks(tile: Tile, demand: Demand, spare: int, target: Target) -> i
 @functools.lru_cache(maxsize=4096)
 def butterfly_work(radix: int) -> float:
     """For each point, beside that of radix 2. An odd prime's butterfly is a dense product."""
-    return sum(1 if prime == 2 else (prime + 3.5) / 3.3 for prime in primes(radix))
+    return sum(1 if prime == 2 else (prime + 3.5) / 3.3 for prime in prime_factors(radix))
 
 
 def cost(tile: Tile, demand: Demand, target: Target) -> float:

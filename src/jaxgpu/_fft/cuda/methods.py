@@ -14,8 +14,8 @@ from jaxgpu._fft.cuda.adapters import HOLE
 from jaxgpu._fft.cuda.costs import butterfly_work
 from jaxgpu._fft.cuda.tile import Tile
 from jaxgpu._fft.cuda.tile_search import fewest_stages, largest_prime_radix
-from jaxgpu._fft.lengths import convolution_lengths, is_smooth, primes
-from jaxgpu._fft.shifts import regained, shares, shift_for
+from jaxgpu._fft.lengths import convolution_lengths, is_smooth, prime_factors
+from jaxgpu._fft.scaling import distribute_shift, response_shift, shift_for
 from jaxgpu._program.expression import Argument, Expression, aggregate
 from jaxgpu._program.model import read
 
@@ -26,7 +26,7 @@ class Method:
 
     points: int
     shift: int = field(default=0, kw_only=True)
-    """As in shifts.py."""
+    """As in scaling.py."""
 
     name = "Stockham"
     function = "transform"
@@ -50,7 +50,7 @@ class Method:
     @property
     def shifts(self) -> tuple[int, ...]:
         """The shift of each run of its stages."""
-        back = regained(self.shift, self.points)
+        back = response_shift(self.shift, self.points)
         return (self.shift, back) if self.round_trip else (self.shift,)
 
     @property
@@ -156,7 +156,7 @@ def shifted(split: Sequence[Method], shift: int) -> list[Method]:
     length, so a shift that is short of the whole length is still dealt out by those."""
     whole = math.prod(method.points for method in split)
     power = 1 if shift > shift_for(whole, 1, 0.75) else 0.5
-    own = shares(shift, [method.points**power for method in split])
+    own = distribute_shift(shift, [method.points**power for method in split])
     return [replace(method, shift=bits) for method, bits in zip(split, own, strict=True)]
 
 
@@ -171,7 +171,7 @@ def methods(points: int, itemsize: int) -> tuple[Method, ...]:
     largest = largest_prime_radix(itemsize)
     if is_smooth(points, largest):
         found.append(Method(points))
-    if len(primes(points)) == 1 and is_smooth(points - 1, largest):
+    if len(prime_factors(points)) == 1 and is_smooth(points - 1, largest):
         found.append(Rader(points))
     return tuple(found)
 

@@ -15,7 +15,7 @@ from jaxgpu._fft.cuda.demands import WIDE, Access, Demand
 from jaxgpu._fft.cuda.methods import Method
 from jaxgpu._fft.cuda.tile import Order, Stage, Tile
 from jaxgpu._fft.cuda.tile_search import FLAT_BYTES, SPARSE_FLAT_BYTES, share_of, takes_slabs
-from jaxgpu._fft.shifts import shares
+from jaxgpu._fft.scaling import distribute_shift
 from jaxgpu._program import expression
 from jaxgpu._program.expression import Argument, Expression, aggregate
 from jaxgpu._program.model import Scalar, read
@@ -240,7 +240,7 @@ def _stage_shifts(stages: Sequence[Stage], shift: int) -> tuple[int, ...]:
     """The first stage has no twiddles to hide a shift in, so it takes one only if it is alone."""
     if len(stages) == 1:
         return (shift,)
-    return 0, *shares(shift, [stage.radix for stage in stages[1:]])
+    return 0, *distribute_shift(shift, [stage.radix for stage in stages[1:]])
 
 
 def _stages_type(stages: Sequence[Stage], shifts: Sequence[int]) -> str:

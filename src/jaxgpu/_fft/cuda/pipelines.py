@@ -14,7 +14,7 @@ import numpy as np
 from jaxgpu._fft.cuda import launches, orders, tile_search
 from jaxgpu._fft.cuda.passes import Pass, Work
 from jaxgpu._fft.cuda.tile import Tile
-from jaxgpu._fft.lengths import power_of_two
+from jaxgpu._fft.lengths import floor_power_of_two
 from jaxgpu._program.expression import Argument, aggregate
 from jaxgpu._program.model import Buffer, Launch, Role, Scalar, read, write
 from jaxgpu._program.sizes import ceil_div
@@ -100,7 +100,7 @@ class Pipeline:
     @property
     def group(self) -> int:
         """In pieces."""
-        return power_of_two(GROUP_BYTES // self.least_group_bytes)
+        return floor_power_of_two(GROUP_BYTES // self.least_group_bytes)
 
     @property
     def groups(self) -> int:

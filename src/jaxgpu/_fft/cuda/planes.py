@@ -9,7 +9,7 @@ from jaxgpu._fft.cuda.arrays import Slabs
 from jaxgpu._fft.cuda.demands import Access
 from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.cuda.tile import Order, Tile
-from jaxgpu._fft.lengths import power_of_two
+from jaxgpu._fft.lengths import floor_power_of_two
 from jaxgpu._program.model import Buffer, Launch, Scalar, read, write
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._program.target import Target
@@ -40,7 +40,7 @@ class Plane:
             demands[i] = replace(demands[i], store=_handed_on(demands[i].store, storing))
             demands[i + 1] = replace(demands[i + 1], load=_handed_on(demands[i + 1].load))
         found = []
-        for count in sorted({power_of_two(aim // (size * itemsize)) for aim in PLANE_BYTES}):
+        for count in sorted({floor_power_of_two(aim // (size * itemsize)) for aim in PLANE_BYTES}):
             sized = [replace(d, lines=count * n) for d, n in zip(demands, lines, strict=True)]
             if best := tile_search.best_together(sized, target):
                 found.append((best[0], cls(tuple(passes), best[1])))

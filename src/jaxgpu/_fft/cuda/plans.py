@@ -14,7 +14,7 @@ from jaxgpu._fft.cuda.methods import Method
 from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.cuda.schedule import schedule
 from jaxgpu._fft.problem import Problem, number_type
-from jaxgpu._fft.shifts import Scaling, headroom
+from jaxgpu._fft.scaling import Scaling, headroom
 from jaxgpu._program.model import Launch, Program
 from jaxgpu._program.sizes import View, round_up
 from jaxgpu._program.target import Target
@@ -92,10 +92,10 @@ def _scalings(transforms: Sequence[AxisTransform]) -> list[Scaling]:
     for index, transform in enumerate(transforms):
         more = max(1, headroom(transforms, index, _FIRST_RADIX) / room)
         room *= more
-        owed *= transform.factor / transform.lead
+        owed *= transform.dft_scale / transform.prescale
         shift = max(0, math.ceil(-math.log2(owed)))
         owed *= 2**shift
-        scalings.append(Scaling(transform.lead / more, shift))
+        scalings.append(Scaling(transform.prescale / more, shift))
     return [*scalings[:-1], scalings[-1]._replace(after=owed * room)]
 
 

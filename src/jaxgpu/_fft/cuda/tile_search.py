@@ -14,7 +14,7 @@ from jaxgpu._fft.cuda.costs import (
 )
 from jaxgpu._fft.cuda.demands import WIDE, Demand
 from jaxgpu._fft.cuda.tile import Order, Tile
-from jaxgpu._fft.lengths import factorisations, power_of_two, primes
+from jaxgpu._fft.lengths import factorisations, floor_power_of_two, prime_factors
 from jaxgpu._program.sizes import CACHE_LINE_BYTES, ceil_div, round_up
 from jaxgpu._program.target import MAX_BLOCK_THREADS, WARP_SIZE, Target
 
@@ -39,7 +39,7 @@ def largest_prime_radix(itemsize: int) -> int:
 
 def share_of(nbytes: int) -> int | None:
     """For a Demand. It is one of a few values, so that sizes of batch share kernels."""
-    share = max(_LEAST_SHARE, power_of_two(nbytes // MULTIPROCESSORS))
+    share = max(_LEAST_SHARE, floor_power_of_two(nbytes // MULTIPROCESSORS))
     return share if share < MAX_TILE_BYTES else None
 
 
@@ -114,8 +114,8 @@ def fewest_stages(length: int) -> int:
 
 
 def _radix_lists(length: int, stages: int) -> Iterator[tuple[int, ...]]:
-    for radices in factorisations(length, stages, max((MAX_RADIX, *primes(length)))):
-        if all(radix <= MAX_RADIX or len(primes(radix)) == 1 for radix in radices):
+    for radices in factorisations(length, stages, max((MAX_RADIX, *prime_factors(length)))):
+        if all(radix <= MAX_RADIX or len(prime_factors(radix)) == 1 for radix in radices):
             yield radices
 
 

@@ -29,7 +29,7 @@ def shift_for(points: float, spared: int, power: float = 1) -> int:
     return max(0, math.floor(power * math.log2(points / spared)))
 
 
-def regained(shift: int, points: int) -> int:
+def response_shift(shift: int, points: int) -> int:
     """The bits by which the response of Rader's or Bluestein's convolution is enlarged.
 
     The first DFT has the whole shift, and the response would take its results a further
@@ -56,7 +56,7 @@ def headroom(transforms: Sequence[AxisTransform], index: int, summed: float) -> 
     return 1 << bits
 
 
-def shares(shift: int, lengths: Sequence[float]) -> list[int]:
+def distribute_shift(shift: int, lengths: Sequence[float]) -> list[int]:
     """Deals out a shift to stages or passes of those lengths, from the last back. Each divides by
     about its length, and the first takes whatever is left."""
     later = (round(math.log2(math.prod(lengths[i:]))) for i in range(1, len(lengths)))
