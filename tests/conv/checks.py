@@ -3,9 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-import jaxgpu
 from jaxgpu._measure import precise
-from tests.checks import assert_close, platform, random, run_kernels
+from tests.checks import assert_close, planned_program, platform, programs_of, random, run_kernels
 from tests.conv.oracles import in_doubles, pair
 from tests.fft.checks import kernels_of
 
@@ -33,17 +32,17 @@ def operands(shapes, dtypes):
 
 
 def kinds(function, *args):
-    """Of each operation's launches, as in "transform filter"."""
-    entries = jaxgpu.explain(function, *args, target=platform()).operations
-    return [" ".join(kernels_of(entry)) for entry in entries]
+    """Returns the kinds of each operation's kernels as one string, such as "transform filter"."""
+    programs = programs_of(function, *args, target=platform())
+    return [" ".join(kernels_of(program)) for program in programs]
 
 
 def check(mode, axes, *shapes, dtypes="float32"):
-    """Returns what `explain` says of it."""
+    """Checks that a convolution has the documented accuracy, and returns its Program."""
     (ours, oracle), args = pair(mode, axes), operands(shapes, dtypes)
     with jax.enable_x64("float64" in dtypes or "complex128" in dtypes):
         assert_accurate(run_kernels(ours, *args), oracle(*map(precise, args)))
-        return jaxgpu.explain(ours, *args, target=platform()).operations[0]
+        return planned_program(ours, *args)
 
 
 def check_vjp(mode, axes, *shapes, dtypes="float32"):

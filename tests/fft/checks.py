@@ -6,31 +6,31 @@ import numpy as np
 from jaxgpu._explain import _our_equations
 from jaxgpu._fft.lengths import is_smooth
 from jaxgpu._runtime.primitive import params_of
-from tests.checks import assert_close, planned, random, run_kernels, runs_cuda
+from tests.checks import assert_close, planned_program, random, run_kernels, runs_cuda
 from tests.fft.oracles import ours, scipy_s, takes_complex
 
 
 def check(name, shape, dtype=None, double=False, **options):
-    """Holds it to the documented accuracy, and returns what `explain` says of it."""
+    """Checks that a transform has the documented accuracy, and returns its Program."""
     if dtype is None:
         real = not takes_complex(name) or "ft" not in name
         dtype = [["complex64", "complex128"], ["float32", "float64"]][real][double]
     x, function = random(shape, dtype, seed=sum(shape)), ours(name, **options)
     with jax.enable_x64(double):
-        entry, y = planned(function, x), run_kernels(function, x)
+        program, y = planned_program(function, x), run_kernels(function, x)
         (equation,) = _our_equations(jax.make_jaxpr(function)(x).jaxpr)
     smooth = all(is_smooth(transform.period) for transform in params_of(equation).transforms)
     expected = scipy_s(name, **options)(x)
     assert (np.finfo(y.dtype).bits, y.dtype.kind) == (64 if double else 32, expected.dtype.kind)
     assert_close(y, expected, (1e-15 if double else 4e-7) * (1 if smooth else 2))
-    return entry
+    return program
 
 
-def kernels_of(entry):
-    """The kind of each launch, such as transform, plane or pipeline."""
-    return [launch.split(",")[0].split("_")[1] for launch in entry.launches]
+def kernels_of(program):
+    """Returns the kind of each launch's kernel, such as "plane" for the entry jaxgpu_plane_8_8."""
+    return [launch.kernel.entry.split("_")[1] for launch in program.launches]
 
 
-def assert_cuda_kernels(entry, kinds):
+def assert_cuda_kernels(program, kinds):
     """The CPU has other plans, and tests of its own for them."""
-    assert not runs_cuda() or kernels_of(entry) == kinds
+    assert not runs_cuda() or kernels_of(program) == kinds
