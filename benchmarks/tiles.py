@@ -68,7 +68,9 @@ class TiledTransform(Transform):
 tiled_p = define_primitive(TiledTransform())
 
 
-def _prepare(x: jax.Array, target: Target, tile: Tile) -> tuple[Callable[[], Any], nvrtc.Compiled]:
+def _prepare(
+    x: jax.Array, target: Target, tile: Tile
+) -> tuple[Callable[[], Any], nvrtc.Compilation]:
     """The jitted call, and NVRTC's report, from one compilation."""
     (kernel,) = TiledTransform().plan([jax.typeof(x)], target, TiledParams(tile)).kernels
     compiled = compiler.compile_kernel(kernel, target)

@@ -1,4 +1,4 @@
-"""The limits of each card, and a check that a launch keeps to them."""
+"""This module lists the limits of each card, and checks that a launch keeps to them."""
 
 import re
 from typing import NamedTuple
@@ -9,14 +9,15 @@ from jaxgpu._program.model import Scalar
 class Card(NamedTuple):
     sm_shared_kib: int
     reserved_kib: int
-    """Of shared memory, which the driver keeps in each block."""
+    """The driver keeps this much shared memory in each block."""
     sm_threads: int
     sm_blocks: int
     cluster_blocks: int
 
 
-# From NVIDIA's <cuda/__device/arch_traits.h>, and on purpose not from jaxgpu's own table, but for
-# sm_107. A cluster of 8 is portable only among cards with enough multiprocessors.
+# These limits are from NVIDIA's <cuda/__device/arch_traits.h>, so that they check jaxgpu's own
+# table. Only those of sm_107 come from that table. A cluster of 8 blocks is portable only among
+# cards with enough multiprocessors.
 CARDS = {
     "sm_75": Card(64, 0, 1024, 16, 1),
     "sm_80": Card(164, 1, 2048, 32, 1),
@@ -34,11 +35,11 @@ CARDS = {
     "sm_121": Card(100, 1, 1536, 24, 2),
 }
 BLOCK_THREADS, GRID_BLOCKS, SM_REGISTERS, PARAMETER_BYTES = 1024, 2**31 - 1, 65536, 4096
-LEAST_REGISTERS = 32  # what a thread has on a full multiprocessor
+LEAST_REGISTERS = 32  # A thread has this many registers on a full multiprocessor.
 
 
 def launch_bounds(launch):
-    """The threads of a block, and the blocks of a multiprocessor, that it is compiled for."""
+    """Returns the threads in a block, and the resident blocks, that a kernel is compiled for."""
     found = re.search(r"__launch_bounds__\((\d+), (\d+)\)", launch.kernel.source)
     return int(found[1]), int(found[2])
 

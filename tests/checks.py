@@ -1,4 +1,4 @@
-"""Seeded data, and checks of values and routes."""
+"""This module has the tests' seeded data, and their checks of values, routes and plans."""
 
 import os
 import re
@@ -30,13 +30,13 @@ def has_gpu():
 
 
 def platform():
-    """That of the device which runs the test."""
+    """Returns the platform of the device that runs the test."""
     device = jax.config.jax_default_device
     return "cpu" if device and device.platform == "cpu" else default_platform()
 
 
 def runs_cuda():
-    """Whether the test has the CUDA planners, so that it may ask for one of their plans."""
+    """Returns whether the GPU's planners run the test, so that it may check one of their plans."""
     return is_emulating() or platform() == "cuda"
 
 
@@ -53,7 +53,7 @@ def random(shape, dtype="complex64", seed=0):
 
 
 def assert_close(got, expected, tolerance):
-    """In the relative L2 norm."""
+    """Asserts that the relative error in the L2 norm is at most `tolerance`."""
     got, expected = np.asarray(got), np.asarray(expected)
     assert got.shape == expected.shape
     error = np.linalg.norm((precise(got) - expected).ravel())
@@ -61,27 +61,28 @@ def assert_close(got, expected, tolerance):
 
 
 def run_kernels(function, *args):
-    """`jit(function)(*args)`, having checked that our kernels compute it and JAX's do not."""
+    """Returns `jit(function)(*args)`, having checked that our kernels run and JAX's do not."""
     lowered = jax.jit(function).lower(*args)
     text, compiled = lowered.as_text(), lowered.compile()
-    if automatic_mesh.CALL_TARGET in text:  # the kernels come in as XLA compiles it
+    if automatic_mesh.CALL_TARGET in text:  # The kernels appear only as XLA compiles the call.
         text = compiled.as_text()
     assert re.search(
         rf'(custom_call @|custom_call_target="){BACKENDS[platform()].call_target}[("]', text
     )
-    assert (_config.instruction_set() or "") in text  # a Program names the set that it is held to
+    # A Program names the instruction set that it is held to.
+    assert (_config.instruction_set() or "") in text
     assert not re.search(r"stablehlo\.(fft|reduce_window)| (fft|reduce-window)\(", text)
     return jaxgpu.wait(compiled(*args))
 
 
 def planned(function, *args):
-    """The report of the one operation in `function`, on the platform that runs the kernels."""
+    """Returns `explain`'s entry for the one operation in `function`, on the test's platform."""
     (entry,) = jaxgpu.explain(function, *args, target=platform()).operations
     return entry
 
 
 def run_route(function, *args):
-    """`run_kernels`, unless the test is of the references."""
+    """Does what `run_kernels` does, but checks no route in a test of the references."""
     return (jax.jit(function) if is_on_reference() else partial(run_kernels, function))(*args)
 
 
@@ -107,7 +108,7 @@ def planned_program(function, *args):
 
 
 def run_python(*arguments, cwd=ROOT, check=True, **environment):
-    """A fresh interpreter."""
+    """Runs a new Python process with those arguments and environment variables."""
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,

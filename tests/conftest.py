@@ -4,7 +4,8 @@ import importlib.metadata
 import os
 import sys
 
-# Before JAX starts: parallel workers share one GPU, and the mesh tests need several host devices.
+# These are set before JAX starts. Parallel workers share one GPU, and the mesh tests need several
+# host devices.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
 # BLAS's idle threads spin, on cores that other workers need.
@@ -72,13 +73,13 @@ def _private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def _quick_compilation(tmp_path_factory):
-    """On the CPU, XLA's compiler is most of the tests' time, and they often clear JAX's caches."""
+    """Speeds up XLA's CPU compiler, which would otherwise take most of the tests' time."""
     if not has_gpu():
         jax.config.update("jax_disable_most_optimizations", True)
         jax.config.update("jax_traceback_in_locations_limit", 0)
         jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("xla")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        compilation_cache.reset_cache()  # collecting the tests has already compiled without it
+        compilation_cache.reset_cache()  # Collecting the tests has compiled without the cache.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -128,7 +129,7 @@ def on_reference(on_cpu):
 
 
 def _once_on_each(*choices):
-    """A fixture that repeats a test with each of some fixtures and instruction sets."""
+    """Returns a fixture that repeats a test with each of some fixtures and instruction sets."""
 
     @pytest.fixture(params=choices)
     def fixture(request):
@@ -140,14 +141,15 @@ def _once_on_each(*choices):
     return fixture
 
 
-# For values, which each instruction set computes with its own code.
+# Tests of values use these, since each instruction set has code of its own.
 instruction_set = _once_on_each(*routes.INSTRUCTION_SETS)
 every_kernel = _once_on_each("kernels", *routes.INSTRUCTION_SETS)
 every_route = _once_on_each("kernels", *routes.INSTRUCTION_SETS, "on_reference")
-# For compiled combines, which only CUDA has kernels for.
+# Tests of compiled combines use this, since only CUDA has kernels for them.
 every_platform = _once_on_each("kernels", "on_cpu")
-# For arguments and JAX's transformations, whose rules do not depend on the kernels. One set stands
-# for all, and for the emulator, which would spend minutes in compiling.
+# Tests of arguments and of JAX's transformations use these, since those rules do not depend on the
+# kernels. One instruction set stands for all, and for the emulator, which would spend minutes in
+# compiling.
 _PLATFORMS = ("kernels", "on_cpu") if has_gpu() else ("on_cpu",)
 any_platform = _once_on_each(*_PLATFORMS)
 any_route = _once_on_each(*_PLATFORMS, "on_reference")

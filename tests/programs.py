@@ -1,4 +1,4 @@
-"""Small Programs for testing the runtime, and a way to call any bytes as a Program."""
+"""This module has small Programs for testing the runtime, and calls any bytes as a Program."""
 
 import pickle
 
@@ -30,7 +30,7 @@ def adding(term=1, kernel=ADD, grid=1, block=4, shared_bytes=0):
 
 
 def backend():
-    """The emulator's while it is running, and else the GPU's."""
+    """Returns the emulator's backend while it is running, and otherwise the GPU's."""
     return BACKENDS["cpu" if is_emulating() else "cuda"]
 
 
@@ -54,7 +54,7 @@ def call(data, *operands, results=(OUTPUT,), target=None, **attributes):
 
 
 def failure(kind, data, *operands, **options):
-    """The error of a call, which names a fix and survives pickling."""
+    """Returns the error of a call, having checked that it names a fix and survives pickling."""
     with pytest.raises(kind, match=r"\. Fix: .+\.$") as caught:
         jaxgpu.wait(call(data, *operands, **options))
     assert isinstance(caught.value, jaxgpu.JaxGpuError)

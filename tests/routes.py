@@ -1,4 +1,4 @@
-"""Chooses what computes jaxgpu's operations on the CPU, and holds them to that."""
+"""This module chooses what computes jaxgpu's operations on the CPU, and holds them to that."""
 
 import contextlib
 import functools
@@ -7,15 +7,16 @@ from dataclasses import replace
 import jax
 import pytest
 
+from jaxgpu import _native
 from jaxgpu._runtime.backends import BACKENDS
-from jaxgpu._runtime.devices import native
 from jaxgpu._runtime.operation import JaxRoute
 from jaxgpu._runtime.primitive import OPERATIONS
 
-INSTRUCTION_SETS = native.instruction_sets()
-_WITH_CPU_KERNELS = ("fft", "convolve", "cumulative", "linear_recurrence", "last_state")
+INSTRUCTION_SETS = _native.instruction_sets()
+# Every other operation must have kernels for the CPU, and that includes any new one.
+_WITHOUT_CPU_KERNELS = ("associative_scan", "fallback")
 
-# Part of the keys of JAX's caches, which can then outlast a change of route.
+# This is part of the keys of JAX's caches, so a change of route needs no clearing of them.
 route_key = jax.make_user_context()
 
 
@@ -28,7 +29,7 @@ def forcing(instruction_set):
 
 @contextlib.contextmanager
 def without_cpu_kernels():
-    """Within it, the CPU runs the references in JAX's operations, as a TPU would."""
+    """Makes the CPU run the references in JAX's operations, as a TPU would."""
     route = JaxRoute("this is a test of the reference")
     with _planning(lambda *_, **__: route), route_key("jax"), pytest.MonkeyPatch.context() as patch:
         # This keeps calls that XLA partitions apart in the persistent cache.
@@ -41,7 +42,7 @@ def is_on_reference():
 
 
 def requiring_cpu_kernels():
-    """Within it, a CPU planner that leaves a call to JAX fails the test."""
+    """Makes a test fail if a CPU planner leaves a call to JAX."""
 
     def checked(plan, operands, params):
         planned = plan(operands, params)
@@ -61,7 +62,7 @@ def on_meshes(*routes):
 def _planning(wrapper):
     with pytest.MonkeyPatch.context() as patch:
         for operation in OPERATIONS.values():
-            if operation.name in _WITH_CPU_KERNELS:
+            if operation.name not in _WITHOUT_CPU_KERNELS:
                 planner = functools.partial(wrapper, operation.plan_on_cpu)
                 patch.setitem(vars(operation), "plan_on_cpu", planner)
         yield

@@ -1,4 +1,4 @@
-"""Settings as people type them, in shells and in files that expand nothing."""
+"""Settings work as people type them, in shells and in files that expand nothing."""
 
 from pathlib import Path
 

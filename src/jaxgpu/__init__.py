@@ -1,4 +1,4 @@
-"""FFTs, convolutions and prefix scans for JAX that run at memory speed."""
+"""jaxgpu gives JAX FFTs, convolutions and prefix scans that run at memory speed."""
 
 from jax.numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
 

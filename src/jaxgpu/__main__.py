@@ -1,8 +1,7 @@
-"""`python -m jaxgpu`: checks each operation on this machine and times it beside JAX's."""
+"""This demo checks each operation on this machine and times it beside JAX's."""
 
 import argparse
 import functools
-import importlib.metadata
 import sys
 import warnings
 from collections.abc import Callable
@@ -27,7 +26,7 @@ from jaxgpu._measure import (
 )
 from jaxgpu._runtime.devices import cpu_target, default_platform
 
-_GPU_ELEMENTS = 2**24  # well past any L2 cache, and small enough for a laptop's card
+_GPU_ELEMENTS = 2**24  # This is well past any L2 cache, and small enough for a laptop's card.
 _CPU_ELEMENTS = 2**20
 
 
@@ -38,10 +37,10 @@ class _Check:
     oracle: Callable[..., Any]
     dtype: str
     length: int | None
-    """Of a row, or None for one flat array."""
+    """Each row has this length. With None the argument is one flat array."""
     tolerance: float
     makers: tuple[Callable[[tuple[int, ...], str], jax.Array], ...] = (random_array,)
-    """Of the arguments."""
+    """Each of these makes one argument from a shape and a dtype."""
 
 
 def _along_rows(ours: Any, theirs: Any, oracle: Any, *makers: Any) -> _Check:
@@ -142,13 +141,14 @@ def _device(platform: str) -> str:
 def main() -> int:
     argparse.ArgumentParser(prog="python -m jaxgpu", description=__doc__).parse_args()
     platform = default_platform()
-    warnings.filterwarnings("ignore", "jaxgpu.* runs JAX's operations")  # the last column says so
-    print(f"jaxgpu {importlib.metadata.version('jaxgpu')} with JAX {jax.__version__}")
+    # The last column already reports a fallback.
+    warnings.filterwarnings("ignore", "jaxgpu.* runs JAX's operations")
+    print(f"jaxgpu {jaxgpu.__version__} with JAX {jax.__version__}")
     try:
         print(f"device: {_device(platform)}\n")
         print(f"{'case':36} check {'error':>7} jaxgpu ms {'JAX ms':>8} {'speed-up':>8}  route")
         passed = [_run(check, platform) for check in _CHECKS]
-    except (jaxgpu.JaxGpuError, ValueError) as error:  # the latter is for a bad setting
+    except (jaxgpu.JaxGpuError, ValueError) as error:  # A bad setting raises ValueError.
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         return 1
     return 0 if all(passed) else 1

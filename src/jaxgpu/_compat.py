@@ -1,4 +1,4 @@
-"""The only place for JAX names that are private or differ between its versions."""
+"""This module is the only place for JAX names that are private or differ between its versions."""
 
 import math
 import os
@@ -20,7 +20,7 @@ HloSharding = xla_client.HloSharding
 
 
 def without_dead_code(jaxpr: Any) -> Jaxpr:
-    """`jaxpr` less the equations that no result depends on, which `jit` would drop as well."""
+    """Returns `jaxpr` without the equations that no result needs, which `jit` would drop too."""
     return partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0]
 
 
@@ -116,13 +116,15 @@ def without_constants(closed: Any) -> Jaxpr:
 
 
 def staging_constants() -> Any:
-    """A context that undoes `ensure_compile_time_eval`, under which no device has an index."""
+    """Returns a context that undoes `ensure_compile_time_eval`, in which devices have no index."""
     return config.eager_constant_folding(False)
 
 
 def device_counts(ctx: Any) -> tuple[int, int]:
-    """All those of the function being lowered, and how many an equation's arrays may be split over:
-    fewer within a `shard_map`."""
+    """Returns the devices of the function being lowered, and how many an array may be split over.
+
+    The second count is smaller within a `shard_map`.
+    """
     context = ctx.module_context.axis_context
     if not isinstance(context, SPMDAxisContext):
         return context.num_devices, context.num_devices
@@ -133,7 +135,10 @@ def device_counts(ctx: Any) -> tuple[int, int]:
 def register_partitioner(
     target: str, partition: Callable[..., Any], infer: Callable[..., Any]
 ) -> None:
-    """With jaxlib's XLA, and with each plugin's once JAX finds it. This starts no backend."""
+    """Registers the callbacks with jaxlib's XLA, and with each plugin's once JAX finds it.
+
+    This starts no backend.
+    """
     register = partial(
         xla_client.register_custom_call_partitioner, target, lambda user, *_: user, partition, infer
     )
@@ -147,14 +152,16 @@ def register_compile_error_handler(handler: Callable[[Exception], Exception | No
 
 
 def gpu_allocator() -> str:
-    """The name of the allocator that JAX asks for when it starts the CUDA backend."""
+    """Returns the name of the allocator that JAX asks for when it starts the CUDA backend."""
     chosen = xla_bridge._options_from_jax_configs("cuda").get("allocator")
     return str(chosen or os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR", "default")).lower()
 
 
 def register_nan_check(primitive: Any, name: Callable[..., str]) -> None:
-    """Has `checkify` report a NaN in any result, as it does for JAX's own arithmetic. `name` takes
-    the primitive's parameters, and gives what the error calls it."""
+    """Makes `checkify` report a NaN in any result, as it does for JAX's own arithmetic.
+
+    `name` takes the primitive's parameters, and returns what the error calls the primitive.
+    """
 
     def rule(*arguments: Any, **params: Any) -> Any:
         named = SimpleNamespace(name=name(**params), bind=primitive.bind, multiple_results=True)
@@ -171,7 +178,7 @@ def partitioned_call(
     factors: Sequence[Sequence[int]],
     sizes: Sequence[int],
 ) -> Sequence[Any]:
-    """Shardy splits alike the axes of its operands and results that have the same of `factors`."""
+    """Emits a custom call, whose axes Shardy splits alike where they share one of `factors`."""
     types = [mlir.aval_to_ir_type(ctx.module_context, aval) for aval in ctx.avals_out]
     call = mlir.custom_call(target, result_types=types, operands=operands, backend_config=key)
     arrays = [
@@ -179,7 +186,7 @@ def partitioned_call(
         for own in factors
     ]
     call.attributes["sdy.sharding_rule"] = sdy.OpShardingRuleAttr.get(
-        factor_sizes=[min(size, 2**30) for size in sizes],  # it reads them back in 32 bits
+        factor_sizes=[min(size, 2**30) for size in sizes],  # XLA reads these back in 32 bits.
         operand_mappings=arrays[: len(operands)],
         result_mappings=arrays[len(operands) :],
         is_custom=True,
@@ -188,7 +195,7 @@ def partitioned_call(
 
 
 def tiled(counts: Sequence[int], devices: Any) -> Any:
-    """XLA's sharding in those counts of blocks. `devices` has a row of those that hold each."""
+    """Returns XLA's sharding with those counts of shards. Row i of `devices` holds shard i."""
     proto, copies = xla_client.OpSharding(), devices.shape[1]
     proto.type = xla_client.OpSharding.Type.OTHER
     proto.tile_assignment_dimensions = [*counts, copies] if copies > 1 else list(counts)
@@ -198,17 +205,18 @@ def tiled(counts: Sequence[int], devices: Any) -> Any:
 
 
 def module_for_each_device(
-    function: Callable[..., Any], blocks: Sequence[Any], axis: str, devices: int, platform: str
+    function: Callable[..., Any], shards: Sequence[Any], axis: str, devices: int, platform: str
 ) -> bytes:
-    """Lowers a function of each device's blocks, with all the devices along one manual axis."""
+    """Lowers a function of each device's shards, with all the devices along one manual axis."""
     mesh: Any = AbstractMesh((devices,), (axis,), (AxisType.Manual,))
     with (
         jax.sharding.use_abstract_mesh(mesh),
         core.extend_axis_env_nd([(axis, devices)]),
-        config.traceback_in_locations_limit(0),  # XLA would look them up in the caller's table
+        # XLA would look locations up in the caller's table.
+        config.traceback_in_locations_limit(0),
     ):
         module = mlir.build_mlir_module_helper(
-            jax.make_jaxpr(function)(*blocks),
+            jax.make_jaxpr(function)(*shards),
             name="shard",
             platforms=[platform],
             backend=None,

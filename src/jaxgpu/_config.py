@@ -1,4 +1,4 @@
-"""Settings. Each is read from the environment when it is needed."""
+"""This module reads each setting from the environment when it is needed."""
 
 import os
 import string
@@ -9,12 +9,12 @@ _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 
 
 def _text(variable: str) -> str:
-    """The variable's value, less the blanks and quotes that a file of settings leaves round it."""
+    """Returns a variable's value, without any blanks and quotes around it."""
     return os.environ.get(variable, "").strip(string.whitespace + "'\"")
 
 
 def _path(variable: str) -> str:
-    """The variable's value, with `~` and `$NAME` expanded as a shell would have done."""
+    """Returns a variable's value, with `~` and `$NAME` expanded as a shell would."""
     return os.path.expanduser(os.path.expandvars(_text(variable)))
 
 
@@ -29,7 +29,7 @@ def _choice(variable: str, choices: tuple[str, ...]) -> str | None:
 
 
 def cache_directory() -> Path | None:
-    """Where compiled kernels are kept, or None for a user with no home to keep them in."""
+    """Returns the folder for compiled kernels, or None for a user with no home folder."""
     if chosen := _path("JAXGPU_CACHE_DIR"):
         return None if chosen.startswith("~") else Path(chosen)
     # The XDG specification says to ignore a relative path.

@@ -1,4 +1,4 @@
-"""The error classes, and how they are restored from the messages that XLA hands back."""
+"""This module defines the error classes, and restores them from the text of XLA's errors."""
 
 import enum
 import json
@@ -7,7 +7,11 @@ from typing import Any
 
 
 class JaxGpuError(Exception):
-    """The base of every error that is not about a bad argument. Messages end with a fix."""
+    """This is the base class of jaxgpu's errors. Each message gives the cause, and then a fix.
+
+    A bad argument or setting raises `TypeError` or `ValueError` instead. This class itself is
+    raised for a fallback when `JAXGPU_FALLBACK` is `error`.
+    """
 
     def __init__(self, cause: str, fix: str) -> None:
         super().__init__(f"{cause}. Fix: {fix}.")
@@ -18,15 +22,24 @@ class JaxGpuError(Exception):
 
 
 class NoDeviceError(JaxGpuError):
-    """A GPU plan was asked for with no GPU present and no `JAXGPU_TARGET`."""
+    """A plan for a GPU was asked for, but there is no GPU and `JAXGPU_TARGET` is not set."""
 
 
 class BackendUnavailableError(JaxGpuError):
-    """The CUDA driver or NVRTC is missing or too old, or the card is not supported."""
+    """Something that the kernels need is missing or too old.
+
+    That may be NVRTC, the CUDA driver, the instruction set that `JAXGPU_CPU_ISA` names, or the
+    later version of jaxgpu that made an export.
+    """
 
 
 class AllocationError(JaxGpuError):
-    """A plan needs `requested` of something, and the device or jaxgpu allows only `limit`."""
+    """An operation needs more memory than JAX may use, or passes a limit of the GPU or jaxgpu.
+
+    Attributes:
+        requested: The operation needs this much, in the unit that the message names.
+        limit: This much is allowed.
+    """
 
     def __init__(self, cause: str, fix: str, *, requested: int, limit: int) -> None:
         super().__init__(cause, fix)
@@ -35,7 +48,11 @@ class AllocationError(JaxGpuError):
 
 
 class KernelCompilationError(JaxGpuError):
-    """NVRTC refused a kernel. `log` holds its output."""
+    """NVRTC refused to compile a kernel.
+
+    Attributes:
+        log: This is NVRTC's output.
+    """
 
     def __init__(self, cause: str, fix: str, *, log: str) -> None:
         super().__init__(cause, fix)
@@ -43,7 +60,14 @@ class KernelCompilationError(JaxGpuError):
 
 
 class MissingEntryPointError(JaxGpuError):
-    """A compiled image lacks the kernel `name`, or has no code for this GPU."""
+    """A call's compiled code lacks a kernel that this device can run.
+
+    The usual cause is an export that was made for another architecture or instruction set, or that
+    needs more shared memory or larger clusters than this GPU has.
+
+    Attributes:
+        name: This is the kernel's name.
+    """
 
     def __init__(self, cause: str, fix: str, *, name: str) -> None:
         super().__init__(cause, fix)
@@ -51,7 +75,12 @@ class MissingEntryPointError(JaxGpuError):
 
 
 class BindingMismatchError(JaxGpuError):
-    """A call's buffers are not those its Program declares. `expected` and `got` describe them."""
+    """A call's buffers are not those that its plan declares, or are misaligned or overlap.
+
+    Attributes:
+        expected: This describes what the plan declares.
+        got: This describes what the call was given.
+    """
 
     def __init__(self, cause: str, fix: str, *, expected: str, got: str) -> None:
         super().__init__(cause, fix)
@@ -60,13 +89,20 @@ class BindingMismatchError(JaxGpuError):
 
 
 class DispatchError(JaxGpuError):
-    """A Program could not be launched."""
+    """A kernel could not be launched, or the plan in an export is damaged."""
 
 
 class BackendError(JaxGpuError):
-    """A driver call other than a launch failed. `op` says which, and `detail` why."""
+    """A call to the CUDA driver, other than a launch, failed.
+
+    Attributes:
+        op: This member of `BackendError.Op` says which call failed.
+        detail: This is the driver's reason.
+    """
 
     class Op(enum.Enum):
+        """Each member names a driver call that can fail."""
+
         GET_VERSION = "get_version"
         GET_CONTEXT = "get_context"
         LOAD_MODULE = "load_module"
@@ -81,7 +117,11 @@ class BackendError(JaxGpuError):
 
 
 class ReadbackTimeoutError(JaxGpuError):
-    """`wait` gave up after `ms` milliseconds."""
+    """`wait` gave up before the results were ready.
+
+    Attributes:
+        ms: The timeout was this many milliseconds.
+    """
 
     def __init__(self, cause: str, fix: str, *, ms: float) -> None:
         super().__init__(cause, fix)
@@ -100,7 +140,7 @@ _HANDLER_MESSAGE = re.compile(rf"({'|'.join(_CLASS_OF_CODE)}): (.*?)\. Fix: (.*?
 
 
 def restore(message: str) -> JaxGpuError | None:
-    """The error that a handler reported somewhere in `message`, if one did."""
+    """Returns the error that a handler reported somewhere in `message`, or None."""
     match = _HANDLER_MESSAGE.search(message)
     if match is None:
         return None

@@ -1,4 +1,4 @@
-"""`explain`: what jaxgpu would do for a function, without compiling or running it."""
+"""`explain` reports what jaxgpu would do for a function, without compiling or running it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from jaxgpu._mesh.types import tracing_late
 from jaxgpu._program.model import Launch
 from jaxgpu._program.target import CpuTarget, Target, target_named
 from jaxgpu._runtime.devices import cuda_target, default_platform
-from jaxgpu._runtime.explicit_mesh import by_types, is_explicit, mesh_of
+from jaxgpu._runtime.explicit_mesh import in_shard_map, is_explicit, mesh_of
 from jaxgpu._runtime.operation import JaxRoute
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
 from jaxgpu._runtime.routes import KernelRoute, choose_route, without_plan
@@ -25,20 +25,35 @@ _OTHER_PLATFORMS = ("cpu", "tpu", "rocm")
 
 @dataclass(frozen=True)
 class Entry:
-    """One operation. On JAX's route there are no launches, and the fields after them are None."""
+    """An entry of a `Report` describes one operation.
+
+    Where JAX's operations run, there are no launches and the last four attributes are None. The
+    wording of `signature`, `reason` and `launches` is for people, and changes between releases.
+
+    Attributes:
+        name: This is the jaxgpu function. A derivative has the name of the scan that computes it.
+        signature: This gives the types of the operands and results, and the axes.
+        route: This is "cuda" or "cpu" for jaxgpu's kernels, and "jax" for JAX's own operations.
+        reason: This names the algorithm, or says why JAX's operations run.
+        launches: Each line describes one launch of a kernel.
+        trips: The launches read and write this many times the bytes of the operands and results,
+            so 1 is the least. An intermediate counts even if it stays in the L2 cache. Conversions
+            around the kernels are not counted.
+        workspace_bytes: XLA allocates this much temporary memory for the kernels.
+        fingerprint: This is a hash of the plan.
+        instruction_set: The CPU's kernels use this set: "baseline", "avx2" or "avx512". It is None
+            on a GPU.
+    """
 
     name: str
     signature: str
     route: str
-    """The platform whose jaxgpu kernels run it, "cuda" or "cpu", or else "jax"."""
     reason: str
-    """The algorithm, or why JAX's operations run instead."""
     launches: tuple[str, ...] = ()
     trips: float | None = None
     workspace_bytes: int | None = None
     fingerprint: str | None = None
     instruction_set: str | None = None
-    """Of the CPU's kernels."""
 
     def __str__(self) -> str:
         lines = [f"{self.name}: {self.signature}", f"  route        {self.route}: {self.reason}"]
@@ -56,6 +71,13 @@ class Entry:
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """`explain` returns this report, which prints a paragraph for each operation.
+
+    Attributes:
+        target: The plans are for this architecture or platform.
+        operations: There is an `Entry` for each operation, in the order in which they run.
+    """
+
     target: str
     operations: tuple[Entry, ...]
 
@@ -65,21 +87,26 @@ class Report:
 
 
 def explain(fn: Callable[..., Any], *args: Any, target: str | None = None) -> Report:
-    """A printable report of how each jaxgpu operation in `fn(*args)` would run.
+    """Reports how each jaxgpu operation in `fn(*args)` would run, without compiling anything.
 
-    In an explicit mesh it lists what each device runs. In an automatic one the shards are not known
-    yet, and it plans for the whole arrays.
+    In an explicit mesh the report lists what each device runs. In an automatic mesh the shards are
+    not known yet, so it plans for the whole arrays.
 
     Args:
         fn: A function that `jax.jit` can trace. Close over its static arguments.
-        args: Arrays, `jax.ShapeDtypeStruct`s, or pytrees of them.
+        args: Arrays, `jax.ShapeDtypeStruct` values, or pytrees of them.
         target: An architecture such as "sm_90", which needs no GPU; "cuda" for this machine's GPU;
-            or "cpu", "tpu" or "rocm". By default, `JAXGPU_TARGET`, or else JAX's default platform.
+            or "cpu", "tpu" or "rocm". The default is `JAXGPU_TARGET` if that is set, and otherwise
+            JAX's default platform.
 
-    >>> x = jax.ShapeDtypeStruct((64, 1024), jnp.complex64)
-    >>> (entry,) = jaxgpu.explain(jaxgpu.ifft, x, target="sm_90").operations
-    >>> entry.route, entry.reason, entry.trips, entry.workspace_bytes
-    ('cuda', 'Stockham 1024', 1.0, 0)
+    Returns:
+        A `Report`, which can be printed or inspected.
+
+    Examples:
+        >>> x = jax.ShapeDtypeStruct((64, 1024), jnp.complex64)
+        >>> (entry,) = jaxgpu.explain(jaxgpu.ifft, x, target="sm_90").operations
+        >>> entry.route, entry.reason, entry.trips, entry.workspace_bytes
+        ('cuda', 'Stockham 1024', 1.0, 0)
     """
     platform, gpu = _resolve(target)
     entries = tuple(_entry(*call, platform) for call in routed_calls(fn, args, platform, gpu))
@@ -121,7 +148,7 @@ def _our_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
 
 
 def _on_a_device(equation: JaxprEqn, platform: str, target: Target | None) -> Iterable[JaxprEqn]:
-    """What each device of an explicit mesh runs for it."""
+    """Returns the equations that each device of an explicit mesh runs for this one."""
     operation, params = OPERATIONS[equation.primitive], params_of(equation)
     operands = _operands(equation)
     is_whole = without_plan(operation, operands, params, platform, target) is not None
@@ -129,7 +156,7 @@ def _on_a_device(equation: JaxprEqn, platform: str, target: Target | None) -> It
         return [equation]
     with equation.ctx.manager, tracing_late(operands):
         return _our_equations(
-            jax.make_jaxpr(partial(by_types, operation, params=params))(operands).jaxpr
+            jax.make_jaxpr(partial(in_shard_map, operation, params=params))(operands).jaxpr
         )
 
 

@@ -1,4 +1,4 @@
-"""Test data, errors and timings, for the demo and the benchmarks."""
+"""This module makes data, measures errors and takes timings, for the demo and the benchmarks."""
 
 import functools
 import statistics
@@ -14,17 +14,14 @@ from jax.lax import associative_scan
 
 
 def random_array(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> jax.Array:
-    """Standard normal values or small integers, made on the device.
-
-    64-bit types need `jax.enable_x64`.
-    """
+    """Returns standard normal values or small integers. A 64-bit type needs `jax.enable_x64`."""
     if jnp.issubdtype(dtype, jnp.integer):
         return jax.random.randint(jax.random.key(seed), shape, -9, 10, dtype)
     return jax.random.normal(jax.random.key(seed), shape, dtype)
 
 
 def random_gates(shape: tuple[int, ...], dtype: Any, seed: int = 1) -> jax.Array:
-    """Of sizes from 0.9 to 1, and complex ones of any phase."""
+    """Returns gates whose magnitudes lie from 0.9 to 1. Complex ones have any phase."""
     sizes = jax.random.uniform(jax.random.key(seed), shape, minval=0.9)
     if jnp.issubdtype(dtype, jnp.complexfloating):
         sizes = sizes * jnp.exp(3j * random_array(shape, sizes.dtype, seed + 1))
@@ -32,7 +29,7 @@ def random_gates(shape: tuple[int, ...], dtype: Any, seed: int = 1) -> jax.Array
 
 
 def recurrence_in_jax(a: jax.Array, b: jax.Array, axis: int = 0) -> jax.Array:
-    """What a user of JAX writes for `linear_recurrence`."""
+    """Computes `linear_recurrence` as a user of plain JAX would."""
 
     def compose(earlier: Any, later: Any) -> Any:
         return later[0] * earlier[0], later[0] * earlier[1] + later[1]
@@ -49,22 +46,23 @@ def recurrence_in_numpy(a: npt.NDArray[Any], b: npt.NDArray[Any], axis: int = 0)
 
 
 def precise(x: Any) -> npt.NDArray[Any]:
-    """`x` on the host with more precision than it has, for an oracle."""
+    """Returns `x` as a NumPy array of higher precision, for an oracle."""
     double = x.dtype in (np.float64, np.complex128)
     return np.asarray(x, np.promote_types(x.dtype, np.longdouble if double else np.float64))
 
 
 def relative_error(got: Any, expected: Any) -> float:
-    """In the L2 norm, on the host."""
+    """Returns the relative error in the L2 norm."""
     return float(np.linalg.norm(precise(got) - expected) / np.linalg.norm(expected))
 
 
 def seconds_per_call(
     functions: Mapping[str, Callable[[], Any]], calls: int = 20, rounds: int = 9
 ) -> dict[str, float]:
-    """The median over `rounds`, in each of which every function makes `calls` calls and waits once.
+    """Returns each function's seconds per call, as the median over `rounds`.
 
-    Taking turns exposes all the functions to the same drift in clocks and temperature.
+    In a round, each function in turn makes `calls` calls and waits once. Taking turns exposes all
+    the functions to the same drift in clocks and temperature.
     """
     samples: dict[str, list[float]] = {name: [] for name in functions}
     for function in functions.values():

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("empty_cache")
 H100 = target_named("sm_90")
 
 
-def image():
+def cubin():
     return compile_kernels([ADD], H100).code[ADD]
 
 
@@ -25,11 +25,11 @@ def counts():
 
 
 def test_a_kernel_comes_from_nvrtc_then_memory_then_disk(empty_cache):
-    first = image()
+    first = cubin()
     assert first.startswith(b"\x7fELF")
-    assert (image(), counts()) == (first, (1, 1, 0))
+    assert (cubin(), counts()) == (first, (1, 1, 0))
     cache._memory.clear()
-    assert (image(), counts()) == (first, (1, 1, 1))
+    assert (cubin(), counts()) == (first, (1, 1, 1))
     info = jaxgpu.cache_info()
     assert (info.directory, info.memory_entries, info.disk_entries) == (empty_cache, 1, 1)
     assert info.disk_bytes > len(first)
@@ -37,24 +37,24 @@ def test_a_kernel_comes_from_nvrtc_then_memory_then_disk(empty_cache):
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"\xff"])
 def test_a_damaged_entry_is_a_miss_and_is_replaced(empty_cache, damage):
-    first = image()
+    first = cubin()
     (path,) = empty_cache.iterdir()
     intact = path.read_bytes()
     path.write_bytes(damage(intact))
     cache._memory.clear()
-    assert (image(), counts()) == (first, (2, 0, 0))
+    assert (cubin(), counts()) == (first, (2, 0, 0))
     assert path.read_bytes() == intact
 
 
 def test_a_directory_that_cannot_be_written_changes_nothing(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("JAXGPU_CACHE_DIR", str(tmp_path / "file" / "cache"))
-    assert image() == image()
+    assert cubin() == cubin()
     assert (counts(), jaxgpu.cache_info().disk_entries) == ((1, 1, 0), 0)
 
 
 def test_clearing_removes_only_our_files(empty_cache):
-    image()
+    cubin()
     (empty_cache / "thesis.kernel").touch()
     jaxgpu.clear_cache()
     assert [path.name for path in empty_cache.iterdir()] == ["thesis.kernel"]

@@ -1,4 +1,4 @@
-"""The disk cache: whose files it trusts, how large it grows, and what a bad disk changes."""
+"""These tests check whose files the disk cache trusts, its size, and what a bad disk changes."""
 
 import errno
 import hashlib
@@ -26,7 +26,7 @@ def key(number):
     return hashlib.sha256(bytes([number])).hexdigest()
 
 
-def image(number):
+def cubin(number):
     return bytes.fromhex(key(number)) * 100
 
 
@@ -35,16 +35,16 @@ def entry(number):
 
 
 def is_hit(number):
-    """Whether the disk has the image, which is right in either case."""
+    """Returns whether the disk has the entry, having checked that the cubin is right either way."""
     cache._memory.clear()
     built = []
-    found = cache.get_or_build(key(number), lambda: built.append(True) or image(number))
-    assert found == image(number)
+    found = cache.get_or_build(key(number), lambda: built.append(True) or cubin(number))
+    assert found == cubin(number)
     return not built
 
 
 def store(*numbers):
-    """In that order of use, and long enough ago for the coarsest of clocks."""
+    """Marks entries as used in that order, long enough ago for the coarsest of clocks."""
     for number in numbers:
         is_hit(number)
         age(entry(number), 1000 - number)
@@ -67,14 +67,14 @@ def refuse(code):
 
 @pytest.fixture
 def small_disk(monkeypatch):
-    """It holds six entries, and four after a trim."""
+    """Makes the cache hold six entries, and four after a trim."""
     monkeypatch.setattr(cache, "_DISK_BYTES", 6 * ENTRY_BYTES)
     monkeypatch.setattr(cache, "_HEADROOM_BYTES", 2 * ENTRY_BYTES)
 
 
 @pytest.fixture
 def owners(monkeypatch):
-    """This user is not root, and `owners[inode]` owns a file. Only root could do that for real."""
+    """Pretends that this user is not root and that `owners[inode]` owns each file."""
     uid, found = 1000, {}
 
     def owned(status):
@@ -126,7 +126,7 @@ def test_a_link_to_an_entry_is_not_followed_and_a_link_to_the_directory_is(empty
 
 def huge(path):
     path.touch(0o600)
-    os.truncate(path, 2**40)  # sparse
+    os.truncate(path, 2**40)  # The file is sparse.
 
 
 @pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, huge, lambda path: path.symlink_to(path)])
@@ -228,12 +228,12 @@ def test_trimming_takes_only_our_entries_and_abandoned_files(empty_cache, owners
     names = ["thesis.kernel", f"{key(6)}.kernel.old.partial", f"{key(6)}.kernel.new.partial"]
     thesis, old, new = (empty_cache / name for name in names)
     for path in thesis, old, new:
-        path.write_bytes(image(6))
+        path.write_bytes(cubin(6))
     for path in entry(0), entry(3), entry(4), thesis, old:
         age(path, 10**6)
 
     monkeypatch.setattr(cache, "_DISK_BYTES", cache._HEADROOM_BYTES + 2 * ENTRY_BYTES)
-    cache._room.clear()  # as in a new process
+    cache._room.clear()  # A new process starts like this.
     assert not is_hit(7)
     assert set(empty_cache.iterdir()) == {*map(entry, [0, 2, 3, 4, 7]), thesis, new}
 
@@ -243,7 +243,7 @@ def test_an_image_too_large_to_read_is_not_written(monkeypatch):
     assert (is_hit(0), stored()) == (False, set())
 
 
-# It leaves out the package's __init__, since importing JAX would be nearly all of the work.
+# The script leaves out the package's __init__, since importing JAX would be nearly all of the work.
 OTHER_PROCESS = f"""
 import hashlib, select, sys, types
 sys.modules["jaxgpu"] = package = types.ModuleType("jaxgpu")
@@ -265,8 +265,8 @@ def test_threads_and_processes_that_write_evict_and_clear_at_once(empty_cache, m
     monkeypatch.setattr(cache, "_MEMORY_ENTRIES", 2)
 
     def work(step):
-        number = step // 4 % 10  # so that the threads often want the same entry
-        assert cache.get_or_build(key(number), lambda: image(number)) == image(number)
+        number = step // 4 % 10  # With few keys, the threads often want the same entry.
+        assert cache.get_or_build(key(number), lambda: cubin(number)) == cubin(number)
         if step % 50 == 0:
             jaxgpu.cache_info()
             jaxgpu.clear_cache()

@@ -1,4 +1,4 @@
-"""Which NVRTC is chosen, on machines that have several, or a damaged one, or none."""
+"""These tests check which NVRTC is chosen where there are several, a damaged one, or none."""
 
 import ctypes
 import sys
@@ -16,7 +16,7 @@ choose = nvrtc.load.__wrapped__
 
 @pytest.fixture
 def both(monkeypatch):
-    """Both are installed, and other libraries have opened them."""
+    """Both versions are installed, and other libraries have opened them."""
     for major in (12, 13):
         monkeypatch.syspath_prepend(path_of(major).parents[3])
         nvrtc_of(major)
@@ -31,7 +31,8 @@ def test_the_driver_decides(both, monkeypatch, driver, major):
 def test_the_driver_s_version_is_read(monkeypatch):
     monkeypatch.setattr(libraries, "_DRIVER", str(build.driver()))
     assert libraries.driver_major() == 12
-    ctypes.CDLL(build.driver()).emulator_fail_next(b"cuDriverGetVersion", 34)  # as a stub gives
+    # A stub library gives this error.
+    ctypes.CDLL(build.driver()).emulator_fail_next(b"cuDriverGetVersion", 34)
     assert libraries.driver_major() is None
     monkeypatch.setattr(libraries, "_DRIVER", "libabsent.so")
     assert libraries.driver_major() is None

@@ -1,4 +1,4 @@
-"""The table of cards and the compiler's options, against NVRTC itself."""
+"""These tests check the table of cards and the compiler's options against NVRTC itself."""
 
 import resource
 import time

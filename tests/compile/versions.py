@@ -1,4 +1,4 @@
-"""Finds each major version of NVRTC for the tests."""
+"""This module finds each major version of NVRTC for the tests."""
 
 import functools
 import os
@@ -10,7 +10,7 @@ import pytest
 from jaxgpu._compile import nvrtc
 from tests.checks import ROOT
 
-# Where `make test` puts NVRTC 13, which jaxgpu would prefer if it were in the environment.
+# `make test` puts NVRTC 13 here, since jaxgpu would prefer it if it were in the environment.
 APART = ROOT / "build" / "nvrtc13"
 
 
@@ -28,5 +28,5 @@ def path_of(major):
 
 @functools.cache
 def nvrtc_of(major):
-    nvrtc.load()  # first, or it would find whichever version this opens
+    nvrtc.load()  # This comes first, or it would find whichever version is opened below.
     return nvrtc.Nvrtc(str(path_of(major)))

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 
 from jaxgpu._program.target import target_named
-from jaxgpu._program.wire import Images
+from jaxgpu._program.wire import KernelCode
 from jaxgpu._runtime.backends import BACKENDS, Backend
 from tests.emulator import build
 from tests.routes import route_key
@@ -21,7 +21,7 @@ def compile_kernels(kernels, target):
     build.driver()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         paths = map(os.fsencode, pool.map(build.kernel, kernels))
-        return Images(dict(zip(kernels, paths, strict=True)), driver_version=12000)
+        return KernelCode(dict(zip(kernels, paths, strict=True)), driver_version=12000)
 
 
 class Emulator:

@@ -41,7 +41,7 @@ def planned_programs():
         arrays = [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
         program = program_of(function, *arrays, target=h100)
         cubins = {kernel: b"\x7fELF%d" % i for i, kernel in enumerate(program.kernels)}
-        yield wire.encode(program, h100, wire.Images(cubins, driver_version=12000))
+        yield wire.encode(program, h100, wire.KernelCode(cubins, driver_version=12000))
         program = program_of(function, *arrays, target="cpu")
         yield wire.encode(program, cpu, BACKENDS["cpu"].compile(program.kernels, cpu))
 

@@ -1,4 +1,4 @@
-"""What jaxgpu makes of the card that JAX reports: an old one, a small one, and its memory."""
+"""jaxgpu adapts to the card that JAX reports: its age, its size and its memory."""
 
 import re
 import sys

@@ -1,4 +1,4 @@
-"""The CPU's handler: its errors, its settings, its stages and its threads."""
+"""These tests cover the CPU's handler: its errors, its settings, its calls and its threads."""
 
 import functools
 import re
@@ -15,12 +15,13 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxgpu
+from jaxgpu import _native
 from jaxgpu._measure import precise
 from jaxgpu._program import wire
 from jaxgpu._program.model import Role
 from jaxgpu._program.target import CpuTarget
 from jaxgpu._runtime.backends import BACKENDS
-from jaxgpu._runtime.devices import cpu_target, native
+from jaxgpu._runtime.devices import cpu_target
 from jaxgpu._scan.cuda import tuning
 from tests.checks import assert_close, planned, program_of, random, run_kernels, run_python
 from tests.programs import failure
@@ -36,7 +37,7 @@ def unitary(x):
     return jaxgpu.fft(x, norm="ortho")
 
 
-# Each has several launches of several tasks, and gives an array like its argument.
+# Each function has several launches of several tasks, and gives an array like its argument.
 STAGED = {
     "fft": (unitary, lambda x: np.fft.fft(x, norm="ortho"), "complex64", 2**19),
     "cumsum": (jaxgpu.cumsum, np.cumsum, "float32", 2**18),
@@ -58,7 +59,7 @@ def staged(request, small_tasks):
 
 @pytest.fixture
 def program(request):
-    """Of a small transform. Its name keeps it from being found in the handler's cache."""
+    """Returns a small transform's Program, under a name that the handler has not cached."""
     return replace(program_of(jaxgpu.fft, X, target="cpu"), algorithm=request.node.name)
 
 
@@ -68,7 +69,7 @@ def encoded(program, instruction_set=None):
 
 
 def refusal(kind, program, data=None, inputs=(X,), results=None, stage=None):
-    """The error of a call, after which the handler still works."""
+    """Returns the error of a call, having checked that the handler still works after it."""
     tables = [np.frombuffer(t.contents, t.dtype) for t in program.with_role(Role.TABLE)]
     first, last = map(np.int64, stage or (0, len(program.launches)))
     error = failure(
@@ -150,7 +151,7 @@ def test_a_later_stage_without_the_results_of_the_first(program, inputs):
 def test_explain_names_the_widest_set_or_the_forced_one(function):
     entry = planned(function, X)
     assert (entry.route, entry.instruction_set) == ("cpu", INSTRUCTION_SETS[-1])
-    assert entry.launches[0].endswith(", 1 task")  # so a small call stays on its thread
+    assert entry.launches[0].endswith(", 1 task")  # A small call therefore stays on its own thread.
     for name in INSTRUCTION_SETS:
         with forcing(name):
             assert f"instructions {name}\n" in str(jaxgpu.explain(function, X, target="cpu"))
@@ -164,7 +165,7 @@ def test_explain_names_the_widest_set_or_the_forced_one(function):
     ],
 )
 def test_a_set_that_is_unknown_or_unavailable(monkeypatch, setting, kind, message):
-    monkeypatch.setattr(native, "instruction_sets", lambda: ["baseline", "avx2"])
+    monkeypatch.setattr(_native, "instruction_sets", lambda: ["baseline", "avx2"])
     monkeypatch.setenv("JAXGPU_CPU_ISA", setting)
     with pytest.raises(kind, match=message):
         jax.jit(lambda x: jaxgpu.fft(x)).lower(X)
@@ -173,7 +174,7 @@ def test_a_set_that_is_unknown_or_unavailable(monkeypatch, setting, kind, messag
 
 
 def copies(compiled, x):
-    """How many XLA makes of arrays at least as long as `x`."""
+    """Returns how many copies XLA makes of arrays at least as long as `x`."""
     shapes = re.findall(r"= \w+\[([\d,]+)\]\S* copy\(", compiled.as_text())
     return sum(np.prod([int(n) for n in shape.split(",")]) >= x.size for shape in shapes)
 
@@ -252,7 +253,7 @@ def test_an_input_from_numpy_at_any_address():
 
 
 def threaded_calls(x):
-    """Independent of each other, so that XLA may start them all at once."""
+    """Makes calls that are independent, so that XLA may start them all at once."""
     rows = x.reshape(-1, 1024)
     causal = functools.partial(jaxgpu.fftconvolve, rows, mode="causal", axes=1)
     return [
@@ -261,7 +262,7 @@ def threaded_calls(x):
         causal(rows[:1]),
         *jax.linear_transpose(causal, rows[:1])(rows),
         jaxgpu.cumsum(x),
-        jaxgpu.cumsum(x * 2**-125),  # every thread must treat subnormals alike
+        jaxgpu.cumsum(x * 2**-125),  # Every thread must treat subnormal numbers alike.
         jaxgpu.cumsum(rows, 0),
         jaxgpu.linear_recurrence(0.999, x),
     ]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxgpu._runtime.devices import native
+from jaxgpu import _native
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not all(map(shutil.which, ["nm", "objdump"])),
@@ -17,11 +17,11 @@ pytestmark = pytest.mark.skipif(
 )
 x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="there is only the baseline")
 
-MODULE = Path(native.__file__)
+MODULE = Path(_native.__file__)
 KERNELS = MODULE.parent / "_kernels"
 FAMILIES = ["fft", "scan"]
 
-# From the bytes, since the longer encoding of AVX-512 has the same names as AVX.
+# The encoding is read from the bytes, since AVX-512's instructions share names with AVX's.
 AVX = r":\t(?:6[47] )*(?:c4|c5|62) "
 AVX512 = r":\t(?:6[47] )*62 "
 
@@ -40,7 +40,7 @@ def test_a_family_exports_only_its_kernels_and_the_same_in_each_set(family):
         frozenset(re.findall(r"\S+$", output_of("nm", "-D", "--defined-only", path), re.MULTILINE))
         for path in KERNELS.glob(f"{family}-*.so")
     }
-    names -= {"_init", "_fini", "_edata", "_end", "__bss_start"}  # some linkers add these
+    names -= {"_init", "_fini", "_edata", "_end", "__bss_start"}  # Some linkers add these symbols.
     assert names
     assert [name for name in names if not name.startswith(f"{family}_")] == []
 

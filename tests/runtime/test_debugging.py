@@ -1,4 +1,4 @@
-"""JAX's checks for NaNs, and Taylor series, on every primitive."""
+"""JAX's checks for NaNs and its Taylor series work on every primitive."""
 
 import math
 from functools import partial
@@ -16,7 +16,7 @@ from tests.checks import assert_close, platform, random
 from tests.conv.oracles import convolved, filtered
 
 INF = np.inf
-# Each makes a NaN of these values, which have none.
+# Each function makes a NaN from these values, which hold none.
 MAKERS = {
     "fft": (jaxgpu.fft, [INF, -INF]),
     "dct": (jaxgpu.dct, [INF, -INF]),

@@ -1,4 +1,4 @@
-"""The launcher and its cache, and each error that they raise."""
+"""These tests cover the GPU's launcher, its cache, and each error that they raise."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -63,7 +63,8 @@ def test_calls_from_several_threads(kernels):
 
     def transform(x):
         with jax.default_device(device):
-            return run_kernels(lambda x: jaxgpu.fft(x), x)  # not one lowered for another route
+            # This drops any function that was lowered for another route.
+            return run_kernels(lambda x: jaxgpu.fft(x), x)
 
     with ThreadPoolExecutor(4) as pool:
         for x, y in zip(inputs, pool.map(transform, inputs), strict=True):

@@ -1,4 +1,4 @@
-"""Which route a call takes, and what `explain` and the settings say about it."""
+"""These tests check which route a call takes, and what `explain` and the settings say of it."""
 
 import functools
 import warnings
@@ -32,7 +32,7 @@ def export_symbolic(function, platform):
 
 def test_the_report_describes_each_operation_that_runs(empty_cache):
     def function(x):
-        jaxgpu.ifft(x, n=77)  # no result depends on this
+        jaxgpu.ifft(x, n=77)  # No result depends on this call.
         spectrum = jax.jit(jaxgpu.fft)(x)
         return jax.lax.fori_loop(0, 2, lambda _, y: jaxgpu.cumsum(y, axis=0), spectrum)
 

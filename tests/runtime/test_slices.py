@@ -1,4 +1,4 @@
-"""Operands that are slices, and results that update an array.
+"""A call is right when its operand is a slice, or its result updates an array.
 
 From JAX 0.11, XLA's GPU compiler fuses both into a custom call unless a barrier stops it. The
 handler would then get addresses that are misaligned, or that overlap.
@@ -17,7 +17,7 @@ from jaxgpu._runtime.backends import BACKENDS
 from jaxgpu._runtime.devices import cpu_target
 from tests.checks import program_of, random
 
-LENGTH = 2**22  # more blocks than run at once, so that an overlap would show
+LENGTH = 2**22  # This takes more blocks than run at once, so an overlap would show.
 
 
 def test_a_result_over_its_operand_is_refused(on_cpu):

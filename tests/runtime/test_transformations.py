@@ -1,4 +1,4 @@
-"""The rules that primitives share, checked on each operation against JAX's own."""
+"""These tests compare the rules that our primitives share with JAX's own, on each operation."""
 
 import functools
 

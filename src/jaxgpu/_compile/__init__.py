@@ -1,1 +1,1 @@
-"""From kernel source to machine code."""
+"""This package compiles a kernel's source to machine code, and caches the result."""

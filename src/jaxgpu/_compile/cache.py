@@ -1,7 +1,7 @@
-"""Compiled kernels, kept in memory and on disk.
+"""This module keeps compiled kernels in memory and on disk.
 
-A file holds a checksum and then the image, and appears by rename. Whatever goes wrong with the
-disk makes a miss, never an error. Processes share the directory without locks.
+A file holds a checksum and then the cubin, and is renamed into place once it is whole. Any failure
+of the disk is a miss, never an error. Processes share the directory without locks.
 """
 
 import collections
@@ -19,24 +19,39 @@ from pathlib import Path
 
 from jaxgpu import _config
 
-_MEMORY_ENTRIES = 512  # an image is tens of KiB
+_MEMORY_ENTRIES = 512  # A cubin takes tens of KiB.
 _DISK_BYTES = 256 * 2**20
-_ENTRY_BYTES = 32 * 2**20  # far more than any kernel, and little enough to read
+_ENTRY_BYTES = 32 * 2**20  # This is far more than any kernel takes, and little enough to read.
 # Listing a full directory takes tens of milliseconds. So a process trims it at its first write, to
 # this much below the limit, and again only when it has written as much.
 _HEADROOM_BYTES = 16 * 2**20
-_ABANDONED_SECONDS = 3600  # a younger partial file may still have its writer
+_ABANDONED_SECONDS = 3600  # A younger partial file may still have its writer.
 # The directory may hold other people's files, so only these names are ever counted or removed.
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.kernel(\.\w+\.partial)?")
 
 _lock = threading.Lock()
 _memory: collections.OrderedDict[str, bytes] = collections.OrderedDict()
 _counts: collections.Counter[str] = collections.Counter()
-_room: dict[Path, int] = {}  # what is left of each directory's headroom
+_room: dict[Path, int] = {}  # This maps each directory to the bytes that are left of its headroom.
 
 
 @dataclass(frozen=True)
 class CacheInfo:
+    """`cache_info` returns this summary of the kernel cache.
+
+    The first three attributes count the kernels that this process has asked for since it started or
+    last called `clear_cache`.
+
+    Attributes:
+        memory_hits: This many kernels were found in memory.
+        disk_hits: This many were read from disk.
+        compilations: This many had to be compiled.
+        memory_entries: The cache in memory holds this many kernels.
+        disk_entries: The cache on disk holds this many.
+        disk_bytes: The files on disk take this many bytes.
+        directory: The files lie in this folder. It is None for a user with no home folder.
+    """
+
     memory_hits: int
     disk_hits: int
     compilations: int
@@ -47,14 +62,22 @@ class CacheInfo:
 
 
 def cache_info() -> CacheInfo:
-    """The state of the kernel cache.
+    """Returns the state of the cache of compiled GPU kernels.
 
-    `memory_hits`, `disk_hits` and `compilations` count the kernels that this process has asked for
-    since the last `clear_cache`. `memory_entries`, `disk_entries` and `disk_bytes` say what the
-    cache holds, and `directory` where.
+    The CPU's kernels are built into the wheel, so they never use the cache.
 
-    >>> jaxgpu.cache_info().compilations >= 0
-    True
+    Examples:
+        This compiles one kernel for an H100, which needs NVRTC but no GPU.
+
+        >>> import os
+        >>> os.environ["JAXGPU_TARGET"] = "sm_90"
+        >>> jaxgpu.clear_cache()
+        >>> traced = jax.jit(lambda x: jaxgpu.fft(x)).trace(jnp.zeros((4, 64), jnp.complex64))
+        >>> lowered = traced.lower(lowering_platforms=("cuda",))
+        >>> info = jaxgpu.cache_info()
+        >>> info.compilations, info.disk_entries
+        (1, 1)
+        >>> del os.environ["JAXGPU_TARGET"]
     """
     sizes = [status.st_size for _, status in _disk_files()]
     with _lock:
@@ -74,9 +97,10 @@ def clear_cache() -> None:
 
     Functions that JAX has already compiled carry their own kernels and keep working.
 
-    >>> jaxgpu.clear_cache()
-    >>> jaxgpu.cache_info().disk_entries
-    0
+    Examples:
+        >>> jaxgpu.clear_cache()
+        >>> jaxgpu.cache_info().disk_entries
+        0
     """
     with _lock:
         _memory.clear()
@@ -87,21 +111,21 @@ def clear_cache() -> None:
 
 
 def get_or_build(key: str, build: Callable[[], bytes]) -> bytes:
-    """The image stored under `key`, a SHA-256 in hex; `build` makes it if there is none."""
+    """Returns the cubin stored under `key`, a SHA-256 in hex. `build` makes it if there is none."""
     with _lock:
-        image, origin = _memory.get(key), "memory"
-    if image is None:
-        image, origin = _read(key), "disk"
-    if image is None:
-        image, origin = build(), "compiled"
-        _publish(key, image)
+        cubin, origin = _memory.get(key), "memory"
+    if cubin is None:
+        cubin, origin = _read(key), "disk"
+    if cubin is None:
+        cubin, origin = build(), "compiled"
+        _publish(key, cubin)
     with _lock:
         _counts[origin] += 1
-        _memory[key] = image
+        _memory[key] = cubin
         _memory.move_to_end(key)
         if len(_memory) > _MEMORY_ENTRIES:
             _memory.popitem(last=False)
-    return image
+    return cubin
 
 
 def _path(key: str) -> Path | None:
@@ -109,8 +133,8 @@ def _path(key: str) -> Path | None:
     return None if directory is None else directory / f"{key}.kernel"
 
 
-def _checksum(key: str, image: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + image).digest()
+def _checksum(key: str, cubin: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + cubin).digest()
 
 
 def _read(key: str) -> bytes | None:
@@ -125,15 +149,20 @@ def _read(key: str) -> bytes | None:
                 return None
             data = file.read(status.st_size)
             with contextlib.suppress(OSError):
-                os.utime(file.fileno())  # for _trim, since many disks keep no access times
+                # _trim reads this time, since many disks keep no access times.
+                os.utime(file.fileno())
     except OSError:
         return None
-    checksum, image = data[:32], data[32:]
-    return image if checksum == _checksum(key, image) else None
+    checksum, cubin = data[:32], data[32:]
+    return cubin if checksum == _checksum(key, cubin) else None
 
 
 def _is_trusted(status: os.stat_result) -> bool:
-    """Anyone can compute a checksum, and an entry is machine code. Root's may come in an image."""
+    """Returns whether only this user or root can have written an entry.
+
+    An entry is machine code, and anyone can compute its checksum. Root's entries may come with a
+    container image.
+    """
     return (
         stat.S_ISREG(status.st_mode)
         and status.st_uid in (os.geteuid(), 0)
@@ -142,8 +171,8 @@ def _is_trusted(status: os.stat_result) -> bool:
     )
 
 
-def _publish(key: str, image: bytes) -> None:
-    data = _checksum(key, image) + image
+def _publish(key: str, cubin: bytes) -> None:
+    data = _checksum(key, cubin) + cubin
     if (path := _path(key)) is None or len(data) > _ENTRY_BYTES:
         return
     with contextlib.suppress(OSError):
@@ -180,7 +209,7 @@ def _trim() -> None:
 
 
 def _disk_files() -> list[tuple[str, os.stat_result]]:
-    """The regular files that have our names."""
+    """Returns the regular files in the directory that are named like our entries."""
     files = []
     if (directory := _config.cache_directory()) is not None:
         with contextlib.suppress(OSError), os.scandir(directory) as listing:
@@ -189,5 +218,5 @@ def _disk_files() -> list[tuple[str, os.stat_result]]:
                     if _ENTRY_NAME.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
                         files.append((entry.path, entry.stat(follow_symlinks=False)))
                 except OSError:
-                    continue  # another process has removed it
+                    continue  # Another process has removed the file.
     return files

@@ -1,4 +1,4 @@
-"""Finds the kernel headers that a stub includes."""
+"""This module finds the kernel headers that a stub includes."""
 
 import functools
 import re
@@ -8,6 +8,7 @@ _INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 
 
 def include_directory() -> Path:
+    """Returns the folder of the headers: the wheel's copy, or csrc/ in an editable install."""
     package = Path(__file__).parents[1]
     shipped = package / "_include"
     return shipped if shipped.is_dir() else package.parents[1] / "csrc"
@@ -20,7 +21,7 @@ def _read(name: str) -> str | None:
 
 
 def included_by(source: str) -> dict[str, str]:
-    """The text of each header that `source` reaches. A missing one is the compiler's to report."""
+    """Returns the text of each header that `source` reaches. NVRTC reports any that is missing."""
     found: dict[str, str] = {}
     pending = _INCLUDE.findall(source)
     while pending:

@@ -1,4 +1,4 @@
-"""Finds the copies of NVRTC on this machine, and ranks them by what its driver can run.
+"""This module finds the copies of NVRTC on this machine, and ranks them for its driver.
 
 One environment often has both major versions, as when PyTorch brings NVRTC 13 to JAX's CUDA 12
 plugin. So the search is by the versioned name, and it ignores what other libraries have opened.
@@ -16,7 +16,7 @@ _DRIVER = "libcuda.so.1"
 
 
 def driver_major() -> int | None:
-    """The newest major version of CUDA whose code the driver loads, if there is a driver."""
+    """Returns the newest major version of CUDA that the driver runs, or None with no driver."""
     version = ctypes.c_int()
     try:
         failed = ctypes.CDLL(_DRIVER).cuDriverGetVersion(ctypes.byref(version))
@@ -26,7 +26,7 @@ def driver_major() -> int | None:
 
 
 def nvrtc_paths() -> Iterator[str]:
-    """The libraries to try, best first. One that is too new for the driver can still export."""
+    """Yields the libraries to try, best first. One too new for the driver can still export."""
     newest = driver_major() or max(_MAJORS)
     for major in sorted(_MAJORS, key=lambda major: major > newest):
         name = f"libnvrtc.so.{major}"
@@ -41,7 +41,7 @@ def _existing(name: str, folders: Iterator[Path]) -> Iterator[str]:
 
 
 def _environment_folders() -> Iterator[Path]:
-    """These are where NVIDIA's wheels for CUDA 13 and 12 put their libraries, and then conda."""
+    """Yields the library folders of NVIDIA's wheels for CUDA 13 and 12, and then conda's."""
     for packages in sys.path:
         yield from (Path(packages, "nvidia", wheel, "lib") for wheel in ("cu13", "cuda_nvrtc"))
     yield from (Path(root, "lib") for root in (sys.prefix, os.getenv("CONDA_PREFIX")) if root)
@@ -54,11 +54,11 @@ def _toolkit_folders() -> Iterator[Path]:
 
 
 def _by_loader(name: str) -> str | None:
-    """The file that the dynamic loader finds for `name`, as through LD_LIBRARY_PATH."""
+    """Returns the file that the dynamic loader finds for `name`, as through LD_LIBRARY_PATH."""
     try:
         function = ctypes.CDLL(name).nvrtcVersion
     except OSError:
         return None
-    info = (ctypes.c_char_p * 4)()  # a Dl_info, whose first member is the file's name
+    info = (ctypes.c_char_p * 4)()  # This is a Dl_info, whose first member is the file's name.
     ctypes.CDLL("libdl.so.2").dladdr(function, info)
     return os.fsdecode(info[0] or name)

@@ -1,4 +1,4 @@
-"""NVRTC, through ctypes. It needs no GPU, and it releases the GIL while it compiles."""
+"""This module calls NVRTC through ctypes. NVRTC needs no GPU, and runs without the GIL."""
 
 import ctypes
 import functools
@@ -17,7 +17,7 @@ _INSTALL = (
 
 
 @dataclass(frozen=True)
-class Compiled:
+class Compilation:
     cubin: bytes
     log: str
 
@@ -27,7 +27,7 @@ class Compiled:
 
     @property
     def local_bytes(self) -> int:
-        """A thread's stack: its spills, and any array that did not stay in registers."""
+        """A thread's stack takes this many bytes, for spills and for arrays not in registers."""
         return max(map(int, re.findall(r"(\d+) bytes stack frame", self.log)))
 
 
@@ -49,16 +49,19 @@ class Nvrtc:
             ctypes.CDLL(str(builtins))
         # NVRTC does not report its patch level, but the library's size tells the patches apart.
         self.identity = f"{self.version}+{Path(path).stat().st_size}"
-        # It would lift the whole process's limit while it compiles, which any child started then
-        # inherits, and which does nothing for the threads that we compile in.
+        # NVRTC would lift the whole process's stack limit while it compiles. Any child process
+        # started then would inherit that, and it does nothing for the threads that we compile in.
         self._own_options = ["--modify-stack-limit=false"]
         # From 12.9 NVRTC keeps a cache of its own, which would outlive clear_cache and has no logs.
         if (major.value, minor.value) >= (12, 9):
             self._own_options.append("--no-cache")
 
     def architecture_for(self, capability: int) -> int:
-        """The capability to compile for. Code for the first of a major version runs on all of that
-        version's cards, which is not so of the others: sm_101 is Tegra's alone."""
+        """Returns the compute capability to compile for, which is the card's own if NVRTC knows it.
+
+        Otherwise it is the first of the card's major version, whose code runs on all that version's
+        cards. That is not true of the later ones: sm_101, for example, is Tegra's alone.
+        """
         for each in (capability, capability // 10 * 10):
             if each in self.capabilities:
                 return each
@@ -71,7 +74,7 @@ class Nvrtc:
 
     def compile(
         self, name: str, source: str, headers: Mapping[str, str], options: Sequence[str]
-    ) -> Compiled:
+    ) -> Compilation:
         program, options = ctypes.c_void_p(), [*options, *self._own_options]
         self._call(
             "nvrtcCreateProgram",
@@ -91,7 +94,7 @@ class Nvrtc:
                     "reinstall jaxgpu and NVRTC; if it recurs, report it with this log",
                     log=log,
                 )
-            return Compiled(self._output("CUBIN", program), log)
+            return Compilation(self._output("CUBIN", program), log)
         finally:
             self._library.nvrtcDestroyProgram(ctypes.byref(program))
 
@@ -116,7 +119,7 @@ def _strings(texts: Sequence[str]) -> ctypes.Array[ctypes.c_char_p]:
 
 @functools.cache
 def load() -> Nvrtc:
-    """The best NVRTC for this machine's driver."""
+    """Returns the best NVRTC for this machine's driver."""
     problems = []
     for path in nvrtc_paths():
         try:

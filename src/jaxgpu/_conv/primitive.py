@@ -77,7 +77,7 @@ class Convolve(Operation[ConvolveParams]):
         problem = self.problem([jax.typeof(a), jax.typeof(b)], params)
         return [reference.convolve(problem, a, b, params.summed)]
 
-    def joined_axes(self, params: ConvolveParams) -> list[int]:
+    def coupled_axes(self, params: ConvolveParams) -> list[int]:
         return [*params.axes, *params.summed]
 
     def on_shards(self, operands: Sequence[Shard], params: ConvolveParams) -> list[Shard]:

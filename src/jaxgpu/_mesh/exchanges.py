@@ -19,14 +19,14 @@ _MOST_GROWTH = 1.5
 class Exchange:
     """An exchange is one all-to-all, however many axes it makes whole.
 
-    The devices that split the `sources` cut their common block of `scatter_axis` into chunks, and
+    The devices that split the `sources` cut their common shard of `scatter_axis` into chunks, and
     each collects one chunk from all of them. With no scatter axis, the exchange is a gather.
     """
 
     sources: Mapping[int, DeviceGroup]
     scatter_axis: int | None
     extent: int
-    """A device's block has this length along the scatter axis."""
+    """A device's shard has this length along the scatter axis."""
 
     @classmethod
     def best(cls, arrays: Sequence[Shard], axes: Sequence[int]) -> "Exchange":
@@ -84,11 +84,11 @@ class Exchange:
             if axis not in moved:
                 data = lax.dynamic_index_in_dim(data, split.index(), place, keepdims=False)
         if moved:
-            pieces, block = data.shape, data.shape[len(moved) :]
-            data = DeviceGroup.joint(moved.values()).swap(data.reshape(-1, *block)).reshape(pieces)
+            pieces, local = data.shape, data.shape[len(moved) :]
+            data = DeviceGroup.joint(moved.values()).swap(data.reshape(-1, *local)).reshape(pieces)
             data = jnp.moveaxis(data, range(len(moved)), _places(moved))
             data = data.reshape(
-                [n * moved[i].count if i in moved else n for i, n in enumerate(block)]
+                [n * moved[i].count if i in moved else n for i, n in enumerate(local)]
             )
         data = resize(data, {axis: x.shape[axis] for axis in moved})
         layout = tuple(None if axis in moved else split for axis, split in enumerate(x.layout))
@@ -99,13 +99,13 @@ class Exchange:
         scatter_axis, sources, counts = self.scatter_axis, self.sources, self._counts
         if scatter_axis is None:
             return y
-        block = [
+        local = [
             ceil_div(n, sources[i].count) if i in sources else n for i, n in enumerate(y.data.shape)
         ]
-        data = resize(y.data, {i: block[i] * split.count for i, split in sources.items()})
-        cut = [(sources[i].count, n) if i in sources else (n,) for i, n in enumerate(block)]
+        data = resize(y.data, {i: local[i] * split.count for i, split in sources.items()})
+        cut = [(sources[i].count, n) if i in sources else (n,) for i, n in enumerate(local)]
         data = jnp.moveaxis(data.reshape(sum(cut, ())), _places(sources), range(len(counts)))
-        data = DeviceGroup.joint(sources.values()).swap(data.reshape(-1, *block))
+        data = DeviceGroup.joint(sources.values()).swap(data.reshape(-1, *local))
         data = lax.collapse(jnp.moveaxis(data, 0, scatter_axis), scatter_axis, scatter_axis + 2)
         shape = list(y.shape)
         shape[scatter_axis] = shape[scatter_axis] if y.layout[scatter_axis] else self.extent

@@ -1,4 +1,4 @@
-"""One device's part of an array, for code that runs on every device of a mesh at once."""
+"""A Shard is one device's part of an array, in code that runs on all a mesh's devices at once."""
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
@@ -17,14 +17,14 @@ from jaxgpu._program.sizes import ceil_div
 
 @dataclass(frozen=True, eq=False)
 class DeviceGroup:
-    """Devices that share out an axis in equal blocks. Its methods are JAX's collectives."""
+    """A group of devices splits one axis into equal shards. Its methods are JAX's collectives."""
 
     names: tuple[Hashable, ...]
-    """The manual axes of the mesh."""
+    """These are the manual axes of the mesh."""
     grid: npt.NDArray[Any]
-    """Each device's index along `names`, arranged so that some of its axes count the blocks."""
+    """The grid holds each device's index along `names`. Some of its axes count the shards."""
     axes: tuple[int, ...]
-    """Those axes, the slowest first."""
+    """These axes of the grid count the shards, with the slowest first."""
 
     @staticmethod
     def joint(splits: Iterable["DeviceGroup"]) -> "DeviceGroup":
@@ -37,14 +37,14 @@ class DeviceGroup:
 
     @property
     def groups(self) -> npt.NDArray[Any]:
-        """A row for each set of devices that have all the blocks between them, in order."""
+        """Each row lists a set of devices that hold all the shards between them, in order."""
         last = range(-len(self.axes), 0)
         return np.moveaxis(self.grid, self.axes, last).reshape(-1, self.count)
 
     def index(self) -> jax.Array:
-        """Of this device's block."""
-        blocks = np.argsort(self.groups, axis=None) % self.count
-        return jnp.asarray(blocks, int)[lax.axis_index(self.names)]
+        """Returns the number of this device's shard."""
+        numbers = np.argsort(self.groups, axis=None) % self.count
+        return jnp.asarray(numbers, int)[lax.axis_index(self.names)]
 
     def gather(self, x: jax.Array, axis: int) -> jax.Array:
         return self._among(lax.all_gather, x, axis=axis, tiled=True)
@@ -53,7 +53,7 @@ class DeviceGroup:
         return self._among(lax.psum, x)
 
     def swap(self, x: jax.Array) -> jax.Array:
-        """Sends `x[i]` to the device of block i, and puts what that one sends in its place."""
+        """Sends `x[i]` to the device of shard i, and puts what that device sends in its place."""
         # Before JAX 0.12, XLA fails on the CPU if it can simplify across adjacent all-to-alls.
         how = {"split_axis": 0, "concat_axis": 0, "tiled": True}
         y: jax.Array = lax.optimization_barrier(
@@ -67,33 +67,37 @@ class DeviceGroup:
 
 
 ShardLayout: TypeAlias = tuple[DeviceGroup | None, ...]
+"""A layout gives the devices that split each axis of an array, or None for a whole axis."""
 
 
-def block_shape(shape: Sequence[int], layout: ShardLayout) -> tuple[int, ...]:
+def shard_shape(shape: Sequence[int], layout: ShardLayout) -> tuple[int, ...]:
     pairs = zip(shape, layout, strict=True)
     return tuple(ceil_div(size, split.count) if split else size for size, split in pairs)
 
 
 class Shard(NamedTuple):
-    """Where a split does not divide an axis, the last blocks end in padding of any value."""
+    """A shard is one device's part of an array.
+
+    Where the devices do not divide an axis evenly, the last shards end in padding of any value.
+    """
 
     data: jax.Array
     shape: tuple[int, ...]
-    """Of the whole array."""
+    """This is the shape of the whole array."""
     layout: ShardLayout
 
     def along(self, other: "Shard", axis: int) -> "Shard":
-        """Broadcast to the length and split of `other` along one axis."""
+        """Broadcasts this shard to the length and split that `other` has along one axis."""
         data = jnp.broadcast_to(self.data, replaced(self.data.shape, axis, other.data.shape[axis]))
         shape = replaced(self.shape, axis, other.shape[axis])
         return Shard(data, shape, replaced(self.layout, axis, other.layout[axis]))
 
     def reduced(self, axis: int, data: jax.Array) -> "Shard":
-        """`data` as an array like this one, but for having size 1 along one axis."""
+        """Returns `data` as a shard of an array like this one, but with size 1 along one axis."""
         return Shard(data, replaced(self.shape, axis, 1), replaced(self.layout, axis, None))
 
     def positions(self, axis: int) -> jax.Array:
-        """Its indices in the whole array along a split axis, in a shape that broadcasts to it."""
+        """Returns the shard's indices in the whole array along a split axis, ready to broadcast."""
         split, size = self.layout[axis], self.data.shape[axis]
         assert split is not None
         shape = [size if i == axis else 1 for i in range(self.data.ndim)]
@@ -101,7 +105,7 @@ class Shard(NamedTuple):
         return start + lax.broadcasted_iota(start.dtype, shape, axis)
 
     def padded_with(self, value: Any, axis: int, dtype: Any = None) -> "Shard":
-        """If it has padding along that axis, with `value` there, and in a `dtype` that holds it."""
+        """Sets any padding along that axis to `value`, first converting to `dtype` if given."""
         split = self.layout[axis]
         if split is None or self.shape[axis] % split.count == 0:
             return self
@@ -110,16 +114,16 @@ class Shard(NamedTuple):
         return self._replace(data=jnp.where(inside, data, np.asarray(value, data.dtype)))
 
     def with_split(self, axis: int, split: DeviceGroup | None) -> "Shard":
-        """Gathers a split axis, or takes this device's block of a whole one."""
+        """Gathers a split axis, or takes this device's shard of a whole one."""
         own, data, size = self.layout[axis], self.data, self.shape[axis]
         if (own is None) == (split is None):
             return self
         if own is not None:
             data = resize(own.gather(data, axis), {axis: size})
         elif split is not None:
-            block = ceil_div(size, split.count)
-            data = resize(data, {axis: block * split.count})
-            data = lax.dynamic_slice_in_dim(data, split.index() * block, block, axis)
+            length = ceil_div(size, split.count)
+            data = resize(data, {axis: length * split.count})
+            data = lax.dynamic_slice_in_dim(data, split.index() * length, length, axis)
         return Shard(data, self.shape, replaced(self.layout, axis, split))
 
 
@@ -128,12 +132,12 @@ def replaced(values: Sequence[Any], axis: int, value: Any) -> tuple[Any, ...]:
 
 
 def split_of(shards: Iterable[Shard], axis: int) -> DeviceGroup | None:
-    """An axis has the same split in all of an operation's arrays that are not whole along it."""
+    """Returns the devices that split an axis. They are the same for every array that is split."""
     return next((x.layout[axis] for x in shards if x.layout[axis]), None)
 
 
 def aligned(shards: Sequence[Shard], axes: Iterable[int]) -> list[Shard]:
-    """Each is split wherever any is along those axes, unless it is broadcast there."""
+    """Splits each array along those of `axes` where any is split, unless it is broadcast there."""
     for axis in axes:
         split = split_of(shards, axis)
         shards = [x.with_split(axis, split if x.shape[axis] > 1 else None) for x in shards]

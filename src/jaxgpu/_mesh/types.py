@@ -1,4 +1,8 @@
-"""Keeps what an array's type says about a mesh: its partitions, and the axes it varies over."""
+"""These helpers keep what an array's type says about a mesh.
+
+A type gives each axis a *partition*, the mesh axes that split it, as in a PartitionSpec. Inside
+`shard_map` it also says which mesh axes the array varies over.
+"""
 
 import contextlib
 import math
@@ -15,14 +19,17 @@ from jaxgpu import _compat
 
 
 def mesh_axes(*partitions: Any) -> list[Any]:
-    """The axes of a mesh that these entries of a PartitionSpec name."""
+    """Returns the mesh axes that these entries of a PartitionSpec name."""
     return jax.tree.leaves(partitions)
 
 
 @contextlib.contextmanager
 def tracing_late(avals: Sequence[ShapedArray]) -> Iterator[None]:
-    """For tracing as a function is lowered, perhaps after the `enable_x64` block that made those
-    arrays. Indices along a long axis need 64 bits too."""
+    """Sets JAX up to trace code on those arrays while a function is being lowered.
+
+    The `enable_x64` block that made a 64-bit array may have ended by then. Indices along a very
+    long axis need 64 bits too.
+    """
     wide = any(aval.dtype.name in ("int64", "uint64", "float64", "complex128") for aval in avals)
     long = any(isinstance(n, int) and n > 2**30 for aval in avals for n in aval.shape)
     with jax.enable_x64(wide or long or jax.enable_x64.value), _compat.staging_constants():
@@ -30,7 +37,7 @@ def tracing_late(avals: Sequence[ShapedArray]) -> Iterator[None]:
 
 
 def resized(aval: ShapedArray, axis: int, size: Any, partition: Any = None) -> ShapedArray:
-    """`aval` with another size along one axis, which is split over the mesh axis `partition`."""
+    """Returns `aval` with another size along one axis, which gets that `partition`."""
     shape, spec = list(aval.shape), list(aval.sharding.spec)
     shape[axis], spec[axis] = size, partition
     sharding = aval.sharding.update(spec=PartitionSpec(*spec))
@@ -39,16 +46,16 @@ def resized(aval: ShapedArray, axis: int, size: Any, partition: Any = None) -> S
 
 
 def broadcast(x: jax.Array, aval: ShapedArray) -> jax.Array:
-    """`x`, of `aval`'s rank, with its shape and partitions."""
+    """Broadcasts `x`, which has `aval`'s rank, to `aval`'s shape and partitions."""
     sharding = aval.sharding if any(aval.sharding.spec) else None
     y = lax.broadcast_in_dim(x, aval.shape, range(x.ndim), out_sharding=sharding)
     if list(jax.typeof(y).sharding.spec) != list(aval.sharding.spec):
-        y = jax.reshard(y, aval.sharding)  # outside `set_mesh`, y may have no mesh of its own
+        y = jax.reshard(y, aval.sharding)  # Outside `set_mesh`, y may have no mesh of its own.
     return y
 
 
 def resize(x: jax.Array, sizes: Mapping[int, Any]) -> jax.Array:
-    """Crops the end of each of those axes, or pads it with zeros."""
+    """Crops the end of each of those axes to its size, or pads it with zeros."""
     wanted = [sizes.get(axis, size) for axis, size in enumerate(x.shape)]
     # One `pad` could also crop, but XLA gets that wrong where it splits the axis over devices.
     kept = tuple(map(jax.core.min_dim, x.shape, wanted))
@@ -61,7 +68,7 @@ def resize(x: jax.Array, sizes: Mapping[int, Any]) -> jax.Array:
 
 
 def with_partitions(x: jax.Array, spec: Sequence[Any]) -> jax.Array:
-    """`x`, split over the axes of its explicit mesh that `spec` names for each of its own."""
+    """Reshards `x` so that its axes have the partitions in `spec`."""
     own = jax.typeof(x).sharding
     if list(spec) == list(own.spec):
         return x
@@ -70,9 +77,11 @@ def with_partitions(x: jax.Array, spec: Sequence[Any]) -> jax.Array:
 
 
 def settled(x: jax.Array) -> jax.Array:
-    """`x` with any sum over devices done that its explicit mesh has put off, or would put off for
-    its cotangent. Most of the operations are not linear."""
-    own = x.aval.sharding  # `jax.typeof` would be a tenth of a small eager call
+    """Returns `x` with no sum over devices left pending, for itself or for its cotangent.
+
+    An explicit mesh can put such a sum off, which is right only ahead of a linear operation.
+    """
+    own = x.aval.sharding  # `jax.typeof` would take a tenth of a small eager call.
     if not (own.spec.unreduced or own.spec.reduced):
         return x
     result: jax.Array = jax.reshard(x, own.update(spec=PartitionSpec(*own.spec.partitions)))
@@ -85,7 +94,9 @@ def whole_along(x: jax.Array, axes: Sequence[int]) -> jax.Array:
 
 
 def with_any_lengths(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
-    """`function(x)`, of `x`'s type. On the way, its partitions need not divide the axes."""
+    """Returns `function(x)` with `x`'s sharding, though partitions may not divide the lengths
+    inside.
+    """
     sharding = jax.typeof(x).sharding
     with jax.sharding.use_abstract_mesh(sharding.mesh):
         how = {"axes": sharding.mesh.explicit_axes, "out_sharding": sharding.spec}
@@ -94,13 +105,18 @@ def with_any_lengths(function: Callable[[jax.Array], jax.Array], x: jax.Array) -
 
 
 def dividing(
-    aval: ShapedArray, lengths: Mapping[int, Sequence[Any]], hosts: Iterable[int]
+    aval: ShapedArray, lengths: Mapping[int, Sequence[Any]], scatter_axes: Iterable[int]
 ) -> list[Any]:
-    """Partitions for `aval` under which each of those axes can take each of those lengths too.
+    """Returns partitions for `aval` that also divide the `lengths` that some axes are to take.
 
-    One that does not divide a length moves to the first of `hosts` that has room, or is dropped.
+    A partition that does not divide one moves to the first of `scatter_axes` that has room for it,
+    or else is dropped.
     """
-    spec, sizes, hosts = list(aval.sharding.spec), aval.sharding.mesh.shape, list(hosts)
+    spec, sizes, scatter_axes = (
+        list(aval.sharding.spec),
+        aval.sharding.mesh.shape,
+        list(scatter_axes),
+    )
 
     def fits(axis: int, partition: Any) -> bool:
         count = math.prod(sizes[name] for name in mesh_axes(partition))
@@ -109,9 +125,9 @@ def dividing(
     for axis in sorted(lengths):
         if spec[axis] and not fits(axis, spec[axis]):
             moving, spec[axis] = spec[axis], None
-            for host in hosts:
-                if fits(host, both := tuple(mesh_axes(spec[host], moving))):
-                    spec[host] = both
+            for other in scatter_axes:
+                if fits(other, both := tuple(mesh_axes(spec[other], moving))):
+                    spec[other] = both
                     break
     return spec
 
@@ -119,8 +135,10 @@ def dividing(
 def adopting(
     spec: Sequence[Any], shape: Sequence[Any], like: ShapedArray, axes: Iterable[int]
 ) -> list[Any]:
-    """`spec`, with the partition of `like` along each of those axes that has its length, unless
-    `spec` has taken the same axes of the mesh."""
+    """Returns `spec` with the partitions of `like` along those `axes` where the lengths agree.
+
+    An axis keeps its own partition if `spec` already uses the same mesh axes elsewhere.
+    """
     spec, taken = list(spec), set(mesh_axes(*spec))
     for axis in axes:
         wanted = like.sharding.spec[axis]
@@ -130,7 +148,7 @@ def adopting(
 
 
 def split_like(x: jax.Array, *others: jax.Array | None) -> jax.Array:
-    """`x`, also split along the axes where arrays that broadcast to it are, as their sum is."""
+    """Splits `x` along the axes where any of `others` is split too, as adding them to it would."""
     for other in others:
         if other is None:
             continue

@@ -1,1 +1,1 @@
-"""Programs: what to launch, as plain values. No JAX and no I/O."""
+"""This package describes what to launch, as plain values. It uses no JAX and does no I/O."""

@@ -1,5 +1,8 @@
-"""Builds a Launch of a CPU kernel. Those are compiled ahead of time, so an image is not code but a
-list of 64-bit words that say what to do. csrc/cpu/bytecode.h reads them."""
+"""This module builds a Launch of a CPU kernel.
+
+The CPU's kernels are compiled ahead of time, so a launch carries no machine code. It carries
+*bytecode*: 64-bit words that say what to do, which csrc/cpu/bytecode.h reads.
+"""
 
 import struct
 from collections.abc import Iterable, Sequence
@@ -9,7 +12,7 @@ import numpy as np
 
 from jaxgpu._program.model import Binding, Kernel, Launch
 
-# In the order of Type in csrc/cpu/bytecode.h.
+# The order is that of the enum Type in csrc/cpu/bytecode.h.
 _TYPES = (
     "bool",
     *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")),
@@ -24,7 +27,7 @@ def type_code(dtype: np.dtype[Any]) -> int:
 def launch(
     entry: str, words: Iterable[int | float], bindings: Sequence[Binding], tasks: int
 ) -> Launch:
-    """A float becomes the bits of a double, and anything else a signed integer."""
+    """Returns a launch. A float among the words becomes a double, and anything else an integer."""
     texts = (float(word).hex() if isinstance(word, float) else str(int(word)) for word in words)
     return Launch(Kernel(entry, " ".join(texts)), tasks, 1, 0, tuple(bindings))
 

@@ -1,4 +1,4 @@
-"""A Program: the buffers that a call declares and the launches that it makes."""
+"""A Program lists the buffers that a call declares and the launches that it makes."""
 
 import enum
 import hashlib
@@ -14,13 +14,13 @@ from jaxgpu._program.sizes import ALLOCATION_BYTES, checked_product, round_up
 
 
 class Role(enum.IntEnum):
-    """In the order in which a call lists its buffers. The numbers are part of the wire format."""
+    """A call lists its buffers in the order of these roles. The wire format holds the numbers."""
 
     INPUT = 0
-    TABLE = 1  # a constant that the Program supplies
+    TABLE = 1  # The Program supplies its contents.
     OUTPUT = 2
-    WORKSPACE = 3  # arrives dirty
-    FLAGS = 4  # workspace that is zeroed before the first launch of every call
+    WORKSPACE = 3  # It holds arbitrary bytes at first.
+    FLAGS = 4  # It is workspace that is zeroed before the first launch of every call.
 
     @property
     def is_operand(self) -> bool:
@@ -33,9 +33,9 @@ class Buffer:
     role: Role
     dtype: np.dtype[Any]
     size: int
-    """In elements."""
+    """The size counts elements, not bytes."""
     contents: bytes = field(default=b"", repr=False)
-    """Of a table."""
+    """Only a table has contents."""
 
     @classmethod
     def table(cls, name: str, values: npt.NDArray[Any]) -> "Buffer":
@@ -52,7 +52,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Binding:
-    """A buffer passed to a kernel. One that is both read and written is bound twice."""
+    """A binding passes a buffer to a kernel. One that is both read and written is bound twice."""
 
     buffer: Buffer
     writes: bool
@@ -68,7 +68,7 @@ def write(buffer: Buffer) -> Binding:
 
 @dataclass(frozen=True)
 class Scalar:
-    """A run-time argument, passed as a 64-bit integer or a double."""
+    """A scalar is a run-time argument of a kernel, passed as a 64-bit integer or a double."""
 
     value: int | float
 
@@ -77,15 +77,15 @@ class Scalar:
 class Kernel:
     entry: str
     source: str
-    """The few lines that instantiate a template from csrc/cuda/, or on the CPU the words of an
-    image, as image.py writes them."""
+    """For a GPU this is the stub that instantiates a template. For the CPU it is bytecode, as text.
+    """
 
 
 @dataclass(frozen=True)
 class Launch:
     kernel: Kernel
     grid: int
-    """Blocks, or on the CPU tasks."""
+    """The grid counts thread blocks on a GPU, and tasks on the CPU."""
     block: int
     shared_bytes: int
     arguments: tuple[Binding | Scalar, ...]
@@ -99,9 +99,11 @@ class Launch:
 class Statistics:
     launches: int
     bytes_moved: int
-    """Every array that a launch binds, counted whole. Tables and flags stay in cache."""
+    """This counts whole every array that a launch binds, but not tables and flags, which are
+    cached.
+    """
     trips: float
-    """`bytes_moved` over the bytes of the inputs and outputs. 1 is the least possible."""
+    """This is `bytes_moved` over the bytes of the inputs and outputs, so it is at least 1."""
     workspace_bytes: int
     table_bytes: int
 
@@ -109,7 +111,7 @@ class Statistics:
 @dataclass(frozen=True)
 class Program:
     algorithm: object
-    """The planner's choice, as a frozen value that tests can inspect. Its `str` is for people."""
+    """The planner's choice is a frozen value that tests can inspect. Its `str` is for people."""
     buffers: tuple[Buffer, ...]
     launches: tuple[Launch, ...]
 
@@ -117,7 +119,7 @@ class Program:
     def of(
         cls, algorithm: object, arrays: Iterable[Buffer], launches: Sequence[Launch]
     ) -> "Program":
-        """Declares `arrays`, the inputs and outputs, and whatever else the launches bind."""
+        """Returns a Program that declares `arrays` and whatever else the launches bind."""
         bound = (binding.buffer for launch in launches for binding in launch.bindings)
         buffers = sorted(dict.fromkeys([*arrays, *bound]), key=lambda buffer: buffer.role)
         return cls(algorithm, tuple(buffers), tuple(launches))
@@ -135,7 +137,7 @@ class Program:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the whole content, the same in every process."""
+        """The fingerprint is a hash of the whole content, which is the same in every process."""
         digest = hashlib.sha256(repr((self.name, self.buffers, self.launches)).encode())
         for buffer in self.buffers:
             digest.update(buffer.contents)

@@ -1,4 +1,4 @@
-"""Size arithmetic. Python's integers cannot overflow, but the kernels' 64-bit ones can."""
+"""This module does arithmetic on sizes, which must fit the kernels' 64-bit integers."""
 
 import math
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from jaxgpu._errors import AllocationError
 
 MAX_SIZE = 2**63 - 1
-ALLOCATION_BYTES = 256  # XLA pads every device buffer to a multiple of this
-VECTOR_BYTES = 16  # the most that one instruction moves, and the alignment of every buffer
-SECTOR_BYTES = 32  # the least that a GPU's memory reads or writes
-CACHE_LINE_BYTES = 128  # also the width of shared memory's banks together
+ALLOCATION_BYTES = 256  # XLA pads every device buffer to a multiple of this.
+VECTOR_BYTES = 16  # One instruction moves at most this much, and every buffer is aligned to it.
+SECTOR_BYTES = 32  # A GPU's memory reads or writes at least this much.
+CACHE_LINE_BYTES = 128  # Shared memory's banks have this width between them too.
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -21,7 +21,7 @@ def round_up(a: int, multiple: int) -> int:
 
 
 def checked_product(*factors: int) -> int:
-    """The product of some sizes, provided that it fits a signed 64-bit integer."""
+    """Returns the product of some sizes, or raises if it does not fit a signed 64-bit integer."""
     product = math.prod(factors)
     if product > MAX_SIZE:
         raise AllocationError(
@@ -35,7 +35,7 @@ def checked_product(*factors: int) -> int:
 
 @dataclass(frozen=True)
 class View:
-    """An array seen as (outer, length, inner) around its working axis."""
+    """A view sees an array as three axes: those before the working axis, it, and those after."""
 
     outer: int
     length: int

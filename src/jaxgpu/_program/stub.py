@@ -45,7 +45,7 @@ def template(name: str, *arguments: int | str) -> str:
 
 
 class Definition(NamedTuple):
-    """Generated C++ that goes ahead of a kernel, and one more header that it needs."""
+    """A definition is generated C++ that precedes a kernel, with one more header that it needs."""
 
     header: str
     text: str
@@ -64,11 +64,11 @@ def launch(
     cluster: int = 1,
     definition: Definition | None = None,
 ) -> Launch:
-    """A launch of a kernel that calls `function(arguments...)` from `header`.
+    """Returns a launch of a kernel that calls `function(arguments...)` from `header`.
 
     A header cuda/<family>/... declares the namespace jaxgpu::<family>. The compiler keeps to as
-    few registers as let `resident_blocks` share a multiprocessor. Each `cluster` blocks start
-    together, and the grid is rounded up to a whole number of those.
+    few registers as let `resident_blocks` share a multiprocessor. Groups of `cluster` blocks start
+    together, and the grid is rounded up to a whole number of groups.
     """
     parameters: list[Binding | Scalar] = []
 

@@ -1,4 +1,4 @@
-"""The GPU that a Program is planned and compiled for, or the CPU that it is to run on."""
+"""A target describes the GPU or CPU that a Program is planned for."""
 
 import re
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ MAX_THREAD_REGISTERS = 255
 SM_REGISTERS = 65536
 
 OLDEST_CAPABILITY = 75
-# Compute capability: KiB of shared memory for one block, and threads and blocks on one
-# multiprocessor, from the table of technical specifications in the CUDA programming guide. Then
-# whether every such card has tens of MiB of L2 cache.
+# Each compute capability has four entries: the KiB of shared memory for one block, the threads and
+# the blocks on one multiprocessor, and whether every such card has tens of MiB of L2 cache. The
+# first three are from the technical specifications in the CUDA programming guide.
 _LIMITS = {
     75: (64, 1024, 16, False),
     80: (163, 2048, 32, True),
@@ -24,7 +24,7 @@ _LIMITS = {
     89: (99, 1536, 24, True),
     90: (227, 2048, 32, True),
     100: (227, 2048, 32, True),
-    101: (227, 1536, 24, False),  # sm_110, as CUDA 12 names it
+    101: (227, 1536, 24, False),  # CUDA 12 gives sm_110 this number.
     103: (227, 2048, 32, True),
     107: (227, 1024, 16, False),
     110: (227, 1536, 24, False),
@@ -41,14 +41,14 @@ _LARGE_CARDS = (90, 100, 103)
 class Target:
     capability: int
     shared_bytes: int
-    """The most that one block may use."""
+    """One block may use this much shared memory."""
     sm_threads: int
     sm_blocks: int
     large_cache: bool
     cluster_blocks: int
-    """The most neighbouring blocks that can be made to start together."""
+    """Up to this many neighbouring blocks can be made to start together."""
     memory_bytes: int | None = None
-    """What JAX may allocate on the device, where that is known."""
+    """JAX may allocate this much on the device. It is None where that is not known."""
 
     @property
     def has_kernels(self) -> bool:
@@ -59,12 +59,12 @@ class Target:
         return self.cluster_blocks > 1
 
     def shared_bytes_each(self, blocks: int) -> int:
-        """The most shared memory that each of `blocks` blocks on one multiprocessor may use."""
+        """Returns the most shared memory that each of `blocks` on one multiprocessor may use."""
         reserved, unit = self._shared_allocation
         return (self.shared_bytes + reserved) // blocks // unit * unit - reserved
 
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:
-        """How many such blocks a multiprocessor holds, if it has the registers."""
+        """Returns how many such blocks a multiprocessor holds, if it has the registers for them."""
         reserved, unit = self._shared_allocation
         taken = round_up(max(shared_bytes + reserved, 1), unit)
         by_threads = self.sm_threads // WARP_SIZE // ceil_div(threads, WARP_SIZE)
@@ -72,7 +72,7 @@ class Target:
 
     @property
     def _shared_allocation(self) -> tuple[int, int]:
-        """The bytes of shared memory that the driver keeps in each block, and its unit in bytes."""
+        """The driver keeps the first number of bytes in each block, and allots by the second."""
         return (1024, 128) if self.capability >= 80 else (0, 256)
 
     @property
@@ -82,21 +82,21 @@ class Target:
 
 @dataclass(frozen=True)
 class CpuTarget:
-    """Plans for the CPU depend on neither the processor nor its threads, so this shapes none."""
+    """A CPU target picks the kernels' library. Plans depend on neither it nor the thread count."""
 
     instruction_set: str
     is_forced: bool
 
     @property
     def name(self) -> str:
-        """As a Program records it. "cpu" leaves the choice to the machine that runs it."""
+        """A Program records this name. "cpu" leaves the choice to the machine that runs it."""
         return self.instruction_set if self.is_forced else "cpu"
 
 
 def target_named(
     name: str, memory_bytes: int | None = None, multiprocessors: int | None = None
 ) -> Target:
-    """The Target for a name such as "sm_90". An unlisted card gets the oldest one's limits."""
+    """Returns the Target for a name such as "sm_90". An unlisted card gets the oldest's limits."""
     match = re.fullmatch(r"sm_([1-9][0-9]{1,2})", name)
     if match is None:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""Checks that a Program is well formed and fits a Target."""
+"""This module checks that a Program is well formed and fits its target."""
 
 import functools
 
@@ -6,7 +6,7 @@ from jaxgpu._errors import AllocationError
 from jaxgpu._program.model import Program, Role
 from jaxgpu._program.target import MAX_BLOCK_THREADS, MAX_GRID_BLOCKS, CpuTarget, Target
 
-MAX_ARGUMENTS = 256  # kMaxArguments in csrc/runtime/program.h
+MAX_ARGUMENTS = 256  # The reader's limit, kMaxArguments in csrc/runtime/program.h, is the same.
 
 
 @functools.lru_cache(maxsize=256)
@@ -44,7 +44,7 @@ def _check_data_flow(program: Program) -> None:
             _require(buffer in program.buffers, program, f"{buffer.name} is not declared")
             if binding.writes:
                 _require(not buffer.role.is_operand, program, f"it overwrites {buffer.name}")
-                defined.add(buffer)  # a later pass of the same launch may read it
+                defined.add(buffer)  # A later pass of the same launch may read it.
             else:
                 _require(buffer in defined, program, f"{buffer.name} is read before it is written")
     for output in program.with_role(Role.OUTPUT):

@@ -1,7 +1,8 @@
-"""Writes a Program and its compiled kernels as the bytes that a custom call carries.
+"""This module writes a Program and its kernels' code as the bytes that a custom call carries.
 
-docs/internals/program-format.md defines them and csrc/runtime/program.cc reads them. Serialised exports hold
-these bytes, so any change takes a new VERSION, and the reader keeps reading the old ones.
+docs/internals/program-format.md defines the bytes, and csrc/runtime/program.cc reads them.
+Serialised exports hold them, so any change takes a new VERSION, and the reader keeps reading the
+old ones.
 """
 
 import hashlib
@@ -18,22 +19,22 @@ VERSION = 1
 
 
 @dataclass(frozen=True)
-class Images:
-    """The machine code of a Program's kernels, or on the CPU the words that say what to do."""
+class KernelCode:
+    """This holds the code of a Program's kernels: cubins for a GPU, and bytecode for the CPU."""
 
     code: Mapping[Kernel, bytes]
     driver_version: int = 0
-    """The oldest driver that loads it, as 1000 times its major CUDA version."""
+    """No older driver loads the code. The number is 1000 times a major version of CUDA."""
 
 
-def encode(program: Program, target: Target | CpuTarget, images: Images) -> bytes:
+def encode(program: Program, target: Target | CpuTarget, kernels: KernelCode) -> bytes:
     body = b"".join(
         [
             _text(program.name),
             _text(target.name),
-            _u32(images.driver_version),
+            _u32(kernels.driver_version),
             _list(_buffer(buffer) for buffer in program.buffers),
-            _list(_kernel(kernel, images.code[kernel]) for kernel in program.kernels),
+            _list(_kernel(kernel, kernels.code[kernel]) for kernel in program.kernels),
             _list(_launch(launch, program) for launch in program.launches),
         ]
     )
@@ -63,8 +64,8 @@ def _buffer(buffer: Buffer) -> bytes:
     return _text(buffer.name) + _u32(buffer.role) + _text(buffer.dtype.name) + sizes
 
 
-def _kernel(kernel: Kernel, image: bytes) -> bytes:
-    return _text(kernel.entry) + hashlib.sha256(image).digest() + _blob(image)
+def _kernel(kernel: Kernel, code: bytes) -> bytes:
+    return _text(kernel.entry) + hashlib.sha256(code).digest() + _blob(code)
 
 
 def _launch(launch: Launch, program: Program) -> bytes:

@@ -1,1 +1,1 @@
-"""What every operation shares on its way from a JAX primitive to a custom call."""
+"""This package has what every operation shares on its way from a JAX primitive to a custom call."""

@@ -1,4 +1,4 @@
-"""Argument checks that the public functions share. They raise what JAX would."""
+"""The public functions share these argument checks, which raise the errors that JAX would."""
 
 import operator
 from typing import Any
@@ -11,7 +11,7 @@ from jaxgpu._mesh.types import settled
 
 
 def as_array(function: str, value: Any) -> jax.Array:
-    """An array of numbers or booleans. Lists are refused, as in `jax.numpy`."""
+    """Returns `value` as an array of numbers or booleans. It refuses lists, as `jax.numpy` does."""
     if not isinstance(value, jax.Array):
         known = isinstance(value, np.ndarray | np.generic | int | float | complex)
         if not known and not hasattr(value, "__jax_array__"):
@@ -36,7 +36,7 @@ def as_index(function: str, name: str, value: Any) -> int:
 
 
 def as_axis(function: str, axis: Any, ndim: int) -> int:
-    """`axis` counted from the front."""
+    """Returns `axis` as a number from 0 to `ndim - 1`."""
     index = as_index(function, "axis", axis)
     if not -ndim <= index < ndim:
         raise ValueError(

@@ -1,7 +1,7 @@
-"""Runs an operation on each device's shards, where XLA decides how the arrays are split.
+"""This module runs an operation on each device's shards, where XLA decides how to split the arrays.
 
 The operation is lowered to a custom call that stands for it. Once XLA has given every array its
-sharding, its partitioner calls back here, and puts what this returns in the call's place.
+sharding, its partitioner calls back here, and replaces the call with the code for one device.
 
 `jax.experimental.custom_partitioning` works in the same way. But it names a call by an address,
 which defeats JAX's persistent cache, and it refuses any program that has two meshes or no devices.
@@ -22,10 +22,10 @@ import numpy as np
 from jax.core import ShapedArray
 
 from jaxgpu import _compat
-from jaxgpu._mesh.shards import DeviceGroup, Shard, ShardLayout, block_shape
+from jaxgpu._mesh.shards import DeviceGroup, Shard, ShardLayout, shard_shape
 from jaxgpu._mesh.types import tracing_late
 from jaxgpu._runtime.backends import Settings, using
-from jaxgpu._runtime.explicit_mesh import follows, on_this_device
+from jaxgpu._runtime.explicit_mesh import layout_of_array, on_this_device
 from jaxgpu._runtime.fingerprints import described
 from jaxgpu._runtime.operation import Operation, P, Params
 
@@ -34,7 +34,9 @@ _AXIS = "devices"
 
 
 @dataclass(frozen=True)
-class _Call:
+class _PendingCall:
+    """A pending call holds what the callbacks need, from its lowering until XLA partitions it."""
+
     operation: Operation[Any]
     params: Params
     operands: Sequence[ShapedArray]
@@ -42,14 +44,15 @@ class _Call:
     settings: Settings
     devices: int
     communicates: bool
-    """Within a `shard_map` over some of a mesh's axes, XLA numbers the devices in a way of its own,
-    so no collective can name them."""
+    """This is false within a `shard_map` over only some of a mesh's axes. There XLA numbers the
+    devices in a way of its own, so no collective can name them.
+    """
     failures: list[Exception] = field(default_factory=list)
-    """What making a device's code has raised, until JAX raises it in place of XLA's error."""
+    """An error in making a device's code waits here, until JAX raises it in place of XLA's."""
 
     @property
     def key(self) -> str:
-        """JAX's persistent cache sees only this, so it covers all that shapes the code."""
+        """The key covers all that shapes the code, as JAX's persistent cache sees only it."""
         everything = (
             *(self.operation.name, self.params),
             [(x.shape, x.dtype) for x in self.operands],
@@ -62,8 +65,8 @@ class _Call:
         return self.operation.shared_rank(self.operands[0].shape, self.params)
 
 
-# The lowered modules keep them alive.
-_calls: weakref.WeakValueDictionary[bytes, _Call] = weakref.WeakValueDictionary()
+# The lowered modules keep these calls alive.
+_calls: weakref.WeakValueDictionary[bytes, _PendingCall] = weakref.WeakValueDictionary()
 _calls_lock = threading.Lock()
 
 
@@ -72,7 +75,7 @@ def lower(
 ) -> Sequence[Any]:
     types = [[ShapedArray(x.shape, x.dtype) for x in xs] for xs in (ctx.avals_in, ctx.avals_out)]
     devices, free = _compat.device_counts(ctx)
-    call = _Call(operation, params, types[0], types[1], settings, devices, free == devices)
+    call = _PendingCall(operation, params, types[0], types[1], settings, devices, free == devices)
     key = call.key
     with _calls_lock:
         _restore_failures()
@@ -82,7 +85,7 @@ def lower(
 
 @functools.cache
 def _restore_failures() -> None:
-    """XLA keeps only the text of what a callback raises, so the text says where the error is."""
+    """Has JAX raise a callback's own error. XLA keeps only its text, so that names the call."""
 
     def restored(error: Exception) -> Exception | None:
         named = re.search(rf"{CALL_TARGET} ([0-9a-f]+) failed", str(error))
@@ -92,13 +95,17 @@ def _restore_failures() -> None:
     _compat.register_compile_error_handler(restored)
 
 
-def _factors(call: _Call) -> tuple[list[list[int]], list[int]]:
-    """One for each axis of each array, and their sizes. Axes that are not shared have their own."""
+def _factors(call: _PendingCall) -> tuple[list[list[int]], list[int]]:
+    """Returns a Shardy factor for each axis of each array, and the size of each factor.
+
+    Shardy splits alike the axes that have the same factor. An axis that the operation's arrays do
+    not share gets a factor of its own.
+    """
     numbers: dict[tuple[int, ...], int] = {}
     sizes: dict[int, int] = {}
     factors = []
     for index, x in enumerate([*call.operands, *call.results]):
-        shared = follows([(axis,) for axis in range(call.rank)], x.shape)
+        shared = layout_of_array([(axis,) for axis in range(call.rank)], x.shape)
         names = [name or (axis, index) for axis, name in enumerate(shared)]
         factors.append([numbers.setdefault(name, len(numbers)) for name in names])
         sizes |= dict(zip(factors[-1], x.shape, strict=True))
@@ -123,8 +130,10 @@ def _sharding(layout: ShardLayout) -> Any:
     return _compat.tiled([split.count if split else 1 for split in layout], devices)
 
 
-def _choose(call: _Call, shardings: Sequence[Any]) -> tuple[list[ShardLayout], list[ShardLayout]]:
-    """The layouts of the operands and results. They follow the array that is split most finely."""
+def _choose(
+    call: _PendingCall, shardings: Sequence[Any]
+) -> tuple[list[ShardLayout], list[ShardLayout]]:
+    """Returns the operands' and results' layouts, which follow the most finely split array."""
     arrays = [*call.operands, *call.results]
     given = [_layout(sharding, x.shape) for sharding, x in zip(shardings, arrays, strict=False)]
     working = call.params.axes
@@ -134,13 +143,15 @@ def _choose(call: _Call, shardings: Sequence[Any]) -> tuple[list[ShardLayout], l
         return count, index < len(call.operands), arrays[index].size
 
     common = list(given[max(range(len(given)), key=merit)][: call.rank])
-    for axis in () if call.communicates else call.operation.joined_axes(call.params):
+    for axis in () if call.communicates else call.operation.coupled_axes(call.params):
         common[axis] = None
     operands = [
-        tuple(follows(common, x.shape, () if any(own[axis] for axis in working) else working))
+        tuple(
+            layout_of_array(common, x.shape, () if any(own[axis] for axis in working) else working)
+        )
         for x, own in zip(call.operands, given, strict=False)
     ]
-    return operands, [tuple(follows(common, y.shape)) for y in call.results]
+    return operands, [tuple(layout_of_array(common, y.shape)) for y in call.results]
 
 
 def _packed(shape: Any, layouts: Sequence[ShardLayout]) -> Any:
@@ -158,15 +169,15 @@ def _partition(
     layouts, result_layouts = _choose(call, [*shardings, *each_wanted])
     arrays = list(zip(call.operands, layouts, strict=True))
 
-    def on_blocks(*blocks: jax.Array) -> list[jax.Array]:
-        shards = [Shard(b, x.shape, layout) for b, (x, layout) in zip(blocks, arrays, strict=True)]
+    def on_one_device(*local: jax.Array) -> list[jax.Array]:
+        shards = [Shard(b, x.shape, layout) for b, (x, layout) in zip(local, arrays, strict=True)]
         return on_this_device(call.operation, shards, result_layouts, call.params)
 
-    blocks = [jax.ShapeDtypeStruct(block_shape(x.shape, layout), x.dtype) for x, layout in arrays]
+    local = [jax.ShapeDtypeStruct(shard_shape(x.shape, layout), x.dtype) for x, layout in arrays]
     try:
         with using(call.settings), tracing_late([*call.operands, *call.results]):
             module = _compat.module_for_each_device(
-                on_blocks, blocks, _AXIS, call.devices, call.settings.platform
+                on_one_device, local, _AXIS, call.devices, call.settings.platform
             )
     except Exception as error:
         call.failures.append(error)
@@ -175,7 +186,7 @@ def _partition(
 
 
 def _infer(_: Any, shardings: Sequence[Any], shape: Any, key: bytes) -> Any:
-    """For GSPMD, which JAX 0.10 and 0.11 can use in place of Shardy, and which reads no rule."""
+    """Gives the results' sharding to GSPMD, which JAX 0.10 and 0.11 can use in place of Shardy."""
     known = [sharding or _compat.HloSharding.replicate() for sharding in shardings]
     return _packed(shape, _choose(_calls[key], known)[1])
 

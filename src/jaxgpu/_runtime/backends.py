@@ -1,4 +1,4 @@
-"""The platforms that run jaxgpu's kernels, and the registration of their handlers."""
+"""This module lists the platforms that run jaxgpu's kernels, and registers their handlers."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -8,31 +8,33 @@ from typing import Any
 
 import jax
 
+from jaxgpu import _native
 from jaxgpu._compile import nvrtc
 from jaxgpu._compile.compiler import compile_kernels
 from jaxgpu._program import bytecode
 from jaxgpu._program.model import Kernel
 from jaxgpu._program.target import CpuTarget, Target
-from jaxgpu._program.wire import Images
+from jaxgpu._program.wire import KernelCode
 from jaxgpu._runtime import tuning
-from jaxgpu._runtime.devices import cpu_target, cuda_target, native
+from jaxgpu._runtime.devices import cpu_target, cuda_target
 from jaxgpu._runtime.fingerprints import SOURCE
 
 
 @dataclass(frozen=True)
 class Backend:
     call_target: str
-    """The FFI target that runs its Programs. Exports hold this name, so it stays registered."""
+    """XLA knows the handler by this name. Exports hold the name, so it stays registered for good.
+    """
     target: Callable[[], Target | CpuTarget]
-    compile: Callable[[Sequence[Kernel], Any], Images]
+    compile: Callable[[Sequence[Kernel], Any], KernelCode]
     reports_fallbacks: bool = True
     compiler: Callable[[], str] = lambda: ""
-    """Tells apart the versions of what `compile` uses."""
+    """This returns a text that differs between versions of the compiler that `compile` uses."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What a platform's backend makes of the environment, when a function is lowered."""
+    """Settings hold all that the environment decides about a plan when a function is lowered."""
 
     platform: str
     backend: Backend
@@ -56,8 +58,10 @@ _kept: ContextVar[Settings | None] = ContextVar("settings", default=None)
 
 @contextlib.contextmanager
 def using(settings: Settings) -> Iterator[None]:
-    """Makes `Settings.now` give these. XLA's partitioner lowers a device's code later, by when the
-    environment may have changed."""
+    """Puts back the settings under which a function was lowered.
+
+    XLA's partitioner lowers a device's code later, by when the environment may have changed.
+    """
     token = _kept.set(settings)
     try:
         with tuning.tuned(*settings.tunings):
@@ -66,8 +70,8 @@ def using(settings: Settings) -> Iterator[None]:
         _kept.reset(token)
 
 
-def _assemble(kernels: Sequence[Kernel], _: CpuTarget) -> Images:
-    return Images({kernel: bytecode.assembled(kernel) for kernel in kernels})
+def _assemble(kernels: Sequence[Kernel], _: CpuTarget) -> KernelCode:
+    return KernelCode({kernel: bytecode.assembled(kernel) for kernel in kernels})
 
 
 BACKENDS = {
@@ -77,7 +81,7 @@ BACKENDS = {
     "cpu": Backend("jaxgpu_cpu_v1", cpu_target, _assemble, reports_fallbacks=False),
 }
 
-# On import, because a deserialised export runs none of our Python. JAX only queues a handler until
-# its platform starts, so this starts no backend.
-jax.ffi.register_ffi_target(BACKENDS["cuda"].call_target, native.cuda_handler(), platform="CUDA")
-jax.ffi.register_ffi_target(BACKENDS["cpu"].call_target, native.cpu_handler(), platform="cpu")
+# The handlers are registered on import, because a deserialised export runs none of our Python. JAX
+# only queues a handler until its platform starts, so this starts no backend.
+jax.ffi.register_ffi_target(BACKENDS["cuda"].call_target, _native.cuda_handler(), platform="CUDA")
+jax.ffi.register_ffi_target(BACKENDS["cpu"].call_target, _native.cpu_handler(), platform="cpu")

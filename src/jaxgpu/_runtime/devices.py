@@ -1,24 +1,16 @@
-"""Which GPU or CPU to plan for."""
+"""This module finds out which GPU or CPU to plan for."""
 
 from typing import Any
 
 import jax
 
-from jaxgpu import _compat, _config
+from jaxgpu import _compat, _config, _native
 from jaxgpu._errors import BackendUnavailableError, NoDeviceError
 from jaxgpu._program.target import CpuTarget, Target, target_named
 
-try:
-    import jaxgpu._native as native
-except ModuleNotFoundError as error:
-    raise ImportError(
-        "jaxgpu's compiled module is missing, so this is a checkout that has not been installed. "
-        "Fix: run `make install` and activate .venv, or run `pip install .`."
-    ) from error
-
 
 def cuda_target() -> Target:
-    """The Target that `JAXGPU_TARGET` names, or else that of this process's first GPU."""
+    """Returns the Target that `JAXGPU_TARGET` names, or else that of this process's first GPU."""
     if (name := _config.target_name()) is not None:
         try:
             return target_named(name)
@@ -37,15 +29,18 @@ def cuda_target() -> Target:
 
 
 def _memory_limit(device: Any) -> int | None:
-    """Only XLA's own pool keeps to `bytes_limit`. CUDA's asynchronous one grows past it."""
+    """Returns the bytes that JAX may allocate, or None if the allocator has no fixed limit.
+
+    Only XLA's own pool keeps to `bytes_limit`. CUDA's asynchronous pool grows past it.
+    """
     if _compat.gpu_allocator() not in ("default", "bfc"):
         return None
     return (device.memory_stats() or {}).get("bytes_limit") or None
 
 
 def cpu_target() -> CpuTarget:
-    """The instruction set that `JAXGPU_CPU_ISA` names, or else this processor's widest."""
-    available, forced = native.instruction_sets(), _config.instruction_set()
+    """Returns the instruction set that `JAXGPU_CPU_ISA` names, or else this processor's widest."""
+    available, forced = _native.instruction_sets(), _config.instruction_set()
     if forced not in (None, *available):
         raise BackendUnavailableError(
             f"JAXGPU_CPU_ISA is {forced}, which this processor cannot run",
@@ -55,7 +50,7 @@ def cpu_target() -> CpuTarget:
 
 
 def default_platform() -> str:
-    """The platform that `jit` lowers for by default. JAX calls both CUDA and ROCm "gpu"."""
+    """Returns the platform that `jit` lowers for by default. JAX calls both CUDA and ROCm "gpu"."""
     platform = jax.default_backend()
     if platform != "gpu":
         return platform

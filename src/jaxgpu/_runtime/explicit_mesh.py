@@ -1,4 +1,4 @@
-"""Runs an operation on each device's shards, where the types say how the arrays are split."""
+"""This module runs an operation on each device's shards, where types give the arrays' splits."""
 
 import math
 from collections.abc import Sequence
@@ -15,42 +15,48 @@ from jaxgpu._runtime.operation import Operation, P
 
 
 def mesh_of(avals: Sequence[ShapedArray]) -> AbstractMesh:
-    """The largest of their meshes, since an array that was made outside has an empty one."""
+    """Returns the largest of the arrays' meshes. An array made outside a mesh has an empty one."""
     mesh: AbstractMesh = max((aval.sharding.mesh for aval in avals), key=lambda mesh: mesh.size)
     return mesh
 
 
 def is_explicit(mesh: AbstractMesh) -> bool:
-    """Whether the types of its arrays say all that there is to say of their shardings."""
+    """Returns whether the types of the mesh's arrays say all there is to say of their shardings."""
     return bool(mesh.explicit_axes) and all(mesh.shape[name] == 1 for name in mesh.auto_axes)
 
 
 def on_this_device(
     operation: Operation[P], operands: Sequence[Shard], layouts: Sequence[ShardLayout], params: P
 ) -> list[jax.Array]:
-    """This device's blocks of the results, which are to have those `layouts`."""
+    """Computes this device's shards of the results, which are to have those `layouts`."""
     operands = aligned(operands, operation.batch_axes(operands[0].shape, params))
-    if any(x.layout[axis] for x in operands for axis in operation.joined_axes(params)):
+    if any(x.layout[axis] for x in operands for axis in operation.coupled_axes(params)):
         results = operation.on_shards(operands, params)
     else:
         results = operation.locally(operands, params)
-    blocks = []
+    local = []
     for y, layout in zip(results, layouts, strict=True):
         for axis, split in enumerate(layout):
             y = y.with_split(axis, split)
-        blocks.append(y.data)
-    return blocks
+        local.append(y.data)
+    return local
 
 
-def follows(layout: Sequence[Any], shape: Sequence[int], whole: Sequence[int] = ()) -> list[Any]:
-    """The layout of one array, from that of an operation's shared axes. It is whole along any
-    further axes, those of size 1, and those in `whole`."""
+def layout_of_array(
+    layout: Sequence[Any], shape: Sequence[int], whole: Sequence[int] = ()
+) -> list[Any]:
+    """Returns one array's layout, given the layout of the axes that an operation's arrays share.
+
+    The array is whole along any further axes, along those of size 1, and along those in `whole`.
+    """
     layout = [*layout, *[None] * (len(shape) - len(layout))]
     return [None if shape[i] == 1 or i in whole else each for i, each in enumerate(layout)]
 
 
-def by_types(operation: Operation[P], operands: Sequence[jax.Array], params: P) -> list[jax.Array]:
-    """The operation in a `shard_map`. The arrays are whole along any automatic axes of the mesh."""
+def in_shard_map(
+    operation: Operation[P], operands: Sequence[jax.Array], params: P
+) -> list[jax.Array]:
+    """Runs the operation in a `shard_map`. The arrays are whole along any automatic mesh axes."""
     avals = [jax.typeof(x) for x in operands]
     results = operation.result_types(avals, params)
     mesh = mesh_of(avals)
@@ -64,10 +70,10 @@ def by_types(operation: Operation[P], operands: Sequence[jax.Array], params: P) 
         )
         return tuple(split if split.count > 1 else None for split in splits)
 
-    def on_blocks(*blocks: jax.Array) -> list[jax.Array]:
+    def on_one_device(*local: jax.Array) -> list[jax.Array]:
         shards = [
-            Shard(block, aval.shape, layout(spec))
-            for block, aval, spec in zip(blocks, avals, specs, strict=True)
+            Shard(data, aval.shape, layout(spec))
+            for data, aval, spec in zip(local, avals, specs, strict=True)
         ]
         return on_this_device(operation, shards, list(map(layout, result_specs)), params)
 
@@ -76,7 +82,7 @@ def by_types(operation: Operation[P], operands: Sequence[jax.Array], params: P) 
     if mesh.explicit_axes:
         operands = jax.reshard(list(operands), [NamedSharding(mesh, spec) for spec in specs])
     how: dict[str, Any] = {"mesh": mesh, "axis_names": set(names), "check_vma": False}
-    mapped = jax.shard_map(on_blocks, in_specs=tuple(specs), out_specs=result_specs, **how)
+    mapped = jax.shard_map(on_one_device, in_specs=tuple(specs), out_specs=result_specs, **how)
     return list(mapped(*operands))
 
 
@@ -86,7 +92,7 @@ def _operand_specs(
     results: Sequence[ShapedArray],
     params: P,
 ) -> list[PartitionSpec]:
-    """Each axis is split in one way: as a result is, or else as the first operand that has room."""
+    """Splits each shared axis in one way: as a result does, or else as the first operand can."""
     common: list[Any] = [None] * operation.shared_rank(operands[0].shape, params)
     for aval in (*results, *operands):
         for axis, own in enumerate(aval.sharding.spec[: len(common)]):
@@ -98,6 +104,6 @@ def _operand_specs(
     def spec(x: ShapedArray) -> PartitionSpec:
         is_whole = not any(x.sharding.spec[axis] for axis in working)
         whole = [axis for axis in working if is_whole or x.shape[axis] % counts[axis]]
-        return PartitionSpec(*follows(common, x.shape, whole))
+        return PartitionSpec(*layout_of_array(common, x.shape, whole))
 
     return list(map(spec, operands))

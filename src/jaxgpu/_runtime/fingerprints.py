@@ -1,4 +1,7 @@
-"""Descriptions that are the same in every process, and differ wherever the things described do."""
+"""This module describes values and jaxgpu's own source, for the keys of JAX's persistent cache.
+
+A description is the same in every process, and differs wherever the things described differ.
+"""
 
 import dataclasses
 import enum
@@ -12,7 +15,7 @@ from jaxgpu._compile.headers import include_directory
 
 
 def described(value: Any) -> str:
-    """Unlike `repr`, it leaves nothing out: it refuses a type that it does not know."""
+    """Returns a text for `value`. Unlike `repr`, it refuses a type that it might not show whole."""
     if dataclasses.is_dataclass(value):
         fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
         return type(value).__name__ + described(fields)
@@ -23,7 +26,7 @@ def described(value: Any) -> str:
     raise TypeError(f"jaxgpu cannot fingerprint a parameter of type {type(value).__name__}.")
 
 
-def _of_source() -> str:
+def _hash_source() -> str:
     headers = include_directory()
     paths = [
         *Path(__file__).parents[1].rglob("*.py"),
@@ -33,6 +36,6 @@ def _of_source() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
 
 
-# The planners and the GPU's kernels can change within one version. They are read on import, since
-# the files can also change under a process that goes on running the old code.
-SOURCE = _of_source()
+# The planners and the GPU's kernels can change within one version, so their source is hashed. That
+# happens on import, since the files can change under a process that goes on running old code.
+SOURCE = _hash_source()

@@ -1,4 +1,4 @@
-"""Lowers an operation to a custom call, or to JAX's own operations."""
+"""This module lowers an operation to our custom call, or to JAX's own operations."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from jaxgpu._program.model import Buffer, Program, Role
 from jaxgpu._program.target import CpuTarget
 from jaxgpu._runtime import automatic_mesh
 from jaxgpu._runtime.backends import BACKENDS, Settings
-from jaxgpu._runtime.explicit_mesh import by_types, is_explicit, mesh_of
+from jaxgpu._runtime.explicit_mesh import in_shard_map, is_explicit, mesh_of
 from jaxgpu._runtime.operation import Operation, P, Params
 from jaxgpu._runtime.routes import KernelRoute, choose_route, report_fallback, without_plan
 
@@ -26,17 +26,18 @@ _Function: TypeAlias = Callable[..., list[jax.Array]]
 
 
 def lower(operation: Operation[P], platform: str, ctx: Any, *operands: Any, params: P) -> Any:
-    policy = _config.fallback_policy()  # on every route, so that a bad setting is always reported
+    # Every route reads the setting, so that a bad value is always reported.
+    policy = _config.fallback_policy()
     _, devices = _compat.device_counts(ctx)
     if devices > 1 and not without_plan(operation, ctx.avals_in, params, platform):
         mesh = mesh_of(ctx.avals_in)
-        # An export runs no Python, so XLA could not call back.
+        # An export runs no Python, so XLA's partitioner could not call back into it.
         if not (is_explicit(mesh) or ctx.module_context.lowering_parameters.for_export):
             return automatic_mesh.lower(
                 operation, Settings.now(platform), ctx, *operands, params=params
             )
         if not mesh.empty:
-            return _traced(partial(by_types, operation), ctx, operands, params)
+            return _traced(partial(in_shard_map, operation), ctx, operands, params)
     route = choose_route(operation, ctx.avals_in, params, platform)
     if isinstance(route, KernelRoute):
         return _custom_call(route, ctx, operands)
@@ -50,7 +51,7 @@ def lower_reference(
     operation: Operation[P], function: _Function, ctx: Any, /, *operands: Any, params: P
 ) -> Any:
     def reference(arrays: Sequence[jax.Array], params: P) -> list[jax.Array]:
-        """JAX's operations slice the working axes at lengths that an explicit mesh cannot split."""
+        """Gathers the working axes, which JAX would slice at lengths that no mesh divides."""
         results = function([whole_along(x, params.axes) for x in arrays], params)
         specs = [aval.sharding.spec for aval in ctx.avals_out]
         return list(map(with_partitions, results, specs))
@@ -65,44 +66,53 @@ def _traced(function: _Function, ctx: Any, operands: Sequence[Any], params: Para
 
 
 def _custom_call(route: KernelRoute, ctx: Any, operands: Sequence[Any]) -> Any:
-    """Tables ride as constant operands and workspace as extra results, so XLA owns all memory."""
+    """Emits the call. Tables are constant operands and workspace is extra results, so XLA owns all
+    the memory.
+    """
     program = route.program
-    images = route.backend.compile(program.kernels, route.target)
+    code = route.backend.compile(program.kernels, route.target)
     tables = program.with_role(Role.TABLE)
     constants = [mlir.ir_constant(np.frombuffer(table.contents, table.dtype)) for table in tables]
     call = ctx.replace(
         avals_in=[*ctx.avals_in, *_types(tables)],
         avals_out=[*ctx.avals_out, *_types(program.with_role(Role.WORKSPACE, Role.FLAGS))],
     )
-    name, encoded = route.backend.call_target, wire.encode(program, route.target, images)
+    name, encoded = route.backend.call_target, wire.encode(program, route.target, code)
     on_cpu = isinstance(route.target, CpuTarget)
-    operands = [*(operands if on_cpu else map(_kept_whole, operands)), *constants]
+    operands = [*(operands if on_cpu else map(_behind_barrier, operands)), *constants]
     if on_cpu and any(each.grid > 1 for each in program.launches):
-        results = _in_stages(name, call, operands, program, encoded)
+        results = _chain_of_calls(name, call, operands, program, encoded)
     else:
         results = jax.ffi.ffi_lowering(name)(call, *operands, program=encoded)
     results = list(results)[: len(ctx.avals_out)]
-    return results if on_cpu else list(map(_kept_whole, results))
+    return results if on_cpu else list(map(_behind_barrier, results))
 
 
-def _kept_whole(value: Any) -> Any:
-    """From JAX 0.11, XLA hands a GPU's custom call a slice where it lies, and has it write its
-    result into the array that it updates. Those can be misaligned, and can overlap."""
+def _behind_barrier(value: Any) -> Any:
+    """Puts a value behind a barrier, so that XLA gives it a buffer of its own.
+
+    From JAX 0.11, XLA otherwise passes a slice to a GPU's custom call in place, and lets the call
+    write its result straight into the array that the result updates. Such buffers can be
+    misaligned, and can overlap.
+    """
     return stablehlo.optimization_barrier([value])
 
 
-def _in_stages(
+def _chain_of_calls(
     name: str, call: Any, operands: Sequence[Any], program: Program, encoded: bytes
 ) -> Sequence[Any]:
-    """A handler can reach XLA's thread pool only until it returns, and must not wait for it. So
-    each launch of several tasks gets a call, which takes over the results of the last in place."""
+    """Emits a call for each launch that has several tasks, which updates the last call's results.
+
+    One call would not do: a handler can reach XLA's thread pool only until it returns, and it must
+    not wait for that pool.
+    """
     threaded = [index for index, launch in enumerate(program.launches) if launch.grid > 1]
     results: Sequence[Any] = []
     for first, last in itertools.pairwise([0, *threaded[1:], len(program.launches)]):
         aliases = {len(operands) + index: index for index in range(len(results))}
-        stage = call.replace(avals_in=[*call.avals_in, *call.avals_out[: len(results)]])
+        link = call.replace(avals_in=[*call.avals_in, *call.avals_out[: len(results)]])
         results = jax.ffi.ffi_lowering(name, operand_output_aliases=aliases)(
-            stage, *operands, *results, program=encoded, first=np.int64(first), last=np.int64(last)
+            link, *operands, *results, program=encoded, first=np.int64(first), last=np.int64(last)
         )
     return results
 

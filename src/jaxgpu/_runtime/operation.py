@@ -1,4 +1,4 @@
-"""What an operation must say about itself to become a primitive."""
+"""An Operation says all that `define_primitive` needs to know to make a JAX primitive of it."""
 
 import abc
 from collections.abc import Callable, Sequence
@@ -17,9 +17,13 @@ from jaxgpu._program.target import Target
 
 @dataclass(frozen=True)
 class JaxRoute:
+    """A JaxRoute says that JAX's own operations run a call, and why."""
+
     reason: str
     fix: str | None = None
-    """Set where this is a fallback: the platform has kernels, and the call could have used them."""
+    """This is set if the call is a *fallback*: the platform has kernels, and after this change the
+    call would use them.
+    """
 
 
 class Params(Protocol):
@@ -37,14 +41,14 @@ P = TypeVar("P", bound=Params)
 
 
 class Operation(abc.ABC, Generic[P]):
-    """An operation along some axes of its operands, the other axes being a batch.
+    """An operation works along some axes of its operands, and the other axes are a batch.
 
     Operands and results are sequences even where there is only one.
     """
 
     name: str
     primitive: Primitive
-    """Once `define_primitive` has made it."""
+    """`define_primitive` sets this."""
 
     def bind(self, operands: Sequence[jax.Array], params: P) -> list[jax.Array]:
         results: list[jax.Array] = self.primitive.bind(*operands, params=params)
@@ -52,71 +56,78 @@ class Operation(abc.ABC, Generic[P]):
 
     @abc.abstractmethod
     def result_types(self, operands: Sequence[ShapedArray], params: P) -> list[ShapedArray]:
-        """Derive them with `aval.update`, which keeps shardings and varying axes."""
+        """Returns the results' types, made with `aval.update` so that they keep their shardings."""
 
     @abc.abstractmethod
     def plan(self, operands: Sequence[ShapedArray], target: Target, params: P) -> Program:
-        """The CUDA kernels' route. Shapes are static and not empty."""
+        """Returns the Program for a GPU. The operands' shapes are static and not empty."""
 
     def plan_on_cpu(self, operands: Sequence[ShapedArray], params: P) -> Program | JaxRoute:
-        """The CPU kernels' route, likewise."""
+        """Returns the Program for the CPU, or else the reason why JAX's operations run there."""
         return JaxRoute(f"jaxgpu.{self.label(params)} has no kernels for the CPU")
 
     @abc.abstractmethod
     def reference(self, operands: Sequence[jax.Array], params: P) -> list[jax.Array]:
-        """The same results through JAX's own operations, for every other route."""
+        """Computes the results in JAX's own operations, for the calls that get no kernels."""
 
     @abc.abstractmethod
     def transpose(
         self, cotangents: Sequence[jax.Array], operands: Sequence[Any], params: P
     ) -> list[jax.Array | None]:
-        """A cotangent for each operand that is an `ad.UndefinedPrimal`, and None for the rest."""
+        """Returns a cotangent for each `ad.UndefinedPrimal` operand, and None for the others."""
 
     def jvp(
         self, operands: Sequence[jax.Array], tangents: Sequence[Any], params: P
     ) -> tuple[list[jax.Array], list[Any]]:
-        """The results and their tangents. This default is right only for a linear operation."""
+        """Returns the results and their tangents. This default suits only a linear operation."""
         dense = [ad.instantiate_zeros(tangent) for tangent in tangents]
         return self.bind(operands, params), self.bind(dense, params)
 
     def reference_on_cpu(self, operands: Sequence[jax.Array], params: P) -> list[jax.Array]:
+        """Does what `reference` does, for an operation that has a better way on the CPU."""
         return self.reference(operands, params)
 
     def refusal(self, params: P) -> JaxRoute | None:
-        """Why no platform's kernels can run it, if that is so."""
+        """Returns the reason why no platform's kernels can run this call, if there is one."""
         return None
 
     def pruned(self, used: Sequence[bool], params: P) -> tuple[list[bool], P] | None:
-        """The operands and parameters that give only the `used` results, if it can omit some."""
+        """Returns which operands, and what parameters, compute only the `used` results.
+
+        An operation that cannot leave results out returns None.
+        """
         return None
 
     def batch_axis(self, own: int, params: P) -> int:
-        """Where to put a mapped axis that an operand has at `own`."""
+        """Returns the position for an axis that `vmap` maps, which an operand has at `own`."""
         return own
 
     def broadcasts(self, index: int, params: P) -> bool:
-        """Whether that operand may have size 1 along a batch axis where the others do not."""
+        """Returns whether operand `index` may be broadcast along the axes of the batch."""
         return False
 
     def shared_rank(self, shape: Sequence[int], params: P) -> int:
-        """How many leading axes all its arrays have in common, given the first one's shape."""
+        """Returns how many leading axes all the arrays have in common, given the first's shape."""
         return len(shape)
 
-    def joined_axes(self, params: P) -> list[int]:
-        """The axes along which a device needs more than its own block."""
+    def coupled_axes(self, params: P) -> list[int]:
+        """Returns the axes along which a device needs more than its own shard."""
         return list(params.axes)
 
     def batch_axes(self, shape: Sequence[int], params: P) -> set[int]:
-        """The axes that all its arrays have in common, other than the joined ones."""
-        return set(range(self.shared_rank(shape, params))).difference(self.joined_axes(params))
+        """Returns the axes that all the arrays have in common, other than the coupled ones."""
+        return set(range(self.shared_rank(shape, params))).difference(self.coupled_axes(params))
 
     def on_shards(self, operands: Sequence[Shard], params: P) -> list[Shard]:
-        """A device's results, where a joined axis is split. They may be split or whole along any
-        axis that an operand splits. The operands are split alike along the batch."""
+        """Computes one device's results when a coupled axis is split over devices.
+
+        The operands are split alike along the batch. A result may be split or whole along any axis
+        that an operand splits.
+        """
         raise NotImplementedError
 
     def locally(self, operands: Sequence[Shard], params: P) -> list[Shard]:
-        """Its results for this device's blocks alone."""
+        """Runs the operation on this device's shards alone, with no communication."""
         batch = self.batch_axes(operands[0].shape, params)
         results = []
         for y in self.bind([x.data for x in operands], params):
@@ -129,5 +140,5 @@ class Operation(abc.ABC, Generic[P]):
         return results
 
     def label(self, params: P) -> str:
-        """What `explain` and warnings call it."""
+        """Returns the name that `explain` and warnings give to this call."""
         return self.name

@@ -1,4 +1,4 @@
-"""Turns an Operation into a JAX primitive, with the rules that all of ours share."""
+"""This module turns an Operation into a JAX primitive, with the rules that all of ours share."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -26,7 +26,7 @@ def params_of(equation: JaxprEqn) -> Any:
 
 
 def define_primitive(operation: Operation[Any]) -> Primitive:
-    """A primitive whose `bind` returns a list of results."""
+    """Makes the operation's primitive, registers its rules with JAX, and returns it."""
     primitive = Primitive(f"jaxgpu_{operation.name}")
     primitive.multiple_results = True
     primitive.def_impl(partial(xla.apply_primitive, primitive))
@@ -50,7 +50,7 @@ def _batch(
     dims: Sequence[int | None],
     params: Params,
 ) -> tuple[list[jax.Array], list[int]]:
-    """The mapped axis is one more batch axis. It stays where a full operand has it."""
+    """Treats the mapped axis as one more batch axis, and keeps it where a full operand has it."""
     operation = OPERATIONS[primitive]
     shared = [operation.broadcasts(i, params) for i in range(len(operands))]
     mapped = [i for i, d in enumerate(dims) if d is not None]
@@ -77,7 +77,8 @@ def _batch(
 def _prune(
     operation: Operation[Any], used: list[bool], *rest: Any
 ) -> tuple[list[bool], JaxprEqn | None]:
-    equation: JaxprEqn = rest[-1]  # from JAX 0.12, the live operands come before it
+    # From JAX 0.12, a list of the live operands precedes the equation.
+    equation: JaxprEqn = rest[-1]
     if not any(used):
         return [False] * len(equation.invars), None
     if all(used) or (pruned := operation.pruned(used, params_of(equation))) is None:

@@ -1,4 +1,7 @@
-"""Chooses between jaxgpu's kernels and JAX's operations. Lowering and `explain` both ask here."""
+"""This module chooses a call's *route*: jaxgpu's kernels or JAX's own operations.
+
+Lowering and `explain` both ask here, so `explain` reports what will really run.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -52,7 +55,7 @@ def without_plan(
     platform: str,
     target: Target | None = None,
 ) -> JaxRoute | None:
-    """JAX's route, where that follows from the operation as a whole, however it is split."""
+    """Returns JAX's route if the call must take it however it is split over devices, or None."""
     if (refusal := operation.refusal(params)) is not None:
         return refusal if platform in BACKENDS else JaxRoute(refusal.reason)
     if platform not in BACKENDS:
@@ -76,7 +79,7 @@ _warned: set[str] = set()
 
 
 def report_fallback(label: str, route: JaxRoute, policy: str) -> None:
-    """Does what `policy`, from `JAXGPU_FALLBACK`, asks, if `route` is a fallback."""
+    """Warns or raises for a fallback, as `policy`, the value of `JAXGPU_FALLBACK`, asks."""
     if route.fix is None:
         return
     cause = f"jaxgpu.{label} runs JAX's operations instead of its kernels, because {route.reason}"

@@ -1,4 +1,4 @@
-"""Waiting for results, with a deadline and with typed errors."""
+"""This module waits for results, with a deadline and with jaxgpu's own error classes."""
 
 import numbers
 import time
@@ -10,17 +10,26 @@ from jaxgpu._errors import ReadbackTimeoutError, restore
 
 Tree = TypeVar("Tree")
 
-_LONGEST_NAP = 0.005  # seconds
+_LONGEST_SLEEP_SECONDS = 0.005
 
 
 def wait(tree: Tree, timeout: float | None = None) -> Tree:
     """Blocks until every array in `tree` is computed, and returns `tree`.
 
-    Unlike `jax.block_until_ready`, it raises a failure of jaxgpu's runtime as its own error class,
-    and raises `ReadbackTimeoutError` after `timeout` seconds. A timeout cancels nothing.
+    Unlike `jax.block_until_ready`, it can give up after a time, and it raises a failure of jaxgpu's
+    kernels as its own error class and not as a `jax.errors.JaxRuntimeError`.
 
-    >>> jaxgpu.wait(jaxgpu.cumsum(jnp.arange(4)), timeout=60)
-    Array([0, 1, 3, 6], dtype=int32)
+    Args:
+        tree: An array or a pytree of arrays, from outside any JAX transformation.
+        timeout: The longest wait, in seconds. With None it waits for as long as it takes.
+
+    Raises:
+        ReadbackTimeoutError: The results are not ready in time. The computation goes on.
+        JaxGpuError: A kernel could not be loaded or launched. The subclass says why.
+
+    Examples:
+        >>> jaxgpu.wait(jaxgpu.cumsum(jnp.arange(4)), timeout=60)
+        Array([0, 1, 3, 6], dtype=int32)
     """
     if timeout is not None:
         if not isinstance(timeout, numbers.Real):
@@ -55,5 +64,5 @@ def _poll(arrays: list[Any], timeout: float) -> None:
                     "wait again, or pass a longer timeout; the computation goes on",
                     ms=1000 * timeout,
                 )
-            # Napping a tenth of the time so far keeps short waits prompt and long ones cheap.
-            time.sleep(min(elapsed / 10, _LONGEST_NAP, timeout - elapsed))
+            # Sleeping for a tenth of the time so far keeps short waits prompt and long ones cheap.
+            time.sleep(min(elapsed / 10, _LONGEST_SLEEP_SECONDS, timeout - elapsed))
