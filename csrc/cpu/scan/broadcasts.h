@@ -1,4 +1,5 @@
-// Copies parts of a broadcast array as if it were whole. Each function may write a vector too far.
+// This file copies parts of a broadcast array as if the array had its full shape. Each function may
+// write up to one vector past the end of its destination.
 #pragma once
 
 #include "cpu/lanes.h"
@@ -15,6 +16,7 @@ void splat(const char* from, i64 count, i64 copies, char* to) {
   }
 }
 
+// Writes `copies` copies of a range of bytes, one after another.
 inline void repeat_all(const char* from, i64 bytes, i64 copies, char* to) {
   memcpy(to, from, size_t(bytes));
   for (i64 done = 1; done < copies; done *= 2) {
@@ -22,6 +24,7 @@ inline void repeat_all(const char* from, i64 bytes, i64 copies, char* to) {
   }
 }
 
+// Writes `copies` copies of each of `count` elements, which are `bytes` bytes wide.
 inline void repeat_each(const char* from, i64 count, i64 bytes, i64 copies, char* to) {
   switch (bytes) {
     case 1: return splat<u8>(from, count, copies, to);
@@ -34,11 +37,12 @@ inline void repeat_each(const char* from, i64 count, i64 bytes, i64 copies, char
   }
 }
 
-struct Broadcast {
+// A BroadcastIndex maps the flat indices of the full array to the elements that are stored.
+struct BroadcastIndex {
   const Dimension* dimensions;
   i64 rank;
 
-  // Where the array has the element that is at `index` in the full one.
+  // Returns the stored position, in elements, of the element at `index` in the full array.
   i64 offset(i64 index) const {
     i64 sum = 0;
     for (i64 i = 0; i < rank - 1; index /= dimensions[i++].size) {
@@ -47,7 +51,8 @@ struct Broadcast {
     return sum + index * dimensions[rank - 1].stride;
   }
 
-  // Copies `count` elements of the full array, a box of its two fastest dimensions at a time.
+  // Copies `count` elements of the full array from `index` on, one rectangle of its two fastest
+  // dimensions at a time.
   void expand(const char* data, i64 bytes, i64 index, i64 count, char* to) const {
     const i64 row = dimensions[0].size, rows = rank > 1 ? dimensions[1].size : 1;
     for (const i64 end = index + count; index < end;) {

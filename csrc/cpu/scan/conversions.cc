@@ -9,7 +9,8 @@
 namespace jaxgpu::cpu::scan {
 namespace {
 
-// A loop of a fixed length is one that compilers vectorise at -O2.
+// Elements are converted in batches of this many, because compilers vectorise a loop of a fixed
+// length at -O2.
 template <class To, class From>
 constexpr i64 kBatch = sizeof(From) == 1 || sizeof(To) == 1 ? 64 : 32;
 

@@ -1,4 +1,5 @@
-// Converts runs of elements between the types of arrays and those that scans compute in.
+// This file converts elements between the types that arrays store and the types that scans compute
+// in.
 #pragma once
 
 #include "cpu/bytecode.h"
@@ -7,7 +8,7 @@ namespace jaxgpu::cpu::scan {
 
 using Conversion = void (*)(const char* from, char* to, i64 count);
 
-// Null where the bits stay as they are.
+// Returns the function that converts `from` to `to`, or null if the bits need no change.
 Conversion conversion(Type from, Type to);
 
 constexpr bool is_integer(Type type) { return type <= Type::kUint64; }

@@ -1,12 +1,12 @@
-// The running maximum and minimum of lanes of floats.
+// This file defines the maximum and minimum operators for vectors of floats.
 //
-// XLA's threads take subnormal numbers for zero, so floats are compared as integers that have their
-// order. As for one number, a NaN on either side wins, and -0 is below 0.
+// XLA's threads treat subnormal numbers as zero, so floats are compared as integers that have the
+// same order. As in the scalar operators, a NaN on either side wins, and -0 is below 0.
 #pragma once
 
 #include <limits>
 
-#include "cpu/scan/choices.h"
+#include "cpu/scan/lane_masks.h"
 
 namespace jaxgpu::cpu::scan {
 
@@ -32,7 +32,7 @@ struct FloatExtreme<Highest, Lanes<T>> {
  private:
   using Words = Vector<Word<T>>;
 
-  // Reverses the order of the negative numbers. It is its own inverse.
+  // Reverses the order of the negative numbers. The function is its own inverse.
   static JAXGPU_INLINE Words mirrored(Words x) {
     return x ^ (x >> (8 * sizeof(T) - 1) & std::numeric_limits<Word<T>>::max());
   }

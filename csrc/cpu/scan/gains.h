@@ -1,8 +1,9 @@
-// The gains of core/gains.h, in lanes.
+// A gain is the product of many gates, held with extra range and precision. This file provides what
+// the templates of core/gains.h need to work on vectors, and a fast way to multiply many gates.
 #pragma once
 
 #include "core/gains.h"
-#include "cpu/scan/logarithms.h"
+#include "cpu/scan/exp_log.h"
 
 namespace jaxgpu {
 
@@ -20,7 +21,7 @@ struct Exponents<cpu::Lanes<T>> {
   }
 
  private:
-  using B = cpu::Binary<T>;
+  using B = cpu::FloatBits<T>;
   using Words = cpu::Vector<cpu::Word<T>>;
 };
 
@@ -28,18 +29,18 @@ namespace cpu {
 
 template <class T>
 JAXGPU_INLINE Lanes<T> magnitude(Lanes<T> x) {
-  return Binary<T>::number(Binary<T>::bits(x) & ~Binary<T>::bits(Lanes<T>(-0.0)));
+  return FloatBits<T>::number(FloatBits<T>::bits(x) & ~FloatBits<T>::bits(Lanes<T>(-0.0)));
 }
 
-// Within a factor of the square root of two.
+// Returns the modulus to within a factor of the square root of two.
 template <class T>
 JAXGPU_INLINE Lanes<T> magnitude(const Complex<Lanes<T>>& x) {
   return magnitude(x.re) + magnitude(x.im);
 }
 
-// a * b - c, with one rounding where the instruction set can.
+// Returns a * b - c, with one rounding where the instruction set has a fused multiply-add.
 template <class T>
-JAXGPU_INLINE Lanes<T> product_less(Lanes<T> a, Lanes<T> b, Lanes<T> c) {
+JAXGPU_INLINE Lanes<T> multiply_subtract(Lanes<T> a, Lanes<T> b, Lanes<T> c) {
 #if defined(__AVX512F__) && !defined(JAXGPU_VECTOR_BYTES)
   if constexpr (sizeof(T) == 4) return Vector<T>(_mm512_fmsub_ps(a.v, b.v, c.v));
   if constexpr (sizeof(T) == 8) return Vector<T>(_mm512_fmsub_pd(a.v, b.v, c.v));
@@ -53,16 +54,17 @@ JAXGPU_INLINE Lanes<T> product_less(Lanes<T> a, Lanes<T> b, Lanes<T> c) {
 
 // Where c is near a * b, only the products with the imaginary part of `a` round.
 template <class T>
-JAXGPU_INLINE Complex<Lanes<T>> product_less(const Complex<Lanes<T>>& a, const Complex<Lanes<T>>& b,
-                                             const Complex<Lanes<T>>& c) {
-  return {product_less(-a.im, b.im, product_less(-a.re, b.re, -c.re)),
-          product_less(a.im, b.re, product_less(-a.re, b.im, -c.im))};
+JAXGPU_INLINE Complex<Lanes<T>> multiply_subtract(const Complex<Lanes<T>>& a,
+                                                  const Complex<Lanes<T>>& b,
+                                                  const Complex<Lanes<T>>& c) {
+  return {multiply_subtract(-a.im, b.im, multiply_subtract(-a.re, b.re, -c.re)),
+          multiply_subtract(a.im, b.re, multiply_subtract(-a.re, b.im, -c.im))};
 }
 
 template <class T>
 using HalfVector = Vector<T, kVectorBytes / 2>;
 
-// The first or second half of the lanes.
+// Returns the first or the second half of the lanes, as doubles.
 JAXGPU_INLINE Lanes<double> in_doubles(Lanes<float> x, int half) {
   HalfVector<float> part;
   memcpy(&part, reinterpret_cast<const char*>(&x) + half * i64(sizeof part), sizeof part);
@@ -91,8 +93,9 @@ JAXGPU_INLINE Complex<Lanes<float>> narrowed(const Complex<Lanes<double>>& first
   return {narrowed(first.re, second.re), narrowed(first.im, second.im)};
 }
 
-// `gain` times `count` gates, which `next()` gives. Each product of two Gains takes long, so a few
-// gates are multiplied first: in doubles, as in a DoubleGain, where those are more precise.
+// Returns `gain` times `count` gates, which `next()` yields. A product of two Gains is slow, so a
+// few gates are multiplied together first. Single-precision gates are multiplied as doubles, as
+// they are in a DoubleGain.
 template <class N, class Next>
 JAXGPU_INLINE Gain<N> with_gates(Gain<N> gain, i64 count, Next next) {
   constexpr bool kSingle = Exponents<N>::kDigits < Exponents<double>::kDigits;

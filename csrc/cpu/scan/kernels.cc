@@ -1,21 +1,25 @@
-// The scans' kernels. Lines that are cut into chunks take all three of these, and others the last.
+// This file defines the scans' kernels. A scan of whole lines is one launch of `scan_lines`. Lines
+// that are cut into chunks take the three launches of reduce-then-scan:
 //
-//   scan_totals     totals each chunk but the last of every line
-//   scan_prefixes   turns a line's totals into those of all its chunks so far
-//   scan_lines      scans each piece, from the total before it
+//   scan_totals     reduces each chunk of a line, except the last, to its total.
+//   scan_prefixes   scans the totals of each line, so that each covers all the chunks so far.
+//   scan_lines      scans each chunk, starting from the total of the chunks before it.
 //
-// scan_gains stands apart. It multiplies the gates of whole lines, for a device to pass on.
+// The fourth kernel, `scan_gains`, multiplies the gates of whole lines. When a recurrence is split
+// over a mesh, each device passes these products to the other devices.
 #include "cpu/scan/scanner.h"
 
 namespace jaxgpu::cpu::scan {
 namespace {
 
-// Of the strips that are scanned at once, so that their runs stay in the first cache.
+// Strips that are scanned together have at most this many bytes in a step, so that their partials
+// stay in the L1 cache.
 constexpr i64 kWidestBytes = 4096;
 
-class Chunks {
+// A LineChunks says which steps each chunk of a line has, and where the chunk's total is stored.
+class LineChunks {
  public:
-  Chunks(const Task& task, const Header& header)
+  LineChunks(const Task& task, const Header& header)
       : header_(header),
         count_(ceil_div(header.length, header.chunk_steps)),
         totals_(buffer<char>(task, header.totals)),
@@ -29,7 +33,7 @@ class Chunks {
             smaller((chunk + 1) * header_.chunk_steps, header_.length)};
   }
 
-  // It need not be aligned as runs are.
+  // The address that this returns need not have the alignment of a partial.
   char* total(i64 line, i64 chunk) const {
     return totals_ + (line * (count_ - 1) + chunk) * bytes_;
   }
@@ -42,17 +46,18 @@ class Chunks {
 };
 
 void scan_chunks(const Task& task, Bytecode& bytecode, const Header& header) {
-  const Chunks chunks(task, header);
+  const LineChunks chunks(task, header);
   Scanner scanner(task, bytecode, header, header.inner);
   const Range mine = share(task, header.outer * chunks.count());
   for (i64 piece = mine.begin; piece < mine.end; ++piece) {
     const i64 line = piece / chunks.count(), chunk = piece % chunks.count();
     const char* prefix = chunk > 0 ? chunks.total(line, chunk - 1) : nullptr;
-    scanner.chunk(line, chunks.steps(chunk), prefix, nullptr);
+    scanner.scan_chunk(line, chunks.steps(chunk), prefix, nullptr);
   }
 }
 
-// A task's neighbouring strips are scanned together, as far as they fit.
+// Calls `visit(scanner, outer, columns)` for the task's pieces. Neighbouring strips are visited
+// together, as far as they fit in kWidestBytes.
 template <class Visit>
 void for_each_strip(const Task& task, Bytecode& bytecode, const Header& header, Visit visit) {
   const Range mine = share(task, header.outer * header.strips);
@@ -83,25 +88,26 @@ void for_each_strip(const Task& task, Bytecode& bytecode, const Header& header, 
 JAXGPU_KERNEL(scan_totals) {
   Bytecode bytecode(task);
   const Header& header = bytecode.one<Header>();
-  const Chunks chunks(task, header);
+  const LineChunks chunks(task, header);
   Scanner scanner(task, bytecode, header, header.inner);
   const i64 each = chunks.count() - 1;
   const Range mine = share(task, header.outer * each);
   for (i64 piece = mine.begin; piece < mine.end; ++piece) {
     const i64 line = piece / each, chunk = piece % each;
-    scanner.chunk(line, chunks.steps(chunk), nullptr, chunks.total(line, chunk));
+    scanner.scan_chunk(line, chunks.steps(chunk), nullptr, chunks.total(line, chunk));
   }
 }
 
 JAXGPU_KERNEL(scan_prefixes) {
   const Header& header = Bytecode(task).one<Header>();
-  const Routines& routines = routines_for(header.function, header.number);
-  const Chunks chunks(task, header);
-  const i64 runs = ceil_div(header.inner, routines.lanes), bytes = runs * routines.run_bytes;
-  auto* levels = static_cast<char*>(task.scratch(size_t(Prefixes::bytes(chunks.count(), bytes))));
+  const OperatorTable& table = operator_table(header.function, header.number);
+  const LineChunks chunks(task, header);
+  const i64 vectors = ceil_div(header.inner, table.lanes), bytes = vectors * table.partial_bytes;
+  auto* levels =
+      static_cast<char*>(task.scratch(size_t(PairwisePrefix::bytes(chunks.count(), bytes))));
   const Range mine = share(task, header.outer);
   for (i64 line = mine.begin; line < mine.end; ++line) {
-    Prefixes prefixes(routines, levels, runs, nullptr);
+    PairwisePrefix prefixes(table, levels, vectors, nullptr);
     for (i64 chunk = 0; chunk < chunks.count() - 1; ++chunk) {
       memcpy(prefixes.next(), chunks.total(line, chunk), size_t(bytes));
       prefixes.add();
@@ -115,7 +121,7 @@ JAXGPU_KERNEL(scan_lines) {
   const Header& header = bytecode.one<Header>();
   if (header.chunk_steps < header.length) return scan_chunks(task, bytecode, header);
   for_each_strip(task, bytecode, header, [](Scanner& scanner, Range outer, Range columns) {
-    scanner.lines(outer, columns);
+    scanner.scan_whole_lines(outer, columns);
   });
 }
 
@@ -123,7 +129,7 @@ JAXGPU_KERNEL(scan_gains) {
   Bytecode bytecode(task);
   const Header& header = bytecode.one<Header>();
   for_each_strip(task, bytecode, header, [&](Scanner& scanner, Range outer, Range columns) {
-    scanner.gains(outer, columns, buffer<char>(task, 0), buffer<i32>(task, 1));
+    scanner.write_gains(outer, columns, buffer<char>(task, 0), buffer<i32>(task, 1));
   });
 }
 

@@ -1,8 +1,9 @@
-// Permutations of lanes that are known only at run time. They move 32 bits at a time whatever the
-// lanes are, as every instruction set that has them does.
+// This file applies permutations of lanes that are known only at run time. They move 32-bit words
+// whatever the width of a lane, because every instruction set that has such permutations can do
+// that.
 #pragma once
 
-#include "cpu/scan/choices.h"
+#include "cpu/scan/lane_masks.h"
 
 namespace jaxgpu::cpu {
 
@@ -26,9 +27,9 @@ class IndexedPermutation {
   Lanes<i32> sources_;
 };
 
-// For four words, where SSE2 has no such instruction. Each word may be replaced by that in the
-// other half, and then by its neighbour. That is not every permutation, but it is all shifts and
-// repeats.
+// A SwitchedPermutation serves vectors of four words, for which SSE2 has no variable permutation.
+// Each word may be replaced by its counterpart in the other half, and then by its neighbour. That
+// does not give every permutation, but it gives all shifts and repeats.
 class SwitchedPermutation {
  public:
   SwitchedPermutation() = default;
@@ -51,12 +52,12 @@ class SwitchedPermutation {
     static constexpr int source(int i, int) { return i ^ Bit; }
   };
 
-  Mask<i32> far_, near_;
+  LaneMask<i32> far_, near_;
 };
 
 using Permutation = std::conditional_t<kVectorBytes == 16, SwitchedPermutation, IndexedPermutation>;
 
-// Of lanes, a mask, or a pair of such things.
+// Permutes the lanes of `x`, which is a vector, a mask or a pair of such values.
 template <class S>
 JAXGPU_INLINE S permuted(const S& x, const Permutation& permutation) {
   if constexpr (sizeof(S) == kVectorBytes) {

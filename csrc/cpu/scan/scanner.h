@@ -1,7 +1,8 @@
-// Takes a task's lines through the walks, a tile at a time.
+// A Scanner cuts a task's lines into tiles, and runs the operator's tile loop on each tile.
 //
-// Short lines are *packed*: a tile has several, and is scanned as one line with a reset at the
-// start of each. A transposed recurrence is the plain one with its gates and resets a step late.
+// Short lines are packed: a tile holds several, and is scanned as one line with a reset at the
+// start of each (a segmented scan). A transposed recurrence runs as the plain one, with its gates
+// and resets delayed by one step.
 #pragma once
 
 #include <stdexcept>
@@ -13,11 +14,11 @@ namespace jaxgpu::cpu::scan {
 
 class Scanner {
  public:
-  // No strip will be wider than `widest`.
+  // No strip may have more than `widest` columns.
   Scanner(const Task& task, Bytecode& bytecode, const Header& header, i64 widest)
       : header_(header),
-        routines_(routines_for(header.function, header.number)),
-        layout_(header, routines_.lanes, widest, loops()),
+        table_(operator_table(header.function, header.number)),
+        layout_(header, table_.lanes, widest, is_compensated()),
         gates_(task, bytecode, header, header.number, layout_.lanes),
         terms_(task, bytecode, header, header.number, layout_.lanes),
         initial_(task, bytecode, header, header.number, layout_.lanes),
@@ -29,46 +30,48 @@ class Scanner {
     if (layout_.tile_lines > 1) mark_starts();
   }
 
-  // Scans some whole lines.
-  void lines(Range outer, Range columns) {
+  // Scans the given columns of whole lines.
+  void scan_whole_lines(Range outer, Range columns) {
     const i64 length = header_.length, each = layout_.tile_lines;
     own_ = {outer.begin * length, outer.end * length};
     for (i64 done = 0, all = outer.end - outer.begin; done < all; done += each) {
       const i64 count = smaller(each, all - done);
       const i64 first = header_.reverse ? outer.end - done - count : outer.begin + done;
       if (each == 1) {
-        walk_line(first, {0, length}, columns, nullptr, nullptr);
+        scan_line(first, {0, length}, columns, nullptr, nullptr);
       } else {
-        walk_packed(first, count);
+        scan_packed(first, count);
       }
     }
   }
 
-  // Scans some steps of a line, counted in the direction of travel, from the runs `prefix` unless
-  // they are its first. If there is a `total`, that gets the runs at their end.
-  void chunk(i64 line, Range steps, const void* prefix, void* total) {
+  // Scans some steps of a line, which are counted in the direction of the scan. `prefix` holds the
+  // partials of all earlier steps, or is null at the start of the line. If `total` is not null, it
+  // receives the partials at the end of the steps.
+  void scan_chunk(i64 line, Range steps, const void* prefix, void* total) {
     const i64 first = lowest_step(line, steps);
     own_ = {first, first + steps.end - steps.begin};
-    const auto bytes = size_t(runs(header_.inner) * routines_.run_bytes);
-    if (prefix) prefix = memcpy(opening_, prefix, bytes);  // where it is aligned
-    walk_line(line, steps, {0, header_.inner}, prefix, total);
+    const auto bytes = size_t(row_vectors(header_.inner) * table_.partial_bytes);
+    // The copy is aligned, which the workspace of totals need not be.
+    if (prefix) prefix = memcpy(partials_, prefix, bytes);
+    scan_line(line, steps, {0, header_.inner}, prefix, total);
   }
 
-  // Gives the product of each of some whole lines, in arrays with an element for every line.
-  void gains(Range outer, Range columns, char* mantissas, i32* exponents) {
-    if (!loops()) throw std::invalid_argument("a scan has no gains in its type");
+  // Writes the product of each of some whole lines. The two arrays have an element for every line.
+  void write_gains(Range outer, Range columns, char* mantissas, i32* exponents) {
+    if (!is_compensated()) throw std::invalid_argument("a scan has no gains in its type");
     for (i64 line = outer.begin; line < outer.end; ++line) {
-      walk_line(line, {0, header_.length}, columns, nullptr, opening_);
+      scan_line(line, {0, header_.length}, columns, nullptr, partials_);
       const i64 first = line * header_.inner + columns.begin;
-      routines_.unpack(opening_, columns.end - columns.begin,
-                       mantissas + first * bytes_of(header_.number), exponents + first);
+      table_.unpack(partials_, columns.end - columns.begin,
+                    mantissas + first * bytes_of(header_.number), exponents + first);
     }
   }
 
  private:
   Type flag_type() const { return layout_.lanes * 4 == kVectorBytes ? Type::kInt32 : Type::kInt64; }
-  bool loops() const { return routines_.total; }
-  i64 runs(i64 width) const { return ceil_div(width, layout_.lanes); }
+  bool is_compensated() const { return table_.total; }
+  i64 row_vectors(i64 width) const { return ceil_div(width, layout_.lanes); }
 
   i64 lowest_step(i64 line, Range steps) const {
     return line * header_.length + (header_.reverse ? header_.length - steps.end : steps.begin);
@@ -77,18 +80,18 @@ class Scanner {
   void allocate(const Task& task, i64 widest) {
     const i64 packed_steps = layout_.tile_lines > 1 ? layout_.tile_lines * header_.length : 0;
     const i64 tile = larger(packed_steps, layout_.tile_steps) * widest * bytes_of(header_.number);
-    const i64 row = runs(widest) * routines_.run_bytes;
-    const i64 blocks = ceil_div(header_.chunk_steps, layout_.block_steps);
-    const i64 levels =
-        loops() ? runs(widest) * routines_.running_bytes : Prefixes::bytes(blocks, row);
-    Scratch scratch(task, 11, 8 * tile + 2 * row + levels);
+    const i64 row = row_vectors(widest) * table_.partial_bytes;
+    const i64 sections = ceil_div(header_.chunk_steps, layout_.section_steps);
+    const i64 levels = is_compensated() ? row_vectors(widest) * table_.running_bytes
+                                        : PairwisePrefix::bytes(sections, row);
+    ScratchParts scratch(task, 11, 8 * tile + 2 * row + levels);
     char* unconverted = scratch.take(tile);
     for (Input* input : {&terms_, &gates_, &initial_, &resets_}) {
       input->use(scratch.take(tile), unconverted);
     }
     for (Output* output : {&results_, &last_}) output->use(scratch.take(tile));
     starts_ = scratch.take(tile);
-    opening_ = scratch.take(row);
+    partials_ = scratch.take(row);
     previous_ = scratch.take(row);
     levels_ = scratch.take(levels);
   }
@@ -101,143 +104,150 @@ class Scanner {
     }
   }
 
-  Grid starts() const {
+  // Returns the resets that mark the first step of each line in a packed tile.
+  StridedView starts() const {
     const i64 bytes = bytes_of(flag_type());
     return {starts_, header_.inner * bytes, bytes};
   }
 
   void mark_starts() {
-    const Grid grid = starts();
-    const i64 line_bytes = header_.length * grid.down;
+    const StridedView view = starts();
+    const i64 line_bytes = header_.length * view.step_stride;
     memset(starts_, 0, size_t(line_bytes));
-    memset(grid.at(header_.reverse ? header_.length - 1 : 0), 1, size_t(grid.down));
+    memset(view.at(header_.reverse ? header_.length - 1 : 0), 1, size_t(view.step_stride));
     repeat_all(starts_, line_bytes, layout_.tile_lines - 1, starts_ + line_bytes);
   }
 
-  void add_starts(Grid resets, i64 steps) const {
-    for (i64 i = 0; i < steps * resets.down; i += kVectorBytes) {
+  void add_starts(StridedView resets, i64 steps) const {
+    for (i64 i = 0; i < steps * resets.step_stride; i += kVectorBytes) {
       u8* flags = reinterpret_cast<u8*>(resets.start + i);
       const Lanes<u8> more = Lanes<u8>::load(reinterpret_cast<u8*>(starts_ + i));
       Lanes<u8>(Lanes<u8>::load(flags).v | more.v).store(flags);
     }
   }
 
-  // The gates or resets that lead into a tile's steps.
-  Grid entering(Input& input, Tile tile, bool opens, bool changed) const {
+  // Returns the gates or resets that lead into a tile's steps. `starts_line` says that the tile has
+  // a line's first step, and `writable` asks for a copy that may be changed.
+  StridedView entering(Input& input, Tile tile, bool starts_line, bool writable) const {
     const i64 shift = !header_.transposed || !input.varies_by_step() ? 0 : header_.reverse ? 1 : -1;
-    if (changed || (opens && shift != 0)) return input.shifted_copy(tile, shift);
+    if (writable || (starts_line && shift != 0)) return input.shifted_copy(tile, shift);
     tile.step += shift;
     return input.view(tile);
   }
 
-  void walk_packed(i64 line, i64 count) {
+  void scan_packed(i64 line, i64 count) {
     const i64 steps = count * header_.length;
     const Tile tile = layout_.with_overrun({line * header_.length, steps, 0, header_.inner, true});
-    Walk walk{};
-    walk.terms = initial_ ? terms_.copy(tile) : terms_.view(tile);
-    walk.gates = entering(gates_, tile, true, false);
-    walk.resets = entering(resets_, tile, true, true);
-    if (initial_) fold(walk, tile, line, count);
+    LoopArguments args{};
+    args.terms = initial_ ? terms_.copy(tile) : terms_.view(tile);
+    args.gates = entering(gates_, tile, true, false);
+    args.resets = entering(resets_, tile, true, true);
+    if (initial_) add_initial(args, tile, line, count);
     if (resets_) {
-      add_starts(walk.resets, steps);
+      add_starts(args.resets, steps);
     } else {
-      walk.resets = starts();
+      args.resets = starts();
     }
-    walk.running = levels_;
-    walk.settles = true;
-    run(walk, tile, line, count);
+    args.running = levels_;
+    args.starts_section = true;
+    scan_tile(args, tile, line, count);
   }
 
-  void walk_line(i64 line, Range steps, Range columns, const void* prefix, void* total) {
+  void scan_line(i64 line, Range steps, Range columns, const void* prefix, void* total) {
     const i64 width = columns.end - columns.begin;
-    if (steps.begin == 0 && initial_ && !header_.transposed) prefix = open(line, columns);
-    Prefixes prefixes(routines_, levels_, runs(width), prefix);
+    if (steps.begin == 0 && initial_ && !header_.transposed)
+      prefix = initial_partials(line, columns);
+    PairwisePrefix prefixes(table_, levels_, row_vectors(width), prefix);
     for (i64 first = steps.begin; first < steps.end; first += layout_.tile_steps) {
       const i64 end = smaller(first + layout_.tile_steps, steps.end);
       const Tile tile = layout_.with_overrun(
           {lowest_step(line, {first, end}), end - first, columns.begin, width});
-      const bool folds = first == 0 && initial_ && header_.transposed;
-      Walk walk{};
-      walk.terms = folds ? terms_.copy(tile) : terms_.view(tile);
-      if (gates_) walk.gates = entering(gates_, tile, first == 0, false);
-      if (resets_) walk.resets = entering(resets_, tile, first == 0, false);
-      if (folds) fold(walk, tile, line, 1);
-      walk.settles = ((first - steps.begin) & (layout_.block_steps - 1)) == 0;
-      walk.started = first > steps.begin && (loops() || !walk.settles);
-      if (first > steps.begin && !walk.started) prefixes.add();
-      walk.running = prefixes.next();
-      walk.prefix = prefixes.all();
-      run(walk, tile, line, end == header_.length);
+      const bool adds_initial = first == 0 && initial_ && header_.transposed;
+      LoopArguments args{};
+      args.terms = adds_initial ? terms_.copy(tile) : terms_.view(tile);
+      if (gates_) args.gates = entering(gates_, tile, first == 0, false);
+      if (resets_) args.resets = entering(resets_, tile, first == 0, false);
+      if (adds_initial) add_initial(args, tile, line, 1);
+      args.starts_section = ((first - steps.begin) & (layout_.section_steps - 1)) == 0;
+      args.started = first > steps.begin && (is_compensated() || !args.starts_section);
+      if (first > steps.begin && !args.started) prefixes.add();
+      args.running = prefixes.next();
+      args.prefix = prefixes.all();
+      scan_tile(args, tile, line, end == header_.length);
     }
     if (!total) return;
-    if (loops())
-      return routines_.total(levels_, runs(width), layout_.shuffles, bool(resets_), total);
+    if (is_compensated())
+      return table_.total(levels_, row_vectors(width), layout_.shuffles, bool(resets_), total);
     prefixes.add();
-    memcpy(total, prefixes.all(), size_t(runs(width) * routines_.run_bytes));
+    memcpy(total, prefixes.all(), size_t(row_vectors(width) * table_.partial_bytes));
   }
 
-  // Walks a tile, in which `ended` lines end.
-  void run(Walk& walk, const Tile& tile, i64 line, i64 ended) {
-    const Grid results = walk.results = results_.place(tile, own_);
-    for (Grid* grid : {&walk.terms, &walk.gates, &walk.resets, &walk.results}) {
-      *grid = layout_.walked(*grid, tile.steps);
+  // Runs the tile loop on a tile, within which `ended` lines end.
+  void scan_tile(LoopArguments& args, const Tile& tile, i64 line, i64 ended) {
+    const StridedView results = args.results = results_.place(tile, own_);
+    for (StridedView* view : {&args.terms, &args.gates, &args.resets, &args.results}) {
+      *view = layout_.as_vectors(*view, tile.steps);
     }
-    walk.count = layout_.vectors(tile.steps);
-    walk.steps = tile.steps;
-    walk.width = larger(tile.width, layout_.lanes);
-    walk.ahead = layout_.ahead;
-    walk.identity = header_.exclusive ? identity_ : nullptr;
-    walk.previous = previous_;
-    walk.shuffles = layout_.shuffles;
-    routines_.walk[layout_.order][walk.resets.start != nullptr](walk);
+    args.count = layout_.vectors(tile.steps);
+    args.steps = tile.steps;
+    args.width = larger(tile.width, layout_.lanes);
+    args.ahead = layout_.ahead;
+    args.identity = header_.exclusive ? identity_ : nullptr;
+    args.previous = previous_;
+    args.shuffles = layout_.shuffles;
+    table_.loop[layout_.order][args.resets.start != nullptr](args);
     results_.finish(tile, results);
-    if (last_ && ended > 0) close(results, tile, line, ended);
+    if (last_ && ended > 0) write_last(results, tile, line, ended);
   }
 
-  const void* open(i64 line, Range columns) {
+  // Returns partials that stand for the initial states of a line.
+  const void* initial_partials(i64 line, Range columns) {
     const Tile tile = layout_.with_overrun({line, 1, columns.begin, columns.end - columns.begin});
-    routines_.open(layout_.walked(initial_.view(tile), 1), larger(tile.width, layout_.lanes),
-                   layout_.shuffles ? &layout_.shuffles->first : nullptr, opening_);
-    return opening_;
+    table_.from_initial(layout_.as_vectors(initial_.view(tile), 1),
+                        larger(tile.width, layout_.lanes),
+                        layout_.shuffles ? &layout_.shuffles->first : nullptr, partials_);
+    return partials_;
   }
 
-  // The first or last step of each of a tile's `count` lines.
-  Grid ends(Grid grid, const Tile& tile, i64 count, bool last) const {
+  // Returns the first or the last step of each of a tile's `count` lines.
+  StridedView boundary_steps(StridedView view, const Tile& tile, i64 count, bool last) const {
     const i64 each = tile.steps / count;
-    return grid.steps(last == bool(header_.reverse) ? 0 : each - 1, each);
+    return view.steps(last == bool(header_.reverse) ? 0 : each - 1, each);
   }
 
-  void fold(const Walk& walk, const Tile& tile, i64 line, i64 count) {
-    const auto firsts = [&](Grid grid) { return ends(grid, tile, count, false); };
-    const Grid states = initial_.view({line, count, tile.column, tile.width, true});
-    routines_.fold({firsts(walk.terms), firsts(walk.gates), firsts(walk.resets), states, count,
-                    tile.width, bool(header_.transposed)});
+  void add_initial(const LoopArguments& args, const Tile& tile, i64 line, i64 count) {
+    const auto firsts = [&](StridedView view) { return boundary_steps(view, tile, count, false); };
+    const StridedView states = initial_.view({line, count, tile.column, tile.width, true});
+    table_.add_initial({firsts(args.terms), firsts(args.gates), firsts(args.resets), states, count,
+                        tile.width, bool(header_.transposed)});
   }
 
-  void close(Grid results, const Tile& tile, i64 line, i64 count) {
-    const auto lasts = [&](Grid grid) { return ends(grid, tile, count, true); };
+  void write_last(StridedView results, const Tile& tile, i64 line, i64 count) {
+    const auto lasts = [&](StridedView view) { return boundary_steps(view, tile, count, true); };
     const Tile states{line, count, tile.column, tile.width};
-    Ends all{lasts(results),
-             {},
-             {},
-             last_.place(states, {line, line + count}),
-             count,
-             tile.width,
-             bool(header_.transposed)};
+    BoundarySteps all{lasts(results),
+                      {},
+                      {},
+                      last_.place(states, {line, line + count}),
+                      count,
+                      tile.width,
+                      bool(header_.transposed)};
     if (header_.transposed)
       all.gates = lasts(gates_.view(tile)), all.resets = lasts(resets_.view(tile));
-    routines_.close(all);
+    table_.write_last(all);
     last_.finish(states, all.states);
   }
 
   const Header& header_;
-  const Routines& routines_;
-  const Layout layout_;
-  Input gates_, terms_, initial_, resets_;  // in the bytecode's order
+  const OperatorTable& table_;
+  const LaneLayout layout_;
+  // The arrays read their records as they are constructed, so they stand in the bytecode's order.
+  Input gates_, terms_, initial_, resets_;
   Output results_, last_;
   alignas(16) char identity_[16] = {};
-  char *starts_, *opening_, *previous_, *levels_;
-  Range own_{};  // the steps whose results this task may write
+  char *starts_, *partials_, *previous_, *levels_;
+  // This task may write the results of these steps only.
+  Range own_{};
 };
 
 }  // namespace jaxgpu::cpu::scan

@@ -1,4 +1,5 @@
-// How a vector is scanned that holds several steps of a few columns. layout.h says where they lie.
+// This file has the shuffles that scan within a vector by recursive doubling, where the vector
+// holds several steps of a few columns. layout.h says which lanes hold which steps.
 #pragma once
 
 #include "cpu/scan/permutation.h"
@@ -8,32 +9,38 @@ namespace jaxgpu::cpu::scan {
 struct Shuffles {
   static constexpr int kMostRounds = __builtin_ctz(Lanes<i32>::kCount);
 
-  Permutation earlier[kMostRounds];  // takes each lane's column from 2^round steps before,
-  Vector<i32> alone[kMostRounds];    // or marks the lanes that have no such step
-  Permutation first, last;           // take each lane's column from those steps
-  Vector<i32> step;                  // of each lane
-  const Shuffles* grouped;           // for the lanes that `regroup` gives, if there is one column
+  // `earlier[round]` gives each lane the value of its column 2^round steps earlier.
+  Permutation earlier[kMostRounds];
+  // `no_earlier[round]` marks the lanes whose vector has no such earlier step.
+  Vector<i32> no_earlier[kMostRounds];
+  // These give each lane the value of its column at the vector's first step or at its last step.
+  Permutation first, last;
+  // Each lane holds this step of the vector.
+  Vector<i32> step;
+  // If there is one column, these shuffles serve the order of lanes that `regroup` gives.
+  const Shuffles* grouped;
   bool reverse;
-  int rounds;  // there are 2^rounds steps, as many as fit
+  // A vector holds 2^rounds steps, the most that fit.
+  int rounds;
 
   template <class W>
-  JAXGPU_INLINE Mask<W> alone_in(int round) const {
-    return {Vector<W>(alone[round])};
+  JAXGPU_INLINE LaneMask<W> no_earlier_in(int round) const {
+    return {Vector<W>(no_earlier[round])};
   }
 
-  // The lanes of the first `count` steps.
+  // Returns a mask of the lanes that hold the first `count` steps.
   template <class W>
-  JAXGPU_INLINE Mask<W> lanes_of(i64 count) const {
+  JAXGPU_INLINE LaneMask<W> lanes_of(i64 count) const {
     return {Vector<W>(step < i32(count))};
   }
 };
 
-// How many vectors of one column are scanned together.
+// Returns how many vectors of a single column are scanned together.
 constexpr int group_size(i64 lanes) { return int(smaller<i64>(lanes, 4)); }
 
-// Gives each lane as many neighbouring steps as there are vectors, one in each. These are the
-// cheapest shuffles that do, and they leave the lanes out of order. It is its own inverse. The
-// vectors are lanes, masks, or pairs of such things.
+// Gives each lane `Count` consecutive steps, one in each vector. These are the cheapest shuffles
+// that do so, and they leave the lanes out of order. The function is its own inverse. S is a
+// vector, a mask or a pair of such values.
 template <class S, int Count>
 JAXGPU_INLINE void regroup(S (&vectors)[Count]) {
   if constexpr (sizeof(S) == kVectorBytes) {
@@ -67,7 +74,7 @@ JAXGPU_INLINE void reverse_order(S (&vectors)[Count]) {
   }
 }
 
-// Null unless two steps fit.
+// Returns null unless at least two steps fit in a vector.
 const Shuffles* shuffles_for(i64 lanes, i64 columns, bool reverse);
 
 }  // namespace jaxgpu::cpu::scan

@@ -1,4 +1,5 @@
-// Moves vectors of numbers between memory and lanes, where complex ones have their parts apart.
+// This file moves vectors of numbers between memory and registers. Complex numbers are interleaved
+// in memory, while their real and imaginary parts have a register each.
 #pragma once
 
 #include "cpu/lanes.h"
@@ -6,7 +7,7 @@
 namespace jaxgpu::cpu::scan {
 
 template <class N>
-struct Numbers {
+struct VectorMemory {
   using Real = N;
   using InLanes = Lanes<N>;
 
@@ -18,7 +19,7 @@ struct Numbers {
 };
 
 template <class T>
-struct Numbers<Complex<T>> {
+struct VectorMemory<Complex<T>> {
   using Real = T;
   using InLanes = Complex<Lanes<T>>;
 
@@ -30,12 +31,12 @@ struct Numbers<Complex<T>> {
   using Pairs = Zip<1, Lanes<T>::kCount, Second>;
 
   static JAXGPU_INLINE InLanes load(const char* from) {
-    Lanes<T> low = Numbers<T>::load(from), high = Numbers<T>::load(from + kVectorBytes);
+    Lanes<T> low = VectorMemory<T>::load(from), high = VectorMemory<T>::load(from + kVectorBytes);
     return {shuffled<Parts<0>>(low, high), shuffled<Parts<1>>(low, high)};
   }
   static JAXGPU_INLINE void store(const InLanes& x, char* to) {
-    Numbers<T>::store(shuffled<Pairs<false>>(x.re, x.im), to);
-    Numbers<T>::store(shuffled<Pairs<true>>(x.re, x.im), to + kVectorBytes);
+    VectorMemory<T>::store(shuffled<Pairs<false>>(x.re, x.im), to);
+    VectorMemory<T>::store(shuffled<Pairs<true>>(x.re, x.im), to + kVectorBytes);
   }
   static JAXGPU_INLINE InLanes repeated(Complex<T> x) { return {Lanes<T>(x.re), Lanes<T>(x.im)}; }
 };

@@ -1,20 +1,21 @@
-// The two functions that LogSumExp needs, for lanes, to about one unit in the last place.
+// This file computes exp and log1p on vectors, for the LogSumExp operator. Both use range reduction
+// and a power series, and are accurate to about one unit in the last place.
 #pragma once
 
 #include <limits>
 
-#include "cpu/scan/choices.h"
+#include "cpu/scan/lane_masks.h"
 
 namespace jaxgpu::cpu {
 
 template <class T>
-struct Binary {
+struct FloatBits {
   using Bits = Vector<std::make_unsigned_t<Word<T>>>;
   static constexpr bool kSingle = sizeof(T) == 4;
   static constexpr int kFraction = std::numeric_limits<T>::digits - 1;
-  // Adding this rounds a number to an integer, and leaves that in the lowest bits.
+  // Adding kRounder rounds a number to an integer, and leaves that integer in the lowest bits.
   static constexpr double kRounder = 1.5 * double(1LL << kFraction);
-  // log(2) in two parts, of which the first times any exponent is exact.
+  // These two parts sum to log(2). The product of the first part and any exponent is exact.
   static constexpr double kLog2 = kSingle ? 0x1.62e4p-1 : 0x1.62e42feep-1;
   static constexpr double kLog2Rest = kSingle ? 0x1.7f7d1cf79abcap-20 : 0x1.a39ef35793c76p-33;
 
@@ -24,7 +25,7 @@ struct Binary {
 
 constexpr double inverse_factorial(int n) { return n == 0 ? 1 : inverse_factorial(n - 1) / n; }
 
-// The terms of exp(x) from x^First to x^Last, over x^First.
+// Returns the terms of exp(x)'s series from x^First to x^Last, divided by x^First.
 template <int First, int Last, class T>
 JAXGPU_INLINE Lanes<T> exponential_series(Lanes<T> x) {
   constexpr double kCoefficient = inverse_factorial(First);
@@ -35,10 +36,10 @@ JAXGPU_INLINE Lanes<T> exponential_series(Lanes<T> x) {
   }
 }
 
-// For x <= 0 or NaN. Subnormal results are flushed to zero, as XLA's are.
+// Returns exp(x), where x <= 0 or x is NaN. Subnormal results are flushed to zero, as XLA's are.
 template <class T>
 JAXGPU_INLINE Lanes<T> exponential(Lanes<T> x) {
-  using B = Binary<T>;
+  using B = FloatBits<T>;
   using L = Lanes<T>;
   L rounded = x * L(0x1.71547652b82fep0) + L(B::kRounder), n = rounded - L(B::kRounder);
   L rest = x - n * L(B::kLog2) - n * L(B::kLog2Rest);
@@ -47,10 +48,11 @@ JAXGPU_INLINE Lanes<T> exponential(Lanes<T> x) {
   return chosen(lowest > x, L(0), exponential_series<0, (B::kSingle ? 7 : 13)>(rest) * power);
 }
 
-// For finite x >= 0 or NaN. With 1 + x = 2^n (1 + f) and s = f / (2 + f), log(1 + f) is 2 atanh(s).
+// Returns log(1 + x), where x is finite and at least 0, or is NaN. With 1 + x = 2^n (1 + f) and s =
+// f / (2 + f), log(1 + f) is 2 atanh(s).
 template <class T>
 JAXGPU_INLINE Lanes<T> log_one_plus(Lanes<T> x) {
-  using B = Binary<T>;
+  using B = FloatBits<T>;
   using L = Lanes<T>;
   const auto exponent = (B::bits(L(1) + x) - B::bits(L(0x1.6a09e667f3bcdp-1))) >> B::kFraction;
   L n = B::number(B::bits(L(B::kRounder)) + exponent) - L(B::kRounder);
