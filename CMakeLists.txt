@@ -44,10 +44,10 @@ nanobind_add_module(
   csrc/runtime/bindings.cc
   csrc/runtime/cpu_launcher.cc
   csrc/runtime/cpu_programs.cc
+  csrc/runtime/cuda_launcher.cc
   csrc/runtime/driver.cc
   csrc/runtime/error.cc
   csrc/runtime/instruction_sets.cc
-  csrc/runtime/launcher.cc
   csrc/runtime/module_cache.cc
   csrc/runtime/program.cc)
 jaxgpu_own_code(_native)

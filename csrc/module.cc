@@ -1,4 +1,5 @@
-// jaxgpu._native: hands the FFI handlers to Python, which registers them with XLA.
+// The extension module jaxgpu._native hands the FFI handlers to Python, which registers them with
+// XLA.
 #include <nanobind/nanobind.h>
 
 #include "ffi/cpu_handler.h"
@@ -9,11 +10,11 @@ namespace nb = nanobind;
 
 NB_MODULE(_native, module) {
   module.def("cuda_handler", [] {
-    const jaxgpu::HandlerStages handler = jaxgpu::cuda_handler();
-    nb::dict stages;
-    stages["initialize"] = nb::capsule(handler.initialize);
-    stages["execute"] = nb::capsule(handler.execute);
-    return stages;
+    const jaxgpu::HandlerPhases handler = jaxgpu::cuda_handler();
+    nb::dict phases;
+    phases["initialize"] = nb::capsule(handler.initialize);
+    phases["execute"] = nb::capsule(handler.execute);
+    return phases;
   });
   module.def("cpu_handler", [] { return nb::capsule(jaxgpu::cpu_handler()); });
   module.def("instruction_sets", [] {

@@ -1,4 +1,5 @@
-// What every handler does between XLA and the runtime.
+// This file has what all the handlers share: it converts XLA's buffers for the runtime, and the
+// runtime's exceptions for XLA.
 #pragma once
 
 #include <exception>
@@ -10,11 +11,12 @@
 
 namespace jaxgpu {
 
-// The operands of a call, then its results.
+// Returns the operands of a call, followed by its results.
 std::vector<Binding> collect_bindings(xla::ffi::RemainingArgs operands,
                                       xla::ffi::RemainingRets results);
 
-// Runs `body` and returns what it throws: an exception that reaches XLA ends the process.
+// Runs `body` and returns any exception as an XLA error, because an exception that reaches XLA ends
+// the process.
 template <class Body>
 xla::ffi::Error guarded(Body body) {
   const auto unexpected = [](const char* what) {

@@ -1,9 +1,10 @@
-// The one CPU handler, which runs a stage of whatever Program its call carries.
+// One FFI handler serves every call on the CPU. It runs all or some of the launches of the Program
+// that the call carries.
 #pragma once
 
 namespace jaxgpu {
 
-// An XLA_FFI_Handler.
+// Returns the address of the XLA_FFI_Handler.
 void* cpu_handler();
 
 }  // namespace jaxgpu

@@ -3,20 +3,22 @@
 #include <string_view>
 
 #include "ffi/call.h"
-#include "runtime/launcher.h"
+#include "runtime/cuda_launcher.h"
 
 namespace jaxgpu {
 namespace {
 
 namespace ffi = xla::ffi;
 
-// Opened by the first call, and never destroyed: XLA's threads may outlive static destructors.
-Launcher& launcher() {
-  static Launcher* const instance = new Launcher("libcuda.so.1");
+// The first call opens the driver. The launcher is never destroyed, because XLA's threads may
+// outlive static destructors.
+CudaLauncher& launcher() {
+  static CudaLauncher* const instance = new CudaLauncher("libcuda.so.1");
   return *instance;
 }
 
-// XLA calls this before every execution and never while it captures a graph, so modules load here.
+// XLA calls `initialize` before every execution and never while it captures a graph, so modules
+// load here.
 ffi::Error initialize(Driver::Stream stream, ffi::RemainingArgs, ffi::RemainingRets,
                       std::string_view program) {
   return guarded([&] { launcher().load(program, stream); });
@@ -27,9 +29,9 @@ ffi::Error execute(Driver::Stream stream, ffi::RemainingArgs operands, ffi::Rema
   return guarded([&] { launcher().run(program, stream, collect_bindings(operands, results)); });
 }
 
-template <ffi::ExecutionStage stage>
+template <ffi::ExecutionStage phase>
 auto signature() {
-  return ffi::Ffi::Bind<stage>()
+  return ffi::Ffi::Bind<phase>()
       .template Ctx<ffi::PlatformStream<Driver::Stream>>()
       .RemainingArgs()
       .RemainingRets()
@@ -42,7 +44,7 @@ XLA_FFI_DEFINE_HANDLER(kExecute, execute, signature<ffi::ExecutionStage::kExecut
 
 }  // namespace
 
-HandlerStages cuda_handler() {
+HandlerPhases cuda_handler() {
   return {reinterpret_cast<void*>(kInitialize), reinterpret_cast<void*>(kExecute)};
 }
 

@@ -1,14 +1,14 @@
-// The one CUDA handler, which runs whatever Program its call carries.
+// One FFI handler serves every call on a GPU. It runs the Program that the call carries.
 #pragma once
 
 namespace jaxgpu {
 
-// The XLA_FFI_Handler of each stage.
-struct HandlerStages {
+// XLA runs a call in two phases, and each phase has its own XLA_FFI_Handler.
+struct HandlerPhases {
   void* initialize;
   void* execute;
 };
 
-HandlerStages cuda_handler();
+HandlerPhases cuda_handler();
 
 }  // namespace jaxgpu

@@ -13,9 +13,9 @@ std::string describe(bool writable, std::string_view dtype, std::uint64_t size) 
          "]";
 }
 
-// XLA's GPU compiler can pass a slice where it lies, and have a result written over that slice.
-// Kernels would then read what other blocks have already stored.
-void check_apart(const Program& program, const std::vector<Binding>& bindings) {
+// XLA's GPU compiler can pass a slice in place, and have a result written over that slice. Kernels
+// would then read what other blocks have already stored.
+void check_no_overlap(const Program& program, const std::vector<Binding>& bindings) {
   const auto start = [&](std::size_t i) {
     return reinterpret_cast<std::uintptr_t>(bindings[i].data);
   };
@@ -24,7 +24,8 @@ void check_apart(const Program& program, const std::vector<Binding>& bindings) {
   };
   for (std::size_t i = 0; i < bindings.size(); ++i) {
     if (!bindings[i].writable) continue;
-    for (std::size_t j = 0; j < i; ++j) {  // operands come first
+    // Operands come before results, so this loop meets every pair that includes a result.
+    for (std::size_t j = 0; j < i; ++j) {
       if (std::max(start(i), start(j)) < std::min(end(i), end(j))) {
         throw Error::misplaced_binding(program.name + ", buffer " + program.buffers[i].name,
                                        "memory of its own",
@@ -58,7 +59,7 @@ void check_bindings(const Program& program, const std::vector<Binding>& bindings
           "address " + std::to_string(address));
     }
   }
-  check_apart(program, bindings);
+  check_no_overlap(program, bindings);
 }
 
 }  // namespace jaxgpu

@@ -1,4 +1,4 @@
-// The buffers of one call, and their check against what a Program declares.
+// This file checks the buffers that a call receives against those that its Program declares.
 #pragma once
 
 #include <cstdint>
@@ -9,14 +9,19 @@
 
 namespace jaxgpu {
 
-// Kernels move this many bytes at once. XLA aligns whole buffers to it, but not slices of them.
+// Kernels move this many bytes at once. XLA aligns whole buffers that far, but not slices of
+// buffers.
 constexpr std::uint64_t kAlignment = 16;
 
+// A Binding is one buffer of a call.
 struct Binding {
   void* data;
-  std::string_view dtype;  // NumPy's name
-  std::uint64_t size;      // in elements
-  bool writable;           // a result of the call, not an operand
+  // The dtype goes by NumPy's name.
+  std::string_view dtype;
+  // The size counts elements.
+  std::uint64_t size;
+  // A result is writable, and an operand is not.
+  bool writable;
 };
 
 // Throws Error::binding_mismatch unless the count, roles, dtypes, sizes and alignments all fit, and

@@ -14,7 +14,8 @@
 namespace jaxgpu {
 namespace {
 
-// It only grows, since fresh pages cost more than most tasks. Planners keep it to a few MiB.
+// A thread's scratch memory only grows, since fresh pages cost more than most tasks do. The
+// planners keep it to a few MiB.
 void* thread_scratch(std::size_t bytes) {
   constexpr std::align_val_t kAligned{128};
   struct Free {
@@ -23,7 +24,8 @@ void* thread_scratch(std::size_t bytes) {
   thread_local std::unique_ptr<void, Free> memory;
   thread_local std::size_t size = 0;
 #ifdef __SANITIZE_ADDRESS__
-  size = 0;  // so that it ends where the kernel said it would
+  // A fresh allocation ends where the kernel said it would, so the sanitiser sees any overrun.
+  size = 0;
 #endif
   if (bytes > size) {
     size = 0;
@@ -42,56 +44,59 @@ void call_kernel(const CpuProgram& program, const Launch& launch,
                           : each.value;
   });
   const CpuProgram::Kernel& kernel = program.kernels[launch.kernel];
-  kernel.function({task, launch.grid, kernel.words.data(), values, thread_scratch});
+  kernel.function({task, launch.grid, kernel.bytecode.data(), values, thread_scratch});
 }
 
-// One call of a stage, shared by the threads that work on it.
-class Run {
+// A PooledCall holds the state of one custom call, which the threads that work on the call share.
+class PooledCall {
  public:
-  Run(const CpuProgram& program, Stage stage, std::vector<Binding> bindings,
-      std::function<void(std::exception_ptr)> done)
-      : program_(program), stage_(stage), bindings_(std::move(bindings)), done_(std::move(done)) {}
+  PooledCall(const CpuProgram& program, LaunchRange range, std::vector<Binding> bindings,
+             std::function<void(std::exception_ptr)> done)
+      : program_(program), range_(range), bindings_(std::move(bindings)), done_(std::move(done)) {}
 
-  // Runs the launches up to the first of several tasks. Returns how many that has, or else 0.
+  // Runs launches until it meets one with several tasks. Returns the number of those tasks, or 0 if
+  // every launch is done.
   std::int64_t start() {
-    for (; stage_.first < stage_.last && launch().grid == 1; ++stage_.first) run_task(0);
-    if (stage_.first == stage_.last) {
+    for (; range_.first < range_.last && launch().grid == 1; ++range_.first) run_task(0);
+    if (range_.first == range_.last) {
       done_(error_);
       return 0;
     }
     return tasks_ = launch().grid;
   }
 
-  // Each worker starts on a stretch of its own, so that it goes through memory in order.
+  // Gives each worker a range of tasks to start on, so that the worker goes through memory in
+  // order.
   void divide(std::int64_t workers) {
-    stretches_ = std::vector<Stretch>(std::size_t(workers));
+    task_ranges_ = std::vector<TaskRange>(std::size_t(workers));
     for (std::int64_t i = 0; i < workers; ++i) {
-      stretches_[std::size_t(i)].next = tasks_ * i / workers;
-      stretches_[std::size_t(i)].end = tasks_ * (i + 1) / workers;
+      task_ranges_[std::size_t(i)].next = tasks_ * i / workers;
+      task_ranges_[std::size_t(i)].end = tasks_ * (i + 1) / workers;
     }
   }
 
+  // Runs the worker's own tasks, and then steals from the other workers.
   void work(std::size_t worker) {
     std::int64_t done = 0;
-    for (std::size_t i = 0; i < stretches_.size(); ++i) {
-      Stretch& stretch = stretches_[(worker + i) % stretches_.size()];
-      for (std::int64_t index; (index = stretch.claim()) < stretch.end; ++done) run_task(index);
+    for (std::size_t i = 0; i < task_ranges_.size(); ++i) {
+      TaskRange& tasks = task_ranges_[(worker + i) % task_ranges_.size()];
+      for (std::int64_t index; (index = tasks.claim()) < tasks.end; ++done) run_task(index);
     }
     if (done > 0 && ended_.fetch_add(done, std::memory_order_acq_rel) + done == tasks_) finish();
   }
 
  private:
-  struct alignas(64) Stretch {
+  struct alignas(64) TaskRange {
     std::atomic<std::int64_t> next;
     std::int64_t end;
 
     std::int64_t claim() { return next.fetch_add(1, std::memory_order_relaxed); }
   };
 
-  const Launch& launch() const { return program_.program.launches[std::size_t(stage_.first)]; }
+  const Launch& launch() const { return program_.program.launches[std::size_t(range_.first)]; }
 
   void finish() {
-    while (++stage_.first < stage_.last) {
+    while (++range_.first < range_.last) {
       for (std::int64_t index = 0; index < launch().grid; ++index) run_task(index);
     }
     done_(error_);
@@ -107,11 +112,12 @@ class Run {
   }
 
   const CpuProgram& program_;
-  Stage stage_;  // what is left of it
+  // These launches have yet to finish.
+  LaunchRange range_;
   std::vector<Binding> bindings_;
   std::function<void(std::exception_ptr)> done_;
   std::int64_t tasks_ = 0;
-  std::vector<Stretch> stretches_;
+  std::vector<TaskRange> task_ranges_;
   std::atomic<std::int64_t> ended_{0};
   std::atomic<bool> failed_{false};
   std::exception_ptr error_;
@@ -126,7 +132,7 @@ void clear_flags(const Program& program, const std::vector<Binding>& bindings) {
 }
 
 // XLA often maps a large result afresh, and faulting it in by small pages takes longer than a
-// transform. This is only advice, and changes no memory outside the results.
+// transform. The request is only advice, and changes no memory outside the results.
 void prefer_huge_pages(const Program& program, const std::vector<Binding>& bindings) {
 #ifdef MADV_HUGEPAGE
   constexpr std::uintptr_t kPage = 1 << 21;
@@ -144,7 +150,7 @@ void prefer_huge_pages(const Program& program, const std::vector<Binding>& bindi
 
 }  // namespace
 
-void run_alone(const CpuProgram& program, const std::vector<Binding>& bindings) {
+void run_on_this_thread(const CpuProgram& program, const std::vector<Binding>& bindings) {
   check_bindings(program.program, bindings);
   clear_flags(program.program, bindings);
   for (const Launch& launch : program.program.launches) {
@@ -153,41 +159,42 @@ void run_alone(const CpuProgram& program, const std::vector<Binding>& bindings) 
   }
 }
 
-void run_stage(const CpuProgram& program, Stage stage, const std::vector<Binding>& bindings,
-               const Pool& pool, std::function<void(std::exception_ptr)> done) {
+void run_on_pool(const CpuProgram& program, LaunchRange range, const std::vector<Binding>& bindings,
+                 const Pool& pool, std::function<void(std::exception_ptr)> done) {
   check_bindings(program.program, bindings);
   const auto launches = std::int64_t(program.program.launches.size());
-  if (stage.first < 0 || stage.first > stage.last || stage.last > launches) {
+  if (range.first < 0 || range.first > range.last || range.last > launches) {
     throw Error::dispatch("the call names launches that " + program.program.name + " lacks",
                           "export or compile the function again");
   }
-  if (stage.first == 0) {
+  if (range.first == 0) {
     prefer_huge_pages(program.program, bindings);
     clear_flags(program.program, bindings);
   }
 
-  const auto run = std::make_shared<Run>(program, stage, bindings, std::move(done));
-  const std::int64_t tasks = run->start();
+  const auto call = std::make_shared<PooledCall>(program, range, bindings, std::move(done));
+  const std::int64_t tasks = call->start();
   if (tasks == 0) return;
   const std::int64_t workers = std::clamp<std::int64_t>(pool.threads, 1, tasks);
-  run->divide(workers);
-  // Helpers round and flush subnormals as this thread does, so it does not matter who takes a task.
+  call->divide(workers);
+  // Helpers round and flush subnormals as this thread does, so the results do not depend on which
+  // thread takes a task.
   std::fenv_t mine;
   std::fegetenv(&mine);
   try {
     for (std::size_t helper = 1; helper < std::size_t(workers); ++helper) {
-      pool.schedule([run, mine, helper] {
+      pool.schedule([call, mine, helper] {
         std::fenv_t theirs;
         std::fegetenv(&theirs);
         std::fesetenv(&mine);
-        run->work(helper);
+        call->work(helper);
         std::fesetenv(&theirs);
       });
     }
   } catch (const std::bad_alloc&) {
-    // Those that have started are using the buffers, so the work goes on with fewer.
+    // The helpers that have started are using the buffers, so the work goes on with fewer threads.
   }
-  run->work(0);
+  call->work(0);
 }
 
 }  // namespace jaxgpu

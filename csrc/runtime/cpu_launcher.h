@@ -1,4 +1,5 @@
-// Runs Programs on the calling thread and a thread pool. No thread ever waits for another.
+// This file runs Programs on the calling thread and on a thread pool. No thread ever waits for
+// another.
 #pragma once
 
 #include <cstdint>
@@ -16,21 +17,23 @@ struct Pool {
   std::function<void(std::function<void()>)> schedule;
 };
 
-// The launches of a Program from `first` up to `last`.
-struct Stage {
+// A LaunchRange selects the launches of a Program from `first` up to but not including `last`.
+struct LaunchRange {
   std::int64_t first, last;
 };
 
-// Checks the bindings, or throws Error, and does all the launches on this thread.
-void run_alone(const CpuProgram& program, const std::vector<Binding>& bindings);
+// Runs all the launches on the calling thread. Throws Error if the bindings do not fit the Program.
+void run_on_this_thread(const CpuProgram& program, const std::vector<Binding>& bindings);
 
-// Checks them likewise, and starts the stage's launches, one after another.
+// Starts the launches in `range`, one after another. Throws Error if the bindings do not fit the
+// Program.
 //
-// Threads claim a launch's tasks from counters. One that finds none left leaves, and the one that
-// ends the last task goes on to the next launch, or calls `done` with what any task threw. So this
-// may return early. `pool` is not used after that, and a launch that starts later has one thread:
-// hence a stage has one launch of several tasks at most.
-void run_stage(const CpuProgram& program, Stage stage, const std::vector<Binding>& bindings,
-               const Pool& pool, std::function<void(std::exception_ptr)> done);
+// Threads claim a launch's tasks from atomic counters, and a thread that finds no task left leaves.
+// The thread that ends the last task goes on to the next launch, or calls `done` with the first
+// exception that a task threw, if any. This function may therefore return before the work is done.
+// `pool` is not used after the return, and a launch that starts later gets only one thread, so a
+// range should have at most one launch of several tasks.
+void run_on_pool(const CpuProgram& program, LaunchRange range, const std::vector<Binding>& bindings,
+                 const Pool& pool, std::function<void(std::exception_ptr)> done);
 
 }  // namespace jaxgpu

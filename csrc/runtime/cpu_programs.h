@@ -1,4 +1,5 @@
-// Programs for the CPU, with their kernels found and their images ready to read.
+// This file loads and caches Programs for the CPU. Loading finds each kernel's function, and makes
+// an aligned copy of its bytecode.
 #pragma once
 
 #include <cstdint>
@@ -13,13 +14,15 @@ namespace jaxgpu {
 struct CpuProgram {
   struct Kernel {
     cpu::Kernel function;
-    std::vector<std::uint64_t> words;
+    std::vector<std::uint64_t> bytecode;
   };
-  Program program;  // without its images
+  // The `code` of the Program's kernels is empty, since the bytes that it viewed may be gone.
+  Program program;
   std::vector<Kernel> kernels;
 };
 
-// Each Program is read once and kept for the life of the process. Thread-safe. Throws Error.
+// Returns the Program in `bytes`, which is read once and kept for the life of the process. The
+// function is thread-safe, and throws Error if the Program cannot be loaded.
 const CpuProgram& resolve_cpu_program(std::string_view bytes);
 
 }  // namespace jaxgpu

@@ -1,4 +1,4 @@
-// The CUDA driver, opened at run time so that building and importing need no CUDA.
+// A Driver opens the CUDA driver at run time, so that building and importing jaxgpu need no CUDA.
 // The declarations restate the few parts of the driver's stable C interface that jaxgpu calls.
 #pragma once
 
@@ -20,12 +20,13 @@ struct Driver {
   static constexpr Result kNoBinaryForGpu = 209;
   static constexpr Result kNotFound = 500;
   static constexpr Result kInvalidClusterSize = 912;
-  static constexpr int kMaxDynamicSharedBytes = 8;  // a function attribute
+  // This number selects an attribute in `set_attribute`.
+  static constexpr int kMaxDynamicSharedBytes = 8;
 
-  // Throws Error if the library or one of its functions is missing. It is never closed.
+  // Throws Error if the library or one of its functions is missing. The library is never closed.
   explicit Driver(const std::string& library);
 
-  // The name and description of a result.
+  // Returns the name and description of a result.
   std::string describe(Result result) const;
   // Throws Error::backend unless the call succeeded.
   void check(Result result, const char* op) const;
@@ -37,7 +38,7 @@ struct Driver {
   Result (*get_context_id)(Context, unsigned long long* id);
   Result (*push_context)(Context);
   Result (*pop_context)(Context*);
-  Result (*load_module)(Module*, const void* image);
+  Result (*load_module)(Module*, const void* code);
   Result (*get_function)(Function*, Module, const char* name);
   Result (*set_attribute)(Function, int attribute, int value);
   Result (*fill_bytes)(unsigned long long address, unsigned char value, std::size_t count, Stream);

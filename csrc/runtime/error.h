@@ -1,4 +1,4 @@
-// The errors that the runtime raises, and how they cross into Python.
+// This file defines the errors that the runtime raises, in a form that can cross into Python.
 #pragma once
 
 #include <initializer_list>
@@ -9,18 +9,19 @@
 
 namespace jaxgpu {
 
-// XLA passes on nothing but a message, so it reads `CODE: cause. Fix: fix. {attributes as JSON}`.
-// jaxgpu/_errors.py restores the Python class from it. The codes never change.
+// XLA passes on nothing but a message, so each message has the form `CODE: cause. Fix: fix.
+// {attributes as JSON}`, from which jaxgpu/_errors.py restores the Python class. The codes never
+// change.
 class Error : public std::runtime_error {
  public:
   static Error backend_unavailable(const std::string& cause, const std::string& fix);
   static Error missing_entry_point(const std::string& name, const std::string& cause,
                                    const std::string& fix);
-  // The same class, for a kernel that was made for a GPU unlike this one.
+  // Returns a `missing_entry_point` error for a kernel that was made for a different GPU.
   static Error other_gpu(const std::string& name, const std::string& cause);
   static Error binding_mismatch(const std::string& where, const std::string& expected,
                                 const std::string& got);
-  // The same class, for a buffer that is right but for its address.
+  // Returns a `binding_mismatch` error for a buffer of which only the address is wrong.
   static Error misplaced_binding(const std::string& where, const std::string& expected,
                                  const std::string& got);
   static Error dispatch(const std::string& cause, const std::string& fix);

@@ -11,7 +11,8 @@
 namespace jaxgpu {
 namespace {
 
-// Beside the library that holds this code. It is found on loading, as the path may be relative.
+// The folder of kernels lies beside the library that holds this code. The path is resolved when
+// that library loads, since it may be relative to the working directory.
 const std::string kFolder = [] {
   Dl_info own{};
   if (dladdr(reinterpret_cast<void*>(&find_cpu_kernel), &own) == 0) return std::string();
@@ -53,7 +54,8 @@ cpu::Kernel find_cpu_kernel(const Program& program, const std::string& entry) {
         entry, "this jaxgpu has no " + set + " kernel " + entry + " (" + detail + ")",
         "reinstall jaxgpu, in the release that exported the function or a later one");
   };
-  // Each set has libraries of its own, so no linker can give one the inline functions of another.
+  // Each set has libraries of its own, so no linker can give one set the inline functions of
+  // another.
   const std::string path = kFolder + entry.substr(0, entry.find('_')) + "-" + set + ".so";
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) throw missing(dlerror());

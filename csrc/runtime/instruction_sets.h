@@ -1,4 +1,5 @@
-// The instruction sets that the CPU kernels are built for, and the libraries that hold them.
+// This file detects the processor's instruction sets, and opens the library of CPU kernels that was
+// built for one of them.
 #pragma once
 
 #include <string>
@@ -9,10 +10,11 @@
 
 namespace jaxgpu {
 
-// Those that this processor can run, from the narrowest to the widest.
+// Returns the instruction sets that this processor can run, from the narrowest to the widest.
 const std::vector<std::string>& instruction_sets();
 
-// A kernel of a Program, whose architecture is a set or else "cpu", for the widest. Throws Error.
+// Returns the kernel `entry` for the Program's architecture, which is either an instruction set or
+// "cpu" for the widest one. Throws Error if that kernel is missing or cannot run here.
 cpu::Kernel find_cpu_kernel(const Program& program, const std::string& entry);
 
 }  // namespace jaxgpu

@@ -5,7 +5,7 @@
 namespace jaxgpu {
 
 const ResolvedProgram& ModuleCache::resolve(std::string_view bytes, Driver::Context context) {
-  InContext<Identity> key{0, read_identity(bytes)};
+  InContext<ProgramKey> key{0, read_key(bytes)};
   driver_.check(driver_.get_context_id(context, &key.first), "get_context");
   {
     const std::lock_guard lock(lookup_mutex_);
@@ -34,14 +34,15 @@ ResolvedProgram ModuleCache::load(std::string_view bytes, unsigned long long con
   const std::lock_guard lock(load_mutex_);
   for (Kernel& kernel : program.kernels) {
     const Driver::Module module = module_of(program, kernel, context_id);
-    kernel.image = {};
+    kernel.code = {};
 
-    // This also finishes a lazy load, which leaves none to a launch that is being captured.
+    // Getting the function also finishes a lazy load, so no loading is left for a launch that a
+    // CUDA graph is capturing.
     Driver::Function function = nullptr;
     const Driver::Result result = driver_.get_function(&function, module, kernel.entry.c_str());
     if (result == Driver::kNotFound) {
       throw Error::missing_entry_point(
-          kernel.entry, "the image in " + program.name + " has no kernel " + kernel.entry,
+          kernel.entry, "the code in " + program.name + " has no kernel " + kernel.entry,
           "call jaxgpu.clear_cache() and compile the function again");
     }
     driver_.check(result, "get_function");
@@ -58,9 +59,9 @@ Driver::Module ModuleCache::module_of(const Program& program, const Kernel& kern
   Module& module = modules_[{context_id, kernel.digest}];
   if (module.handle != nullptr) return module.handle;
 
-  module.image = kernel.image;
+  module.code = kernel.code;
   Driver::Module handle = nullptr;
-  const Driver::Result result = driver_.load_module(&handle, module.image.c_str());
+  const Driver::Result result = driver_.load_module(&handle, module.code.c_str());
   if (result == Driver::kNoBinaryForGpu) {
     throw Error::other_gpu(kernel.entry, kernel.entry + " was compiled for " +
                                              program.architecture + ", which this GPU cannot run");
@@ -69,7 +70,8 @@ Driver::Module ModuleCache::module_of(const Program& program, const Kernel& kern
   return module.handle = handle;
 }
 
-// A kernel must opt in to more than 48 KiB. The allowance only grows, as Programs share kernels.
+// A kernel must opt in to more than 48 KiB of shared memory. The allowance only grows, because
+// Programs share kernels.
 void ModuleCache::allow_shared_bytes(const Program& program, const Launch& launch,
                                      Driver::Function function) {
   std::uint32_t& allowed = allowed_shared_bytes_[function];

@@ -1,4 +1,4 @@
-// Loaded modules and resolved Programs, for each CUDA context.
+// This file caches the loaded modules and Programs of each CUDA context.
 #pragma once
 
 #include <map>
@@ -14,17 +14,19 @@
 namespace jaxgpu {
 
 struct ResolvedProgram {
-  Program program;                          // without its images
-  std::vector<Driver::Function> functions;  // one for each kernel
+  // The `code` of the Program's kernels is empty, since the bytes that it viewed may be gone.
+  Program program;
+  // Each kernel has one function.
+  std::vector<Driver::Function> functions;
 };
 
-// Entries live as long as the process, since a CUDA graph may still name any of the functions.
-// Programs that differ only in their batch size share modules. Thread-safe.
+// A ModuleCache is thread-safe. Its entries live as long as the process, since a CUDA graph may
+// still name any of the functions. Programs that differ only in their batch size share modules.
 class ModuleCache {
  public:
   explicit ModuleCache(const Driver& driver) : driver_(driver) {}
 
-  // `context` must be current.
+  // Returns the Program in `bytes`, and loads it if it is new to `context`, which must be current.
   const ResolvedProgram& resolve(std::string_view bytes, Driver::Context context);
 
  private:
@@ -33,8 +35,9 @@ class ModuleCache {
   using InContext = std::pair<unsigned long long, T>;
 
   struct Module {
-    // An aligned copy. The driver loads kernels lazily, and does not promise to keep its own.
-    std::string image;
+    // The module keeps an aligned copy of its cubin, because the driver loads kernels lazily and
+    // does not promise to keep a copy of its own.
+    std::string code;
     Driver::Module handle = nullptr;
   };
 
@@ -45,9 +48,10 @@ class ModuleCache {
 
   const Driver& driver_;
 
-  // Guards programs_ alone, so that running a loaded Program never waits for another to load.
+  // This mutex guards only programs_, so that running a loaded Program never waits for another to
+  // load.
   std::mutex lookup_mutex_;
-  std::map<InContext<Identity>, ResolvedProgram> programs_;
+  std::map<InContext<ProgramKey>, ResolvedProgram> programs_;
 
   std::mutex load_mutex_;
   std::map<InContext<Digest>, Module> modules_;

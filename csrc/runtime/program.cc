@@ -17,7 +17,7 @@ void require(bool condition, const char* otherwise) {
                         "export or compile the function again");
 }
 
-// The CRC-32 of zlib.
+// Returns the CRC-32 of the bytes, as zlib computes it.
 std::uint32_t checksum(std::string_view bytes) {
   static const auto table = [] {
     std::array<std::uint32_t, 256> entries{};
@@ -33,9 +33,9 @@ std::uint32_t checksum(std::string_view bytes) {
   return ~crc;
 }
 
-class Cursor {
+class ByteReader {
  public:
-  explicit Cursor(std::string_view bytes) : rest_(bytes) {}
+  explicit ByteReader(std::string_view bytes) : rest_(bytes) {}
 
   std::string_view rest() const { return rest_; }
 
@@ -56,7 +56,7 @@ class Cursor {
     return result;
   }
 
-  // Grows as it reads, so a wild count runs out of bytes instead of memory.
+  // The list grows as it is read, so a damaged count runs out of bytes instead of memory.
   template <class Read>
   auto list(Read read) {
     std::vector<decltype(read())> items;
@@ -75,8 +75,9 @@ class Cursor {
   std::string_view rest_;
 };
 
-// Leaves the cursor at the digest, and returns the checksum of everything from there on.
-std::uint32_t read_header(Cursor& in) {
+// Leaves the reader at the digest, and returns the checksum that the header states for everything
+// from there on.
+std::uint32_t read_header(ByteReader& in) {
   require(in.take(kMagic.size()) == kMagic, "it does not start as a Program");
   const std::uint32_t version = in.u32();
   if (version > kFormatVersion) {
@@ -89,34 +90,35 @@ std::uint32_t read_header(Cursor& in) {
   return in.u32();
 }
 
-// NumPy's names end in their number of bits.
+// NumPy's names of dtypes end in their number of bits.
 bool has_item_bytes(std::string_view dtype, std::uint64_t item_bytes) {
   if (dtype == "bool") return item_bytes == 1;
   const std::size_t digits = std::min(dtype.find_first_of("0123456789"), dtype.size());
   return item_bytes > 0 && dtype.substr(digits) == std::to_string(8 * item_bytes);
 }
 
-Buffer read_buffer(Cursor& in) {
+Buffer read_buffer(ByteReader& in) {
   // Braced initialisers are evaluated in order.
   Buffer buffer{std::string(in.blob()), Role{in.u32()}, std::string(in.blob()), in.u32(), in.u64()};
   require(buffer.role <= Role::kFlags, "a buffer has an unknown role");
-  // A call's buffers are checked by dtype and elements, and flags are cleared by bytes.
+  // The width must agree with the dtype, because a call's buffers are checked by dtype and elements
+  // while flags are cleared by bytes.
   require(has_item_bytes(buffer.dtype, buffer.item_bytes), "a dtype has the wrong width");
   constexpr std::uint64_t kMaxBytes = std::numeric_limits<std::int64_t>::max();
   require(buffer.size <= kMaxBytes / buffer.item_bytes, "a buffer has an impossible size");
   return buffer;
 }
 
-Kernel read_kernel(Cursor& in) {
+Kernel read_kernel(ByteReader& in) {
   Kernel kernel{std::string(in.blob()), in.digest(), in.blob()};
-  // It becomes a C string, and on the CPU a part of a library's path.
+  // The entry point becomes a C string, and on the CPU also a part of a library's path.
   constexpr char kInNames[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
   require(!kernel.entry.empty() && kernel.entry.find_first_not_of(kInNames) == std::string::npos,
           "an entry point is no identifier");
   return kernel;
 }
 
-Argument read_argument(Cursor& in, const Program& program) {
+Argument read_argument(ByteReader& in, const Program& program) {
   const std::uint32_t kind = in.u32();
   require(kind <= 1, "an argument has an unknown kind");
   const Argument argument{kind == 1, in.u64()};
@@ -125,7 +127,7 @@ Argument read_argument(Cursor& in, const Program& program) {
   return argument;
 }
 
-Launch read_launch(Cursor& in, const Program& program) {
+Launch read_launch(ByteReader& in, const Program& program) {
   Launch launch{in.u32(), in.u32(), in.u32(), in.u32(),
                 in.list([&] { return read_argument(in, program); })};
   require(launch.kernel < program.kernels.size(), "a launch names an undeclared kernel");
@@ -136,14 +138,14 @@ Launch read_launch(Cursor& in, const Program& program) {
 
 }  // namespace
 
-Identity read_identity(std::string_view bytes) {
-  Cursor in(bytes);
+ProgramKey read_key(std::string_view bytes) {
+  ByteReader in(bytes);
   const std::uint32_t stated = read_header(in);
   return {in.digest(), stated, bytes.size()};
 }
 
 Program read_program(std::string_view bytes) {
-  Cursor in(bytes);
+  ByteReader in(bytes);
   const std::uint32_t expected = read_header(in);
   require(checksum(in.rest()) == expected, "its checksum is wrong");
   in.digest();

@@ -1,4 +1,5 @@
-// A Program as the runtime reads it. docs/internals/program-format.md defines the bytes.
+// This file declares a Program as the runtime reads it. docs/internals/program-format.md defines
+// the bytes.
 #pragma once
 
 #include <array>
@@ -22,18 +23,22 @@ struct Buffer {
   Role role;
   std::string dtype;
   std::uint32_t item_bytes;
-  std::uint64_t size;  // in elements
+  // The size counts elements.
+  std::uint64_t size;
 };
 
 struct Kernel {
   std::string entry;
-  Digest digest;           // of the image
-  std::string_view image;  // points into the bytes that were read
+  // The digest is the SHA-256 of `code`.
+  Digest digest;
+  // The code is a cubin, or bytecode on the CPU. It is a view of the bytes that were read.
+  std::string_view code;
 };
 
 struct Argument {
   bool is_buffer;
-  std::uint64_t value;  // a buffer's index, or a scalar's bits
+  // The value is a buffer's index or a scalar's bits.
+  std::uint64_t value;
 };
 
 struct Launch {
@@ -43,18 +48,22 @@ struct Launch {
 
 struct Program {
   std::string name, architecture;
-  std::uint32_t driver_version;  // the oldest that loads the images, as cuDriverGetVersion counts
-  std::vector<Buffer> buffers;   // the call's operands, then its results
+  // The code needs at least this version of the driver, as cuDriverGetVersion counts.
+  std::uint32_t driver_version;
+  // The call's operands come first, and then its results.
+  std::vector<Buffer> buffers;
   std::vector<Kernel> kernels;
   std::vector<Launch> launches;
 };
 
-// What a loaded Program is looked up by: its digest, its checksum and its length. Checking the body
-// on every call would take longer than a launch, and a call that finds its Program never reads it.
-using Identity = std::tuple<Digest, std::uint32_t, std::size_t>;
+// A loaded Program is looked up by its digest, its checksum and its length in bytes. Checking the
+// body on every call would take longer than a launch, so a call that finds its Program never reads
+// the body.
+using ProgramKey = std::tuple<Digest, std::uint32_t, std::size_t>;
 
-// Both throw Error for bytes that are damaged or from a later release.
-Identity read_identity(std::string_view bytes);  // looks at the header alone
+// Both functions throw Error for bytes that are damaged or come from a later release. `read_key`
+// looks only at the header.
+ProgramKey read_key(std::string_view bytes);
 Program read_program(std::string_view bytes);
 
 }  // namespace jaxgpu

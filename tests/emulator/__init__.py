@@ -1,4 +1,4 @@
-"""Runs the real Programs, launcher and kernel source on JAX's CPU backend, with no GPU."""
+"""The emulator runs the real CUDA Programs, launcher and kernel source on JAX's CPU backend."""
 
 import contextlib
 import ctypes
@@ -55,7 +55,7 @@ def is_emulating():
 
 @contextlib.contextmanager
 def emulating(architecture="sm_90"):
-    """Within it, jaxgpu plans for `architecture` on the CPU and the emulator runs the kernels."""
+    """Makes calls on the CPU plan for the GPU `architecture`, and run in the emulator."""
     emulator = _instance()
     emulator.reset()
     native = BACKENDS["cpu"]

@@ -1,4 +1,4 @@
-"""Compiles the emulator and its kernels with the host compiler, once for each content."""
+"""This module compiles the emulator and its kernels with the host compiler, and caches them."""
 
 import fcntl
 import functools
@@ -27,7 +27,10 @@ def _run(*arguments, source=None):
 
 
 def _cached(name, inputs, build, suffix=".so"):
-    """The file that `build(path)` makes. Parallel test workers share the work."""
+    """Returns the file that `build(path)` makes, building it only once for the same `inputs`.
+
+    A file lock lets parallel test workers share the work.
+    """
     key = hashlib.sha256(repr((FLAGS, inputs)).encode()).hexdigest()[:24]
     path = BUILD / f"{name}-{key}{suffix}"
     if not path.exists():
@@ -71,7 +74,10 @@ KERNEL_FLAGS = [
 
 @functools.cache
 def _prelude():
-    """A header that every kernel starts with. Parsing it each time would be a third of the work."""
+    """Precompiles the header that every kernel starts with.
+
+    Parsing that header each time would be a third of the work.
+    """
     text = f'#include <math.h>\n#include "{HERE / "builtins.h"}"\n'
 
     def build(path):

@@ -1,4 +1,4 @@
-// CUDA's built-ins for the host compiler, included ahead of every kernel stub.
+// This file defines CUDA's built-ins for the host compiler. It is included ahead of every stub.
 #pragma once
 
 #include <cstring>
@@ -27,7 +27,7 @@ T atomicAdd(T* address, T value) {
   return std::exchange(*address, *address + value);
 }
 
-// What intrinsics.cuh writes in PTX.
+// These functions stand in for those that intrinsics.cuh writes in PTX.
 namespace jaxgpu {
 
 inline void start_copy(void* to, const void* from, int bytes) {
@@ -88,6 +88,6 @@ void call(void (*kernel)(Parameters...), void** arguments) {
 
 }  // namespace emulator
 
-// Follows a stub, and gives its kernel the signature that the fake driver calls.
+// EMULATE follows a stub, and gives the stub's kernel the signature that the fake driver calls.
 #define EMULATE(entry) \
   extern "C" void emulated_##entry(void** arguments) { emulator::call(entry, arguments); }

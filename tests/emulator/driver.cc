@@ -1,8 +1,9 @@
-// A stand-in for libcuda that runs kernels as fibers, and fails when a test tells it to.
+// This library stands in for libcuda. It runs kernels as fibers, and fails when a test tells it to.
 //
-// An image is the path of a shared library. Each stream has a context of its own, at the same
-// address. Like the real driver, it refuses a function from another context and shared memory that
-// was not opted in to. Like one that loads lazily, it reads an image again to find a function.
+// In place of a cubin, a kernel's code is the path of a shared library. Each stream has a context
+// of its own, at the same address. Like the real driver, this one refuses a function from another
+// context, and shared memory that a kernel has not opted in to. Like a driver that loads lazily, it
+// reads the code again when it looks for a function.
 #include <dlfcn.h>
 
 #include <cstdint>
@@ -16,7 +17,7 @@
 
 namespace {
 
-constexpr int kInvalidValue = 1, kInvalidImage = 200, kInvalidContext = 201, kNoBinaryForGpu = 209;
+constexpr int kInvalidValue = 1, kInvalidCode = 200, kInvalidContext = 201, kNoBinaryForGpu = 209;
 constexpr int kInvalidHandle = 400, kNotFound = 500, kLaunchFailed = 719;
 
 struct Function {
@@ -26,8 +27,9 @@ struct Function {
 };
 
 struct Module {
-  const char* image;
-  std::string path;  // what the image held when it was loaded
+  const char* code;
+  // `code` held this path when the module was loaded.
+  std::string path;
   void* library;
   void* context;
   std::map<std::string, Function> functions;
@@ -103,19 +105,19 @@ int cuCtxPopCurrent_v2(void** context) {
   return 0;
 }
 
-int cuModuleLoadData(Module** module, const char* image) {
+int cuModuleLoadData(Module** module, const char* code) {
   return call(__func__, [&] {
     if (contexts.empty()) return kInvalidContext;
-    void* library = image[0] == '/' ? dlopen(image, RTLD_NOW | RTLD_LOCAL) : nullptr;
+    void* library = code[0] == '/' ? dlopen(code, RTLD_NOW | RTLD_LOCAL) : nullptr;
     if (library == nullptr) return kNoBinaryForGpu;
-    *module = new Module{image, image, library, contexts.back(), {}};
+    *module = new Module{code, code, library, contexts.back(), {}};
     return 0;
   });
 }
 
 int cuModuleGetFunction(Function** function, Module* module, const char* name) {
   return call(__func__, [&] {
-    if (module->path != module->image) return kInvalidImage;
+    if (module->path != module->code) return kInvalidCode;
     void* symbol = dlsym(module->library, (std::string("emulated_") + name).c_str());
     if (symbol == nullptr) return kNotFound;
     const Function found{reinterpret_cast<emulator::Entry>(symbol), module->context, 48 * 1024};

@@ -15,7 +15,8 @@
 #include <random>
 #include <vector>
 
-// Twice the most a kernel may ask for, so that stores past its end land where they are noticed.
+// Shared memory is twice as large as a kernel may ask for, so that stores past its end land where
+// they are noticed.
 alignas(16) unsigned char jaxgpu_shared[2 * emulator::kMaxSharedBytes];
 
 namespace emulator {
@@ -23,7 +24,8 @@ namespace {
 
 constexpr unsigned kWarpSize = 32;
 constexpr std::size_t kStackBytes = 64 * 1024;
-constexpr unsigned char kPoison = 0xff;  // NaN in every float type
+// This byte makes a NaN in every float type.
+constexpr unsigned char kPoison = 0xff;
 
 enum class State { kReady, kAtShuffle, kAtBarrier, kFailed, kDone };
 
@@ -36,7 +38,8 @@ struct Fiber {
   jmp_buf position;
   std::unique_ptr<char[]> stack{new char[kStackBytes]};
   State state = State::kReady;
-  unsigned value, source_lane;  // of the shuffle that it waits at
+  // These are the arguments of the shuffle at which the fiber waits.
+  unsigned value, source_lane;
   std::vector<Copy> copies;
 };
 
@@ -67,7 +70,8 @@ void fiber_main() {
   }
 }
 
-// 0 to count - 1: ascending, descending or shuffled.
+// Returns the numbers from 0 to count - 1. The seed decides whether they ascend, descend or are
+// shuffled.
 std::vector<unsigned> order(unsigned count, unsigned seed) {
   std::vector<unsigned> indices(count);
   std::iota(indices.begin(), indices.end(), 0);
@@ -82,7 +86,8 @@ unsigned count_in(State state, unsigned first, unsigned count) {
       std::count_if(begin, begin + count, [&](const Fiber& f) { return f.state == state; }));
 }
 
-// Runs a warp until each thread is done or at the barrier. False if a shuffle lacks some lanes.
+// Runs a warp until each thread is done or at the barrier. Returns false if only some lanes reached
+// a shuffle.
 bool run_warp(unsigned first, unsigned lanes, const std::vector<unsigned>& lane_order) {
   Fiber* warp = &running.fibers[first];
   while (true) {

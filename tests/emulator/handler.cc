@@ -1,4 +1,4 @@
-// An FFI handler for JAX's CPU backend that runs Programs through the real launcher.
+// This FFI handler for JAX's CPU backend runs Programs through the real CUDA launcher.
 //
 // Kernels see copies of XLA's buffers. Results start poisoned, operands are read-only, and each
 // copy ends as near an unmapped page as its alignment allows, so a kernel that strays crashes.
@@ -13,7 +13,7 @@
 #include <stdexcept>
 
 #include "ffi/call.h"
-#include "runtime/launcher.h"
+#include "runtime/cuda_launcher.h"
 
 namespace {
 
@@ -76,15 +76,17 @@ class DefaultFloats {
 
 std::mutex mutex;
 std::string driver_library;
-std::unique_ptr<jaxgpu::Launcher> launcher;
-std::uintptr_t first_context;  // that of device 0. Each device has its own, as a GPU does.
+std::unique_ptr<jaxgpu::CudaLauncher> launcher;
+// Device 0 has this context. Each later device has the next, since each GPU has a context of its
+// own.
+std::uintptr_t first_context;
 
 ffi::Error execute(std::int32_t device, ffi::RemainingArgs operands, ffi::RemainingRets results,
                    std::string_view program) {
   return jaxgpu::guarded([&] {
     const std::lock_guard lock(mutex);
     const DefaultFloats floats;
-    if (!launcher) launcher = std::make_unique<jaxgpu::Launcher>(driver_library);
+    if (!launcher) launcher = std::make_unique<jaxgpu::CudaLauncher>(driver_library);
     auto bindings = jaxgpu::collect_bindings(operands, results);
     std::deque<GuardedCopy> copies;
     for (std::size_t i = 0; i < bindings.size(); ++i) {

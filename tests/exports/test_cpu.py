@@ -1,4 +1,4 @@
-"""A stored export holds the images that the CPU's kernels read. The file is never regenerated."""
+"""A stored export holds the bytecode that the CPU's kernels read. The file is never regenerated."""
 
 from pathlib import Path
 
@@ -11,8 +11,9 @@ import jaxgpu
 from jaxgpu._measure import precise
 from tests.checks import assert_close, random
 
-# `function` below, with JAX 0.10.2 and tables of at most 1024 entries. It has every Code of
-# `fft_passes`, each of the scans' kernels, and calls both with and without stages.
+# This file is an export of `function` below, made with JAX 0.10.2 and tables of at most 1024
+# entries. It has every Code of `fft_passes` and the three kernels of reduce-then-scan. Some of its
+# calls run on the calling thread, and others on the thread pool.
 VERSION_1 = Path(__file__).with_name("version_1_cpu.bin")
 X = random(2**18, "float32")
 

@@ -1,4 +1,4 @@
-"""What users have stored must keep running. The files here are never regenerated."""
+"""Exports that users have stored must keep running. The files here are never regenerated."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,8 @@ from jaxgpu._measure import precise
 from tests.checks import assert_close, random, run_python
 from tests.programs import call
 
-# `function` below, for complex64[3, 20] on sm_90, with JAX 0.10.2 and NVRTC 12.1.
+# This file is an export of `function` below for complex64[3, 20] on sm_90, made with JAX 0.10.2 and
+# NVRTC 12.1.
 VERSION_1 = Path(__file__).with_name("version_1_sm_90.bin")
 X = random((3, 20))
 EXPECTED = np.cumsum(np.fft.ifft(precise(X)), axis=1)
@@ -31,6 +32,7 @@ def exported():
 
 
 def programs(serialised):
+    """Returns the bytes of each Program in a serialised export."""
     with mlir.make_ir_context():
         module = jax.export.deserialize(bytearray(serialised)).mlir_module()
         strings = re.findall(r'program = ("JAXGPUPG[^"]*")', module)
@@ -57,7 +59,7 @@ def test_the_reader_takes_stored_programs_as_far_as_the_driver(emulator):
 @pytest.mark.gpu
 def test_a_stored_export_runs():
     if jax.devices()[0].compute_capability != "9.0":
-        pytest.skip("it holds code for sm_90")
+        pytest.skip("the export holds code for sm_90")
     assert_close(jax.export.deserialize(bytearray(VERSION_1.read_bytes())).call(X), EXPECTED, 1e-6)
 
 

@@ -1,4 +1,4 @@
-"""Exports for a mesh, and in a fresh process. The stored file is never regenerated."""
+"""Exports must run on a mesh and in a fresh process. The stored file is never regenerated."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from tests.meshes.checks import Run, each_kind
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
-# `exported("explicit")`, with JAX 0.10.2.
+# This file holds `exported("explicit")`, made with JAX 0.10.2.
 VERSION_1 = Path(__file__).with_name("version_1_cpu_mesh.bin")
 X = random((8, 12), "float32")
 EXPECTED = recurrence_in_numpy(0.5, np.fft.rfft2(precise(X)))
@@ -28,7 +28,7 @@ def function(x):
 
 
 def exported(kind, platform="cpu", shape=X.shape, function=function):
-    """It needs no devices."""
+    """Exports `function` for an abstract mesh, which needs no devices."""
     sharding = kind and NamedSharding(AbstractMesh((4,), ("x",), (KINDS[kind],)), P("x"))
     allowed = [jax.export.DisabledSafetyCheck.custom_call(f"jaxgpu_{platform}_v1")]
     export = jax.export.export(jax.jit(function), platforms=[platform], disabled_checks=allowed)

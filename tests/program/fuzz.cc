@@ -1,10 +1,12 @@
-// Feeds damaged Programs to the reader and the CUDA launcher. fuzz.py builds and runs it:
+// This program feeds damaged Programs to the reader and the CUDA launcher. fuzz.py builds it, and
+// runs it as follows:
 //
 //   fuzz SEED ROUNDS SECONDS PROGRAM...
 //
-// It tries every truncation, and then rounds of mutations until either limit. Each input goes in as
-// it is, which the reader must refuse, and with its checksum put right, which the reader must
-// refuse or understand. This executable is its own driver, and runs no kernel.
+// The fuzzer tries every truncation, and then rounds of mutations until it runs out of rounds or
+// seconds. Each input goes in twice: as it is, which the reader must refuse, and with its checksum
+// corrected, which the reader must either refuse or understand. This executable is its own CUDA
+// driver, and runs no kernel.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -14,8 +16,8 @@
 #include <memory>
 #include <random>
 
+#include "runtime/cuda_launcher.h"
 #include "runtime/error.h"
-#include "runtime/launcher.h"
 
 namespace fuzz {
 
@@ -38,6 +40,7 @@ std::string number(std::uint64_t value, std::size_t bytes = 4) {
   return result;
 }
 
+// Returns the bytes with their checksum corrected.
 std::string resealed(std::string bytes) {
   static const auto table = [] {
     std::vector<std::uint32_t> entries;
@@ -67,7 +70,7 @@ std::string body_of(const Program& program) {
   body += number(program.kernels.size());
   for (const Kernel& kernel : program.kernels) {
     body += blob(kernel.entry).append(kernel.digest.begin(), kernel.digest.end());
-    body += blob(kernel.image);
+    body += blob(kernel.code);
   }
   body += number(program.launches.size());
   for (const Launch& launch : program.launches) {
@@ -99,7 +102,7 @@ void check_invariants(const Program& program, std::string_view bytes) {
   }
 }
 
-// An intact Program, the buffers of its call, and a launcher that has loaded it.
+// A Subject holds an intact Program, the buffers of its call, and a launcher that has loaded it.
 class Subject {
  public:
   explicit Subject(std::string bytes) : intact_(std::move(bytes)), program_(read_program(intact_)) {
@@ -128,12 +131,12 @@ class Subject {
 
     const Copy sealed(resealed(damaged));
     if (!is_read(sealed.bytes, "resealed")) return;
-    Launcher fresh("");
+    CudaLauncher fresh("");
     if (launch(fresh, sealed.bytes)) ++outcomes["resealed: launched"];
   }
 
  private:
-  // Unlike a string it has no spare bytes, so the sanitiser sees a read past the end.
+  // Unlike a string, a Copy has no spare bytes, so the sanitiser sees a read past the end.
   struct Copy {
     explicit Copy(const std::string& from) : memory(from.begin(), from.end()) {}
     std::vector<char> memory;
@@ -158,7 +161,7 @@ class Subject {
     }
   }
 
-  bool launch(Launcher& launcher, std::string_view bytes) const {
+  bool launch(CudaLauncher& launcher, std::string_view bytes) const {
     driver_log.clear();
     try {
       launcher.load(bytes, nullptr);
@@ -174,7 +177,8 @@ class Subject {
   const Program program_;
   std::vector<std::unique_ptr<char[]>> memory_;
   std::vector<Binding> bindings_;
-  Launcher loaded_{""};  // dlopen's name for this executable
+  // To dlopen, the empty name means this executable.
+  CudaLauncher loaded_{""};
   std::vector<std::uint64_t> intact_log_;
 };
 
@@ -186,7 +190,7 @@ std::string mutated(std::string bytes, std::mt19937_64& random) {
     return value;
   };
   do {
-    // Images fill the middle, and the fields lie near the ends.
+    // The kernels' code fills the middle of a Program, and the fields lie near the ends.
     const std::size_t near = below(std::min<std::size_t>(bytes.size(), 512));
     const std::size_t places[] = {near, bytes.size() - 1 - near, below(bytes.size())};
     const std::size_t at = places[below(3)], span = 1 + below(std::size_t(1) << below(8));
@@ -200,7 +204,7 @@ std::string mutated(std::string bytes, std::mt19937_64& random) {
       case 4: bytes.erase(at, span); break;
       case 5: bytes.insert(at, bytes.substr(below(bytes.size()), span)); break;
       case 6: bytes.replace(at, span, bytes.substr(below(bytes.size()), span)); break;
-      default: {  // lengthens what may be a list of arguments, to either side of their limit
+      default: {  // This lengthens what may be a list of arguments, to either side of its limit.
         const std::size_t more = 240 + below(20);
         bytes.replace(at, 4, number(stated(at) + more) + std::string(12 * more, 0));
       }
@@ -231,8 +235,8 @@ int cuCtxPushCurrent_v2(jaxgpu::Driver::Context) { return 0; }
 int cuCtxPopCurrent_v2(jaxgpu::Driver::Context*) { return 0; }
 int cuFuncSetAttribute(jaxgpu::Driver::Function, int, int value) { return value < 0; }
 
-int cuModuleLoadData(jaxgpu::Driver::Module* module, const void* image) {
-  *module = static_cast<jaxgpu::Driver::Module>(const_cast<void*>(image));
+int cuModuleLoadData(jaxgpu::Driver::Module* module, const void* code) {
+  *module = static_cast<jaxgpu::Driver::Module>(const_cast<void*>(code));
   return 0;
 }
 
@@ -252,7 +256,8 @@ int cuMemsetD8Async(unsigned long long address, unsigned char value, std::size_t
 int cuLaunchKernel(jaxgpu::Driver::Function function, unsigned grid, unsigned, unsigned,
                    unsigned block, unsigned, unsigned, unsigned shared_bytes,
                    jaxgpu::Driver::Stream, void** arguments, void**) {
-  const auto first_byte = *reinterpret_cast<unsigned char*>(function);  // of a live image
+  // Reading this byte shows the sanitiser whether the module's code is still allocated.
+  const auto first_byte = *reinterpret_cast<unsigned char*>(function);
   fuzz::driver_log.insert(fuzz::driver_log.end(), {first_byte, grid, block, shared_bytes});
   for (std::size_t i = 0; i < jaxgpu::kMaxArguments && arguments[i] != nullptr; ++i) {
     fuzz::driver_log.push_back(*static_cast<std::uint64_t*>(arguments[i]));

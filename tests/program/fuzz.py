@@ -1,4 +1,4 @@
-"""Fuzzes the Program reader under the address and undefined-behaviour sanitisers.
+"""This script fuzzes the Program reader under the address and undefined-behaviour sanitisers.
 
 It needs a C++ compiler, `$CXX` or `c++`, and neither a GPU nor NVRTC.
 """
@@ -21,16 +21,19 @@ from tests.checks import ROOT, program_of
 from tests.exports.test_exports import VERSION_1, programs
 
 SANITISERS = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-RUNTIME = ["bindings", "driver", "error", "launcher", "module_cache", "program"]
+RUNTIME = ["bindings", "cuda_launcher", "driver", "error", "module_cache", "program"]
 
 
 def stored_programs():
-    """With their cubins."""
+    """Returns the Programs of the stored GPU export, with their real cubins."""
     return programs(VERSION_1.read_bytes())
 
 
 def planned_programs():
-    """The CPU's are whole. The GPU's have a few bytes for each cubin, which only a driver reads."""
+    """Yields freshly planned Programs for a GPU and for the CPU.
+
+    A few bytes stand in for each cubin, since only a driver would read it.
+    """
     cases = [
         (jaxgpu.fft, [(2, 100003)]),
         (jaxgpu.cumsum, [(10**6,)]),
@@ -47,7 +50,7 @@ def planned_programs():
 
 
 def build(folder, flags):
-    # As one source, so that the standard headers are parsed once.
+    # The files are compiled as one source, so that the standard headers are parsed once.
     names = [f"csrc/runtime/{name}.cc" for name in RUNTIME] + ["tests/program/fuzz.cc"]
     command = [
         *(os.environ.get("CXX", "c++"), "-std=c++17", "-Wall", "-Wextra", "-Wshadow", "-Werror"),
@@ -60,7 +63,7 @@ def build(folder, flags):
 
 
 def run(harness, intact, seed, rounds=sys.maxsize, seconds=600):
-    """How often each outcome came about. A round is one mutation of each Program."""
+    """Returns how often each outcome occurred. A round is one mutation of each Program."""
     paths = [harness.with_name(f"{index}.program") for index in range(len(intact))]
     for path, data in zip(paths, intact, strict=True):
         path.write_bytes(data)
@@ -71,8 +74,15 @@ def run(harness, intact, seed, rounds=sys.maxsize, seconds=600):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.program.fuzz", description=__doc__)
-    parser.add_argument("--seconds", type=int, default=60, help="of mutations (default: 60)")
-    parser.add_argument("--seed", type=int, default=random.getrandbits(32), help="to repeat a run")
+    parser.add_argument(
+        "--seconds", type=int, default=60, help="mutate for this many seconds (default: 60)"
+    )
+    parser.add_argument(
+        "--seed",
+        type=int,
+        default=random.getrandbits(32),
+        help="repeat the run that printed this seed",
+    )
     options = parser.parse_args()
     print(f"seed {options.seed}", flush=True)
     intact = [*stored_programs(), *planned_programs()]

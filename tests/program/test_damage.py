@@ -1,4 +1,4 @@
-"""Truncated and mutated Programs: a short seeded run of the fuzzer, and the real handlers."""
+"""These tests give damaged Programs to the fuzzer, in a short seeded run, and to the handlers."""
 
 import struct
 import zlib
@@ -23,7 +23,8 @@ def test_every_truncation_and_thousands_of_mutations(tmp_path):
     intact = [min(fuzz.stored_programs(), key=len), *fuzz.planned_programs()]
     outcomes = fuzz.run(fuzz.build(tmp_path, ["-Og"]), intact, seed=0, rounds=1000)
     assert outcomes["as it is: its checksum is wrong"] > sum(map(len, intact)) + 5000
-    # So the mutations reach past the checksum, into each part of the reader and beyond it.
+    # These outcomes show that mutations get past the checksum, and reach each part of the reader
+    # and the launcher.
     for outcome in [
         "a buffer has an unknown role",
         "a buffer has an impossible size",
@@ -56,7 +57,7 @@ def on_the_cpu():
 
 @pytest.fixture(params=["kernels", "on_cpu"])
 def loaded(request):
-    """A Program's bytes, a way to run any bytes in their place, and what the Program gave."""
+    """Returns a loaded Program's bytes, a function that runs any bytes instead, and its result."""
     request.getfixturevalue(request.param)
     program, encode, options = (
         on_the_cpu() if request.param == "on_cpu" else (adding(), encoded, {})
@@ -91,7 +92,7 @@ def test_a_stale_digest_does_not_stand_in_for_its_program(kernels):
     assert [call(data)[0][0] for data in (stale, one)] == [102, 101]
 
 
-def test_a_stage_of_no_tasks_is_refused_and_not_waited_for(on_cpu):
+def test_a_launch_of_no_tasks_is_refused_and_not_waited_for(on_cpu):
     program, encode, options = on_the_cpu()
     empty = replace(program, launches=(replace(program.launches[0], grid=0),))
     with pytest.raises(jaxgpu.DispatchError, match="no threads"):

@@ -1,3 +1,5 @@
+"""These tests cover a Program as a value: its fingerprint, its statistics and its stubs."""
+
 from dataclasses import FrozenInstanceError, replace
 
 import numpy as np
@@ -61,13 +63,18 @@ def test_sizes_past_64_bits_are_refused():
     assert (caught.value.requested, caught.value.limit) == (2**63, 2**63 - 1)
 
 
-def test_a_stub_folds_literals_and_passes_scalars():
-    def launch(literal, scalar, result=OUTPUT):
-        arguments = [aggregate("Pair", literal, Scalar(scalar)), read(INPUT), write(result)]
-        return stub.launch("k", header="cuda/a/b.cuh", function="f", arguments=arguments, **size)
+def launch(literal, scalar, result=OUTPUT):
+    arguments = [aggregate("Pair", literal, Scalar(scalar)), read(INPUT), write(result)]
+    return stub.launch(
+        "k", header="cuda/a/b.cuh", function="f", arguments=arguments, grid=1, block=32
+    )
 
-    size = {"grid": 1, "block": 32}
+
+def test_a_stub_folds_literals_and_passes_scalars():
     assert launch(1, 5).kernel == launch(1, 6).kernel != launch(2, 5).kernel
     assert launch(1, 5).arguments == (Scalar(5), read(INPUT), write(OUTPUT))
+
+
+def test_a_stub_tells_the_compiler_of_no_aliasing_unless_it_works_in_place():
     assert "__restrict__" in launch(1, 5).kernel.source
     assert "__restrict__" not in launch(1, 5, result=INPUT).kernel.source

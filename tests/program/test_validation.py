@@ -1,3 +1,5 @@
+"""Validation must refuse a Program that is malformed or too large for its target."""
+
 from dataclasses import replace
 
 import pytest

@@ -1,4 +1,4 @@
-"""The writer in Python against the reader in C++."""
+"""These tests hold the Python writer and the C++ reader of Programs to the documented format."""
 
 import hashlib
 import struct
@@ -24,8 +24,11 @@ def sealed(body, version=1):
 
 
 def version_1(kernel=0, buffer=1, role=2, item_bytes=4, entry=b"add", grid=1, spare=0):
-    """The body of `adding(-7)`, spelt out from docs/program-format.md. Exports hold such bytes."""
-    image = backend().compile([ADD], None).code[ADD]
+    """Builds the body of `adding(-7)` by hand, following docs/internals/program-format.md.
+
+    Exports hold such bytes, so they must never change. The arguments damage single fields.
+    """
+    code = backend().compile([ADD], None).code[ADD]
     return b"".join(
         [
             blob(b"adding") + blob(b"sm_90") + struct.pack("<I", 12000),
@@ -33,7 +36,7 @@ def version_1(kernel=0, buffer=1, role=2, item_bytes=4, entry=b"add", grid=1, sp
             blob(b"input") + struct.pack("<I", 0) + blob(b"int32") + struct.pack("<IQ", 4, 4),
             blob(b"output") + struct.pack("<I", role) + blob(b"int32"),
             struct.pack("<IQ", item_bytes, 4),
-            struct.pack("<I", 1) + blob(entry) + hashlib.sha256(image).digest() + blob(image),
+            struct.pack("<I", 1) + blob(entry) + hashlib.sha256(code).digest() + blob(code),
             struct.pack("<I", 1) + struct.pack("<4I", kernel, grid, 4, 0),
             struct.pack("<I", 3 + spare) + struct.pack("<IQIqIQ", 1, 0, 0, -7, 1, buffer),
             struct.pack("<IQ", 0, 0) * spare,

@@ -1,4 +1,4 @@
-// Runs Programs on CUDA streams.
+// This file runs Programs on CUDA streams.
 #pragma once
 
 #include <string>
@@ -11,10 +11,12 @@
 
 namespace jaxgpu {
 
-// Thread-safe. Every method throws Error on failure and leaves the launcher usable.
-class Launcher {
+// A CudaLauncher is thread-safe. Every method throws Error on failure and leaves the launcher
+// usable.
+class CudaLauncher {
  public:
-  explicit Launcher(const std::string& driver_library) : driver_(driver_library), cache_(driver_) {}
+  explicit CudaLauncher(const std::string& driver_library)
+      : driver_(driver_library), cache_(driver_) {}
 
   // Loads the Program's kernels into the stream's context, unless they are there already.
   void load(std::string_view program, Driver::Stream stream);

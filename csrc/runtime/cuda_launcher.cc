@@ -1,4 +1,4 @@
-#include "runtime/launcher.h"
+#include "runtime/cuda_launcher.h"
 
 #include <cstdint>
 
@@ -31,13 +31,13 @@ std::uint64_t address_of(const Binding& binding) {
 
 }  // namespace
 
-void Launcher::load(std::string_view program, Driver::Stream stream) {
+void CudaLauncher::load(std::string_view program, Driver::Stream stream) {
   const StreamContext context(driver_, stream);
   cache_.resolve(program, context.get());
 }
 
-void Launcher::run(std::string_view bytes, Driver::Stream stream,
-                   const std::vector<Binding>& bindings) {
+void CudaLauncher::run(std::string_view bytes, Driver::Stream stream,
+                       const std::vector<Binding>& bindings) {
   const StreamContext context(driver_, stream);
   const auto& [program, functions] = cache_.resolve(bytes, context.get());
   check_bindings(program, bindings);
