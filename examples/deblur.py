@@ -1,12 +1,12 @@
-"""Undoes a camera shake by gradient descent twice: through JAX's `fftconvolve`, and jaxgpu's.
+"""This example undoes a camera shake by gradient descent, with JAX's `fftconvolve` and jaxgpu's.
 
     python examples/deblur.py [--steps 200] [--out deblur.png]
 
 The photograph is `grace_hopper.jpg` from Matplotlib's sample data, whose own comment gives its
-source as http://commons.wikimedia.org/wiki/File:Grace_Hopper.jpg. It is blurred along a known path
-and given noise. Descent with Nesterov's momentum then seeks the picture whose blur is nearest to
-that, with a penalty on total variation to keep the noise from growing. The saved picture has the
-original, the blurred and the recovered side by side.
+source as http://commons.wikimedia.org/wiki/File:Grace_Hopper.jpg. The example blurs it along a known
+path and adds noise. Gradient descent with Nesterov's momentum then seeks the picture whose blur is
+nearest to the noisy one, with a penalty on total variation to keep the noise from growing. The
+saved file shows the original, blurred and recovered pictures side by side.
 """
 
 import argparse
@@ -25,16 +25,20 @@ import scipy.signal
 
 import jaxgpu
 
-RADIUS = 12  # of the shake, in pixels
-NOISE = 0.004  # about one level in 255
+# The camera moves up to this many pixels from the centre.
+RADIUS = 12
+# The noise is about one level in 255.
+NOISE = 0.004
 PENALTY = 2e-4
-SOFTNESS = 0.01  # differences between neighbours under this are penalised by their squares
+# Differences between neighbouring pixels that are smaller than this are penalised by their squares.
+SOFTNESS = 0.01
 MOMENTUM = 0.9
-# The blur's gain is at most 1, so this is the inverse of a bound on the loss's curvature.
+# The blur amplifies no frequency, so this rate is the inverse of a bound on the loss's curvature.
 RATE = 1 / (1 + 8 * PENALTY / SOFTNESS)
 TOLERANCE = 1e-4
 
-# From a (colours, height, width) picture and a square filter to the pixels that need no padding.
+# A Blur convolves a (colours, height, width) picture with a square filter, and returns the pixels
+# that need no padding.
 Blur = Callable[[jax.Array, jax.Array], jax.Array]
 
 
@@ -43,7 +47,7 @@ def blur_in_jaxgpu(picture: jax.Array, shake: jax.Array) -> jax.Array:
 
 
 def blur_in_jax(picture: jax.Array, shake: jax.Array) -> jax.Array:
-    """Its `fftconvolve` does not broadcast."""
+    """Blurs each colour under `vmap`, because JAX's `fftconvolve` does not broadcast."""
     return jax.vmap(lambda colour: jax.scipy.signal.fftconvolve(colour, shake, "valid"))(picture)
 
 
@@ -55,7 +59,7 @@ def photograph() -> np.ndarray:
 
 
 def camera_shake() -> np.ndarray:
-    """The share of the exposure that a curved path spends on each pixel."""
+    """Returns the share of the exposure that a curved path spends on each pixel."""
     t = np.linspace(-1, 1, 1000)
     edges = np.arange(-RADIUS, RADIUS + 2) - 0.5
     visits, *_ = np.histogram2d(0.6 * RADIUS * np.sin(2.5 * t), RADIUS * t, [edges, edges])
@@ -68,7 +72,7 @@ def loss(picture: jax.Array, blur: Blur, shake: jax.Array, seen: jax.Array) -> j
 
 
 def in_frame(picture: np.ndarray) -> np.ndarray:
-    """Without the margin, which the camera saw only as it shook."""
+    """Crops away the margin, which the camera saw only as it shook."""
     return picture[:, RADIUS:-RADIUS, RADIUS:-RADIUS]
 
 
@@ -89,7 +93,8 @@ def recover(blur: Blur, shake: jax.Array, seen: jax.Array, steps: int) -> Run:
 
     picture = jnp.pad(seen, [(0, 0), (RADIUS, RADIUS), (RADIUS, RADIUS)], "edge")
     velocity = jnp.zeros_like(picture)
-    jaxgpu.wait(step(picture, velocity, shake, seen))  # this call also compiles, so it is not timed
+    # The first call also compiles, so it is not timed.
+    jaxgpu.wait(step(picture, velocity, shake, seen))
     began = time.perf_counter()
     for _ in range(steps):
         picture, velocity = step(picture, velocity, shake, seen)
@@ -110,8 +115,10 @@ def save_pictures(pictures: list[np.ndarray], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=200, help="default: 200")
-    parser.add_argument("--out", type=Path, default=Path("deblur.png"), help="default: deblur.png")
+    parser.add_argument("--steps", type=int, default=200, help="steps of descent (default: 200)")
+    parser.add_argument(
+        "--out", type=Path, default=Path("deblur.png"), help="the PNG to save (default: deblur.png)"
+    )
     args = parser.parse_args()
     args.out = Path(os.path.expanduser(args.out))
     if args.steps < 1:

@@ -1,9 +1,10 @@
-"""Runs a hidden Markov model's forward algorithm through `lax.associative_scan`, and jaxgpu's.
+"""This example runs a hidden Markov model's forward algorithm as a scan, in JAX and in jaxgpu.
 
     python examples/hmm.py [--states 4] [--batch 512] [--length 4096]
 
-Step t is the matrix of log p(state j and symbol t | state i before). The running products of those
-matrices in the log semiring hold log p(state j at t and all the symbols up to t).
+Step t of the `associative_scan` is the matrix of log p(state j and symbol t | previous state i).
+The running products of those matrices in the log semiring hold log p(state j at t and all the
+symbols up to t).
 """
 
 import argparse
@@ -29,7 +30,7 @@ Scan = Callable[..., jax.Array]
 
 
 class Model(NamedTuple):
-    """Logarithms of probabilities, indexed by state first."""
+    """A Model holds logarithms of probabilities. The first index of each array is the state."""
 
     initial: jax.Array
     transition: jax.Array
@@ -41,10 +42,11 @@ def log_matmul(earlier: jax.Array, later: jax.Array) -> jax.Array:
 
 
 def forward(scan: Scan, model: Model, symbols: jax.Array) -> jax.Array:
-    """From symbols of shape (length, batch) to log probabilities of (length, batch, states)."""
+    """Maps symbols of shape (length, batch) to log probabilities of (length, batch, states)."""
     first = (jnp.arange(len(symbols)) == 0)[:, None, None, None]
     steps = jnp.where(first, model.initial, model.transition) + model.emission.T[symbols, None]
-    return scan(log_matmul, steps)[:, :, 0]  # the first step's rows are equal, so these are too
+    # The first step's rows are equal, so every product's rows are equal too, and one row is enough.
+    return scan(log_matmul, steps)[:, :, 0]
 
 
 def sequential_forward(model: Model, symbols: jax.Array) -> np.ndarray:

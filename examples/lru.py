@@ -1,4 +1,4 @@
-"""Trains a linear recurrent unit twice: through `lax.associative_scan`, and through jaxgpu.
+"""This example trains a linear recurrent unit twice, with `lax.associative_scan` and with jaxgpu.
 
     python examples/lru.py [--steps 10] [--batch 16] [--length 4096] [--states 256]
 
@@ -41,7 +41,8 @@ def initial_parameters(states: int) -> Parameters:
     keys = jax.random.split(jax.random.key(0), 4)
     radius = jax.random.uniform(keys[0], (states,), minval=0.3, maxval=0.95)
     return {
-        "log_decay": jnp.log(-jnp.log(radius)),  # any value of it keeps the gate under 1
+        # Any value of log_decay keeps the gate's modulus under 1.
+        "log_decay": jnp.log(-jnp.log(radius)),
         "phase": jax.random.uniform(keys[1], (states,), maxval=jnp.pi),
         "into": jax.random.normal(keys[2], (2, CHANNELS, states)) / (2 * CHANNELS) ** 0.5,
         "out_of": jax.random.normal(keys[3], (2, states, CHANNELS)) / states,
@@ -50,7 +51,8 @@ def initial_parameters(states: int) -> Parameters:
 
 def loss(scan: Scan, p: Parameters, x: jax.Array) -> jax.Array:
     decay = jnp.exp(p["log_decay"])
-    gain = jnp.sqrt((1 - jnp.exp(-2 * decay)) / decay.size)  # the states share a variance of 1
+    # This scale makes the variances of the states sum to 1.
+    gain = jnp.sqrt((1 - jnp.exp(-2 * decay)) / decay.size)
     real, imaginary = p["into"] * gain
     h = scan(jnp.exp(lax.complex(-decay, p["phase"])), lax.complex(x @ real, x @ imaginary))
     y = h.real @ p["out_of"][0] - h.imag @ p["out_of"][1]

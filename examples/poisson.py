@@ -1,10 +1,10 @@
-"""Solves Poisson's equation in a periodic cube that is split over all the devices.
+"""This example solves Poisson's equation in a periodic cube that is split over all the devices.
 
     python examples/poisson.py [--size 128] [--slabs]
 
 The source is the Laplacian of u = exp(sin x + cos 2y + sin 3z), so the solution is known. Each
-device makes, transforms and checks only its own pencil or slab. With no GPU, the processor stands
-in for eight devices.
+device makes, transforms and checks only its own pencil or slab. With no GPU, the CPU stands in for
+eight devices.
 """
 
 import argparse
@@ -19,17 +19,21 @@ from jax.sharding import PartitionSpec as P
 import jaxgpu
 
 TOLERANCE = 1e-4
-SMALLEST = 48  # which resolves the source to that tolerance
+# A grid needs this many points along each side to resolve the source to that tolerance.
+SMALLEST = 48
 
 
 def spread(line: jax.Array) -> list[jax.Array]:
-    """`line` along each of the cube's axes, split as that axis is."""
+    """Lays `line` along each of the cube's three axes, sharded as that axis is."""
     x, y = jax.reshard(line, P("x")), jax.reshard(line, P("y"))
     return [x[:, None, None], y[None, :, None], line[None, None, :]]
 
 
 def problem(size: int) -> tuple[jax.Array, jax.Array]:
-    """The source, which for u = exp(g) is u (g'' + |g'|^2), and the solution of mean zero."""
+    """Returns the source and the solution whose mean is zero.
+
+    For u = exp(g), the source is u (laplacian g + |grad g|^2).
+    """
     x, y, z = spread(jnp.arange(size) * (2 * math.pi / size))
     u = jnp.exp(jnp.sin(x) + jnp.cos(2 * y) + jnp.sin(3 * z))
     curvature = -jnp.sin(x) - 4 * jnp.cos(2 * y) - 9 * jnp.sin(3 * z)
@@ -46,8 +50,10 @@ def solve(source: jax.Array) -> jax.Array:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--size", type=int, default=128, help="points a side; default: 128")
-    parser.add_argument("--slabs", action="store_true", help="split one axis, and not two")
+    parser.add_argument(
+        "--size", type=int, default=128, help="points along each side (default: 128)"
+    )
+    parser.add_argument("--slabs", action="store_true", help="shard one axis instead of two")
     args = parser.parse_args()
 
     if jax.config.jax_num_cpu_devices < 0:

@@ -1,8 +1,8 @@
-"""Plots the spectrum and the cumulative power of a recording, computed in one jitted function.
+"""This example plots a recording's spectrum and cumulative power, computed in one jitted function.
 
     python examples/spectrum.py [recording.wav] [--out spectrum.png]
 
-Without a WAV file it uses the four-channel EEG that Matplotlib ships.
+Without a WAV file, the example uses the four-channel EEG that Matplotlib ships.
 """
 
 import argparse
@@ -24,27 +24,29 @@ import jaxgpu
 @dataclass(frozen=True)
 class Recording:
     name: str
-    samples: np.ndarray  # (channels, time)
-    rate: float  # samples a second
+    # The samples have the shape (channels, time).
+    samples: np.ndarray
+    # The rate counts samples per second.
+    rate: float
 
     @property
     def ranges(self) -> np.ndarray:
-        """How far each channel's highest sample is above its lowest, as a column."""
+        """Returns how far each channel's highest sample is above its lowest, as a column."""
         return np.ptp(self.samples, axis=-1, keepdims=True)
 
     def normalised(self) -> np.ndarray:
-        """Each channel with a mean of 0 and a range of 1, so that its powers fit in float32."""
+        """Gives each channel a mean of 0 and a range of 1, so that its powers fit in float32."""
         centred = self.samples - self.samples.mean(axis=-1, keepdims=True)
         return (centred / np.where(self.ranges > 0, self.ranges, np.inf)).astype(np.float32)
 
 
 def readable(name: str | Path) -> str:
-    """A file's name can hold bytes that are not text, which can be neither drawn nor printed."""
+    """Replaces the bytes of a file's name that are not text, which cannot be drawn or printed."""
     return os.fsencode(name).decode(errors="replace")
 
 
 def sample_eeg() -> Recording:
-    """Ten seconds of 800 samples, as Matplotlib's own EEG example reads the file."""
+    """Reads the EEG as 800 samples over ten seconds, as Matplotlib's own example does."""
     samples = np.fromfile(cbook.get_sample_data("eeg.dat", asfileobj=False)).reshape(800, 4)
     return Recording("Matplotlib's sample EEG", samples.T, 80.0)
 
@@ -54,7 +56,7 @@ def read_wav(path: Path) -> Recording:
         rate, data = wavfile.read(path)
     except OSError:
         raise
-    except Exception as error:  # SciPy's reader raises many kinds for a damaged file
+    except Exception as error:  # SciPy's reader raises many kinds of error for a damaged file.
         raise ValueError(f"it is not a whole, uncompressed WAV file ({error})") from error
     if len(data) < 4 or rate == 0:
         raise ValueError(f"it has {len(data)} samples at {rate} a second; give one with 4 or more")
@@ -72,7 +74,7 @@ def read_wav(path: Path) -> Recording:
 
 
 def picture_path(text: str) -> Path:
-    """The file to save to. Like Matplotlib, it adds ".png" to a name with no extension."""
+    """Returns the path to save to. As in Matplotlib, a name with no extension gets ".png"."""
     path = Path(os.path.expanduser(text))
     if not os.path.isdir(path) and path.suffix in ("", "."):
         path = path.with_name(f"{path.name.rstrip('.')}.png")
@@ -84,7 +86,7 @@ def picture_path(text: str) -> Path:
 
 @jax.jit
 def analyse(samples: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Each channel's power in every bin up to Nyquist, and the share of it up to that bin."""
+    """Returns each channel's power in every bin up to Nyquist, and the cumulative share of it."""
     n = samples.shape[-1]
     window = jnp.hanning(n)
     spectrum = jaxgpu.rfft(samples * window, norm="forward")
@@ -106,7 +108,8 @@ def plot(recording: Recording, hertz: np.ndarray, power: np.ndarray, share: np.n
         signal.plot(seconds, samples, linewidth=0.5)
         spectrum.plot(hertz, decibels[channel], linewidth=0.5)
         cumulative.plot(hertz, 100 * share[channel], label=f"channel {channel + 1}")
-    signal.set_title(recording.name, parse_math=False)  # or a $ would start a formula
+    # With parse_math on, a $ in the file's name would start a formula.
+    signal.set_title(recording.name, parse_math=False)
     signal.set(xlabel="time (s)", ylabel="amplitude")
     spectrum.set(xlabel="frequency (Hz)", ylabel="power density (dB/Hz)")
     cumulative.set(xlabel="frequency (Hz)", ylabel="cumulative power (%)")
@@ -116,8 +119,15 @@ def plot(recording: Recording, hertz: np.ndarray, power: np.ndarray, share: np.n
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("wav", nargs="?", type=Path, help="by default, Matplotlib's sample EEG")
-    parser.add_argument("--out", type=picture_path, default="spectrum.png")
+    parser.add_argument(
+        "wav", nargs="?", type=Path, help="the recording (default: Matplotlib's sample EEG)"
+    )
+    parser.add_argument(
+        "--out",
+        type=picture_path,
+        default="spectrum.png",
+        help="the picture to save (default: spectrum.png)",
+    )
     args = parser.parse_args()
     try:
         recording = read_wav(args.wav.expanduser()) if args.wav else sample_eeg()
@@ -133,7 +143,8 @@ def main() -> None:
         found = f"peak at {peak:.1f} Hz, 95% of the power below {edge:.1f} Hz"
         print(f"channel {channel}: {found if bins.any() else 'silent'}")
     try:
-        with rc_context({"agg.path.chunksize": 10_000}):  # a long line is too much to draw at once
+        # Matplotlib cannot draw a very long line in one piece.
+        with rc_context({"agg.path.chunksize": 10_000}):
             plot(recording, hertz, power, share).savefig(args.out, dpi=110)
     except (OSError, RuntimeError, ValueError) as error:
         parser.error(f"cannot save {args.out}: {error}. Give --out a PNG in a folder of yours.")

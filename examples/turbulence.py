@@ -1,10 +1,10 @@
-"""Simulates decaying 2-D turbulence twice: through `jax.numpy.fft`, and through jaxgpu.
+"""This example simulates decaying 2-D turbulence twice, with `jax.numpy.fft` and with jaxgpu.
 
     python examples/turbulence.py [--size 1024] [--steps 4000] [--out turbulence.png]
 
 The vorticity w obeys dw/dt + u . grad w = viscosity * laplacian w in a periodic square. Derivatives
 are taken in Fourier space and products on the grid, with the top third of the wavenumbers dropped
-against aliasing. Time steps are fourth-order Runge-Kutta, with the viscous decay applied exactly.
+to prevent aliasing. Time steps use fourth-order Runge-Kutta, and apply the viscous decay exactly.
 """
 
 import argparse
@@ -23,19 +23,21 @@ from jax import lax
 
 import jaxgpu
 
-# Steps in one jitted call. The libraries are compared after the first call: the flow is chaotic, so
-# their rounding errors grow until, much later, the two runs have different vortices.
-STRIDE = 20
+# One jitted call takes this many time steps. The libraries are compared after the first call,
+# because the flow is chaotic: rounding errors grow until, much later, the two runs have different
+# vortices.
+STEPS_PER_CALL = 20
 TOLERANCE = 1e-4
 
 
 class Grid(NamedTuple):
-    """Arrays that broadcast against a half spectrum, and the time step."""
+    """A Grid holds the time step, and arrays that broadcast against a half spectrum."""
 
     kx: jax.Array
     ky: jax.Array
     kept: jax.Array
-    decay: jax.Array  # by viscosity, over half a step
+    # Viscosity multiplies each mode by this factor over half a time step.
+    decay: jax.Array
     dt: float
 
 
@@ -44,7 +46,7 @@ def step(fft: ModuleType, grid: Grid, w: jax.Array) -> jax.Array:
     kx, ky, kept, decay, dt = grid
 
     def advected(w: jax.Array) -> jax.Array:
-        """The change that advection would make over one step."""
+        """Returns the change that advection would make over one step."""
         stream = w / jnp.maximum(kx**2 + ky**2, 1)
         u, v, w_x, w_y = fft.irfft2(1j * jnp.stack([ky * stream, -kx * stream, kx * w, ky * w]))
         return -dt * kept * fft.rfft2(u * w_x + v * w_y)
@@ -57,11 +59,12 @@ def step(fft: ModuleType, grid: Grid, w: jax.Array) -> jax.Array:
 
 
 def set_up(size: int) -> tuple[Grid, jax.Array]:
-    """The grid, and seeded eddies of about one size with a root-mean-square speed of 1."""
+    """Returns the grid, and random eddies of similar size whose root-mean-square speed is 1."""
     kx, ky = np.fft.rfftfreq(size, 1 / size), np.fft.fftfreq(size, 1 / size)[:, None]
     k, cutoff = np.hypot(kx, ky), (size - 1) // 3
     kept = (abs(kx) <= cutoff) & (abs(ky) <= cutoff)
-    peak = 0.7 * size**0.5  # a finer grid gets more eddies, and resolves each of them better
+    # A finer grid gets more eddies, and resolves each of them better.
+    peak = 0.7 * size**0.5
     noise = np.random.default_rng(0).standard_normal((size, size))
     w = np.fft.rfft2(noise) * kept * k**2 * np.exp(-((k / peak) ** 2))
     u, v = np.fft.irfft2(1j * np.stack([ky * w, -kx * w]) / np.maximum(k**2, 1))
@@ -69,7 +72,8 @@ def set_up(size: int) -> tuple[Grid, jax.Array]:
 
     # Runge-Kutta is stable while dt * cutoff * (|u| + |v|) < 2.8, and speeds stay under about 6.
     dt = 0.4 / cutoff
-    # Eddies turn at about the rate `peak`, and this damps the finest scales as they are fed.
+    # Eddies turn at about the rate `peak`. This viscosity damps the finest scales about as fast as
+    # they are fed.
     viscosity = 0.5 * peak / cutoff**2
     decay = np.exp(-viscosity * k**2 * dt / 2)
     arrays = (jnp.asarray(array, "float32") for array in (kx, ky, kept, decay))
@@ -78,40 +82,53 @@ def set_up(size: int) -> tuple[Grid, jax.Array]:
 
 @dataclass(frozen=True)
 class Run:
-    early: np.ndarray  # the vorticity after STRIDE steps
+    # `early` is the vorticity after the first STEPS_PER_CALL steps.
+    early: np.ndarray
     final: np.ndarray
     steps_per_second: float
 
 
-def simulate(fft: ModuleType, grid: Grid, start: jax.Array, strides: int) -> Run:
+def simulate(fft: ModuleType, grid: Grid, start: jax.Array, calls: int) -> Run:
     @jax.jit
     def advance(grid: Grid, w: jax.Array) -> jax.Array:
-        return lax.fori_loop(0, STRIDE, lambda _, w: step(fft, grid, w), w)
+        return lax.fori_loop(0, STEPS_PER_CALL, lambda _, w: step(fft, grid, w), w)
 
-    early = jaxgpu.wait(advance(grid, start))  # this call also compiles, so it is not timed
+    # The first call also compiles, so it is not timed.
+    early = jaxgpu.wait(advance(grid, start))
     w, began = start, time.perf_counter()
-    for _ in range(strides):
+    for _ in range(calls):
         w = advance(grid, w)
     jaxgpu.wait(w)
-    rate = strides * STRIDE / (time.perf_counter() - began)
+    rate = calls * STEPS_PER_CALL / (time.perf_counter() - began)
     return Run(np.fft.irfft2(np.asarray(early)), np.fft.irfft2(np.asarray(w)), rate)
 
 
 def save_picture(vorticity: np.ndarray, path: Path) -> None:
     from matplotlib.image import imsave
 
-    limit = np.quantile(abs(vorticity), 0.998)  # the strongest cores would wash out the filaments
+    # The colour scale ignores the strongest cores, which would wash out the filaments.
+    limit = np.quantile(abs(vorticity), 0.998)
     imsave(path, vorticity, vmin=-limit, vmax=limit, cmap="RdBu_r", origin="lower")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     size, steps = (192, 600) if jax.default_backend() == "cpu" else (1024, 4000)
-    parser.add_argument("--size", type=int, default=size, help=f"points a side; default: {size}")
     parser.add_argument(
-        "--steps", type=int, default=steps, help=f"rounded up to {STRIDE}s; default: {steps}"
+        "--size", type=int, default=size, help=f"points along each side (default: {size})"
     )
-    parser.add_argument("--out", type=Path, default=Path("turbulence.png"))
+    parser.add_argument(
+        "--steps",
+        type=int,
+        default=steps,
+        help=f"time steps, rounded up to a multiple of {STEPS_PER_CALL} (default: {steps})",
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("turbulence.png"),
+        help="the picture to save (default: turbulence.png)",
+    )
     args = parser.parse_args()
     if args.size < 16 or args.size % 2 or args.steps < 1:
         parser.error("the size must be even and at least 16, and the steps positive")
@@ -120,15 +137,16 @@ def main() -> None:
         parser.error(f"cannot save {args.out}. Give --out a PNG in an existing folder.")
 
     grid, start = set_up(args.size)
-    strides = -(-args.steps // STRIDE)
-    theirs, ours = (simulate(fft, grid, start, strides) for fft in (jnp.fft, jaxgpu))
+    calls = -(-args.steps // STEPS_PER_CALL)
+    theirs, ours = (simulate(fft, grid, start, calls) for fft in (jnp.fft, jaxgpu))
     apart = np.linalg.norm(ours.early - theirs.early) / np.linalg.norm(theirs.early)
 
-    print(f"{jax.devices()[0].device_kind}, {args.size} x {args.size}, {strides * STRIDE} steps\n")
+    device = jax.devices()[0].device_kind
+    print(f"{device}, {args.size} x {args.size}, {calls * STEPS_PER_CALL} steps\n")
     print(f"{'':16} {'jax.numpy.fft':>14} {'jaxgpu':>14}")
     print(f"steps a second   {theirs.steps_per_second:14.1f} {ours.steps_per_second:14.1f}")
     print(f"rms vorticity    {theirs.final.std():14.4f} {ours.final.std():14.4f}")
-    print(f"\nafter {STRIDE} steps the vorticities differ by {apart:.1e}")
+    print(f"\nafter {STEPS_PER_CALL} steps the vorticities differ by {apart:.1e}")
     if not apart <= TOLERANCE:
         raise SystemExit(f"the libraries disagree: the limit is {TOLERANCE:.0e}")
     if not np.isfinite([theirs.final, ours.final]).all():
