@@ -3,10 +3,10 @@
     python examples/deblur.py [--steps 200] [--out deblur.png]
 
 The photograph is `grace_hopper.jpg` from Matplotlib's sample data, whose own comment gives its
-source as http://commons.wikimedia.org/wiki/File:Grace_Hopper.jpg. The example blurs it along a known
-path and adds noise. Gradient descent with Nesterov's momentum then seeks the picture whose blur is
-nearest to the noisy one, with a penalty on total variation to keep the noise from growing. The
-saved file shows the original, blurred and recovered pictures side by side.
+source as http://commons.wikimedia.org/wiki/File:Grace_Hopper.jpg. The example blurs it along a
+known path and adds noise. Gradient descent with Nesterov's momentum then seeks the picture whose
+blur is nearest to the noisy one, with a penalty on total variation to keep the noise from growing.
+The saved file shows the original, blurred and recovered pictures side by side.
 """
 
 import argparse
