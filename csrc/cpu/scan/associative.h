@@ -24,6 +24,7 @@ struct AssociativeLoops {
   using Op = Operator<Number>;
   using State = typename Op::State;
   using Flag = Word<typename Memory::Real>;
+  // A gated operator is a linear recurrence, whose steps have gates as well as terms.
   static constexpr bool kGated = std::is_same_v<Op, Affine<Number>>;
   // Sums of floats keep their order. If each lane summed its own steps, which are not consecutive,
   // that sum could overflow though no sum of consecutive steps does.
@@ -67,6 +68,7 @@ struct AssociativeLoops {
     }
   }
 
+  // Returns a vector's first column. The last vector moves back so that it ends with the strip.
   static JAXGPU_INLINE i64 column_of(i64 vector, i64 width) {
     return smaller(vector * kLanes, width - kLanes);
   }
@@ -212,6 +214,8 @@ struct AssociativeLoops {
     }
   }
 
+  // Does one round of recursive doubling: each lane is combined with the lane 2^round steps
+  // earlier.
   template <bool Resets>
   static JAXGPU_INLINE Partial doubled(const Partial& partial, const Shuffles& shuffles,
                                        int round) {
@@ -219,6 +223,7 @@ struct AssociativeLoops {
     return {chosen(shuffles.no_earlier_in<Flag>(round), partial.state, both.state), both.restarts};
   }
 
+  // Scans the steps that one vector holds.
   template <bool Resets, bool Unrolled>
   static JAXGPU_INLINE Partial scanned(Partial partial, const Shuffles& shuffles) {
     if constexpr (Unrolled) {
