@@ -21,7 +21,7 @@ function(jaxgpu_own_code target)
   target_include_directories(${target} PRIVATE csrc)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wconversion
                                            $<$<BOOL:${JAXGPU_WERROR}>:-Werror>)
-  # GCC 9 takes what only a discarded `if constexpr` uses to be unused, and has other false alarms.
+  # GCC 9 gives false alarms, as when only a discarded branch of `if constexpr` uses a variable.
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 10)
     target_compile_options(${target} PRIVATE -Wno-unused-but-set-parameter
                                              -Wno-unused-but-set-variable -Wno-maybe-uninitialized)
@@ -55,8 +55,8 @@ target_include_directories(_native SYSTEM PRIVATE "${JAXLIB_DIR}/include")
 target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS})
 install(TARGETS _native LIBRARY DESTINATION jaxgpu)
 
-# Each family of CPU kernels is one library for each instruction set, which exports nothing but its
-# kernels. So code for a wide set is never linked to a narrower one, nor loaded where it cannot run.
+# A family of CPU kernels has one library for each instruction set, which exports only its kernels.
+# That keeps code for a wide set from being linked to a narrower one, or loaded where it cannot run.
 # csrc/runtime/instruction_sets.cc checks the processor for the same features.
 set(baseline_flags "")
 set(avx2_flags -mavx2 -mfma -mf16c)
@@ -74,7 +74,7 @@ foreach(family fft scan)
     add_library(${library} MODULE ${sources})
     set_target_properties(${library} PROPERTIES PREFIX "" SUFFIX .so CXX_VISIBILITY_PRESET hidden
                                                 VISIBILITY_INLINES_HIDDEN ON)
-    # The sanitisers take four times as long to build what is inlined and unrolled.
+    # With the sanitisers, inlined and unrolled code takes four times as long to build.
     if(NOT JAXGPU_SANITIZE)
       target_compile_definitions(${library} PRIVATE JAXGPU_FORCE_INLINE)
     endif()
@@ -86,5 +86,8 @@ foreach(family fft scan)
   endforeach()
 endforeach()
 
-# CUDA kernels ship as source, and NVRTC compiles them on the user's machine.
-install(DIRECTORY csrc/core csrc/cuda DESTINATION jaxgpu/_include)
+# CUDA kernels ship as source, and NVRTC compiles them on the user's machine. An editable install
+# reads them from csrc/ instead.
+if(NOT SKBUILD_STATE STREQUAL "editable")
+  install(DIRECTORY csrc/core csrc/cuda DESTINATION jaxgpu/_include)
+endif()

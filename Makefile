@@ -1,48 +1,73 @@
-# Each target sets up what it needs: in .venv, or in build/ if it needs environments of its own.
+# Each target installs what it needs in .venv, or under build/ if it has an environment of its own.
+# CONTRIBUTING.md describes the targets.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# CMake keeps its object files here from one editable install to the next.
+OBJECTS := build/editable
 
 # CUDA 13 needs driver 580 and sm_75. `make CUDA=cuda12` or `make CUDA=` overrides the choice.
 CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader \
                 2>/dev/null | awk -F, '/^[0-9]+\./ { \
                   print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5 ? "cuda13" : "cuda12"); exit }')
+EXTRAS := [$(CUDA:%=%,)test]
 
-SOURCES := pyproject.toml CMakeLists.txt $(shell find csrc src -type f -not -name '*.pyc')
+SOURCES := pyproject.toml CMakeLists.txt $(sort $(shell find csrc src -type f -not -name '*.pyc'))
+# An editable install reads the Python files and the CUDA headers from the checkout.
+COMPILED := $(filter-out src/% csrc/cuda/%,$(SOURCES))
 CXX_FILES := $(shell find csrc tests -name '*.cc' -o -name '*.h' -o -name '*.cuh')
-INSTALLED := $(VENV)/installed-$(or $(CUDA),cpu)
+
+# An editable install records the version and the path of each module, so the name of its stamp
+# changes with those, and with the options of the build.
+INSTALLED := $(VENV)/installed-$(firstword $(shell \
+  { echo '$(EXTRAS) $(JAXGPU_WERROR) $(filter-out csrc/cuda/%,$(SOURCES))'; \
+    grep '^__version__' src/jaxgpu/__init__.py; } | cksum))
+BUILDERS := $(VENV)/builders
 LINTERS := $(VENV)/linters
+SPHINX := $(VENV)/sphinx
 NVRTC13 := build/nvrtc13/installed
 SANITIZED := build/sanitize
-EXTRAS := [$(CUDA:%=%,)test]
+WHEEL := build/wheel
+DIST := build/dist
+
 # Slow tests lie together, so an idle worker takes some from a busy one.
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
-# The oldest release that pyproject.toml allows, and the latest of each later series.
+# These are the oldest release that pyproject.toml allows, and the latest of each later series.
 JAX_VERSIONS := 0.10.2 0.11 0.12
-WHEEL := build/wheel
-DIST := build/dist
+# These tests check the wheel, and the code that depends most on JAX's internals.
+JAX_TESTS := $(addprefix tests/,test_package.py associative exports meshes runtime scalar \
+                                properties/test_transformations.py)
 
 require_python = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, $1))' || \
   { echo '$2 needs Python 3.$1 or later. Name one: make $(MAKECMDGOALS) PYTHON=python3.12' >&2; \
     exit 1; }
 
-.PHONY: demo test test-jax lint sanitize sanitize-gpu dist install tools
+.PHONY: demo install tools test test-full test-jax test-newest-jax lint docs sanitize \
+        sanitize-gpu dist
 
 demo: install
 	$(BIN)/python -m jaxgpu
 
+install: $(INSTALLED)
+
+tools: $(LINTERS) $(SPHINX) $(NVRTC13)
+
 test: install $(NVRTC13)
 	$(BIN)/pytest $(PARALLEL) $(TESTS)
 
+test-full: install $(NVRTC13)
+	$(BIN)/pytest $(PARALLEL) -m 'not large' $(TESTS)
+
 # One wheel serves every version, as it must for users.
-test-jax:
-	@$(call require_python,12,JAX from 0.11 on)
-	$(MAKE) $(WHEEL)/built
+test-jax: $(WHEEL)/built
 	@status=0; summary=; for version in $(JAX_VERSIONS); do \
 	  if $(MAKE) test-jax-$$version; then result=passed; else result=FAILED; status=1; fi; \
 	  summary="$$summary\nJAX $$version: $$result"; \
 	done; printf "$$summary\n"; exit $$status
+
+test-newest-jax: TESTS = $(JAX_TESTS)
+test-newest-jax: test-jax-$(lastword $(JAX_VERSIONS))
 
 # pip keeps an installed wheel of the same version unless it is forced.
 test-jax-%: $(WHEEL)/built $(NVRTC13)
@@ -52,33 +77,34 @@ test-jax-%: $(WHEEL)/built $(NVRTC13)
 	  "$$(echo $(WHEEL)/*.whl)$(EXTRAS)"
 	build/jax-$*/bin/pytest $(PARALLEL) $(TESTS)
 
-$(WHEEL)/built: $(SOURCES)
-	@$(call require_python,12,A wheel for every JAX)
-	$(PYTHON) -m venv --clear $(WHEEL)
-	$(WHEEL)/bin/pip wheel --no-deps --wheel-dir $(WHEEL) .
-	touch $@
-
-lint: install $(LINTERS)
+lint: $(LINTERS) install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 
-# Python is not built with the address sanitiser, so that is loaded first, and then the C++ library
-# whose exceptions it intercepts. A report ends the process, so pytest must not hold it back.
+# Sphinx does not repeat the warnings of a page that it has cached, so each build starts afresh.
+docs: $(SPHINX) install
+	rm -rf build/docs
+	$(BIN)/sphinx-build -W --keep-going -b html docs build/docs
+
+# Python is not built with the address sanitiser, so the sanitiser's library is loaded first, and
+# then the C++ library whose exceptions it intercepts. A report ends the process, so pytest must not
+# capture it.
 sanitize:
 	JAXGPU_SANITIZE=ON SKBUILD_CMAKE_BUILD_TYPE=RelWithDebInfo SKBUILD_INSTALL_STRIP=false \
-	  $(MAKE) install VENV=$(SANITIZED) CUDA=
+	  $(MAKE) install VENV=$(SANITIZED)/venv OBJECTS=$(SANITIZED)/objects CUDA=
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
-	  $(SANITIZED)/bin/pytest -m cpu --capture=sys $(PARALLEL) $(TESTS)
+	  $(SANITIZED)/venv/bin/pytest -m 'cpu and not large' --capture=sys $(PARALLEL) $(TESTS)
 
 sanitize-gpu: $(addprefix sanitize-gpu-,memcheck racecheck initcheck synccheck)
 
-# Each buffer gets an allocation of its own, so that an overrun leaves it.
+# Each buffer gets an allocation of its own, so that an overrun leaves the allocation.
 sanitize-gpu-%: install
 	XLA_PYTHON_CLIENT_ALLOCATOR=platform compute-sanitizer --tool $* --error-exitcode 1 \
-	  $(BIN)/python -m pytest $(PARALLEL) tests/gpu/test_families.py
+	  $(BIN)/python -m pytest -m 'not large' $(PARALLEL) tests/gpu/test_families.py
 
 # The wheel is built from the sdist. With no patcher, auditwheel fails where it would otherwise copy
 # an outside library in. The git URL installs the last commit, without uncommitted edits.
@@ -93,27 +119,45 @@ dist:
 	mkdir dist && mv $(DIST)/tagged/*.whl $(DIST)/*.tar.gz dist
 	tools/try-install "$(CURDIR)/$(DIST)/bin/python" "$(CURDIR)"/dist/* "git+file://$(CURDIR)"
 
-install: $(INSTALLED)
-
-tools: $(LINTERS) $(NVRTC13)
-
-$(INSTALLED): $(SOURCES) | $(VENV)/created
-	$(BIN)/pip install '.$(EXTRAS)'
-	touch $@
-
-# After the package, so that under `make -j` two pips never write to one environment.
-$(LINTERS): pyproject.toml | $(INSTALLED)
-	$(BIN)/pip install --quiet --group lint
-	touch $@
-
-# Apart from every environment: jaxgpu would prefer it, and the tests need both versions.
-$(NVRTC13): pyproject.toml | $(VENV)/created
-	rm -rf $(@D) && mkdir -p $(@D)
-	$(BIN)/pip install --quiet --target $(@D) --group nvrtc13
-	touch $@
+# The rules below make stamps, which are empty files that record when something was installed.
 
 $(VENV)/created:
 	@$(call require_python,11,jaxgpu)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet 'pip>=25.1'
+	touch $@
+
+$(BUILDERS): pyproject.toml tools/editable-requirements.py | $(VENV)/created
+	$(BIN)/python tools/editable-requirements.py > $(VENV)/requirements.txt
+	$(BIN)/pip install --quiet --requirement $(VENV)/requirements.txt --group editable
+	touch $@
+
+# An isolated build has its tools at a new path each time, so CMake would recompile everything.
+$(INSTALLED): $(COMPILED) $(BUILDERS)
+	rm -f $(VENV)/installed-*
+	$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=$(OBJECTS) \
+	  --editable '.$(EXTRAS)'
+	touch $@
+
+# Each of these waits for the one before, so that two pips never write to one environment under
+# `make -j`.
+$(LINTERS): pyproject.toml | $(INSTALLED)
+	$(BIN)/pip install --quiet --group lint
+	touch $@
+
+$(SPHINX): pyproject.toml | $(LINTERS)
+	$(BIN)/pip install --quiet --group docs
+	touch $@
+
+# NVRTC 13 lies outside every environment, because jaxgpu would prefer it to NVRTC 12 and the tests
+# need both.
+$(NVRTC13): pyproject.toml | $(VENV)/created
+	rm -rf $(@D) && mkdir -p $(@D)
+	$(BIN)/pip install --quiet --target $(@D) --group nvrtc13
+	touch $@
+
+$(WHEEL)/built: $(SOURCES)
+	@$(call require_python,12,JAX from 0.11 on)
+	$(PYTHON) -m venv --clear $(WHEEL)
+	$(WHEEL)/bin/pip wheel --quiet --no-deps --wheel-dir $(WHEEL) .
 	touch $@

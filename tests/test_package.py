@@ -1,10 +1,10 @@
-"""The package as a whole: its layers, its public names, its import and its wheel."""
+"""These tests check the package as a whole: its C++ layers, public names, import and wheel."""
 
-import ast
 import importlib.metadata
 import itertools
 import re
 import sysconfig
+from pathlib import Path
 
 import pytest
 
@@ -12,43 +12,14 @@ import jaxgpu
 from tests.checks import ROOT, run_python
 from tests.routes import INSTRUCTION_SETS
 
-# A part may use itself and those on earlier lines.
-PYTHON_LAYERS = [
-    {"_errors", "_config", "_compat", "_native", "_measure"},
-    {"_program"},
-    {"_compile"},
-    {"_runtime"},
-    {"_fft", "_scan"},
-    {"_conv", "_combine"},
-    {"_associative"},
-    {"_explain"},
-    {"__init__"},
-    {"__main__"},
-]
+# A folder of csrc/ may include itself and the folders of earlier layers. The layers of the Python
+# package are import-linter's contracts in pyproject.toml.
 CXX_LAYERS = [{"core"}, {"cuda", "cpu"}, {"runtime"}, {"ffi"}, {"module.cc"}]
 
 
-def allowed(part, layers):
-    index = next(i for i, layer in enumerate(layers) if part in layer)
-    return {part}.union(*layers[:index])
-
-
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def test_python_layers():
-    for path in (ROOT / "src/jaxgpu").rglob("*.py"):
-        part = path.relative_to(ROOT / "src/jaxgpu").parts[0].removesuffix(".py")
-        for name in imports(path):
-            package, module, *_ = [*name.split("."), "__init__"]
-            assert package != "jaxgpu" or module in allowed(part, PYTHON_LAYERS), (path, name)
-            assert package != "jax" or part not in ("_program", "_compile"), (path, name)
-            assert not name.startswith("jax._src") or part == "_compat", (path, name)
+def includable_from(part):
+    index = next(i for i, layer in enumerate(CXX_LAYERS) if part in layer)
+    return {part}.union(*CXX_LAYERS[:index])
 
 
 def test_cxx_layers():
@@ -56,7 +27,7 @@ def test_cxx_layers():
     for path in (path for path in (ROOT / "csrc").rglob("*") if path.is_file()):
         part = path.relative_to(ROOT / "csrc").parts[0]
         for folder in re.findall(r'#include ["<](\w+)/', path.read_text()):
-            assert only_in.get(folder) == part or folder in allowed(part, CXX_LAYERS), path
+            assert only_in.get(folder) == part or folder in includable_from(part), path
 
 
 def test_the_public_names_are_those_listed_and_documented():
@@ -75,10 +46,17 @@ def test_importing_starts_no_backend_and_writes_no_file(tmp_path):
     assert (done.stdout.strip(), list(tmp_path.iterdir())) == ("False", [])
 
 
-def test_the_wheel_holds_the_kernels_and_no_tests():
+def test_the_installed_version_is_the_package_s_own():
+    assert importlib.metadata.version("jaxgpu") == jaxgpu.__version__
+
+
+@pytest.mark.skipif(
+    Path(jaxgpu.__file__).resolve().is_relative_to(ROOT.resolve() / "src"),
+    reason="jaxgpu comes from the checkout; `make test-newest-jax` tests a wheel",
+)
+def test_the_wheel_holds_the_modules_and_kernels_and_no_tests():
     files = set(map(str, importlib.metadata.files("jaxgpu")))
-    if "jaxgpu/__init__.py" not in files:
-        pytest.skip("this is an editable install")
+    assert {str(path.relative_to(ROOT / "src")) for path in ROOT.glob("src/**/*.py")} <= files
     kernels = [*ROOT.glob("csrc/core/*"), *ROOT.glob("csrc/cuda/**/*.cuh")]
     assert {f"jaxgpu/_include/{path.relative_to(ROOT / 'csrc')}" for path in kernels} <= files
     assert "jaxgpu/py.typed" in files

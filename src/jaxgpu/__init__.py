@@ -26,6 +26,8 @@ from jaxgpu._runtime.waiting import wait
 from jaxgpu._scan.api.cumulative import cumlogsumexp, cummax, cummin, cumprod, cumsum
 from jaxgpu._scan.api.recurrence import linear_recurrence
 
+__version__ = "0.2.0"
+
 __all__ = [
     "AllocationError",
     "BackendError",
