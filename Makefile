@@ -71,6 +71,7 @@ test-newest-jax: test-jax-$(lastword $(JAX_VERSIONS))
 
 # pip keeps an installed wheel of the same version unless it is forced.
 test-jax-%: $(WHEEL)/built $(NVRTC13)
+	@$(call require_python,12,JAX from 0.11 on)
 	$(PYTHON) -m venv build/jax-$*
 	build/jax-$*/bin/pip install --quiet --force-reinstall --no-deps $(WHEEL)/*.whl
 	build/jax-$*/bin/pip install --quiet --upgrade 'jax==$*.*' 'jaxlib==$*.*' \

@@ -1,1 +1,1 @@
-"""Benchmarks. `python -m benchmarks --help` runs them from the root of a checkout."""
+"""This package holds the benchmarks. `python -m benchmarks` runs them from a checkout's root."""

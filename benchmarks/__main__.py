@@ -1,4 +1,4 @@
-"""Measures jaxgpu beside JAX on this machine's GPU and CPU, and writes JSON and Markdown tables."""
+"""Measures jaxgpu and JAX on this machine's GPU and CPU, and writes JSON and Markdown tables."""
 
 import argparse
 import functools
@@ -19,6 +19,7 @@ from jaxgpu._runtime.devices import default_platform
 
 CPU_GROUPS = {case.group for case in CPU_CASES}
 
+# Each entry holds a group, the name of a case, and the function that measures the case.
 BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
     *((case.group, case.name, functools.partial(throughput.measure, case)) for case in CASES),
     *((case.group, case.name, case.measure) for case in convolutions.CASES + associative.CASES),
@@ -51,10 +52,12 @@ def main() -> None:
         "-k",
         action="append",
         metavar="PART",
-        help="of those, only cases with this in their names; may be repeated, for alternatives",
+        help="keep only the cases whose names contain PART; repeat it to give alternatives",
     )
     parser.add_argument("--list", action="store_true", help="name the chosen cases and stop")
-    parser.add_argument("--out", type=Path, default=Path("build/benchmarks"), help="a folder")
+    parser.add_argument(
+        "--out", type=Path, default=Path("build/benchmarks"), help="the folder for the results"
+    )
     args = parser.parse_args()
 
     for wanted in args.names:

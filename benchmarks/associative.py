@@ -1,4 +1,7 @@
-"""The throughput and compilation cases of `associative_scan`, and their oracles."""
+"""This module holds the cases of `associative_scan`, for throughput and for compile time.
+
+A line is one sequence that is scanned. The axes that are not scanned index the lines.
+"""
 
 import dataclasses
 import functools
@@ -18,29 +21,31 @@ from benchmarks.combines import Shape
 from benchmarks.throughput import SpeedUp
 from jaxgpu._measure import relative_error
 
-CHECKED_LANES = 8
-CHECKED_STEPS = 2**16  # at the start, in the middle and at the end of a lone line
+# The oracle checks this many positions along one axis that is not scanned.
+CHECKED_LINES = 8
+# If there is only one line, the oracle checks this many steps at its start, middle and end.
+CHECKED_STEPS = 2**16
 
 
 @dataclass(frozen=True)
 class Case:
-    """The arguments are the leaves of the elements."""
+    """A Case is one scan with one combine. Its arguments are the leaves of the elements."""
 
     label: str
     combine: Callable[[Any, Any], Any]
     data: Callable[[Shape], Any]
     shape: Shape
-    """Of the steps and lanes, without the axes of a vector or matrix."""
+    """This shape covers the steps and the lines, but not the axes of a vector or matrix."""
     target: float | SpeedUp
     axis: int = 0
     dtype: str = "float32"
     vjp: bool = False
     states_only: bool = False
-    """Whether the timed call returns only the last leaf."""
+    """If this is set, the timed call returns only the last leaf."""
     shared_gate: bool = False
-    """Whether the timed call broadcasts the first leaf to the shape of the second."""
+    """If this is set, the timed call broadcasts the first leaf to the shape of the second."""
     tolerance: float | None = None
-    """By default, what rounding adds up to in a product of as many rotations as there are steps."""
+    """The default limit is the rounding error of a product of one rotation for each step."""
     group: str = "associative"
 
     @property
@@ -55,7 +60,8 @@ class Case:
         return " ".join(words + [word for word, chosen in options.items() if chosen])
 
     def arguments(self) -> list[jax.Array]:
-        return jax.tree.leaves(self.data(self.shape))  # under jit, XLA would try to fold it all
+        # The data is made eagerly, because under `jit` XLA would try to fold it into constants.
+        return jax.tree.leaves(self.data(self.shape))
 
     def ours(self, *leaves: jax.Array) -> Any:
         return self._through(jaxgpu.associative_scan, *leaves)
@@ -81,25 +87,25 @@ class Case:
         return latency.compile_both(*throughput.timed_functions(self), args)
 
     def error(self, args: Sequence[Any], results: Any) -> float:
-        """The worst relative L2 error of any result or cotangent. Integers must be exact."""
-        samples = self._lanes if len(self.shape) > 1 else self._windows
+        """Returns the worst relative L2 error of any result or cotangent. Integers must match."""
+        samples = self._lines if len(self.shape) > 1 else self._windows
         errors = [
             _error(*pair)
             for got, expected in samples(args, results)
             for pair in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True)
         ]
-        return float(np.max(errors))  # unlike Python's, it keeps a NaN
+        return float(np.max(errors))  # Unlike Python's `max`, NumPy's keeps a NaN.
 
-    def _lanes(self, args: Sequence[Any], results: Any) -> Iterator[tuple[Any, Any]]:
-        """A few lanes of the results, with what they should be."""
+    def _lines(self, args: Sequence[Any], results: Any) -> Iterator[tuple[Any, Any]]:
+        """Yields a few lines of the results, each with its expected values."""
         axis = max(set(range(len(self.shape))) - {self.axis})
-        picked = np.linspace(0, self.shape[axis] - 1, CHECKED_LANES, dtype=int)
+        picked = np.linspace(0, self.shape[axis] - 1, CHECKED_LINES, dtype=int)
 
-        def lanes(x: jax.Array) -> np.ndarray:
+        def sample(x: jax.Array) -> np.ndarray:
             # A shared gate has only this axis, and a shared flag has length 1 along it.
             return _on_host(jnp.take(x, picked, min(axis, x.ndim - 1), mode="clip"))
 
-        args, results = jax.tree.map(lanes, (args, results))
+        args, results = jax.tree.map(sample, (args, results))
         if self.vjp:
             *args, cotangent = args
             results, cotangents = results
@@ -107,7 +113,10 @@ class Case:
         yield results, self._through(_loop_in_numpy, *args)
 
     def _windows(self, args: Sequence[Any], results: Any) -> Iterator[tuple[Any, Any]]:
-        """Of a lone line: its start, and later windows in which y[t] = fn(y[t - 1], x[t])."""
+        """Yields three windows of a single line, each with its expected values.
+
+        A loop gives those of the first window. The others must obey y[t] = combine(y[t - 1], x[t]).
+        """
         (n,), elements = self.shape, _elements(args)
         size = min(CHECKED_STEPS, n // 2)
 
@@ -119,7 +128,7 @@ class Case:
             yield window(results, t), self.combine(window(results, t - 1), window(elements, t))
 
     def _cotangents(self, leaves: Sequence[np.ndarray], cotangent: Any) -> Any:
-        """JAX's derivative of a sequential loop, in float64 on the host."""
+        """Returns JAX's derivative of a sequential loop, in float64 on the host."""
         both = throughput.with_vjp(functools.partial(self._through, _loop_in_jax))
         with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
             return jax.device_get(jax.jit(both)(*leaves, cotangent)[1])
@@ -170,7 +179,7 @@ def _family(label: str, combine: Any, data: Any, **options: Any) -> Callable[...
 
 
 def _sized(label: str, combine: Any, data: Any, **common: Any) -> Callable[..., Case]:
-    """A family whose cases take the number of states first."""
+    """Returns a maker of cases whose first argument is the number of states."""
     return lambda n, *args, **options: Case(
         label.format(n=n), combine, functools.partial(data, n=n), *args, **common, **options
     )
@@ -190,11 +199,11 @@ argmax = _family("argmax", combines.argmax, combines.argmax_data)
 products = _sized("{n}x{n} products", combines.matrix_product, combines.orthogonal_matrices)
 matrix_affine = _sized("{n}x{n} affine", combines.matrix_affine, combines.matrix_affine_data)
 maps = _sized("maps of {n} states", combines.compose_maps, combines.permutations, dtype="int32")
-# The errors of a GPU's exp and log have a bias, so they add up faster than rounding does.
+# The errors of a GPU's exp and log have a bias, so they add up faster than rounding errors do.
 hmm = _sized(
     "HMM of {n} states", combines.log_matrix_product, combines.log_transitions, tolerance=1e-3
 )
-# Its solve sends it by JAX's route, where products of matrices are in TF32.
+# This combine calls `solve`, so JAX's operations run it, and they multiply matrices in TF32.
 kalman = _sized("{n}x{n} Kalman", combines.kalman, combines.kalman_data, tolerance=2e-2)
 
 
@@ -211,7 +220,7 @@ _MAIN = [
     matrix_affine(4, (16384, 256), 2.5),
     matrix_affine(4, (16384, 256), 2.5, states_only=True),
 ]
-# A number is the target of the most similar case above, which this one may miss by a quarter.
+# A plain number is the target of the most similar case above. A neighbour may be a quarter slower.
 _NEIGHBOURS = [
     affine((8, 4096, 2048), 1.15, states_only=False),
     shared((8, 4096, 2048), 1.15),
@@ -227,7 +236,7 @@ _NEIGHBOURS = [
     hmm(8, (1024, 1024), SpeedUp(1.0)),
     maps(8, (4096, 2048), SpeedUp(1.0)),
     kalman(4, (16, 4096), SpeedUp(0.95)),
-    # The derivative of a compiled combine is JAX's own, but for products in full precision.
+    # A compiled combine has JAX's own derivative, except that its products keep full precision.
     products(2, (4096, 4096), SpeedUp(0.9), vjp=True),
     matrix_affine(4, (2048, 2048), SpeedUp(0.9), vjp=True),
     log_affine((8, 4096, 2048), SpeedUp(0.9), vjp=True),
@@ -236,7 +245,7 @@ _NEIGHBOURS = [
 ]
 CASES = [*_MAIN, *map(_neighbour, _NEIGHBOURS)]
 
-# `compile` has its own target, so theirs go unused.
+# `Case.compile` has its own target, so the targets of these cases go unused.
 COMPILATIONS = {
     f"compile {case.name}": case.compile
     for case in [

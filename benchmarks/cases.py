@@ -1,4 +1,9 @@
-"""The throughput cases. A target is a multiple of the memory floor."""
+"""This module lists the GPU's throughput cases for transforms and built-in scans.
+
+A case's target is the time that it should stay within, as a multiple of its memory floor. The
+groups of *neighbours* hold awkward shapes near those of the main groups, such as odd lengths or
+three columns, and allow a quarter more time. They show whether the speed holds beyond round sizes.
+"""
 
 import functools
 from collections.abc import Callable
@@ -18,7 +23,8 @@ from jaxgpu._measure import random_array, random_gates, recurrence_in_jax, recur
 FOURIER = ("fft", "ifft", "rfft", "irfft", "fft2", "rfft2", "irfft2", "fftn", "irfftn")
 TRIGONOMETRIC = ("dct", "idct", "dst", "dctn")
 
-# Ours, JAX's if it has one, and an oracle that is given more precision than the case has.
+# Each name maps to jaxgpu's function, to JAX's or None, and to an oracle on the host. The oracle is
+# given its arguments in higher precision than the case has.
 FUNCTIONS: dict[str, tuple[Any, ...]] = {
     **{
         name: (getattr(jaxgpu, name), getattr(in_jax, name, None), getattr(scipy.fft, name))
@@ -30,22 +36,23 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "cumlogsumexp": (jaxgpu.cumlogsumexp, lax.cumlogsumexp, np.logaddexp.accumulate),
     "recurrence": (jaxgpu.linear_recurrence, recurrence_in_jax, recurrence_in_numpy),
 }
-OUR_OPTIONS = {"method"}  # which JAX and the oracle do not take
+OUR_OPTIONS = {"method"}  # JAX and the oracle do not take these options.
 
 
 @dataclass(frozen=True)
 class Case:
+    """A Case is one call of a function in `FUNCTIONS`, on an input of one type and shape."""
+
     group: str
     function: str
     dtype: str
     shape: tuple[int, ...]
-    """Of the input."""
     options: dict[str, Any]
     target: float
     shared_gate: bool = False
-    """Whether a recurrence has one gate for each index of the last axis."""
+    """If this is set, a recurrence has one gate for each index of the last axis."""
     vjp: bool = False
-    """Whether the call also takes a cotangent, and gives those of all the arguments."""
+    """If this is set, the call also takes a cotangent, and returns the arguments' cotangents."""
 
     @property
     def name(self) -> str:
@@ -56,7 +63,7 @@ class Case:
 
     @property
     def axes(self) -> tuple[int, ...]:
-        """Those that are transformed or scanned."""
+        """Returns the axes that are transformed or scanned."""
         rank = len(self.shape)
         default = {"2": (-2, -1), "n": range(rank)}.get(self.function[-1], (-1,))
         axes = [self.options["axis"]] if "axis" in self.options else self.options.get("axes")
@@ -64,7 +71,7 @@ class Case:
 
     @property
     def lengths(self) -> tuple[int, ...]:
-        """Of the transform along each of `axes`. Those of a real one are of its real side."""
+        """Returns the transform's length along each of `axes`, on the real side if it has one."""
         if "n" in self.options:
             return (self.options["n"],)
         *others, last = (self.shape[axis] for axis in self.axes)
@@ -79,7 +86,7 @@ class Case:
         return [random_gates(self.shape[-1:] if self.shared_gate else self.shape, self.dtype), x]
 
     def _half_spectrum(self) -> jax.Array:
-        """Of a real array, since cuFFT's real inverse of anything else is undefined."""
+        """Returns a real array's spectrum, as cuFFT's real inverse of any other is undefined."""
         shape = list(self.shape)
         shape[self.axes[-1]] = self.lengths[-1]
         signal = random_array(tuple(shape), jnp.finfo(self.dtype).dtype)
@@ -91,13 +98,13 @@ class Case:
 
     @property
     def in_jax(self) -> Callable[..., Any] | None:
-        """What a user of JAX writes, or None where JAX lacks the transform."""
+        """Returns what a user of JAX would write, or None where JAX lacks the transform."""
         function = FUNCTIONS[self.function][1]
         if function is None or self.options.get("type", 2) != 2:
             return None
         function = functools.partial(function, **self._common_options)
         if self.function.startswith("rfft") and jnp.finfo(self.dtype).bits == 16:
-            return lambda x: function(x.astype("float32"))  # it refuses half precision
+            return lambda x: function(x.astype("float32"))  # JAX refuses half precision.
         return function
 
     @property
@@ -110,14 +117,13 @@ class Case:
 
 
 def described(group: str, description: str, target: float, **options: Any) -> Case:
-    """From a function, a type and a shape, as in "fft complex64 8x1024"."""
+    """Builds a case from a function, a type and a shape, as in "fft complex64 8x1024"."""
     function, dtype, shape = description.split()
     kinds = {kind: options.pop(kind, False) for kind in ("shared_gate", "vjp")}
     return Case(group, function, dtype, tuple(map(int, shape.split("x"))), options, target, **kinds)
 
 
 _headline = functools.partial(described, "headline")
-# Shapes near the headline ones, which should come within a quarter of their targets.
 _neighbour = functools.partial(described, "neighbours")
 _family = functools.partial(described, "family")
 _scan = functools.partial(described, "scans")
@@ -125,7 +131,7 @@ _scan_neighbour = functools.partial(described, "scan-neighbours")
 
 
 def _family_neighbour(description: str, nearest: float, **options: Any) -> Case:
-    """`nearest` is the target of the most similar case in the groups "headline" and "family"."""
+    """Builds a neighbour from `nearest`, the target of the most similar case in a main group."""
     return described("family-neighbours", description, 1.25 * nearest, **options)
 
 
@@ -178,7 +184,7 @@ CASES = [
     _family("dctn float32 128x1024x1024", 2.3, axes=(1, 2)),
     _family_neighbour("fft complex64 1398x48000", 2.2),
     _family_neighbour("fft complex64 65793x1020", 2.0),
-    _family_neighbour("fft complex64 1771x37888", 2.2),  # 37 x 1024
+    _family_neighbour("fft complex64 1771x37888", 2.2),  # The length is 37 x 1024.
     _family_neighbour("fft complex64 21845x1024x3", 1.15, axis=1),
     _family_neighbour("fft complex64 128x1024x513", 1.15, axis=1),
     _family_neighbour("rfft float32 134083x1001", 1.1),

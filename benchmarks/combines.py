@@ -1,7 +1,8 @@
-"""Combines for `associative_scan`, and seeded data whose long products stay bounded.
+"""This module holds combines for `associative_scan`, and seeded data that stays bounded in them.
 
 A combine also takes NumPy arrays, and then computes in NumPy, which is how the oracles use it. A
-maker takes the shape of the steps and lanes, to which a vector or matrix adds its own axes.
+function that makes data takes the shape of the scanned and independent axes, to which a vector or
+matrix adds its own axes.
 """
 
 from typing import Any
@@ -52,7 +53,7 @@ def matrix_affine(earlier: Any, later: Any) -> Any:
 
 
 def log_matrix_product(earlier: Any, later: Any) -> Any:
-    """The log semiring, as in the forward algorithm of a hidden Markov model."""
+    """Multiplies matrices in the log semiring, as a hidden Markov model's forward algorithm does."""
     logsumexp = np.logaddexp.reduce if isinstance(earlier, np.ndarray) else jax.nn.logsumexp
     return logsumexp(earlier[..., :, :, None] + later[..., None, :, :], axis=-2)
 
@@ -62,7 +63,7 @@ def compose_maps(earlier: Any, later: Any) -> Any:
 
 
 def kalman(earlier: Any, later: Any) -> Any:
-    """The transitions, covariances and information matrices of a parallel Kalman filter."""
+    """Combines the transitions, covariances and information matrices of a Kalman filter."""
     (a1, c1, j1), (a2, c2, j2) = earlier, later
     xp = a1.__array_namespace__()
     coupling = xp.eye(a1.shape[-1], dtype=a1.dtype) + c1 @ j2
@@ -75,12 +76,12 @@ def affine_data(shape: Shape) -> Any:
 
 
 def shared_gate_data(shape: Shape) -> Any:
-    """One gate for each channel, which is the last axis. The caller broadcasts it."""
+    """Makes one gate for each index of the last axis, which the caller must broadcast."""
     return random_gates(shape[-1:], "float32"), random_array(shape, "float32")
 
 
 def resetting_data(shape: Shape) -> Any:
-    """One flag serves all the channels."""
+    """Makes affine maps with resets, where one flag serves the whole of the last axis."""
     return _flags((*shape[:-1], 1)), *affine_data(shape)
 
 
@@ -94,13 +95,13 @@ def segmented_data(shape: Shape) -> Any:
 
 
 def argmax_data(shape: Shape) -> Any:
-    """The indices count along the last axis."""
+    """Makes random values, and indices that count along the last axis."""
     indices = jnp.arange(shape[-1], dtype="int32")
     return random_array(shape, "float32"), jnp.broadcast_to(indices, shape)
 
 
 def orthogonal_matrices(shape: Shape, n: int) -> jax.Array:
-    """Householder reflections, half of them made rotations by negating a row.
+    """Makes Householder reflections, and turns half of them into rotations by negating a row.
 
     Reflections alone are symmetric, and plane rotations alone commute. Either would hide mistakes.
     """
@@ -117,13 +118,16 @@ def matrix_affine_data(shape: Shape, n: int) -> Any:
 
 
 def log_transitions(shape: Shape, n: int) -> jax.Array:
-    """Emissions near 1 keep the logarithms small, so that a relative error still tells."""
+    """Makes the log-probabilities of a hidden Markov model.
+
+    The emission factors are near 1, so the logarithms stay small and a relative error shows faults.
+    """
     emissions = 0.1 * random_array((*shape, 1, n), "float32", seed=1)
     return jax.nn.log_softmax(random_array((*shape, n, n), "float32")) + emissions
 
 
 def permutations(shape: Shape, n: int) -> jax.Array:
-    """Shifts and reversals. Maps that merge states would soon compose to a constant."""
+    """Makes shifts and reversals, since maps that merge states would soon compose to a constant."""
     states = jnp.arange(n, dtype="int32")
     shifts = random_array((*shape, 1), "int32")
     return (jnp.where(_flags((*shape, 1), 0.5), -states, states) + shifts) % n

@@ -1,4 +1,4 @@
-"""The throughput cases of `fftconvolve` and `fourier_filter`, and their oracles."""
+"""This module holds the cases of `fftconvolve` and `fourier_filter`, and their oracles."""
 
 import abc
 import dataclasses
@@ -25,16 +25,16 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class Case(abc.ABC):
-    """A signal and a filter of the same rank. The result has the signal's shape."""
+    """A Case convolves a signal with a filter of the same rank."""
 
     dtype: str
     shape: Shape
-    """Of the signal."""
+    """The signal and the result both have this shape."""
     axes: tuple[int, ...]
-    """Those that are convolved, ascending and not negative. The others are the batch."""
+    """These axes are convolved, and the others are the batch. They ascend and are not negative."""
     target: float | SpeedUp
     vjp: bool = False
-    """Whether the timed call also takes a cotangent, and gives those of both arguments."""
+    """If this is set, the call also takes a cotangent, and returns both arguments' cotangents."""
     group: str = "convolutions"
 
     @property
@@ -48,13 +48,13 @@ class Case(abc.ABC):
         return throughput.compare(self, type(self).error)
 
     def error(self, args: Sequence[jax.Array], y: jax.Array) -> float:
-        """The relative L2 error of as much of `y` as the host can compute in about a second."""
+        """Returns the relative L2 error of as much of `y` as the host can compute in a second."""
         with scipy.fft.set_workers(-1):
             errors = [relative_error(*pair) for pair in self._samples(*args, y)]
-        return float(np.max(errors))  # unlike Python's, it keeps a NaN
+        return float(np.max(errors))  # Unlike Python's `max`, NumPy's keeps a NaN.
 
     def _samples(self, x: jax.Array, k: jax.Array, y: jax.Array) -> Iterator[tuple[Any, Any]]:
-        """Parts of the result, each with what it should be: here, the ends of the batch."""
+        """Yields parts of the result with their expected values, by default the batch's ends."""
         counts = {}
         room = oracles.CHECKED_ELEMENTS // math.prod(self.shape[axis] for axis in self.axes)
         for axis in reversed(self._batch_axes):
@@ -62,7 +62,7 @@ class Case(abc.ABC):
             room //= counts[axis]
         first = tuple(slice(counts.get(axis)) for axis in range(x.ndim))
         last = tuple(slice(-counts.get(axis, 0), None) for axis in range(x.ndim))
-        for end in (first, last):  # either one keeps a shared filter's axis of length 1
+        for end in (first, last):  # Both slices keep a shared filter's axis of length 1.
             yield y[end], self.oracle(precise(x[end]), precise(k[end]))
 
     @property
@@ -74,7 +74,7 @@ class Case(abc.ABC):
 
     @abc.abstractmethod
     def in_jax(self, x: jax.Array, k: jax.Array) -> jax.Array:
-        """What a user of JAX writes."""
+        """Computes the case as a user of JAX would write it."""
 
     @abc.abstractmethod
     def oracle(self, x: np.ndarray, k: np.ndarray) -> np.ndarray: ...
@@ -88,17 +88,17 @@ class Case(abc.ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class LongFilter(Case):
-    """A causal or circular convolution along one axis, with a filter as long as the signal."""
+    """This case is a causal or circular convolution along one axis, with a full-length filter."""
 
     mode: str = "causal"
     shared: bool = True
-    """Whether one filter serves all of the first axis, if that is a batch axis."""
+    """If this is set, one filter serves all of the first axis, if that is a batch axis."""
 
     def ours(self, x: jax.Array, k: jax.Array) -> jax.Array:
         return jaxgpu.fftconvolve(x, k, self.mode, axes=self.axes)
 
     def in_jax(self, x: jax.Array, k: jax.Array) -> jax.Array:
-        wide = jnp.promote_types(x.dtype, "float32")  # it refuses half precision
+        wide = jnp.promote_types(x.dtype, "float32")  # JAX refuses half precision.
         return self._through(jnp.fft, x.astype(wide), k.astype(wide)).astype(x.dtype)
 
     def oracle(self, x: np.ndarray, k: np.ndarray) -> np.ndarray:
@@ -124,7 +124,7 @@ class LongFilter(Case):
 
 @dataclass(frozen=True, kw_only=True)
 class ShortFilter(Case):
-    """Mode "same" over the last axes, with one filter for the whole batch."""
+    """This case convolves the last axes in mode "same", with one filter for the whole batch."""
 
     taps: Shape
 
@@ -133,7 +133,7 @@ class ShortFilter(Case):
 
     def in_jax(self, x: jax.Array, k: jax.Array) -> jax.Array:
         convolve = functools.partial(jax.scipy.signal.fftconvolve, mode="same")
-        for _ in self._batch_axes:  # unlike a broadcast, this transforms the filter once
+        for _ in self._batch_axes:  # Unlike a broadcast, `vmap` transforms the filter once.
             convolve = jax.vmap(convolve, (0, None))
         return convolve(x, k.reshape(self.taps))
 
@@ -141,7 +141,7 @@ class ShortFilter(Case):
         return scipy.signal.fftconvolve(x, k, "same", self.axes)
 
     def _samples(self, x: jax.Array, k: jax.Array, y: jax.Array) -> Iterator[tuple[Any, Any]]:
-        """Of a lone signal or image: windows at its start, middle and end."""
+        """Yields windows at the start, middle and end of a signal or image that has no batch."""
         if self._batch_axes:
             yield from super()._samples(x, k, y)
             return
@@ -166,7 +166,7 @@ class ShortFilter(Case):
 
 @dataclass(frozen=True, kw_only=True)
 class Response(Case):
-    """`fourier_filter`, with one response for all of the first axis unless that is transformed."""
+    """This case calls `fourier_filter`. The first axis shares a response if it is a batch axis."""
 
     real_response: bool = False
 
@@ -185,7 +185,10 @@ class Response(Case):
         return inverse(forward(x, axes=self.axes) * k, lengths, self.axes)
 
     def _samples(self, x: jax.Array, k: jax.Array, y: jax.Array) -> Iterator[tuple[Any, Any]]:
-        """Of a lone volume, where every output needs every input: a few planes of the spectrum."""
+        """Yields a few planes of the spectrum of a volume that has no batch.
+
+        No part of such a result can be computed from a part of the input.
+        """
         if self._batch_axes or x.ndim == 1:
             yield from super()._samples(x, k, y)
             return
@@ -195,7 +198,7 @@ class Response(Case):
         yield spectra[1], spectra[0] * precise(k[picked])
 
     def _filter(self) -> jax.Array:
-        """The spectrum of a filter of the signal's type, or its real part.
+        """Returns the spectrum of a filter of the signal's type, or that spectrum's real part.
 
         cuFFT's real inverse is undefined unless it is given the spectrum of a real array.
         """
@@ -238,7 +241,7 @@ def same(description: str, target: float | SpeedUp, **options: Any) -> Case:
 
 
 def filtered(description: str, target: float | SpeedUp, axes: Shape = (), **options: Any) -> Case:
-    """Over all the axes but the first, by default."""
+    """Builds a case of `fourier_filter`, by default over all the axes but the first."""
     dtype, text = description.split()
     shape = _shape(text)
     axes = axes or tuple(range(1, len(shape)))
@@ -263,7 +266,7 @@ _MAIN = [
     same("float32 4096x4096 65x65", SpeedUp(3.0)),
     filtered("complex64 64x1024x1024", 3.4),
 ]
-# Each is written with the target of the most similar case above, and may miss that by a quarter.
+# A neighbour is listed with the target of the most similar case above, and may be a quarter slower.
 _NEIGHBOURS = [
     conv("causal float32 10485x64x100", 1.6),
     conv("causal float32 1337x64x784", 1.9),

@@ -1,4 +1,4 @@
-"""Checks a case on the CPU, and times it as multiples of its peers' speeds."""
+"""This module checks a case on the CPU, and measures its speed-up over JAX and other peers."""
 
 import contextlib
 import math
@@ -18,6 +18,7 @@ from benchmarks.cpu_timing import take_turns
 from jaxgpu._measure import jitted
 from jaxgpu._runtime.devices import cpu_target
 
+# A timed loop has this many steps.
 STEPS = 200
 
 
@@ -36,7 +37,8 @@ def measure(case: Case) -> dict[str, Any]:
         args = throughput.timed_arguments(case)
         row = {"route": _route(case, args)}
         calls, results, row["error"] = _checked(case, args)
-        if case.group != "cpu-small":  # there, the others would only show the cost of `jit`
+        # On a small case, a peer outside JAX would show only what a call of `jit` costs.
+        if case.group != "cpu-small":
             for name, peer in cpu_peers.find(case, args, jax.tree.leaves(results)[0]).items():
                 throughput.require_near(case, name, results, peer.result())
                 calls[name] = peer.call
@@ -45,7 +47,7 @@ def measure(case: Case) -> dict[str, Any]:
 
 
 def measure_in_loop(case: Case) -> dict[str, Any]:
-    """Times a step `h = x + c * f(h)` of a `fori_loop`, which has no dispatch to hide behind."""
+    """Times one step `h = x + c * f(h)` of a `fori_loop`, which leaves out Python's overhead."""
     with _on_cpu(case):
         args = case.arguments()
         row = {"route": _route(case, args), "error": _checked(case, args)[2]}
@@ -55,8 +57,9 @@ def measure_in_loop(case: Case) -> dict[str, Any]:
 
 
 def _looped(case: Case, function: Callable[..., Any], args: list[Any]) -> Callable[[], Any]:
+    # The result of each step becomes the argument at this position in the next step.
     fed = int(isinstance(case, cases.Case) and case.function == "recurrence")
-    # A contraction, so that the values stay finite and rounding errors do not grow apart.
+    # This factor makes the step a contraction, so values stay finite and rounding errors fade.
     c = 0.5 / math.prod(case.shape[axis] for axis in case.axes)
 
     def loop(*args: jax.Array) -> jax.Array:

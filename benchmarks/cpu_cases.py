@@ -1,4 +1,4 @@
-"""The CPU's cases. A target is a multiple of JAX's speed."""
+"""This module lists the CPU's cases. A case's target is the speed-up over JAX to reach."""
 
 import dataclasses
 
@@ -33,7 +33,7 @@ _MAIN = [
     _plain("recurrence float32 4096x1024", 5.0, axis=0),
     conv("causal float32 16x256x1024", 3.0),
 ]
-# Each is written with the target of the most similar case above, and may miss that by a quarter.
+# A neighbour is listed with the target of the most similar case above, and may be a quarter slower.
 _NEIGHBOURS = [
     _plain("fft complex64 139810x15", 1.5),
     _plain("fft complex64 16513x127", 1.5),
@@ -80,7 +80,7 @@ _NEIGHBOURS = [
     _plain("recurrence float32 2048x1024", 5.0, axis=0, vjp=True),
     affine((2, 2048, 1024), 5.0),
 ]
-# A loop feeds each result to the next step, so these keep their argument's type.
+# A loop feeds each result to the next step, so these cases keep their argument's type and shape.
 _STEPS = [
     *(_plain(f"fft complex64 {shape}", 1) for shape in (8, 64, 127, 256, 1000, 1024, 4096, 16384)),
     _plain("fft complex64 8x64", 1),

@@ -1,4 +1,7 @@
-"""What else computes a case on the CPU: FFTW where pyFFTW is installed, SciPy, and `lax.scan`."""
+"""This module finds a case's peers, which are the other ways to compute it on the CPU.
+
+The peers are SciPy, FFTW if pyFFTW is installed, and `lax.scan` for a recurrence.
+"""
 
 import functools
 import importlib.metadata
@@ -25,14 +28,14 @@ _FFTW_KINDS = {"dct": "FFTW_REDFT10", "idct": "FFTW_REDFT01", "dst": "FFTW_RODFT
 class Peer:
     call: Callable[[], Any]
     scale: float = 1
-    """The factor by which its result falls short of the case's."""
+    """The peer's result equals the case's once it is multiplied by this factor."""
 
     def result(self) -> Any:
         return jax.tree.map(lambda y: y * self.scale, self.call())
 
 
 def threads() -> int:
-    """As many as XLA's pool has."""
+    """Returns the number of threads in XLA's pool."""
     if chosen := os.environ.get("PJRT_NPROC") or os.environ.get("NPROC"):
         return int(chosen)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -44,7 +47,7 @@ def versions() -> dict[str, str]:
 
 
 def find(case: Case, args: Sequence[jax.Array], y: jax.Array) -> dict[str, Peer]:
-    """The peers that make `y` from `args`."""
+    """Returns the peers that compute `y` from `args`."""
     if not isinstance(case, cases.Case):
         return {}
     if case.function == "recurrence":
@@ -53,7 +56,7 @@ def find(case: Case, args: Sequence[jax.Array], y: jax.Array) -> dict[str, Peer]
     if case.function not in cases.FOURIER + cases.TRIGONOMETRIC:
         return {}
     if case.vjp or args[0].dtype.itemsize < 4:
-        return {}  # no one call of theirs gives gradients, or takes bfloat16
+        return {}  # No peer has a single call that gives gradients, or one that takes bfloat16.
     x = np.array(args[0])
     peers = {"scipy": Peer(functools.partial(case.oracle, x, workers=threads()))}
     return peers | {"fftw": _fftw(case, x, y)} if _has_fftw() else peers
@@ -73,8 +76,10 @@ def _has_fftw() -> bool:
 
 
 def _fftw(case: cases.Case, x: np.ndarray, y: jax.Array) -> Peer:
-    """A measured plan between aligned arrays. Unlike the others, it is charged neither for
-    allocating its result nor for scaling an inverse."""
+    """Returns a peer that runs a measured FFTW plan between aligned arrays.
+
+    Unlike the other peers' times, its time leaves out allocating the result and scaling an inverse.
+    """
     import pyfftw
 
     inverse = case.function.startswith("i")
@@ -84,8 +89,8 @@ def _fftw(case: cases.Case, x: np.ndarray, y: jax.Array) -> Peer:
         direction = [_FFTW_KINDS[case.function.removesuffix("n")]] * len(case.axes)
     source, result = (pyfftw.empty_aligned(array.shape, array.dtype, n=64) for array in (x, y))
     plan = pyfftw.FFTW(source, result, case.axes, direction, ["FFTW_MEASURE"], threads())
-    source[...] = x  # planning overwrites it
-    # Only its real inverse of several axes cannot preserve the input, as all the others do.
+    source[...] = x  # Planning overwrites the source.
+    # FFTW's real inverse over several axes destroys its input, so the timed call restores it.
     destroys = case.function.startswith("irfft") and len(case.axes) > 1
 
     def call() -> np.ndarray:

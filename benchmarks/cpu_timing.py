@@ -1,4 +1,4 @@
-"""Times calls on the CPU, where one contender's threads and memory can slow the next."""
+"""This module times calls on the CPU, where one library's threads and memory can slow the next."""
 
 import functools
 import resource
@@ -12,19 +12,22 @@ import numpy as np
 
 ROUNDS = 9
 TURN_SECONDS = 0.015
-NAP_SECONDS = 0.004  # some systems charge a running thread's time only at each tick
-MOST_NAPS = 50
+# A sleep lasts a whole tick of the scheduler, since some systems count CPU time only at each tick.
+SLEEP_SECONDS = 0.004
+MOST_SLEEPS = 50
 
 
 @dataclass(frozen=True)
 class Timing:
+    """A Timing holds the cost of one call."""
+
     seconds: float
     page_faults: float
-    """Of a call. Fresh memory can cost more than the arithmetic, above all in a virtual machine."""
+    """Fresh memory can cost more than the arithmetic, above all in a virtual machine."""
 
 
 def take_turns(calls: Mapping[str, Callable[[], object]]) -> dict[str, Timing]:
-    """The medians over some rounds, in each of which every contender has a turn."""
+    """Returns each call's median timing over some rounds, in each of which it has one turn."""
     _settle_allocator()
     names = list(calls)
     turns: dict[str, list[Timing]] = {name: [] for name in names}
@@ -42,17 +45,20 @@ def take_turns(calls: Mapping[str, Callable[[], object]]) -> dict[str, Timing]:
 
 
 def _turn(call: Callable[[], object]) -> Timing:
-    """Each result is awaited and dropped before the next call, which can then reuse its memory."""
+    """Repeats a call for `TURN_SECONDS`, and returns its median timing.
+
+    Each result is awaited and dropped before the next call, which can then reuse its memory.
+    """
 
     def complete() -> None:
         result = call()
-        if isinstance(result, jax.Array):  # the general way takes as long as a small call
+        if isinstance(result, jax.Array):  # `jax.block_until_ready` is as slow as a small call.
             result.block_until_ready()
         elif isinstance(result, tuple):
             jax.block_until_ready(result)
 
     _wait_for_idle_threads()
-    complete()  # wakes its own threads, and takes over the caches and the heap
+    complete()  # An untimed call wakes the library's threads, and warms the caches and the heap.
     faults, times = _page_faults(), [time.perf_counter()]
     while times[-1] - times[0] < TURN_SECONDS:
         complete()
@@ -61,18 +67,21 @@ def _turn(call: Callable[[], object]) -> Timing:
 
 
 def _wait_for_idle_threads() -> None:
-    """Pools spin for a while after their work, OpenMP's for milliseconds."""
-    for _ in range(MOST_NAPS):
+    """Waits until thread pools stop spinning, which OpenMP's does milliseconds after its work."""
+    for _ in range(MOST_SLEEPS):
         before = time.process_time()
-        time.sleep(NAP_SECONDS)
-        if time.process_time() - before < NAP_SECONDS / 10:
+        time.sleep(SLEEP_SECONDS)
+        if time.process_time() - before < SLEEP_SECONDS / 10:
             return
 
 
 @functools.cache
 def _settle_allocator() -> None:
-    """glibc maps fresh pages for any block larger than all it has freed, up to 32 MiB. Freeing one
-    of that size gives every case the allocator of a long-running program, whatever ran before."""
+    """Puts the allocator in the state that it has in a long-running program, whatever ran before.
+
+    glibc maps fresh pages for any allocation larger than all that it has freed, up to 32 MiB, so
+    this frees one of that size.
+    """
     np.empty(2**25 - 2**16, np.uint8)
 
 

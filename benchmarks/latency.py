@@ -1,4 +1,4 @@
-"""Costs that do not scale with memory traffic: small calls in a loop, and compilation."""
+"""This module times costs that do not grow with memory traffic: small calls and compilation."""
 
 import contextlib
 import functools
@@ -27,6 +27,7 @@ from jaxgpu._measure import (
     seconds_per_call,
 )
 
+# A timed loop has this many steps.
 STEPS = 1000
 
 
@@ -39,7 +40,7 @@ def _filter_step(library: Any) -> tuple[Callable[[Any], Any], Any]:
 
 
 def _scan_step(shape: tuple[int, int], library: Any) -> tuple[Callable[[Any], Any], Any]:
-    # A contraction, so that the two libraries' rounding errors do not grow apart.
+    # The step is a contraction, so the two libraries' rounding errors do not grow apart.
     x = random_array(shape, "float32")
     return lambda h: x + library.cumsum(h, axis=1) * (0.5 / shape[1]), x
 
@@ -85,7 +86,7 @@ def _empty_cache() -> Iterator[None]:
 
 
 def _forget_plans() -> None:
-    """Empties everything that the planners memoise, as it is in a new process."""
+    """Empties every cache of the planners, so that they start as they do in a new process."""
     for name, module in list(sys.modules.items()):
         if name.startswith(("jaxgpu._fft.", "jaxgpu._conv.", "jaxgpu._scan.")):
             for value in vars(module).values():

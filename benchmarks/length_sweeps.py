@@ -1,7 +1,7 @@
-"""Looks for lengths at which JAX wins: times transforms of rows of 2 to 2^20 points beside it.
+"""This module times transforms of 2 to 2^20 points, to look for lengths at which JAX wins.
 
 There are hundreds of lengths, so a figure is the median of 5 turns of 8 calls instead of 9 of 20.
-Expect it to be a few percent noisier.
+Single points therefore vary by up to a tenth.
 """
 
 import functools
@@ -25,14 +25,16 @@ from benchmarks.throughput import distance, floor_seconds, probe, route
 from jaxgpu._fft.lengths import is_smooth, primes
 from jaxgpu._measure import precise, random_array, relative_error, seconds_per_call
 
-ELEMENTS = 2**26  # in the complex array
+# The complex side of each transform has about this many elements.
+ELEMENTS = 2**26
 LONGEST = 2**20
-TOLERANCE = 1e-5  # of the relative L2 distance from JAX, which has errors of its own
+# This limits the relative L2 distance from JAX's result, which has errors of its own.
+TOLERANCE = 1e-5
 _timed = functools.partial(seconds_per_call, calls=8, rounds=5)
 
 
 def kind_of(n: int) -> str:
-    """The first that fits of "power of two", "7-smooth", "13-smooth", "prime" and "other"."""
+    """Returns "power of two", "7-smooth", "13-smooth", "prime" or "other", whichever fits first."""
     for kind, largest in [("power of two", 2), ("7-smooth", 7), ("13-smooth", 13)]:
         if is_smooth(n, largest):
             return kind
@@ -40,10 +42,10 @@ def kind_of(n: int) -> str:
 
 
 def sampled_lengths(count: int) -> list[int]:
-    """Every power of two, and others that are spread evenly on a log scale and picked by no one.
+    """Returns every power of two, and seeded lengths that are spread evenly on a log scale.
 
-    Each of those is the first unused length from a seeded start on that is, in turn, 7-smooth,
-    13-smooth, prime, or anything at all. The last few may be dropped for passing the limit.
+    The seeded lengths are in turn 7-smooth, 13-smooth, prime and arbitrary. Each is the first
+    unused length of its kind from a random start on. Any that passes `LONGEST` is dropped.
     """
     lengths = {2**k for k in range(1, LONGEST.bit_length())}
     others, generator = count - len(lengths), random.Random(0)
@@ -56,7 +58,7 @@ def sampled_lengths(count: int) -> list[int]:
 
 @dataclass
 class _Trial:
-    """The executables of one length."""
+    """A trial holds the executables of one length."""
 
     length: int
     route: str
@@ -83,7 +85,7 @@ def _rows(function: str, n: int, pool: jax.Array) -> jax.Array:
 
 def _compile(function: str, pool: jax.Array, n: int) -> _Trial:
     def helper(f: Callable[..., Any], *args: Any) -> Any:
-        # It is never timed, and tuning it would take longer than all the timings of its length.
+        # A helper is never timed, and autotuning it would take longer than timing its length.
         return jax.jit(f).lower(*args).compile({"xla_gpu_autotune_level": 0})
 
     ours, theirs, oracle = (functools.partial(f, n=n) for f in FUNCTIONS[function])
@@ -100,7 +102,7 @@ def _compile(function: str, pool: jax.Array, n: int) -> _Trial:
 
 
 def _error(trial: _Trial, pool: jax.Array) -> float:
-    """Of the whole result from JAX's, or where JAX fails, of its end rows from the oracle's."""
+    """Returns the result's distance from JAX's. If JAX fails, the oracle checks the end rows."""
     x = trial.make(pool)
     y = jaxgpu.wait(trial.transforms["jaxgpu"](x))
     if "jax" in trial.transforms:
@@ -118,7 +120,7 @@ def _point(trial: _Trial, pool: jax.Array) -> dict[str, Any]:
     try:
         seconds = _timed(calls | {"probe": probe()})
     except jax.errors.JaxRuntimeError as error:
-        trial.drop_jax(error)  # if it was ours that failed, it will again
+        trial.drop_jax(error)  # If jaxgpu was the one that failed, it fails again below.
         seconds = _timed({"jaxgpu": calls["jaxgpu"], "probe": probe()})
     floor = floor_seconds([x, calls["jaxgpu"]()], seconds["probe"])
     return {
@@ -133,7 +135,7 @@ def _point(trial: _Trial, pool: jax.Array) -> dict[str, Any]:
 
 
 def sweep(function: str, lengths: Sequence[int]) -> dict[str, Any]:
-    """A length at which jaxgpu is wrong or raises is listed among the failures, and not timed."""
+    """Times a function at each length, and lists as failures those where it is wrong or raises."""
     real = function == "rfft"
     pool = random_array((ELEMENTS * (2 if real else 1),), "float32" if real else "complex64")
     checked, failures = [], []
@@ -152,10 +154,10 @@ def sweep(function: str, lengths: Sequence[int]) -> dict[str, Any]:
             else:
                 failures.append(f"length {n} is wrong by {error:.1e} ({future.result().route})")
     gc.collect()
-    gc.freeze()  # collecting among so many executables would pause some turns
+    gc.freeze()  # A collection among so many executables would pause some timings.
     points = [_point(trial, pool) for trial in checked]
     gc.unfreeze()
-    jax.clear_caches()  # they hold the executables, and so their tables and cuFFT plans
+    jax.clear_caches()  # The caches hold the executables, with their tables and cuFFT plans.
     return {
         "function": function,
         **_summary(points, "speed_up", "median_speed_up", "least_speed_up", min),

@@ -1,4 +1,4 @@
-"""A result's error, from as much of it as an oracle on the host can compute in about a second."""
+"""This module finds a result's error, from as much of it as the host can compute in a second."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,13 +11,15 @@ import scipy.fft
 from benchmarks.cases import Case
 from jaxgpu._measure import precise, relative_error
 
-CHECKED_ELEMENTS = 2**19  # at each end of the batch
-# What these do along their first axis, before they treat the rest as they would a smaller array.
+# The oracle checks this many elements at each end of the batch.
+CHECKED_ELEMENTS = 2**19
+# Each of these functions applies this transform along its first axis, and then transforms the
+# resulting planes as it would any smaller array.
 _FIRST_AXIS = {"fftn": scipy.fft.fft, "irfftn": scipy.fft.ifft}
 
 
 def error(case: Case, args: Sequence[jax.Array], y: jax.Array) -> float:
-    """The relative L2 error of the ends of the batch, or of a few planes of a lone volume."""
+    """Returns the relative L2 error of the batch's ends, or of a few planes of a single volume."""
     with scipy.fft.set_workers(-1):
         if case.function in _FIRST_AXIS and not case.options:
             return _error_of_planes(case, args[0], y)
@@ -26,7 +28,7 @@ def error(case: Case, args: Sequence[jax.Array], y: jax.Array) -> float:
 
 def _error_of_ends(case: Case, args: Sequence[jax.Array], y: jax.Array) -> float:
     batch_axes = [i for i in range(y.ndim) if i not in case.axes]
-    # The oracle of a recurrence is a Python loop, so it takes only the start of a lone one.
+    # The oracle of a recurrence is a Python loop, so it checks only the start of a single line.
     ends = [(slice(CHECKED_ELEMENTS if case.function == "recurrence" else None),)]
     if batch_axes:
         axis = max(batch_axes, key=lambda i: y.shape[i])
@@ -37,21 +39,21 @@ def _error_of_ends(case: Case, args: Sequence[jax.Array], y: jax.Array) -> float
         return precise((jnp.broadcast_to(x, y.shape) if case.shared_gate else x)[end])
 
     errors = [relative_error(y[end], case.oracle(*(part(x, end) for x in args))) for end in ends]
-    return float(np.max(errors))  # unlike Python's, it keeps a NaN
+    return float(np.max(errors))  # Unlike Python's `max`, NumPy's keeps a NaN.
 
 
 def _error_of_planes(case: Case, x: jax.Array, y: jax.Array) -> float:
-    """Each plane of the result depends on all the input, through one row of a DFT matrix."""
+    """Checks a few planes, each of which depends on all of `x` through a row of a DFT matrix."""
     picked, planes = transformed_planes(_FIRST_AXIS[case.function], x)
     return relative_error(y[picked], case.oracle(planes, axes=case.axes[1:]))
 
 
 def transformed_planes(transform: Callable[..., Any], x: jax.Array) -> tuple[Any, Any]:
-    """A few indices along the first axis, and those planes of `transform(x, axis=0)`."""
+    """Returns a few indices along the first axis, and those planes of `transform(x, axis=0)`."""
     n = len(x)
     picked = np.array([0, 1, n // 3, n - 1])
     rows = transform(precise(np.eye(n, dtype=x.dtype)), axis=0)[picked]
-    # In pieces, so that the whole input is never held in the higher precision.
+    # The product is taken in pieces, so that the whole input is never held in higher precision.
     pieces = np.array_split(np.asarray(x).reshape(n, -1), n, axis=1)
     planes = np.hstack([rows @ precise(piece) for piece in pieces]).reshape(-1, *x.shape[1:])
     return picked, planes

@@ -1,4 +1,7 @@
-"""NVIDIA's own kernels, through PyTorch or else CuPy, where one of those is installed."""
+"""This module finds a case's peer on the GPU, which is NVIDIA's own kernel for the same work.
+
+The peers are cuFFT and CUB. They run through PyTorch or else CuPy, if one of those is installed.
+"""
 
 import functools
 import importlib.util
@@ -17,17 +20,19 @@ from jaxgpu._fft.api.arguments import as_power
 
 @dataclass(frozen=True)
 class Library:
+    """A Library wraps what differs between PyTorch and CuPy."""
+
     name: str
     module: Any
     contiguous: Callable[[Any], Any]
     synchronize: Callable[[], None]
     releases: tuple[Callable[[], None], ...]
-    """These free its cuFFT plans, and then its cached memory."""
+    """These functions free the library's cuFFT plans, and then its cached memory."""
 
 
 @dataclass(frozen=True)
 class Pending:
-    """Another library's result, which `jax.block_until_ready` can wait for."""
+    """A Pending wraps another library's result, so that `jax.block_until_ready` can wait for it."""
 
     result: Any
     synchronize: Callable[[], None]
@@ -43,13 +48,13 @@ class Peer:
     library: Library
     launch: Callable[[], Any]
     scale: float = 1
-    """The factor by which its result falls short of the case's."""
+    """The peer's result equals the case's once it is multiplied by this factor."""
 
     def __call__(self) -> Pending:
         return Pending(self.launch(), self.library.synchronize)
 
     def result(self) -> jax.Array:
-        """In the case's scale and JAX's layout, to be checked."""
+        """Returns the peer's result in the case's scale and JAX's layout, for checking."""
         result = self.launch()
         result = self.library.contiguous(result if self.scale == 1 else result * self.scale)
         self.library.synchronize()
@@ -78,9 +83,9 @@ def _library() -> Library | None:
 
 
 def find(case: Case, x: jax.Array) -> Peer | None:
-    """The peer that does to `x` what `case` does, if there is one and it runs."""
+    """Returns the peer that computes `case` from `x`, or None if there is none or it fails."""
     if case.vjp or x.dtype.itemsize < 4:
-        return None  # no one call of theirs gives gradients, or widens half precision
+        return None  # No single call of a peer gives gradients, or widens half precision.
     # PyTorch and CuPy use CUB's DeviceScan only for the sum of a flat array.
     flat_sum = case.function == "cumsum" and x.ndim == 1
     if not (flat_sum or case.function in FOURIER) or (library := _library()) is None:
@@ -95,7 +100,7 @@ def find(case: Case, x: jax.Array) -> Peer | None:
 
 
 def release() -> None:
-    """JAX holds three quarters of the card, so a peer cannot keep what earlier cases needed."""
+    """Frees what the peers needed for earlier cases, since JAX holds three quarters of the card."""
     if _library.cache_info().currsize and (library := _library()):
         for free in library.releases:
             free()
@@ -106,16 +111,16 @@ def _cub(case: Case, library: Library, x: Any) -> Peer:
 
 
 def _cufft(case: Case, library: Library, x: Any) -> Peer:
-    """As near to bare cuFFT as these libraries come, so it is never asked to scale its result.
+    """Returns a peer that is as near to bare cuFFT as the library allows, so it never scales.
 
-    They still add passes of their own. They copy the input of a real inverse, which cuFFT would
-    overwrite; pad in a copy; widen or mirror for the complex transform of real input; and transpose
-    where the other axes do not make one evenly spaced batch. On the other hand they may leave a
-    result with its axes permuted in memory, and are not charged for putting them back.
+    PyTorch and CuPy still add passes of their own. They copy the input of a real inverse, which
+    cuFFT would overwrite. They pad in a copy, and widen or mirror for the complex transform of real
+    input. They transpose where the other axes do not make one evenly spaced batch. On the other
+    hand, they may leave a result's axes permuted in memory, and putting those back is not timed.
     """
     inverse = case.function.startswith("i")
     scale = math.prod(case.lengths) ** -as_power(case.function, case.options.get("norm"), inverse)
-    # By position, since the libraries name these differently.
+    # The arguments go by position, since the libraries name them differently.
     axes = case.axes if case.function[-1] in "2n" else case.axes[0]
     arguments = x, case.options.get("n"), axes, "forward" if inverse else "backward"
     transform = getattr(library.module.fft, case.function)

@@ -1,105 +1,201 @@
-"""Rewrites the manual's tables and charts from the results of `python -m benchmarks`.
+"""Updates the manual's measurements from results of `python -m benchmarks`, and renders them.
 
-Each part is replaced only if the results have all of its cases, so it has one machine's figures.
+`docs/performance.json` keeps the figures of every published case. The chart and the marked parts of
+`docs/performance.md` are made from that file alone, so with no results this only renders it again.
 """
 
 import argparse
+import hashlib
 import json
 import re
-from collections.abc import Callable, Sequence
+import statistics
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from benchmarks import plot, tables
 from benchmarks.__main__ import BENCHMARKS
 from benchmarks.tables import Row
 
 DOCS = Path(__file__).parents[1] / "docs"
-SECTIONS = {
-    "headline": "Rows that fit a block",
-    "family": "Other transforms",
-    "convolutions": "Convolution",
-    "scans": "Scans",
-    "associative": "Compiled combines",
+DATA, PAGE, CHART = "performance.json", "performance.md", "speed-up.png"
+
+# The manual has every case of these groups, for each device.
+GROUPS = {
+    "GPU": ["headline", "family", "convolutions", "scans", "associative", "loops"],
+    "CPU": ["cpu"],
 }
-NEIGHBOURS = [group for group in tables.COLUMNS if re.fullmatch(r"(?!cpu).*neighbours", group)]
-
-
-def _throughput(rows: list[Row]) -> list[str]:
-    sections = {title: _of(rows, [group]) for group, title in SECTIONS.items()}
-    neighbours = _of(rows, NEIGHBOURS)
-    missed = [row for row in neighbours if not row["met"]]
-    sections[f"The {len(missed)} of {len(neighbours)} neighbours that miss their targets"] = missed
-    lines = tables.head(tables.THROUGHPUT)
-    for title, own in sections.items():
-        lines += [f"| **{title}** |", *(tables.line(row, tables.THROUGHPUT) for row in own)]
-    return lines
-
-
-def _cpu(rows: list[Row]) -> list[str]:
-    main, neighbours = _of(rows, ["cpu"]), _of(rows, ["cpu-neighbours"])
-    missed = [row for row in neighbours if not row["met"]]
-    title = f"| **The {len(missed)} of {len(neighbours)} neighbours that miss their targets** |"
-    return [
-        *tables.table(main),
-        *[title] * bool(missed),
-        *map(tables.table_line, missed),
-        *tables.geometric_means(main),
-    ]
-
-
-# Each marked part of performance.md: its groups, and what makes its lines from their rows.
-PARTS: dict[str, tuple[Sequence[str], Callable[[list[Row]], list[str]]]] = {
-    "throughput": ([*SECTIONS, *NEIGHBOURS], _throughput),
-    "lengths": (["length-sweeps"], tables.table),
-    "loops": (["loops"], tables.table),
-    "kernels": (["compilation"], tables.table),
-    "executables": (["gradients", "associative-compilation"], tables.table),
-    "cpu": (["cpu", "cpu-neighbours"], _cpu),
+# These entries of a report's description of its machine bear on each device's figures.
+_MACHINE_KEYS = {
+    "GPU": ["GPU", "JAX", "NVRTC"],
+    "CPU": ["CPU", "threads", "instruction set", "JAX", "pyFFTW"],
 }
-CHARTS = {"throughput": ("speed-up.png", plot.speed_ups), "lengths": ("lengths.png", plot.lengths)}
+# A case belongs to the family whose pattern matches the start of its name.
+FAMILIES = {
+    "FFTs along one axis": r"i?fft ",
+    "Real FFTs along one axis": r"i?rfft ",
+    "FFTs over several axes": r"i?r?fft[2n] ",
+    "Cosine transforms": r"i?dctn? ",
+    "Convolutions": r"causal conv |fftconvolve |fourier_filter ",
+    "Cumulative functions": r"cum",
+    "Linear recurrences": r"recurrence ",
+    "Associative scans": r"combine ",
+    "Small calls in a loop": r"loop ",
+}
+
+# This maps "GPU" and "CPU" to a description of the machine and to the figures of each case.
+Measurements = dict[str, dict[str, Any]]
 
 
-def _of(rows: list[Row], groups: Sequence[str]) -> list[Row]:
-    return [row for row in rows if row["group"] in groups]
+def published_cases(device: str) -> list[tuple[str, str]]:
+    """Returns the group and the name of each case that the manual has for a device."""
+    return [(group, name) for group, name, _ in BENCHMARKS if group in GROUPS[device]]
 
 
-def publish(reports: Sequence[Row], docs: Path) -> list[str]:
-    """Returns the names of the parts that it replaced."""
-    page, replaced = docs / "performance.md", []
-    text = page.read_text(encoding="utf-8")
+def measurements_in(reports: Sequence[Row]) -> Measurements:
+    """Returns the measurements of each device for which the reports hold every published case.
+
+    Where several reports hold a case, the last one counts. A device's cases must all come from one
+    machine.
+    """
     found = {(row["group"], row["case"]): (row, r) for r in reports for row in r["results"]}
-    for name, (groups, lines) in PARTS.items():
-        wanted = [(group, case) for group, case, _ in BENCHMARKS if group in groups]
-        if not all(key in found for key in wanted):
+    measurements = {}
+    for device, keys in _MACHINE_KEYS.items():
+        wanted = published_cases(device)
+        if not all(case in found for case in wanted):
             continue
-        rows, sources = zip(*(found[key] for key in wanted), strict=True)
-        machines = {tables.machine_line(source["machine"]) for source in sources}
-        if len(machines) > 1:
-            raise ValueError(f"the results for {name!r} come from {' and '.join(sorted(machines))}")
+        rows, sources = zip(*(found[case] for case in wanted), strict=True)
+        machines = [{k: s["machine"][k] for k in keys if k in s["machine"]} for s in sources]
+        if len(distinct := set(map(tables.machine_line, machines))) > 1:
+            raise ValueError(f"the {device}'s results come from {' and '.join(sorted(distinct))}")
+        cases = {row["case"]: _figures(row) for row in rows}
+        measurements[device] = {"machine": machines[0], "cases": cases}
+    return measurements
+
+
+def _figures(row: Row) -> dict[str, float]:
+    """Returns the figures of a result that the manual uses, to four significant digits."""
+    figures = {
+        key: row.get(key) for key in ("jaxgpu_seconds", "jax_seconds", "speed_up", "jaxgpu_floors")
+    }
+    if "speed_ups" in row:  # A result on the CPU has figures for each of several libraries.
+        figures["jaxgpu_seconds"] = row["seconds"]["jaxgpu"]
+        figures["jax_seconds"] = row["seconds"]["jax"]
+        figures["speed_up"] = row["speed_ups"]["jax"]
+        figures["speed_up_over_fftw"] = row["speed_ups"].get("fftw")
+    return {key: float(f"{value:.4g}") for key, value in figures.items() if value is not None}
+
+
+def ranked(measurements: Measurements, device: str, family: str) -> list[Row]:
+    """Returns a family's cases on a device, from the least speed-up to the greatest."""
+    cases = measurements[device]["cases"].items()
+    rows = [{"case": name, **row} for name, row in cases if re.match(FAMILIES[family], name)]
+    return sorted(rows, key=lambda row: row["speed_up"])
+
+
+def representatives(rows: list[Row]) -> list[Row]:
+    """Returns the worst, the median and the best of some ranked cases, without repeats."""
+    positions = {0, (len(rows) - 1) // 2, len(rows) - 1}
+    return [row for position, row in enumerate(rows) if position in positions]
+
+
+def _time(seconds: float) -> str:
+    return f"{1e6 * seconds:.1f} µs" if seconds < 1e-4 else f"{1e3 * seconds:.2f} ms"
+
+
+def _table(measurements: Measurements) -> str:
+    lines = [
+        "| Case | Device | jaxgpu | JAX | Speed-up | Time / memory floor |",
+        "|---|---|--:|--:|--:|--:|",
+    ]
+    for family in FAMILIES:
+        lines.append(f"| **{family}** | | | | | |")
+        for device in GROUPS:
+            for row in representatives(ranked(measurements, device, family)):
+                cells = [
+                    f"`{row['case']}`",
+                    device,
+                    _time(row["jaxgpu_seconds"]),
+                    _time(row["jax_seconds"]),
+                    f"{row['speed_up']:.2f}",
+                    tables.optional(row.get("jaxgpu_floors")),
+                ]
+                lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join([*lines, *_against_fftw(measurements)])
+
+
+def _against_fftw(measurements: Measurements) -> list[str]:
+    rows = measurements["CPU"]["cases"].values()
+    ratios = [row["speed_up_over_fftw"] for row in rows if "speed_up_over_fftw" in row]
+    if not ratios:
+        return []
+    sentence = (
+        f"In the {len(ratios)} transforms that were measured on the CPU, jaxgpu has "
+        f"{min(ratios):.2f} to {max(ratios):.2f} times the speed of FFTW, with a geometric mean of "
+        f"{statistics.geometric_mean(ratios):.2f}."
+    )
+    return ["", textwrap.fill(sentence, 100)]
+
+
+def _commands(measurements: Measurements) -> str:
+    lines = ["```sh", "make install && source .venv/bin/activate"]
+    for device, groups in GROUPS.items():
+        machine = tables.machine_line(measurements[device]["machine"])
+        command = f"python -m benchmarks {' '.join(groups)}"
+        lines += ["", f"# {machine}", command]
+    return "\n".join([*lines, "```"])
+
+
+def rendered_page(page: str, measurements: Measurements) -> str:
+    """Returns the page with new text between the markers of each generated part."""
+    for name, render in [("table", _table), ("commands", _commands)]:
         opening, closing = f"<!-- {name} -->\n", f"<!-- /{name} -->"
-        start, end = text.index(opening) + len(opening), text.index(closing)
-        body = [f"{machines.pop()}.", "", *lines(list(rows)), "", ""]
-        text = text[:start] + "\n".join(body) + text[end:]
-        if name in CHARTS:
-            file, draw = CHARTS[name]
-            draw(sources[0]["machine"]["GPU"], list(rows)).savefig(docs / file, dpi=130)
-        replaced.append(name)
-    page.write_text(text, encoding="utf-8")
-    return replaced
+        start, end = page.index(opening) + len(opening), page.index(closing)
+        page = f"{page[:start]}\n{render(measurements)}\n\n{page[end:]}"
+    return page
+
+
+def digest(measurements: Measurements) -> str:
+    """Returns a hash, which the chart's file carries so that a test can tell if it is stale."""
+    return hashlib.sha256(json.dumps(measurements).encode()).hexdigest()
+
+
+def load(docs: Path) -> Measurements:
+    return json.loads((docs / DATA).read_text(encoding="utf-8"))
+
+
+def publish(fresh: Measurements, docs: Path) -> None:
+    """Replaces the measurements of the devices in `fresh`, and renders the page and the chart."""
+    measurements = load(docs) | fresh
+    page = rendered_page((docs / PAGE).read_text(encoding="utf-8"), measurements)
+    panels = {
+        f"{device}: {measurements[device]['machine'][device]}": {
+            family: [row["speed_up"] for row in ranked(measurements, device, family)]
+            for family in FAMILIES
+        }
+        for device in GROUPS
+    }
+    plot.speed_ups(panels).savefig(docs / CHART, dpi=130, metadata={"Source": digest(measurements)})
+    (docs / PAGE).write_text(page, encoding="utf-8")
+    (docs / DATA).write_text(f"{json.dumps(measurements, indent=1)}\n", encoding="utf-8")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.publish", description=__doc__)
-    default = [Path("build/benchmarks/results.json")]
-    parser.add_argument("results", nargs="*", type=Path, default=default, help="later files win")
+    parser.add_argument("results", nargs="*", type=Path, help="results.json files; later ones win")
     paths = parser.parse_args().results
     try:
-        replaced = publish([json.loads(path.read_text()) for path in paths], DOCS)
+        fresh = measurements_in([json.loads(path.read_text()) for path in paths])
     except (OSError, ValueError, KeyError, TypeError) as error:
         parser.error(f"cannot publish {', '.join(map(str, paths))}: {error!r}")
-    if not replaced:
-        parser.error("no table has all its cases there; run whole groups of `python -m benchmarks`")
-    print(f"replaced {', '.join(replaced)} in {DOCS}")
+    if paths and not fresh:
+        needed = (f"{' '.join(groups)} for the {device}" for device, groups in GROUPS.items())
+        parser.error(f"the results lack some cases; run the whole groups {', or '.join(needed)}")
+    publish(fresh, DOCS)
+    print(f"wrote {DATA}, {PAGE} and {CHART} in {DOCS}")
+    for device in fresh:
+        print(f"the {device}'s figures are new")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Measures jaxgpu beside JAX on arrays that are split over all the devices, in an automatic mesh.
+"""Measures jaxgpu and JAX on arrays that are split over all the devices, in an automatic mesh.
 
 With no GPU, the processor stands in for eight devices.
 """
@@ -36,7 +36,7 @@ class Case:
     dtype: str
     spec: P
     make: Callable[[jax.Array], tuple[jax.Array, ...]] = lambda x: (x,)
-    """The arguments, from standard normal values."""
+    """This function makes the arguments from standard normal values."""
 
 
 def _filter_in_jax(x: jax.Array, response: jax.Array) -> jax.Array:
@@ -95,7 +95,7 @@ def measure(case: Case, mesh: Any, is_mock: bool) -> list[str]:
         got, expected = (call() for call in calls.values())
         if not (error := jnp.linalg.norm(got - expected) / jnp.linalg.norm(expected)) < 1e-3:
             raise SystemExit(f"{case.name} differs from JAX by {error:.1e}")
-    calls["block"] = partial(jax.jit(case.ours), *arguments(sharding.shard_shape(case.shape)))
+    calls["shard"] = partial(jax.jit(case.ours), *arguments(sharding.shard_shape(case.shape)))
     seconds = seconds_per_call(calls, calls=1 if jax.default_backend() == "cpu" else 10, rounds=3)
     found = [collectives(function) for function in compiled.values()]
     temporary = [function.memory_analysis().temp_size_in_bytes for function in compiled.values()]
@@ -109,17 +109,17 @@ def measure(case: Case, mesh: Any, is_mock: bool) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sharded", description=__doc__)
-    parser.add_argument("--side", type=int, default=256, help="an array has its cube of numbers")
+    parser.add_argument("--side", type=int, default=256, help="each array has SIDE^3 elements")
     parser.add_argument(
         "--mock",
         type=int,
         metavar="COUNT",
-        help="time one GPU's work as one of so many; nothing is sent, so results go unchecked",
+        help="time one GPU's share of the work of COUNT; nothing is sent, so results go unchecked",
     )
     args = parser.parse_args()
     if args.mock:
         jax.config.update("jax_mock_gpu_topology", f"{args.mock}x1x1")
-        # XLA would wait for the others to do their share of its tuning.
+        # XLA would otherwise wait for the absent GPUs to do their share of its autotuning.
         os.environ["XLA_FLAGS"] = (
             f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_shard_autotuning=false"
         )
@@ -135,7 +135,7 @@ def main() -> None:
         for what in ("collectives, MiB", "temporary MiB", "ms")
         for who in ("jaxgpu", "JAX")
     )
-    head = ["Case", *both, "A block alone: ms"]
+    head = ["Case", *both, "A shard alone: ms"]
     print(f"| {' | '.join(head)} |\n|---|{'--:|' * (len(head) - 1)}")
     for case in cases(args.side):
         print(f"| {' | '.join(measure(case, mesh, bool(args.mock)))} |", flush=True)

@@ -1,4 +1,4 @@
-"""Looks for cliffs: times the scans over families of shapes, and reports the worst of each."""
+"""This module times the scans over families of shapes, and reports the slowest shape of each."""
 
 import functools
 import statistics
@@ -17,14 +17,14 @@ Shape = tuple[int, ...]
 
 
 def _violation(h: jax.Array, *args: jax.Array) -> jax.Array:
-    """How far `h` is from obeying each step of its definition, beside its own largest value."""
+    """Returns how far `h` is from obeying each step of its scan, relative to its largest value."""
     before = jnp.pad(h[:, :-1], [(0, 0), (1, 0), (0, 0)])
     expected = (args[0] * before if len(args) == 2 else before) + args[-1]
     return jnp.abs(h - expected).max() / jnp.abs(h).max()
 
 
 def _sweep(function: str, size: int, shapes: Sequence[Shape]) -> dict[str, Any]:
-    """Scans axis 1 of float32 arrays. JAX's recurrences are left out, being slow to compile."""
+    """Scans axis 1 of float32 arrays. JAX's recurrences are left out as slow to compile."""
     pools = [random_array((size,), "float32")]
     scans = {"jaxgpu": jaxgpu.cumsum, "jax": jnp.cumsum}
     if function == "recurrence":
@@ -68,7 +68,7 @@ def _sweep(function: str, size: int, shapes: Sequence[Shape]) -> dict[str, Any]:
 _WIDTHS = range(1, 65)
 _ODD = (101, 257, 1001, 1025, 4097, 8191, 16001, 16385, 48001, 65537, 1000003)
 _BATCHES = (1, 2, 3, 5, 8, 9, 16, 33, 64, 95, 96, 128, 255, 256, 500, 1000)
-# From a number of elements to (outer, length, inner) shapes.
+# Each family maps a number of elements to shapes of the form (outer, length, inner).
 _FAMILIES: dict[str, Callable[[int], list[Shape]]] = {
     "widths 1 to 64": lambda size: [(1, size // n, n) for n in _WIDTHS],
     "rows of 1 to 64": lambda size: [(size // n, n, 1) for n in _WIDTHS],

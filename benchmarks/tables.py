@@ -1,14 +1,15 @@
-"""The columns of each group of benchmarks, and its table in Markdown."""
+"""This module defines the columns of each group of benchmarks, and writes tables in Markdown."""
 
 import statistics
 from collections.abc import Callable
 from typing import Any
 
+# A row holds the results of one case. A column makes the text of its cell from a row.
 Row = dict[str, Any]
 Columns = dict[str, Callable[[Row], str]]
 
 
-def _optional(figure: float | None) -> str:
+def optional(figure: float | None) -> str:
     return "" if figure is None else f"{figure:.2f}"
 
 
@@ -31,26 +32,26 @@ def _target(row: Row) -> str:
 _FLOORS = {
     "jaxgpu ms": lambda row: f"{1e3 * row['jaxgpu_seconds']:.3f}",
     "jaxgpu / floor": lambda row: f"{row['jaxgpu_floors']:.2f}",
-    "JAX / floor": lambda row: _optional(row["jax_floors"]),
+    "JAX / floor": lambda row: optional(row["jax_floors"]),
 }
 _OUTCOME = {
-    "Speed-up": lambda row: _optional(row["speed_up"]),
+    "Speed-up": lambda row: optional(row["speed_up"]),
     "Error": lambda row: f"{row['error']:.1e}",
 }
-_TRANSFORMS = _FLOORS | {"cuFFT / floor": lambda row: _optional(row["cufft_floors"])} | _OUTCOME
+_TRANSFORMS = _FLOORS | {"cuFFT / floor": lambda row: optional(row["cufft_floors"])} | _OUTCOME
 _TEMPORARY = {"Temporary": lambda row: f"{row['temporary_share']:.2%}"}
-_SCANS = _FLOORS | _OUTCOME | {"CUB / floor": lambda row: _optional(row["cub_floors"])} | _TEMPORARY
+_SCANS = _FLOORS | _OUTCOME | {"CUB / floor": lambda row: optional(row["cub_floors"])} | _TEMPORARY
 _EXECUTABLES = {
     "jaxgpu s": lambda row: f"{row['jaxgpu_seconds']:.2f}",
     "JAX s": lambda row: f"{row['jax_seconds']:.2f}",
 }
 _TARGET = {"Target": _target}
-THROUGHPUT = _FLOORS | _OUTCOME | _TEMPORARY | _TARGET
+_THROUGHPUT = _FLOORS | _OUTCOME | _TEMPORARY | _TARGET
 _CPU_PEERS = {"JAX": "jax", "FFTW": "fftw", "scipy.fft": "scipy", "lax.scan": "scan"}
 _CPU = {
     "jaxgpu ms": lambda row: f"{1e3 * row['seconds']['jaxgpu']:.2f}",
     **{
-        f"x {label}": lambda row, peer=peer: _optional(row["speed_ups"].get(peer))
+        f"x {label}": lambda row, peer=peer: optional(row["speed_ups"].get(peer))
         for label, peer in _CPU_PEERS.items()
     },
     "Error": _OUTCOME["Error"],
@@ -62,23 +63,23 @@ COLUMNS: dict[str, Columns] = {
     "family-neighbours": _TRANSFORMS | _TARGET,
     "length-sweeps": {
         "Lengths": _count_of_lengths,
-        "Median speed-up": lambda row: _optional(row["median_speed_up"]),
+        "Median speed-up": lambda row: optional(row["median_speed_up"]),
         "Least speed-up": lambda row: _at_length(row, "least_speed_up"),
-        "Median / floor": lambda row: _optional(row["median_floors"]),
+        "Median / floor": lambda row: optional(row["median_floors"]),
         "Worst / floor": lambda row: _at_length(row, "worst_floors"),
     },
-    "convolutions": THROUGHPUT,
-    "convolution-neighbours": THROUGHPUT,
+    "convolutions": _THROUGHPUT,
+    "convolution-neighbours": _THROUGHPUT,
     "scans": _SCANS | _TARGET,
     "scan-neighbours": _SCANS | _TARGET,
-    "associative": THROUGHPUT,
-    "associative-neighbours": THROUGHPUT,
+    "associative": _THROUGHPUT,
+    "associative-neighbours": _THROUGHPUT,
     "sweeps": {
         "Shapes": lambda row: str(len(row["points"])),
         "Median / floor": lambda row: f"{row['median_floors']:.2f}",
         "Worst / floor": lambda row: f"{row['worst_floors']:.2f}",
         "Worst shape": lambda row: row["worst_shape"],
-        "Least speed-up": lambda row: _optional(row["least_speed_up"]),
+        "Least speed-up": lambda row: optional(row["least_speed_up"]),
     },
     "loops": {
         "jaxgpu µs a step": lambda row: f"{1e6 * row['jaxgpu_seconds']:.1f}",
@@ -106,25 +107,18 @@ COLUMNS: dict[str, Columns] = {
 }
 
 
-def head(columns: Columns) -> list[str]:
-    return [f"| Case | {' | '.join(columns)} |", "|---|" + "--:|" * len(columns)]
-
-
-def line(row: Row, columns: Columns) -> str:
-    return f"| {' | '.join([row['case'], *(cell(row) for cell in columns.values())])} |"
-
-
 def table_line(row: Row) -> str:
-    return line(row, COLUMNS[row["group"]])
+    cells = (cell(row) for cell in COLUMNS[row["group"]].values())
+    return f"| {' | '.join([row['case'], *cells])} |"
 
 
-def table(rows: list[Row]) -> list[str]:
-    """Of rows whose groups have the same columns."""
-    return [*head(COLUMNS[rows[0]["group"]]), *map(table_line, rows)]
+def _table(columns: Columns, rows: list[Row]) -> list[str]:
+    head = [f"| Case | {' | '.join(columns)} |", "|---|" + "--:|" * len(columns)]
+    return [*head, *map(table_line, rows)]
 
 
-def geometric_means(rows: list[Row]) -> list[str]:
-    """Of a CPU group's speed-ups over each peer, on the cases that the peer has."""
+def _geometric_means(rows: list[Row]) -> list[str]:
+    """Returns lines with a CPU group's mean speed-up over each peer, on the peer's own cases."""
     means = []
     for label, peer in _CPU_PEERS.items():
         if ratios := [row["speed_ups"][peer] for row in rows if peer in row.get("speed_ups", ())]:
@@ -138,8 +132,8 @@ def machine_line(machine: dict[str, str]) -> str:
 
 def markdown(machine: dict[str, str], rows: list[Row]) -> str:
     lines = [machine_line(machine)]
-    for group in COLUMNS:
+    for group, columns in COLUMNS.items():
         if own := [row for row in rows if row["group"] == group]:
             title = group.capitalize().replace("Cpu", "CPU")
-            lines += ["", f"### {title}", "", *table(own), *geometric_means(own)]
+            lines += ["", f"### {title}", "", *_table(columns, own), *_geometric_means(own)]
     return "\n".join(lines) + "\n"

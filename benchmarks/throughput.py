@@ -1,7 +1,7 @@
-"""Times a case as a multiple of its memory floor.
+"""This module checks a case, and times it on the GPU as a multiple of its memory floor.
 
 The floor is the time that the case's input and output bytes would take at the bandwidth of a jitted
-`x + 1` on 512 MiB.
+`x + 1` on 512 MiB. That call is named the probe.
 """
 
 import functools
@@ -23,13 +23,13 @@ PROBE_BYTES = 2**29
 
 @dataclass(frozen=True)
 class SpeedUp:
-    """A target that is a multiple of JAX's speed. A plain number is a multiple of the floor."""
+    """A SpeedUp is a target that counts in JAX's speed, whereas a plain number counts in floors."""
 
     factor: float
 
 
 class Timed(Protocol):
-    """What `compare` needs of a case."""
+    """This protocol lists what `compare` needs of a case."""
 
     name: str
     dtype: str
@@ -56,7 +56,7 @@ def floor_seconds(arrays: Any, probe_seconds: float) -> float:
 
 @jax.jit
 def distance(got: jax.Array, expected: jax.Array) -> jax.Array:
-    """The relative L2 error, on the device. Of integers, the share of them that differ."""
+    """Computes the relative L2 error on the device, or the share of integers that differ."""
     if not jnp.issubdtype(got.dtype, jnp.inexact):
         return jnp.mean(got != expected)
     got, expected = (x.astype(jnp.promote_types(x.dtype, "float32")) for x in (got, expected))
@@ -81,18 +81,18 @@ def route(function: Callable[..., Any], *args: Any) -> str:
 
 
 def precision(case: Timed) -> AbstractContextManager[Any]:
-    """The context in which to make a case's arguments and call its functions."""
+    """Returns the context in which to make a case's arguments and call its functions."""
     return jax.enable_x64(case.dtype in ("float64", "complex128"))
 
 
 def timed_functions(case: Timed) -> tuple[Callable[..., Any], Callable[..., Any] | None]:
-    """Ours and JAX's, with the vjp if there is one."""
+    """Returns jaxgpu's function and JAX's, each with its vjp if the case asks for that."""
     ours, theirs = case.ours, case.in_jax
     return (with_vjp(ours), theirs and with_vjp(theirs)) if case.vjp else (ours, theirs)
 
 
 def timed_arguments(case: Timed) -> list[Any]:
-    """The case's own, and then the cotangent if there is a vjp."""
+    """Returns the case's arguments, followed by a cotangent if the case has a vjp."""
     args = case.arguments()
     if not case.vjp:
         return args
@@ -102,12 +102,12 @@ def timed_arguments(case: Timed) -> list[Any]:
 
 
 def operands(case: Timed, args: list[Any]) -> list[Any]:
-    """The timed arguments without the cotangent."""
+    """Returns the timed arguments without the cotangent."""
     return args[:-1] if case.vjp else args
 
 
 def prepare(case: Timed) -> tuple[Callable[..., Any], Callable[..., Any] | None, list[Any]]:
-    """Our function, JAX's and their arguments, as they are timed."""
+    """Returns jaxgpu's function, JAX's and their arguments, as they are timed."""
     return *timed_functions(case), timed_arguments(case)
 
 
@@ -126,11 +126,11 @@ def checked(
     tolerance: float | None = None,
     jax_matmuls: bool = False,
 ) -> tuple[dict[str, Callable[[], Any]], Any, float]:
-    """Our call and JAX's, our results, and their error, `error_of(case, operands, value)`.
+    """Checks a case, and returns the calls to time, jaxgpu's results and their error.
 
-    With a `tolerance` of its own, `error_of` gets all the timed arguments and results instead,
-    cotangents included. `jax_matmuls` says that JAX chains products of small matrices, which in
-    TF32 are too inexact to judge ours.
+    The error is `error_of(case, operands, value)`. If a `tolerance` is given, `error_of` gets all
+    the timed arguments and results instead, cotangents included. `jax_matmuls` says that JAX chains
+    products of small matrices, which in TF32 are too inexact to compare jaxgpu's results with.
     """
     ours, theirs = timed_functions(case)
     calls = {"jaxgpu": jitted(ours, *args)}
@@ -188,7 +188,7 @@ def _verdict(target: float | SpeedUp, floors: float, speed_up: float | None) -> 
 
 
 def _tolerance(dtype: Any) -> float:
-    """Of a result's relative L2 error. This is a guard; the tests hold the exact limits."""
+    """Returns a loose limit on a result's relative L2 error. The tests hold the exact limits."""
     if not jnp.issubdtype(dtype, jnp.inexact):
         return 0
     info = jnp.finfo(dtype)
@@ -199,9 +199,9 @@ def require_near(
     case: Timed, peer: str, results: Any, theirs: Any, tolerance: float | None = None
 ) -> None:
     for got, expected in zip(jax.tree.leaves(results), jax.tree.leaves(theirs), strict=True):
-        # Their long sums, and their sums in half precision, are the less accurate side.
+        # The limit is wide because a peer's long or half-precision sums are the less accurate.
         limit = min(100 * _tolerance(got.dtype), 0.05)
-        if limit and tolerance:  # integers stay exact
+        if limit and tolerance:  # Integers must still be exact.
             limit = max(limit, 2 * tolerance)
         if not (apart := float(distance(got, expected))) <= limit:
             raise SystemExit(f"{case.name} is wrong: {apart:.1e} from {peer}")

@@ -1,4 +1,4 @@
-"""The collectives in a compiled function."""
+"""This module finds the collectives in a compiled function."""
 
 import math
 import re
@@ -12,7 +12,7 @@ _ARRAY = re.compile(r"(?:pred|[a-z]+(\d+))\[([\d,]*)\]")
 class Collective(NamedTuple):
     kind: str
     nbytes: int
-    """Of its result on one device, that device's own part included."""
+    """The result has this many bytes on one device, that device's own part included."""
 
 
 def collectives(compiled: Any) -> list[Collective]:
