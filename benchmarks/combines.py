@@ -53,7 +53,7 @@ def matrix_affine(earlier: Any, later: Any) -> Any:
 
 
 def log_matrix_product(earlier: Any, later: Any) -> Any:
-    """Multiplies matrices in the log semiring, as a hidden Markov model's forward algorithm does."""
+    """Multiplies matrices in the log semiring, as the forward algorithm of an HMM does."""
     logsumexp = np.logaddexp.reduce if isinstance(earlier, np.ndarray) else jax.nn.logsumexp
     return logsumexp(earlier[..., :, :, None] + later[..., None, :, :], axis=-2)
 

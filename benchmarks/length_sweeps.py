@@ -22,7 +22,7 @@ import numpy as np
 import jaxgpu
 from benchmarks.cases import FUNCTIONS
 from benchmarks.throughput import distance, floor_seconds, probe, route
-from jaxgpu._fft.lengths import is_smooth, primes
+from jaxgpu._fft.lengths import is_smooth, prime_factors
 from jaxgpu._measure import precise, random_array, relative_error, seconds_per_call
 
 # The complex side of each transform has about this many elements.
@@ -38,7 +38,7 @@ def kind_of(n: int) -> str:
     for kind, largest in [("power of two", 2), ("7-smooth", 7), ("13-smooth", 13)]:
         if is_smooth(n, largest):
             return kind
-    return "prime" if len(primes(n)) == 1 else "other"
+    return "prime" if len(prime_factors(n)) == 1 else "other"
 
 
 def sampled_lengths(count: int) -> list[int]:

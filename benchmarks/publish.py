@@ -31,7 +31,8 @@ _MACHINE_KEYS = {
     "GPU": ["GPU", "JAX", "NVRTC"],
     "CPU": ["CPU", "threads", "instruction set", "JAX", "pyFFTW"],
 }
-# A case belongs to the family whose pattern matches the start of its name.
+# A case belongs to the family whose pattern matches the start of its name. The table shows each
+# family's `representatives` on each device, so no row is chosen by hand.
 FAMILIES = {
     "FFTs along one axis": r"i?fft ",
     "Real FFTs along one axis": r"i?rfft ",
@@ -61,8 +62,8 @@ def measurements_in(reports: Sequence[Row]) -> Measurements:
     """
     found = {(row["group"], row["case"]): (row, r) for r in reports for row in r["results"]}
     measurements = {}
-    for device, keys in _MACHINE_KEYS.items():
-        wanted = published_cases(device)
+    for device in GROUPS:
+        wanted, keys = published_cases(device), _MACHINE_KEYS[device]
         if not all(case in found for case in wanted):
             continue
         rows, sources = zip(*(found[case] for case in wanted), strict=True)

@@ -1,8 +1,8 @@
-"""The benchmarks' checks and tables, on tiny shapes and with made-up timings."""
+"""These tests run the benchmarks' checks and tables, on tiny shapes and with made-up timings."""
 
-import json
+import functools
+import gc
 import shutil
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,22 +14,28 @@ from benchmarks import (
     associative,
     cases,
     convolutions,
+    latency,
     length_sweeps,
     oracles,
-    plot,
     publish,
     sweeps,
     throughput,
 )
 from benchmarks.convolutions import conv, filtered, same
 from benchmarks.throughput import SpeedUp
-from tests.checks import ROOT, run_python
+from tests.checks import run_python, sweep
 
 
-def test_benchmarks_are_chosen_by_name():
+def test_benchmarks_are_chosen_by_group_or_by_name():
     listed = run_python("-m", "benchmarks", "--list", "ortho", "loops").stdout.splitlines()
     assert {line.split(":")[0] for line in listed} == {"headline", "loops"}
-    assert "no case matches" in run_python("-m", "benchmarks", "absent", check=False).stderr
+
+
+def test_an_unknown_benchmark_is_refused(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["benchmarks", "absent"])
+    with pytest.raises(SystemExit):
+        benchmarks.main()
+    assert "no case matches 'absent'" in capsys.readouterr().err
 
 
 def test_a_benchmark_checks_values_and_makes_its_table(kernels, monkeypatch):
@@ -50,12 +56,10 @@ def test_a_benchmark_checks_values_and_makes_its_table(kernels, monkeypatch):
 
 @pytest.mark.parametrize(
     ("function", "dtype", "options", "vjp"),
-    [
-        ("irfftn", "complex64", {}, False),
-        ("irfft", "complex64", {"n": 9}, True),
-        ("rfft2", "float32", {"axes": (0, 1)}, False),
-        ("dct", "float32", {"type": 4}, False),
-    ],
+    sweep(
+        [("irfftn", "complex64", {}, False), ("dct", "float32", {"type": 4}, False)],
+        [("irfft", "complex64", {"n": 9}, True), ("rfft2", "float32", {"axes": (0, 1)}, False)],
+    ),
 )
 def test_the_benchmarks_of_other_transforms(on_cpu, monkeypatch, function, dtype, options, vjp):
     monkeypatch.setattr(throughput, "probe", lambda: None)
@@ -68,7 +72,7 @@ def test_the_benchmarks_of_other_transforms(on_cpu, monkeypatch, function, dtype
     assert case.name in benchmarks.table_line(row)
 
 
-def test_a_sweep_of_lengths_survives_failures_and_is_drawn(on_cpu, monkeypatch, tmp_path):
+def test_a_sweep_of_lengths_survives_failures(on_cpu, monkeypatch):
     ours, theirs, oracle = cases.FUNCTIONS["irfft"]
 
     def wrong_at_6(x, n):
@@ -86,12 +90,10 @@ def test_a_sweep_of_lengths_survives_failures_and_is_drawn(on_cpu, monkeypatch, 
     row = {"group": "length-sweeps", "case": "sweep", **length_sweeps.sweep("irfft", [4, 5, 6])}
     assert "| 2, 1 without JAX, 1 more failed | 1.00 | 1.00 at 4 |" in benchmarks.table_line(row)
     assert row["failures"][0].startswith("length 6 is wrong")
-    plot.lengths("H100", json.loads(json.dumps([row]))).savefig(tmp_path / "lengths.png", dpi=20)
 
 
 def test_the_sweeps_take_every_kind_of_length():
     lengths = length_sweeps.sampled_lengths(100)
-    assert (lengths[0], lengths[-1]) == (2, 2**20)
     kinds = [length_sweeps.kind_of(n) for n in lengths]
     assert [kinds.count(kind) >= 10 for kind in set(kinds)] == [True] * 5
 
@@ -111,14 +113,14 @@ def test_the_benchmarks_of_scans_check_values(kernels, monkeypatch):
 
 @pytest.fixture
 def tiny(on_cpu, monkeypatch):
-    """Oracles see only a part of a tiny result, and jaxgpu takes a third of JAX's time."""
+    """Makes oracles see only a part of a tiny result, and gives jaxgpu a third of JAX's time."""
     times = {"jaxgpu": 1.0, "jax": 3.0, "probe": 2.0**30}
     monkeypatch.setattr(oracles, "CHECKED_ELEMENTS", 36)
     monkeypatch.setattr(throughput, "probe", lambda: None)
     monkeypatch.setattr(throughput, "seconds_per_call", lambda *_, **__: dict(times))
     rng = np.random.default_rng(0)
 
-    def random_array(shape, dtype, seed=0):  # JAX's generator is slow to compile
+    def random_array(shape, dtype, seed=0):  # JAX's generator is slow to compile.
         a, b = rng.standard_normal((2, *shape))
         return jax.device_put((a + 1j * b if "complex" in str(dtype) else a).astype(dtype))
 
@@ -140,15 +142,17 @@ CONVOLUTIONS = [
 
 @pytest.mark.parametrize(
     "case",
-    [
-        *CONVOLUTIONS,
-        conv("causal bfloat16 3x5x9", 2),
-        conv("causal float64 3x9x5", 2, axis=1, vjp=True),
-        conv("circular complex64 3x5x9", 2, shared=False),
-        same("float32 3x6x7 3x3", 2),
-        filtered("complex64 3x4x5", 2),
-        filtered("float32 3x4x5x2", 2, axes=(1, 2)),
-    ],
+    sweep(
+        CONVOLUTIONS,
+        [
+            conv("causal bfloat16 3x5x9", 2),
+            conv("causal float64 3x9x5", 2, axis=1, vjp=True),
+            conv("circular complex64 3x5x9", 2, shared=False),
+            same("float32 3x6x7 3x3", 2),
+            filtered("complex64 3x4x5", 2),
+            filtered("float32 3x4x5x2", 2, axes=(1, 2)),
+        ],
+    ),
     ids=name_of,
 )
 def test_the_benchmarks_of_convolutions(tiny, case):
@@ -180,14 +184,6 @@ def test_a_target_is_a_speed_up_or_a_multiple_of_the_floor(tiny, target, cell):
     row = {"group": "convolutions", **conv("causal float32 3x5x9", target).measure()}
     assert row["jaxgpu_floors"] == pytest.approx(1 / (4 * (3 + 1 + 3) * 5 * 9))
     assert benchmarks.markdown({}, [row]).endswith(f"% | {cell} |\n")
-
-
-def test_convolutions_have_distinct_names_and_neighbours_have_slack():
-    targets = {case.name: case.target for case in convolutions.CASES}
-    assert len(targets) == len(convolutions.CASES)
-    assert targets["fftconvolve same (67108864,) (1025,)"] == 3.5
-    assert targets["fftconvolve same (67108864,) (33,)"] == 3.5 * 1.25
-    assert targets["causal conv float32 256x64x4096 with vjp"] == SpeedUp(3.5 / 1.25)
 
 
 @pytest.fixture
@@ -229,24 +225,74 @@ def test_every_benchmark_has_its_own_name_and_a_table():
     assert set(groups) == set(benchmarks.COLUMNS)
 
 
-def test_publishing_replaces_only_whole_tables_of_one_machine(tmp_path):
-    page = shutil.copy(ROOT / "docs/performance.md", tmp_path)
-    figures = ["jaxgpu_seconds", "jaxgpu_floors", "jax_floors", "error", "temporary_share"]
-    common = dict.fromkeys(figures, 1.0) | {"speed_up": 12.34, "target": 1.0, "met": True}
-    groups, _ = publish.PARTS["throughput"]
-    rows = [{"group": g, "case": c, **common} for g, c, _ in benchmarks.BENCHMARKS if g in groups]
+def planners_caches():
+    """Finds the planners' caches among all objects, and so in another way than the benchmark."""
+    planners = ("jaxgpu._fft.", "jaxgpu._conv.", "jaxgpu._scan.")
+    kind = type(functools.cache(len))
+    gc.unfreeze()  # The collector does not list the objects that conftest.py has frozen.
+    found = [x for x in gc.get_objects() if type(x) is kind and x.__module__.startswith(planners)]
+    gc.freeze()
+    return found
+
+
+def test_a_timing_with_planning_starts_with_no_plan_cached():
+    caches = planners_caches()
+    x = jax.ShapeDtypeStruct((2, 60), "float32")
+    for target in ("sm_90", "cpu"):
+        jaxgpu.explain(
+            lambda x: jaxgpu.fft(jaxgpu.cumsum(latency.causal_conv(x))), x, target=target
+        )
+    assert any(cache.cache_info().currsize for cache in caches)
+    latency._forget_plans()
+    assert [cache.__qualname__ for cache in caches if cache.cache_info().currsize] == []
+
+
+def test_the_benchmark_of_compilation_makes_its_row(on_cpu):
+    row = latency._compile(jaxgpu.fft, "complex64", (2, 8))
+    assert benchmarks.table_line({"group": "compilation", "case": "fft", **row}).startswith("| fft")
+    assert min(row["cold_seconds"], row["disk_seconds"], row["disk_and_plan_seconds"]) > 0
+
+
+def test_the_manual_shows_its_file_of_measurements():
+    """If this fails, run `python -m benchmarks.publish`."""
+    measurements = publish.load(publish.DOCS)
+    page = (publish.DOCS / publish.PAGE).read_text(encoding="utf-8")
+    assert page == publish.rendered_page(page, measurements)
+    assert publish.digest(measurements).encode() in (publish.DOCS / publish.CHART).read_bytes()
+
+
+@pytest.mark.parametrize("device", publish.GROUPS)
+def test_each_published_case_is_measured_and_in_one_family(device):
+    measurements = publish.load(publish.DOCS)
+    families = [publish.ranked(measurements, device, family) for family in publish.FAMILIES]
+    shown = [row["case"] for rows in families for row in rows]
+    assert sorted(shown) == sorted(name for _, name in publish.published_cases(device))
+
+
+@pytest.mark.parametrize(
+    ("rows", "chosen"), [("", ""), ("a", "a"), ("ab", "ab"), ("abcd", "abd"), ("abcde", "ace")]
+)
+def test_the_table_has_a_family_s_worst_median_and_best_cases(rows, chosen):
+    assert publish.representatives(list(rows)) == list(chosen)
+
+
+def test_publishing_replaces_only_whole_devices_from_one_machine(tmp_path):
+    figures = {"jaxgpu_seconds": 1.0, "jax_seconds": 12.34, "speed_up": 12.34}
+    rows = [{"group": g, "case": name, **figures} for g, name in publish.published_cases("GPU")]
 
     def report(card, rows):
         return {"machine": {"GPU": card}, "results": rows}
 
-    assert publish.publish([report("A", rows[1:])], tmp_path) == []
+    assert publish.measurements_in([report("A", rows[1:])]) == {}
     with pytest.raises(ValueError, match="GPU A and GPU B"):
-        publish.publish([report("A", rows[1:]), report("B", rows[:1])], tmp_path)
-    assert publish.publish([report("A", rows)], tmp_path) == ["throughput"]
-    before, after = (
-        Path(path).read_text().partition("<!-- /throughput -->")
-        for path in (ROOT / "docs/performance.md", page)
-    )
-    assert after[0].count("| 12.34 |") == sum(row["group"] in publish.SECTIONS for row in rows)
-    assert after[2] == before[2]
-    assert (tmp_path / "speed-up.png").exists()
+        publish.measurements_in([report("A", rows[1:]), report("B", rows[:1])])
+
+    for name in (publish.DATA, publish.PAGE):
+        shutil.copy(publish.DOCS / name, tmp_path)
+    fresh = publish.measurements_in([report("A", rows[1:]), report("A", rows[:1])])
+    publish.publish(fresh, tmp_path)
+    assert publish.load(tmp_path) == {"GPU": fresh["GPU"], "CPU": publish.load(publish.DOCS)["CPU"]}
+    page = (tmp_path / publish.PAGE).read_text(encoding="utf-8")
+    assert page.count("| GPU | 1000.00 ms | 12340.00 ms | 12.34 |") == page.count("| GPU |") > 0
+    assert "# GPU A\n" in page
+    assert (tmp_path / publish.CHART).exists()

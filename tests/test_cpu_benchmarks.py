@@ -1,4 +1,4 @@
-"""The checks and tables of the CPU's benchmarks, on tiny shapes and with made-up timings."""
+"""These tests run the CPU's benchmarks, on tiny shapes and with made-up timings."""
 
 import importlib.util
 import sys
@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from benchmarks import __main__ as benchmarks
-from benchmarks import cases, cpu, cpu_peers, cpu_timing
+from benchmarks import cases, cpu, cpu_peers, cpu_timing, publish
 from benchmarks.convolutions import conv
 from benchmarks.cpu_timing import Timing
 from tests.routes import INSTRUCTION_SETS
@@ -36,10 +36,19 @@ def test_the_table_has_ratios_targets_and_means(monkeypatch):
     assert "4.00x JAX (2), 8.00x scipy.fft (1), 0.50x lax.scan (1)." in table
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("pyfftw"), reason="needs pyFFTW")
+@pytest.mark.skipif(not importlib.util.find_spec("pyfftw"), reason="needs the extra `test`")
 @pytest.mark.parametrize("case", ["ifft complex64", "irfft2 complex64", "idct float32"])
 def test_fftw_computes_the_same(case):
     assert measured(f"{case} 4x9", 1)["speed_ups"]["fftw"] == 2
+
+
+def test_a_result_is_published_with_its_times(monkeypatch):
+    row = measured("cumsum float32 9x4", 1, axis=0)
+    monkeypatch.setattr(publish, "BENCHMARKS", [("cpu", row["case"], None)])
+    monkeypatch.setattr(publish, "GROUPS", {"CPU": ["cpu"]})
+    report = {"machine": benchmarks.describe_machine({"cpu"}), "results": [row]}
+    figures = publish.measurements_in([report])["CPU"]["cases"][row["case"]]
+    assert figures == {"jaxgpu_seconds": 1, "jax_seconds": 4, "speed_up": 4}
 
 
 def test_a_loop_is_timed_by_the_step():
@@ -59,7 +68,7 @@ def test_jax_s_route_is_not_timed(on_reference):
         measured("fft complex64 4x16", 1)
 
 
-def test_each_contender_leads_in_turn(monkeypatch):
+def test_each_library_leads_in_turn(monkeypatch):
     monkeypatch.setattr(cpu_timing, "ROUNDS", 3)
     order = []
     monkeypatch.setattr(
