@@ -233,7 +233,9 @@ def test_a_number_that_gives_a_combine_its_form_is_kept(on_cpu, monkeypatch):
     def fn(x, y):
         return x[0] | y[0], 1 * jnp.where(y[0], y[1], x[1] + y[1] * 1.0)
 
-    monkeypatch.setattr("jaxgpu._associative.jobs.COMBINE_SCAN", None)  # a use of it would raise
+    monkeypatch.setattr(
+        "jaxgpu._associative.partition.COMBINE_SCAN", None
+    )  # a use of it would raise
     flags = np.array([False, False, True, False])
     np.testing.assert_array_equal(scan(fn, (flags, jnp.ones(4)))[1], [1, 2, 1, 2])
 

@@ -7,7 +7,7 @@ from jax import lax
 
 import jaxgpu
 from jaxgpu._scalar.ir import CONSTANT, EARLIER, LATER, reached
-from jaxgpu._scalar.lowering.analysis import STEPS, analyse, steps_for, trace
+from jaxgpu._scalar.lowering.driver import STEPS, analyse, steps_for, trace
 from jaxgpu._scalar.lowering.equations import compute
 from jaxgpu._scalar.ops import OPS
 from tests.checks import has_gpu

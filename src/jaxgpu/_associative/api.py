@@ -13,17 +13,17 @@ from jaxgpu import _compat
 from jaxgpu._associative.blocks import blockwise_scan
 from jaxgpu._associative.derivatives import Some, differentiable
 from jaxgpu._associative.fallback import DERIVATIVE, FIX, JaxScan, cpu_scan, is_on_cpu
-from jaxgpu._associative.jobs import Scan
-from jaxgpu._associative.loops import Combiner
-from jaxgpu._associative.rewriting import adds_logarithms
-from jaxgpu._associative.stepwise import Stepwise
+from jaxgpu._associative.partition import Scan
+from jaxgpu._associative.reference import Combiner
+from jaxgpu._associative.replay.interpreter import adds_logarithms
+from jaxgpu._associative.replay.step_trace import Stepwise
 from jaxgpu._dtypes import accumulator
 from jaxgpu._mesh.types import mesh_axes, settled, vary_like, whole_along, with_partitions
 from jaxgpu._runtime.arguments import as_array, as_axis
 from jaxgpu._runtime.operation import JaxRoute
 from jaxgpu._runtime.routes import EMPTY, SYMBOLIC
 from jaxgpu._scalar.ir import Unsupported
-from jaxgpu._scalar.lowering.analysis import MixesSteps, analyse, steps_for, trace
+from jaxgpu._scalar.lowering.driver import MixesSteps, analyse, steps_for, trace
 from jaxgpu._scalar.lowering.equations import every_equation, snapshot
 from jaxgpu._scan.api.arguments import check_method
 from jaxgpu._scan.problem import Method

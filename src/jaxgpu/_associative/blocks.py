@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxgpu._associative.fallback import lax_scan
-from jaxgpu._associative.loops import Combiner
+from jaxgpu._associative.reference import Combiner
 from jaxgpu._mesh.shards import replaced
 from jaxgpu._mesh.types import mesh_axes, whole_along, with_partitions
 from jaxgpu._scan.steps import all_but_end, at_first_step, end

@@ -16,7 +16,7 @@ from jax.interpreters import ad, batching
 from jax.lax import associative_scan  # by this name, since programs replace JAX's with ours
 
 from jaxgpu import _config
-from jaxgpu._associative.loops import Combiner, rolled_scan
+from jaxgpu._associative.reference import Combiner, rolled_scan
 from jaxgpu._mesh.types import whole_along, with_partitions
 from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target

@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from jaxgpu._mesh.types import whole_along
-from jaxgpu._scalar.lowering.lanes import Lane
+from jaxgpu._scalar.lowering.independence import Lane
 
 
 def _permutation(own: Sequence[Lane], order: Sequence[int]) -> list[int]:

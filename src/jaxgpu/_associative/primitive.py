@@ -18,8 +18,8 @@ from jax.sharding import PartitionSpec
 
 from jaxgpu._associative import distributed
 from jaxgpu._associative.fallback import DERIVATIVE, JaxScan, lax_scan
-from jaxgpu._associative.loops import rolled_scan
 from jaxgpu._associative.params import CombineParams
+from jaxgpu._associative.reference import rolled_scan
 from jaxgpu._mesh.shards import Shard
 from jaxgpu._mesh.types import broadcast
 from jaxgpu._program.model import Program

@@ -14,7 +14,7 @@ import numpy as np
 from jax.core import ShapedArray
 
 from jaxgpu._scalar.ir import BOOL, CONSTANT, EARLIER, LATER, Node, reached
-from jaxgpu._scalar.lowering.analysis import Analysis, analyse, steps_for, trace
+from jaxgpu._scalar.lowering.driver import Analysis, analyse, steps_for, trace
 from jaxgpu._scalar.ops import OPS
 
 _Form: TypeAlias = frozenset[tuple[Any, Any]]  # of (a multiset of atoms, its coefficient)

@@ -15,7 +15,7 @@ from jax import lax
 from jaxgpu._dtypes import accumulator
 from jaxgpu._scalar.ir import Unsupported
 from jaxgpu._scalar.lowering.equations import Equation
-from jaxgpu._scalar.lowering.lanes import Proof, Value
+from jaxgpu._scalar.lowering.independence import Proof, Value
 from jaxgpu._scalar.ops import OPS
 
 Rule = Callable[..., Value | list[Value]]

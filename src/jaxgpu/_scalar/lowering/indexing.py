@@ -12,7 +12,7 @@ from jaxgpu._dtypes import accumulator
 from jaxgpu._scalar.ir import BOOL, Unsupported
 from jaxgpu._scalar.lowering.arithmetic import Rule
 from jaxgpu._scalar.lowering.equations import Equation
-from jaxgpu._scalar.lowering.lanes import Proof, Value, bounded, scalar
+from jaxgpu._scalar.lowering.independence import Proof, Value, bounded, scalar
 
 _DROPS = lax.GatherScatterMode.FILL_OR_DROP
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxgpu._scalar.lowering.arithmetic import Rule
 from jaxgpu._scalar.lowering.equations import Equation
-from jaxgpu._scalar.lowering.lanes import Lane, Proof, Value, bounded
+from jaxgpu._scalar.lowering.independence import Lane, Proof, Value, bounded
 
 _IDENTITIES = (
     *("copy", "name", "optimization_barrier"),

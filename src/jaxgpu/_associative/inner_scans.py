@@ -10,7 +10,7 @@ from jaxgpu._dtypes import accumulator
 from jaxgpu._scalar.ir import BOOL, Unsupported
 from jaxgpu._scalar.lowering.arithmetic import Rule
 from jaxgpu._scalar.lowering.equations import Equation
-from jaxgpu._scalar.lowering.lanes import Proof, Value
+from jaxgpu._scalar.lowering.independence import Proof, Value
 from jaxgpu._scalar.lowering.movement import joined, steps_of
 from jaxgpu._scan.primitive.cumulative import OPERATORS
 

@@ -8,7 +8,7 @@ from jax import lax
 
 import jaxgpu
 from jaxgpu._scalar.ir import MAX_NODES, MAX_STATE_BYTES, MAX_STATE_NUMBERS, Unsupported
-from jaxgpu._scalar.lowering import analysis
+from jaxgpu._scalar.lowering import driver
 from tests.scalar.checks import analysed, routes
 
 
@@ -107,8 +107,8 @@ def test_the_limit_of_operations():
 
 
 def test_the_passes_of_the_analysis_do_not_grow_with_the_leaves(monkeypatch):
-    passes, run = [], analysis._Attempt.run
-    monkeypatch.setattr(analysis._Attempt, "run", lambda *args: passes.append(0) or run(*args))
+    passes, run = [], driver._Attempt.run
+    monkeypatch.setattr(driver._Attempt, "run", lambda *args: passes.append(0) or run(*args))
     leaves = [np.zeros((2, 5, 2, 2), np.float32)] * 100
     found, _ = analysed(lambda earlier, later: list(map(jnp.matmul, earlier, later)), leaves)
     assert [len(part.results) for part in found.parts] == [4] * 100

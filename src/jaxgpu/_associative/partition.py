@@ -11,14 +11,14 @@ from typing import Any
 import jax
 from jax import lax
 
-from jaxgpu._associative.broadcasts import repeats, shrunk
 from jaxgpu._associative.layout import arranged, restored
 from jaxgpu._associative.params import CombineParams
 from jaxgpu._associative.primitive import COMBINE_SCAN
 from jaxgpu._associative.recognition import BuiltIn, recognise
+from jaxgpu._associative.uniform_axes import repeats, shrunk
 from jaxgpu._mesh.types import broadcast, split_like, vary_alike
 from jaxgpu._scalar.ir import Combine, Unsupported
-from jaxgpu._scalar.lowering.analysis import STEPS, Analysis
+from jaxgpu._scalar.lowering.driver import STEPS, Analysis
 from jaxgpu._scalar.lowering.equations import compute
 from jaxgpu._scan.cuda import tuning
 from jaxgpu._scan.primitive.cumulative import accumulate

@@ -16,7 +16,12 @@ from jax import lax
 from jax.extend.core import JaxprEqn, Var
 
 from jaxgpu import _compat
-from jaxgpu._associative.rules import bind_ruled, call_ruled, ruled_p, trace_rule
+from jaxgpu._associative.replay.custom_derivatives import (
+    bind_ruled,
+    call_ruled,
+    ruled_p,
+    trace_rule,
+)
 from jaxgpu._dtypes import is_inexact
 from jaxgpu._scalar.lowering.equations import every_equation, snapshot
 

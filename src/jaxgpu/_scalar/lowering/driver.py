@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jax.core import ShapedArray
 
+from jaxgpu._associative import inner_scans
 from jaxgpu._dtypes import accumulator
 from jaxgpu._mesh.types import resized
 from jaxgpu._program.stub import has_c_type
@@ -29,11 +30,11 @@ from jaxgpu._scalar.ir import (
     fits,
     reached,
 )
-from jaxgpu._scalar.lowering import arithmetic, indexing, movement, scans
+from jaxgpu._scalar.lowering import arithmetic, indexing, movement
 from jaxgpu._scalar.lowering.equations import Equation, Flattened, Variable
-from jaxgpu._scalar.lowering.lanes import Lane, Mixed, Proof, TooLarge, Value
+from jaxgpu._scalar.lowering.independence import Lane, Mixed, Proof, TooLarge, Value
 
-RULES = arithmetic.RULES | movement.RULES | indexing.RULES | scans.RULES
+RULES = arithmetic.RULES | movement.RULES | indexing.RULES | inner_scans.RULES
 _TAKE_EMPTY = ("concatenate", "pad", *indexing.RULES)
 STEPS = 0  # the lane of the scan axis
 

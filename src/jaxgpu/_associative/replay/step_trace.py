@@ -17,8 +17,8 @@ from jax.extend.core import JaxprEqn, Var
 
 from jaxgpu import _compat
 from jaxgpu._associative.fallback import JaxScan, cpu_scan, lax_scan
-from jaxgpu._associative.rewriting import Evaluator
-from jaxgpu._scalar.lowering.analysis import trace
+from jaxgpu._associative.replay.interpreter import Evaluator
+from jaxgpu._scalar.lowering.driver import trace
 from jaxgpu._scalar.lowering.equations import every_equation
 
 # Each holds many memory mappings, of which Linux lets a process have about 65,000.
