@@ -1,1 +1,1 @@
-"""Convolution and Fourier filtering, on the transforms' passes."""
+"""This package holds convolution and Fourier filtering, which reuse the transforms' passes."""

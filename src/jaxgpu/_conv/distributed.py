@@ -1,4 +1,4 @@
-"""A convolution whose working axes, or the axes that it sums, are split over devices."""
+"""This module convolves where a convolved or a summed axis is split over devices."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,22 +22,27 @@ from jaxgpu._runtime.operation import Operation
 def convolve(
     operation: Operation[ConvolveParams], operands: Sequence[Shard], params: ConvolveParams
 ) -> Shard:
+    """Returns this device's shard of the result."""
     axes = params.axes
     batch = set(range(len(operands[0].shape))).difference(axes)
     operands = aligned(operands, batch)
     exchange = Exchange.best(operands, axes)
     if params.form is Form.SIGNALS or len(axes) == 1 or exchange.is_frugal(operands):
-        return _exchanged(operation, exchange, operands, params)
-    return _peeled(operation, operands[0], operands[1], params)
+        return _convolve_between_exchanges(operation, exchange, operands, params)
+    return _transform_some_axes_first(operation, operands[0], operands[1], params)
 
 
-def _exchanged(
+def _convolve_between_exchanges(
     operation: Operation[ConvolveParams],
     exchange: Exchange,
     operands: Sequence[Shard],
     params: ConvolveParams,
 ) -> Shard:
-    """One local call does it all. Parts of a sum stay in full precision until they are added."""
+    """Makes the convolved axes whole, and convolves in one call of the primitive on each device.
+
+    Where the devices each hold a part of a sum, the parts keep at least single precision until they
+    are added.
+    """
     summed, dtype = params.summed, params.dtype
     for axis in summed:
         operands = [x.padded_with(0, axis) for x in operands]
@@ -52,31 +57,36 @@ def _exchanged(
     return y if exchange.scatter_axis in summed else exchange.reverse(y)
 
 
-def _peeled(
+def _transform_some_axes_first(
     operation: Operation[ConvolveParams], a: Shard, b: Shard, params: ConvolveParams
 ) -> Shard:
-    """Transforms some axes beforehand. They are then a batch, which an exchange can deal out."""
+    """Computes a filter or a cross spectrum that has no batch axis long enough to scatter.
+
+    It transforms some of the axes beforehand. Those axes are then a batch for the convolution along
+    the other axes, so an exchange can scatter them.
+    """
     spans = params.spans_by_axis
     is_filter, dtype = params.form is Form.RESPONSE, params.dtype
     is_real = not any(jnp.iscomplexobj(x.data) for x in ([a] if is_filter else [a, b]))
     precision = precision_of(a.data.dtype, b.data.dtype, dtype)
     last = params.axes[-1]
-    outer = [axis for axis in spans if not split_of([a, b], axis)]
-    if not outer or (is_real and last not in outer):
-        outer = [last]
+    early_axes = [axis for axis in spans if not split_of([a, b], axis)]
+    if not early_axes or (is_real and last not in early_axes):
+        early_axes = [last]
 
-    def transformed(x: Shard, sign: int, role: int, real_kind: Kind, result: Any) -> Shard:
-        sizes = {axis: spans[axis].period for axis in outer}
+    def transformed(
+        x: Shard, sign: int, role: int, real_kind: Kind, result_dtype: np.dtype[Any]
+    ) -> Shard:
+        sizes = {axis: spans[axis].period for axis in early_axes}
         power = role == normalised_role(params.form, params.correlates)
         transforms = fourier_transforms(sizes, last if is_real else None, real_kind, sign, power)
-        return TRANSFORM.on_shards(
-            [x], TransformParams.of(transforms, result, operation.label(params))
-        )[0]
+        transform_params = TransformParams.of(transforms, result_dtype, operation.label(params))
+        return TRANSFORM.on_shards([x], transform_params)[0]
 
     sign = 1 if is_filter and params.correlates else -1
     a = transformed(a, sign, A, Kind.TO_HALF, precision)
     b = b if is_filter else transformed(b, 1, B, Kind.TO_HALF, precision)
-    inner = {axis: span for axis, span in spans.items() if axis not in outer}
-    rest = replace(params, axes=tuple(inner), spans=tuple(inner.values()), dtype=precision)
+    remaining = {axis: span for axis, span in spans.items() if axis not in early_axes}
+    rest = replace(params, axes=tuple(remaining), spans=tuple(remaining.values()), dtype=precision)
     y = convolve(operation, [a, b], rest)
     return transformed(y, -sign, RESULT, Kind.FROM_HALF, dtype) if is_filter else y

@@ -11,7 +11,7 @@ from jaxgpu._conv.problem import Form, Span
 
 @dataclass(frozen=True)
 class ConvolveParams:
-    """`form`, `axes`, `spans` and `correlates` mean what they do in a Problem."""
+    """The fields `form`, `axes`, `spans` and `correlates` mean what they do in a Problem."""
 
     form: Form
     axes: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""What a convolution is asked to do, apart from how."""
+"""This module states the problem that the convolutions' planners solve, for the GPU and the CPU."""
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
@@ -14,17 +14,26 @@ from jaxgpu._program.sizes import ceil_div, checked_product
 
 
 class Form(enum.Enum):
-    """Which of the three arrays, if any, is a spectrum. With real signals that is a half spectrum,
-    along the last axis listed."""
+    """A Form says which of the operands a and b and the result y is a spectrum, if any is.
 
-    SIGNALS = enum.auto()  # y = a * b
-    RESPONSE = enum.auto()  # y = ifft(fft(a) b)
-    CROSS_SPECTRUM = enum.auto()  # y = fft(a) ifft(b)
+    - SIGNALS is the convolution or correlation of a and b.
+    - RESPONSE is y = ifft(fft(a) b), in which b is a frequency response.
+    - CROSS_SPECTRUM is y = fft(a) ifft(b), which is the gradient of a response.
+
+    If the signals are real, the spectrum is a half spectrum along the last axis listed.
+    """
+
+    SIGNALS = enum.auto()
+    RESPONSE = enum.auto()
+    CROSS_SPECTRUM = enum.auto()
 
 
 def normalised_role(form: Form, correlates: bool) -> int:
-    """The array whose transforms divide by their lengths. In a gradient it is the cotangent, as it
-    is in JAX's, so that the two have the same range."""
+    """Returns which of A, B and RESULT has its transforms divided by their lengths.
+
+    In a gradient that array is the cotangent, as it is in JAX's gradient, so that the two overflow
+    and underflow alike.
+    """
     if form is Form.CROSS_SPECTRUM:
         return B
     return A if correlates else RESULT
@@ -39,11 +48,13 @@ _BUFFERS = ("a", Role.INPUT), ("b", Role.INPUT), ("output", Role.OUTPUT)
 
 
 class Span(NamedTuple):
-    """Along one axis, y[t] is the sum of a[i] b[j] over i + j = t + offset, for t below `length`.
+    """A Span says which part of the convolution along one axis is the result.
 
-    In a correlation it is over i - j = t + offset, which reads a response at the negative
-    frequencies. With a `period` the equation holds modulo that, no array is longer, and the offset
-    is 0. A Form with a spectrum always has periods, which are its signals' lengths.
+    For t below `length`, y[t] is the sum of a[i] b[j] over i + j = t + offset. In a correlation the
+    sum is over i - j = t + offset, and a response is then read at the negative frequencies.
+
+    With a `period`, the equation holds modulo the period, no array is longer than the period, and
+    the offset is 0. A Form with a spectrum always has periods, which are its signals' lengths.
     """
 
     length: int
@@ -58,8 +69,11 @@ class ShapeAndDtype(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """The other axes broadcast, and are summed where only the result has size 1. A real result of
-    complex operands is the real part."""
+    """A Problem asks for `a` and `b` to be convolved along `axes`, each of which has its Span.
+
+    The other axes are a batch. They broadcast, and are summed where only the result has size 1. If
+    the operands are complex and the result is real, the result is the real part.
+    """
 
     form: Form
     a: ShapeAndDtype
@@ -68,6 +82,7 @@ class Problem:
     axes: tuple[int, ...]
     spans: tuple[Span, ...]
     correlates: bool
+    """A correlation subtracts the index of `b`, where a convolution adds it."""
 
     @property
     def arrays(self) -> tuple[ShapeAndDtype, ShapeAndDtype, ShapeAndDtype]:
@@ -95,7 +110,10 @@ class Problem:
 
     @property
     def ordered_axes(self) -> list[int]:
-        """From the last to the first, except that the one which sees real values leads."""
+        """The convolved axes are transformed in this order: from the last to the first.
+
+        The exception is the axis of a half spectrum, which needs real values and so comes first.
+        """
         axes = sorted(self.axes, reverse=True)
         if self.is_real and self.form is not Form.SIGNALS:
             axes.sort(key=lambda axis: axis != self.axes[-1])
@@ -107,16 +125,21 @@ class Problem:
         `fast_lengths(n)` gives the lengths from n on that the planner's kernels transform quickly.
         A periodic axis has its own period first in the list.
         """
-        extent, is_real = self.convolved_axis(axis), self.is_real and axis == self.ordered_axes[0]
-        found = []
-        if extent.period:
-            found.append(extent.periodic(Packing.HALF_SPECTRUM if is_real else Packing.COMPLEX))
+        convolved = self.convolved_axis(axis)
+        is_real = self.is_real and axis == self.ordered_axes[0]
+        layouts = []
+        if convolved.period:
+            layouts.append(
+                convolved.periodic(Packing.HALF_SPECTRUM if is_real else Packing.COMPLEX)
+            )
         if self.form is Form.SIGNALS:
             packing, unit = (Packing.RIGHT_ANGLE, 2) if is_real else (Packing.COMPLEX, 1)
-            sizes = [unit * points for points in fast_lengths(ceil_div(extent.least_size, unit))]
-            found += [extent.padded(size, packing) for size in sizes + extent.segment_sizes()]
-        check_length(min(layout.size for layout in found))
-        return [layout for layout in found if layout.size <= MAX_LENGTH]
+            sizes = [unit * points for points in fast_lengths(ceil_div(convolved.least_size, unit))]
+            layouts += [
+                convolved.padded(size, packing) for size in sizes + convolved.segment_sizes()
+            ]
+        check_length(min(layout.size for layout in layouts))
+        return [layout for layout in layouts if layout.size <= MAX_LENGTH]
 
     def convolved_axis(self, axis: int) -> ConvolvedAxis:
         span = self.spans[self.axes.index(axis)]
@@ -129,11 +152,14 @@ class Problem:
 
 @dataclass(frozen=True)
 class ConvolveAlgorithm:
-    """This says what a planner chose. It prints as "Convolution 512 in 10 segments x 4200"."""
+    """A ConvolveAlgorithm holds the Layouts that a planner chose.
+
+    It prints as "Convolution 512 in 10 segments x 4200".
+    """
 
     form: Form
     layouts: tuple[Layout, ...]
-    """There is one for each convolved axis, in ascending order of the axes."""
+    """There is one Layout for each convolved axis, in ascending order of the axes."""
 
     def __str__(self) -> str:
         sizes = (

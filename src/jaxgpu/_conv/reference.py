@@ -1,4 +1,4 @@
-"""A convolution through JAX's own operations, for every route but the kernels'."""
+"""This module convolves with JAX's own operations, wherever the kernels do not run."""
 
 from collections.abc import Sequence
 
@@ -21,15 +21,14 @@ def convolve(problem: Problem, a: jax.Array, b: jax.Array, summed: Sequence[int]
     if form is Form.SIGNALS and problem.correlates:
         b = jnp.flip(b, axes)
         spans = {i: s._replace(offset=s.offset + b.shape[i] - 1) for i, s in spans.items()}
-    sizes = {i: _size(span, a.shape[i], b.shape[i]) for i, span in spans.items()}
-    halved = axes[-1] if problem.is_real else None
+    sizes = {i: _circular_size(span, a.shape[i], b.shape[i]) for i, span in spans.items()}
+    real_axis = axes[-1] if problem.is_real else None
 
     def spectrum(x: jax.Array, sign: int, role: int) -> jax.Array:
-        along = fourier_transforms(
-            sizes, halved, Kind.TO_HALF, sign, role == problem.normalised_role
-        )
+        power = role == problem.normalised_role
+        transforms = fourier_transforms(sizes, real_axis, Kind.TO_HALF, sign, power)
         wide = np.finfo(problem.precision).dtype if problem.is_real else problem.precision
-        return run_transforms(x.astype(wide), list(along), list(along.values()), problem.precision)
+        return run_transforms(x.astype(wide), transforms, problem.precision)
 
     sign = 1 if form is Form.RESPONSE and problem.correlates else -1
     if form is Form.RESPONSE:
@@ -39,10 +38,9 @@ def convolve(problem: Problem, a: jax.Array, b: jax.Array, summed: Sequence[int]
     product = jnp.sum(spectrum(a, sign, A) * factor, tuple(summed), keepdims=True)
     if form is Form.CROSS_SPECTRUM:
         return product
-    along = fourier_transforms(
-        sizes, halved, Kind.FROM_HALF, -sign, problem.normalised_role == RESULT
-    )
-    y = run_transforms(product, list(along), list(along.values()), dtype)
+    power = problem.normalised_role == RESULT
+    inverses = fourier_transforms(sizes, real_axis, Kind.FROM_HALF, -sign, power)
+    y = run_transforms(product, inverses, dtype)
     for axis, span in spans.items():
         if span.period:
             y = resize(jnp.roll(y, -span.offset, axis), {axis: span.length})
@@ -51,7 +49,10 @@ def convolve(problem: Problem, a: jax.Array, b: jax.Array, summed: Sequence[int]
     return y
 
 
-def _size(span: Span, a: int, b: int) -> int:
-    """Of a circular convolution whose wrapped terms all miss the result."""
-    least = max(a, b, span.offset + span.length, a + b - 1 - span.offset)
+def _circular_size(span: Span, n: int, m: int) -> int:
+    """Returns the size of a circular convolution that gives `span`, for operands of n and m values.
+
+    Without a period, the size is large enough that every term that wraps round misses the result.
+    """
+    least = max(n, m, span.offset + span.length, n + m - 1 - span.offset)
     return span.period or next_smooth(least, even=True)

@@ -1,11 +1,13 @@
-"""How the three arrays of a convolution lie on a circular one, along one axis.
+"""This module lays the arrays of a convolution out on a circular convolution, along one axis.
 
-The transforms have `size` positions, and the product of a's position p and b's position q lands on
-p + q, or on p - q in a correlation. Unless `size` is the Span's period, whatever wraps round has to
-miss the result's positions, and it then does not matter if it changes sign.
+The circular convolution has `size` positions. The product of a's position p and b's position q
+lands on position p + q, or on p - q in a correlation. Unless `size` is the Span's period, every
+term that wraps round has to miss the result's positions. It then does not matter that right-angle
+packing changes the sign of such a term.
 
-In overlap-save the shortest array is whole. One of the others is cut into segments of `hop`, and
-the third into overlapping windows. If the short one is the result, the products are summed.
+Overlap-save serves an axis on which one of the three arrays is much shorter than the other two. The
+shortest array stays whole. One of the others is cut into segments of `hop` values, and the third
+into overlapping segments. If the shortest array is the result, the segments' products are summed.
 """
 
 import enum
@@ -14,20 +16,36 @@ from typing import NamedTuple
 
 from jaxgpu._program.sizes import ceil_div
 
+# The role of an array is its index among the two operands and the result.
 A, B, RESULT = range(3)
-_LEAST_SEGMENT = 128  # positions. Shorter ones only add overlap.
+
+# Overlap-save takes segments of at least this many positions, since shorter ones only add overlap.
+_MIN_SEGMENT = 128
 
 
 class Packing(enum.Enum):
-    """How an axis's positions become complex points."""
+    """A Packing says how the positions of an axis become the complex points of a DFT.
+
+    - COMPLEX makes each position a point.
+    - RIGHT_ANGLE makes the first half of a real axis the real parts, and the second half the
+      imaginary parts, for a right-angle convolution. csrc/cuda/fft/windows.cuh has the details.
+    - HALF_SPECTRUM takes a real axis to the half spectrum that `rfft` gives.
+    """
 
     COMPLEX = enum.auto()
-    RIGHT_ANGLE = enum.auto()  # real, as in csrc/cuda/fft/windows.cuh
-    HALF_SPECTRUM = enum.auto()  # real, with the half spectrum of `rfft`
+    RIGHT_ANGLE = enum.auto()
+    HALF_SPECTRUM = enum.auto()
 
 
 class Window(NamedTuple):
-    """The fields of Windowed in csrc/cuda/fft/windows.cuh."""
+    """A Window says where one array lies among the positions of the circular convolution.
+
+    The array fills `positions` positions from `first` on. In segment s, position p holds its value
+    at the index p + start + s * hop, taken modulo `period` unless that is 0. The other positions,
+    and any index outside the array, read as zero and are not written.
+
+    These are the fields of `Windowed` in csrc/cuda/fft/windows.cuh.
+    """
 
     first: int
     positions: int
@@ -39,10 +57,12 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """A Layout is one way to compute an axis: a circular convolution of `size` positions."""
+
     size: int
     packing: Packing
     windows: tuple[Window, ...]
-    """Of A, B and RESULT."""
+    """A, B and RESULT each have a Window, in that order."""
 
     @property
     def segments(self) -> int:
@@ -50,7 +70,7 @@ class Layout:
 
     @property
     def points(self) -> int:
-        """Of its spectrum."""
+        """The spectrum of one segment has this many complex points."""
         if self.packing is Packing.COMPLEX:
             return self.size
         return self.size // 2 + (self.packing is Packing.HALF_SPECTRUM)
@@ -58,7 +78,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class ConvolvedAxis:
-    """A Span, with the lengths of A, B and RESULT."""
+    """A ConvolvedAxis joins a Span to the lengths of A, B and RESULT, and builds their Layouts."""
 
     lengths: tuple[int, ...]
     offset: int
@@ -67,46 +87,58 @@ class ConvolvedAxis:
 
     @property
     def shortest(self) -> int:
+        """The array with this role is the shortest, and stays whole in overlap-save."""
         return min((B, A, RESULT), key=self.lengths.__getitem__)
 
     @property
     def overlap(self) -> int:
+        """Neighbouring segments of overlap-save share this many positions."""
         return self.lengths[self.shortest] - 1
 
     @property
     def least_size(self) -> int:
-        """That takes the axis in one segment, without relying on the period."""
+        """This size is the least that holds the axis in one segment without using the period."""
         if self.period:
             return self._cut_length + self.overlap
-        (a, b, length), shift = self.lengths, max(0, -self.offset)
-        first = self.offset + shift
-        lowest = shift - (b - 1) * self.correlates
+        (a, b, length), delay = self.lengths, max(0, -self.offset)
+        first = self.offset + delay
+        lowest = delay - (b - 1) * self.correlates
         highest = lowest + a + b - 2
-        return max(shift + a, b, first + length - min(lowest, 0), highest - first + 1)
+        return max(delay + a, b, first + length - min(lowest, 0), highest - first + 1)
 
     def segment_sizes(self) -> list[int]:
-        """Those worth trying for overlap-save."""
-        least, whole = max(_LEAST_SEGMENT, self.overlap + self.overlap // 4), self.least_size
+        """Returns the sizes worth trying for overlap-save, which are powers of two."""
+        least, whole = max(_MIN_SEGMENT, self.overlap + self.overlap // 4), self.least_size
         return [2**n for n in range(whole.bit_length()) if least <= 2**n < whole]
 
     def periodic(self, packing: Packing) -> Layout:
+        """Returns the Layout whose size is the period, so that the terms wrap round as asked."""
         assert self.period
         return Layout(self.period, packing, tuple(Window(0, n) for n in self.lengths))
 
     def padded(self, size: int, packing: Packing) -> Layout:
-        """In as few segments as `size` allows, which has to be more than the overlap."""
+        """Returns a Layout of `size` positions, with as few segments as that size allows.
+
+        The size must be greater than the overlap.
+        """
         if self.period or size < self.least_size:
             return Layout(size, packing, self._in_segments(size))
-        (a, b, length), shift = self.lengths, max(0, -self.offset)
-        return Layout(size, packing, (_at(shift, a), _at(0, b), _at(self.offset + shift, length)))
+        (a, b, length), delay = self.lengths, max(0, -self.offset)
+        return Layout(
+            size,
+            packing,
+            (_whole_at(delay, a), _whole_at(0, b), _whole_at(self.offset + delay, length)),
+        )
 
     @property
     def _cut_length(self) -> int:
+        """The array that is cut into segments without overlap has this length."""
         return self.lengths[B if self.shortest == RESULT else RESULT]
 
     def _in_segments(self, size: int) -> tuple[Window, ...]:
         overlap, offset, hop = self.overlap, self.offset, size - self.overlap
-        # Blocks then start on cache lines, or at least on sectors, if their rows do.
+        # A hop that is a multiple of this unit starts every segment on a cache line, or at least on
+        # a sector of one, if the array's rows start there.
         unit = next(unit for unit in (32, 8, 1) if hop >= 16 * unit or unit == 1)
         hop = self._cut_length if hop >= self._cut_length else hop - hop % unit
         segments = ceil_div(self._cut_length, hop)
@@ -114,10 +146,10 @@ class ConvolvedAxis:
         def cut(first: int) -> Window:
             return Window(first, hop, -first, hop, segments)
 
-        def overlapping(start: int, step: int) -> Window:
-            return Window(0, hop + overlap, start, step, segments, self.period or 0)
+        def overlapping(start: int, stride: int) -> Window:
+            return Window(0, hop + overlap, start, stride, segments, self.period or 0)
 
-        whole, late = _at(0, overlap + 1), _at(hop - 1, overlap + 1)
+        whole, late = _whole_at(0, overlap + 1), _whole_at(hop - 1, overlap + 1)
         if self.shortest == RESULT:
             if self.correlates:
                 return overlapping(offset, hop), cut(0), whole
@@ -130,6 +162,6 @@ class ConvolvedAxis:
         return late, overlapping(-offset - (hop - 1), -hop), cut(0)
 
 
-def _at(first: int, length: int) -> Window:
-    """A whole axis, from that position on."""
+def _whole_at(first: int, length: int) -> Window:
+    """Returns the Window of an array that lies in one piece from the position `first` on."""
     return Window(first, length, -first)

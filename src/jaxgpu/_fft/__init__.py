@@ -1,1 +1,1 @@
-"""Fourier transforms."""
+"""This package holds the Fourier, cosine and sine transforms, which share one primitive."""

@@ -20,7 +20,7 @@ class DftFactor(NamedTuple):
 
     dft: Dft
     length: int
-    """The butterflies span this many points: a convolution's length for Rader and Bluestein."""
+    """The stages transform this many points. Rader and Bluestein count their convolution's."""
 
 
 @dataclass(frozen=True)

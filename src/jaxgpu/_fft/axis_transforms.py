@@ -1,19 +1,31 @@
-"""A AxisTransform: one linear map along one axis. Every transform is a few of them in turn."""
+"""This module describes a transform along one axis.
+
+Every public transform, and every derivative of one, is a few AxisTransforms applied in turn. The
+transpose of an AxisTransform is another AxisTransform, which is why one primitive serves them all.
+"""
 
 import enum
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 EndWeights = tuple[float, float]
+"""End weights multiply the first and the last position of an axis."""
+
 UNWEIGHTED: EndWeights = (1.0, 1.0)
 
 
 class Kind(enum.Enum):
-    """Each is unnormalised. The cosine and sine transforms are SciPy's with `norm="backward"`."""
+    """A Kind names an unnormalised transform of n points. With w = exp(sign 2 pi i / n):
 
-    COMPLEX = "fft"  # y[k] = sum_j x[j] w^(j k), where w = exp(sign 2 pi i / n)
-    TO_HALF = "rfft"  # the same of real x, for k up to n / 2
-    FROM_HALF = "irfft"  # the same of the Hermitian x that has this first half, so y is real
+    - COMPLEX is y[k] = sum_j x[j] w^(j k).
+    - TO_HALF is that sum for real x. Its result is the half spectrum, with k from 0 to n / 2.
+    - FROM_HALF is that sum for the Hermitian x whose first half is given. Its result is real.
+    - The cosine and sine kinds are SciPy's transforms with `norm="backward"`.
+    """
+
+    COMPLEX = "fft"
+    TO_HALF = "rfft"
+    FROM_HALF = "irfft"
     DCT1 = "dct1"
     DCT2 = "dct2"
     DCT3 = "dct3"
@@ -29,16 +41,20 @@ class Kind(enum.Enum):
 
     @property
     def sort_key(self) -> int:
-        """This sorts axis transforms. Only those to and from a half spectrum have fixed places."""
+        """Sorts TO_HALF first and FROM_HALF last. The other kinds may run in any order."""
         return {Kind.TO_HALF: -1, Kind.FROM_HALF: 1}.get(self, 0)
 
 
-_DOUBLED = (Kind.DCT2, Kind.DCT4, Kind.DST2, Kind.DST4)
-_PARTNERS = {Kind.TO_HALF: Kind.FROM_HALF, Kind.DCT2: Kind.DCT3, Kind.DST2: Kind.DST3}
-_PARTNERS |= {second: first for first, second in _PARTNERS.items()}
-# These kinds count an end of their input half as much as the rest. Apart from that, and from the
-# factor of two that all but COMPLEX and TO_HALF have, partners' matrices are transposes.
-_HALVED: dict[Kind, EndWeights] = {
+# These kinds are twice the DFTs that compute them.
+_TWICE_THEIR_DFT = (Kind.DCT2, Kind.DCT4, Kind.DST2, Kind.DST4)
+
+# A kind that is not listed here is its own transpose. The matrices of a pair are transposes apart
+# from their built-in end weights, and from a factor of two that FROM_HALF has and TO_HALF lacks.
+_TRANSPOSED_KINDS = {Kind.TO_HALF: Kind.FROM_HALF, Kind.DCT2: Kind.DCT3, Kind.DST2: Kind.DST3}
+_TRANSPOSED_KINDS |= {second: first for first, second in _TRANSPOSED_KINDS.items()}
+
+# By definition, these kinds count an end of their input half as much as the other positions.
+_BUILT_IN_END_WEIGHTS: dict[Kind, EndWeights] = {
     Kind.FROM_HALF: (0.5, 0.5),
     Kind.DCT1: (0.5, 0.5),
     Kind.DCT3: (0.5, 1.0),
@@ -47,20 +63,27 @@ _HALVED: dict[Kind, EndWeights] = {
 
 
 class AxisTransform(NamedTuple):
-    """Pad or crop the axis to `input_size`, weight its ends, transform it, weight the ends of the
-    result, multiply by `multiplier * period ** -power`, and keep the first `keep` values.
+    """An AxisTransform is a linear map along one axis, which does these things in order:
 
-    The ends of an axis are its first and last positions, before any are cropped. Those of a half
-    spectrum are bins 0 and n / 2, so for odd n it has only the first. Any other axis of one
-    position takes both weights. Sizes may be symbolic.
+    1. It pads or crops the axis to `input_size`.
+    2. It multiplies the ends of the axis by `input_end_weights`.
+    3. It applies the transform of `n` points that `kind` names.
+    4. It multiplies the ends of the result by `output_end_weights`.
+    5. It multiplies everything by `multiplier * period ** -power`.
+    6. It keeps the first `keep` values.
+
+    The ends of an axis are its first and last positions. The ends of a half spectrum are bins 0 and
+    n / 2, so for odd n it has only the first end. Any other axis with one position takes both
+    weights. The sizes `n` and `keep` may be symbolic.
     """
 
     kind: Kind
     n: Any
     keep: Any
     sign: int = -1
-    """Of the exponent, in the Fourier kinds."""
+    """The exponent of a Fourier kind has this sign."""
     power: float = 0.0
+    """The power is 0 for an unnormalised transform, 0.5 for an orthonormal one, and otherwise 1."""
     multiplier: float = 1.0
     input_end_weights: EndWeights = UNWEIGHTED
     output_end_weights: EndWeights = UNWEIGHTED
@@ -75,53 +98,62 @@ class AxisTransform(NamedTuple):
 
     @property
     def period(self) -> Any:
-        """The factor that a transform and its inverse multiply by, if neither is normalised."""
+        """An unnormalised transform and its inverse together multiply by this factor."""
         if self.kind.is_fourier:
             return self.n
         return 2 * (self.n + {Kind.DCT1: -1, Kind.DST1: 1}.get(self.kind, 0))
 
     def scale(self, divided: bool = False) -> float:
-        """What is left to multiply by, if the result has been `divided` by the period or not."""
+        """Returns the factor that turns the unnormalised result into the final one.
+
+        With `divided`, the factor applies to a result that is already divided by the period.
+        """
         return float(self.multiplier * float(self.period) ** (divided - self.power))
 
     @property
     def dft_scale(self) -> float:
-        """Its scale, and the 2 by which types 2 and 4 exceed the DFTs that they reduce to."""
-        return self.scale() * (2 if self.kind in _DOUBLED else 1)
+        """This factor turns the output of the underlying DFT into the final result."""
+        return self.scale() * (2 if self.kind in _TWICE_THEIR_DFT else 1)
 
     @property
     def prescale(self) -> float:
-        """A part of the scale that has to come first, since the transform doubles what it takes."""
+        """This part of the scale is applied to the input, and the rest to the result.
+
+        It is 0.5 where the transform doubles its input or its sums, which could otherwise overflow
+        on the way to a finite result.
+        """
         doubles = self.kind in (Kind.DCT1, Kind.DCT3, Kind.DST1, Kind.DST3)
         doubles |= self.kind is Kind.FROM_HALF and not self.power
         return 0.5 if self.multiplier < 1 or doubles else 1.0
 
     def transposed(self, keep: Any) -> "AxisTransform":
-        """The transposed map, in JAX's sense: not conjugated, and real where this input is."""
-        kind = _PARTNERS.get(self.kind, self.kind)
-        mine, theirs = _HALVED.get(self.kind, UNWEIGHTED), _HALVED.get(kind, UNWEIGHTED)
+        """Returns the transposed map, which keeps the first `keep` values of its result.
+
+        As in JAX, the transpose is not conjugated, and its result is real if this input is.
+        """
+        kind = _TRANSPOSED_KINDS.get(self.kind, self.kind)
+        own_weights = _BUILT_IN_END_WEIGHTS.get(self.kind, UNWEIGHTED)
+        new_weights = _BUILT_IN_END_WEIGHTS.get(kind, UNWEIGHTED)
+        factor = {Kind.TO_HALF: 0.5, Kind.FROM_HALF: 2.0}.get(self.kind, 1.0)
+        before, after = self.input_end_weights, self.output_end_weights
         return self._replace(
             kind=kind,
             keep=keep,
-            multiplier=self.multiplier
-            * {Kind.TO_HALF: 0.5, Kind.FROM_HALF: 2.0}.get(self.kind, 1.0),
-            input_end_weights=(
-                self.output_end_weights[0] / theirs[0],
-                self.output_end_weights[1] / theirs[1],
-            ),
-            output_end_weights=(
-                self.input_end_weights[0] * mine[0],
-                self.input_end_weights[1] * mine[1],
-            ),
+            multiplier=self.multiplier * factor,
+            input_end_weights=(after[0] / new_weights[0], after[1] / new_weights[1]),
+            output_end_weights=(before[0] * own_weights[0], before[1] * own_weights[1]),
         )
 
 
 def fourier_transforms(
-    sizes: Mapping[int, Any], halved: int | None, real_kind: Kind, sign: int, power: float
+    sizes: Mapping[int, Any], real_axis: int | None, real_kind: Kind, sign: int, power: float
 ) -> dict[int, AxisTransform]:
-    """One for each axis, which keeps all its result. The halved axis comes first or last, so that
-    the transforms between act on half the data."""
-    kinds = {axis: real_kind if axis == halved else Kind.COMPLEX for axis in sizes}
+    """Returns an uncropped Fourier transform for each axis in `sizes`, in the order to run them.
+
+    The transform along `real_axis` has `real_kind`, and the others are COMPLEX. The real axis comes
+    first or last, so that the other axes are transformed on the half spectrum.
+    """
+    kinds = {axis: real_kind if axis == real_axis else Kind.COMPLEX for axis in sizes}
     transforms = {}
     for axis in sorted(sizes, key=lambda axis: kinds[axis].sort_key):
         transform = AxisTransform(kinds[axis], sizes[axis], sizes[axis], sign, power)

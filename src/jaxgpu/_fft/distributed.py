@@ -1,4 +1,9 @@
-"""A transform along axes that are split over devices: slabs, pencils and anything else."""
+"""This module transforms along axes that are split over devices.
+
+It takes the axes a few at a time. An exchange makes them whole on each device, the kernels
+transform them, and the reverse exchange splits them again. The slab and pencil decompositions of a
+distributed FFT are two cases of this.
+"""
 
 from collections.abc import Mapping
 
@@ -16,26 +21,34 @@ from jaxgpu._runtime.operation import Operation
 def transform_shard(
     operation: Operation[TransformParams], x: Shard, params: TransformParams
 ) -> Shard:
-    """A device's part of the result, which is split as `x` is unless it had to gather."""
+    """Returns this device's shard of the result.
+
+    The result is split as `x` is, except along an axis that had to be gathered.
+    """
     precision = precision_of(x.data.dtype, params.dtype)
     is_complex = jnp.iscomplexobj(x.data) or any(
         transform.kind.is_fourier for transform in params.transforms
     )
-    between = precision if is_complex else np.finfo(precision).dtype
-    left = params.transforms_by_axis
-    while left:
-        axes = _next_axes(x, left)
-        own = {axis: left.pop(axis) for axis in axes}
+    intermediate_dtype = precision if is_complex else np.finfo(precision).dtype
+    remaining = params.transforms_by_axis
+    while remaining:
+        axes = _next_axes(x, remaining)
+        chosen = {axis: remaining.pop(axis) for axis in axes}
         exchange = Exchange.best([x], axes)
-        local = TransformParams.of(own, between if left else params.dtype, params.function)
+        local = TransformParams.of(
+            chosen, intermediate_dtype if remaining else params.dtype, params.function
+        )
         (y,) = operation.locally([exchange.forward(x)], local)
         x = exchange.reverse(y)
     return x
 
 
 def _next_axes(x: Shard, transforms: Mapping[int, AxisTransform]) -> tuple[int, ...]:
-    """Those to transform together. The split ones share an exchange if another axis is long enough
-    to be dealt out among all their devices, and else take turns."""
+    """Returns the axes to transform next, in one call of the primitive.
+
+    The whole axes form one group. The split axes share one exchange if some other axis is long
+    enough to be scattered over all their devices, and otherwise each is a group by itself.
+    """
     split = tuple(axis for axis in transforms if x.layout[axis])
     groups = [tuple(axis for axis in transforms if axis not in split)]
     groups += [split] if Exchange.best([x], split).is_frugal([x]) else [(axis,) for axis in split]

@@ -1,4 +1,7 @@
-"""The number theory of transform lengths."""
+"""This module factors transform lengths, and finds the lengths that are quick to transform.
+
+A length is *smooth* if it has only small prime factors.
+"""
 
 import functools
 import itertools
@@ -10,7 +13,7 @@ from jaxgpu._program.sizes import ceil_div
 
 @functools.lru_cache(maxsize=4096)
 def prime_factors(n: int) -> tuple[int, ...]:
-    """The prime factors of `n`, in ascending order and with repeats."""
+    """Returns the prime factors of `n`, in ascending order and with repeats."""
     found, candidate = [], 2
     while candidate * candidate <= n:
         if n % candidate:
@@ -22,13 +25,13 @@ def prime_factors(n: int) -> tuple[int, ...]:
 
 
 def is_smooth(n: int, largest: int = 13) -> bool:
-    """Whether no prime factor of `n` is over `largest`."""
+    """Returns whether no prime factor of `n` is over `largest`."""
     return max(prime_factors(n), default=1) <= largest
 
 
 @functools.lru_cache(maxsize=1024)
 def divisors(n: int) -> tuple[int, ...]:
-    """In ascending order."""
+    """Returns the divisors of `n` in ascending order, with 1 and `n` among them."""
     found = {1}
     for prime in prime_factors(n):
         found |= {prime * divisor for divisor in found}
@@ -36,7 +39,7 @@ def divisors(n: int) -> tuple[int, ...]:
 
 
 def factorisations(n: int, count: int, largest: int) -> Iterator[tuple[int, ...]]:
-    """Every way to write `n` as `count` descending factors from 2 to `largest`."""
+    """Yields every way to write `n` as `count` descending factors from 2 to `largest`."""
     if count == 1:
         if n <= largest:
             yield (n,)
@@ -48,13 +51,13 @@ def factorisations(n: int, count: int, largest: int) -> Iterator[tuple[int, ...]
 
 
 def primitive_root(prime: int) -> int:
-    """The least number whose powers, modulo `prime`, are all of 1 to `prime - 1`."""
+    """Returns the least number whose powers, modulo `prime`, are all of 1 to `prime - 1`."""
     exponents = {(prime - 1) // factor for factor in prime_factors(prime - 1)}
     return next(g for g in itertools.count(1) if all(pow(g, e, prime) != 1 for e in exponents))
 
 
 def doubled_to(n: int, least: int) -> int:
-    """`n`, doubled until it is at least `least`."""
+    """Returns `n`, doubled until it is at least `least`."""
     return n << (ceil_div(least, n) - 1).bit_length()
 
 
@@ -85,10 +88,10 @@ def smooth_lengths_near(least: int, count: int, max_ratio: float = math.inf) -> 
 
 
 def convolution_lengths(least: int) -> list[int]:
-    """From `least` up, lengths that are nearly powers of two, and so quick to transform."""
+    """Returns five quick lengths from `least` on: a power of two times each of 1, 3, 5, 7 and 9."""
     return sorted(doubled_to(odd, least) for odd in (1, 3, 5, 7, 9))
 
 
 def floor_power_of_two(most: int) -> int:
-    """The largest up to `most`, or 1."""
+    """Returns the largest power of two that is at most `most`, or 1 if there is none."""
     return 1 << max(0, most.bit_length() - 1)

@@ -22,7 +22,7 @@ class TransformParams:
     dtype: np.dtype[Any]
     """The result has this type. A real result of a complex transform is the real part."""
     function: str
-    """`explain` and warnings name this public function, for its derivatives as well."""
+    """`explain` and warnings call the operation and its derivatives by this public name."""
 
     @classmethod
     def of(

@@ -1,6 +1,7 @@
 """This module defines the primitive behind every transform.
 
-Its one operand has any type that the kernels read.
+The primitive has one operand, of any type that the kernels read. It is linear, and its transpose is
+the same primitive with the transposed AxisTransforms in reverse order.
 """
 
 from collections.abc import Mapping, Sequence
@@ -62,7 +63,7 @@ class Transform(Operation[TransformParams]):
 
     def reference(self, operands: Sequence[jax.Array], params: TransformParams) -> list[jax.Array]:
         (x,) = operands
-        return [run_transforms(x, params.axes, params.transforms, params.dtype)]
+        return [run_transforms(x, params.transforms_by_axis, params.dtype)]
 
     def on_shards(self, operands: Sequence[Shard], params: TransformParams) -> list[Shard]:
         return [distributed.transform_shard(self, operands[0], params)]
@@ -78,8 +79,8 @@ class Transform(Operation[TransformParams]):
     def transpose(
         self, cotangents: Sequence[jax.Array], operands: Sequence[Any], params: TransformParams
     ) -> list[jax.Array | None]:
-        # Padding and cropping are each other's transposes. A transform can crop its result but not
-        # pad it, so that is left to do where the operand was cropped.
+        # The transpose of cropping is padding. The primitive can crop its result but cannot pad it,
+        # so `apply_transforms` pads the cotangent where the operand was cropped.
         x, pairs = operands[0].aval, reversed(params.transforms_by_axis.items())
         transforms = {
             axis: transform.transposed(keep=jax.core.min_dim(x.shape[axis], transform.input_size))
@@ -94,16 +95,20 @@ def apply_transforms(
     transforms: Mapping[int, AxisTransform],
     dtype: np.dtype[Any],
     function: str,
-    padded: Sequence[Any] | None = None,
+    padded_shape: Sequence[Any] | None = None,
 ) -> jax.Array:
-    """Binds the primitive, and pads its result to a shape if one is given. First it moves any
-    explicit partition that would not divide a length."""
+    """Binds the primitive, and pads its result with zeros to `padded_shape` if that is given.
+
+    In an explicit mesh, a partition must divide its axis. So a partition that would not divide a
+    length of the result first moves to another axis, by preference a transformed one.
+    """
     sizes = {
-        axis: padded[axis] if padded else transform.keep for axis, transform in transforms.items()
+        axis: padded_shape[axis] if padded_shape else transform.keep
+        for axis, transform in transforms.items()
     }
     lengths = {axis: (transform.keep, sizes[axis]) for axis, transform in transforms.items()}
-    hosts = sorted(range(x.ndim), key=lambda axis: axis not in transforms)
-    x = with_partitions(x, dividing(jax.typeof(x), lengths, hosts))
+    scatter_axes = sorted(range(x.ndim), key=lambda axis: axis not in transforms)
+    x = with_partitions(x, dividing(jax.typeof(x), lengths, scatter_axes))
     (y,) = TRANSFORM.bind([x], TransformParams.of(transforms, dtype, function))
     return resize(y, sizes)
 

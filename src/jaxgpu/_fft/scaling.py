@@ -1,8 +1,9 @@
-"""Spreads a normalisation over the stages of a DFT, so that it neither overflows nor underflows.
+"""This module spreads a normalisation over a DFT, so that it neither overflows nor underflows.
 
-Dividing last lets sums overflow whose mean is finite, and dividing first sends small inputs to
-zero. So a DFT takes a *shift*: it divides by 2^shift as its sums grow, a few bits in each stage's
-twiddles. Powers of two change no rounding. A small factor is left for a load or a store.
+Dividing last lets a sum overflow although its mean is finite, and dividing first sends small inputs
+to zero. So a DFT takes a *shift*: it divides by 2^shift as its sums grow, with a few bits in the
+twiddles of each stage. Powers of two change no rounding. The small factor that remains is applied
+as the data is loaded or stored.
 """
 
 import itertools
@@ -14,7 +15,8 @@ from jaxgpu._fft.axis_transforms import AxisTransform
 
 
 class Scaling(NamedTuple):
-    """A load multiplies by `before`, the DFT has the `shift`, and a store multiplies by `after`."""
+    """The load multiplies by `before`, the DFT divides by 2^`shift`, and the store multiplies by
+    `after`."""
 
     before: float = 1
     shift: int = 0
@@ -25,24 +27,30 @@ UNSCALED = Scaling()
 
 
 def shift_for(points: float, spared: int, power: float = 1) -> int:
-    """The most whole bits of `(points / spared) ** power`, or 0."""
+    """Returns the shift of a DFT whose result is to be divided by `points ** power`.
+
+    The shift is the largest with 2^shift <= (points / spared) ** power, or else 0. So the load and
+    the store are left to divide for `spared` of the points.
+    """
     return max(0, math.floor(power * math.log2(points / spared)))
 
 
 def response_shift(shift: int, points: int) -> int:
-    """The bits by which the response of Rader's or Bluestein's convolution is enlarged.
+    """Returns the number of bits by which Rader's or Bluestein's algorithm enlarges its response.
 
-    The first DFT has the whole shift, and the response would take its results a further
-    sqrt(points) towards zero. The second DFT has these bits as its shift.
+    Both algorithms convolve: they take a DFT, multiply by a response and take a second DFT. The
+    first DFT has the whole shift, and the plain response would make its results smaller again by a
+    factor of sqrt(points). The second DFT takes the added bits off, as its own shift.
     """
     return min(shift, shift_for(points, 1, 0.5))
 
 
 def headroom(transforms: Sequence[AxisTransform], index: int, summed: float) -> int:
-    """What to divide the input by, if its stages sum that many points ahead of their shift.
+    """Returns the power of two that divides the input of `transforms[index]` to keep sums finite.
 
-    SciPy applies the scale of all the axes after one of them, which may be the shortest. No sum
-    here has less room than it has there.
+    The stages of that transform add up `summed` points more than their shift has divided for. SciPy
+    applies the scale of all the axes after one of them, which may be the shortest. With this
+    divisor, no sum comes nearer to overflow than it does in SciPy.
     """
     transform = transforms[index]
     if len(transforms) == 1 or not transform.power:
@@ -57,8 +65,10 @@ def headroom(transforms: Sequence[AxisTransform], index: int, summed: float) -> 
 
 
 def distribute_shift(shift: int, lengths: Sequence[float]) -> list[int]:
-    """Deals out a shift to stages or passes of those lengths, from the last back. Each divides by
-    about its length, and the first takes whatever is left."""
+    """Returns the part of `shift` for each of the stages or passes that have these lengths.
+
+    From the last back, each one divides by about its length. The first takes whatever is left.
+    """
     later = (round(math.log2(math.prod(lengths[i:]))) for i in range(1, len(lengths)))
     done = [max(0, shift - bits) for bits in later]
     return [after - before for before, after in itertools.pairwise([0, *done, shift])]

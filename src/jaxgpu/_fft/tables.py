@@ -1,4 +1,7 @@
-"""Tables of roots of unity, computed in extended precision and rounded once."""
+"""This module builds the tables that the kernels read: twiddles, chirps and Rader's permutation.
+
+Every value is computed in extended precision and rounded once.
+"""
 
 import functools
 import math
@@ -11,20 +14,26 @@ import numpy.typing as npt
 from jaxgpu._fft.lengths import primitive_root
 from jaxgpu._program.model import Buffer
 
-_QUARTER_TURN = 2 * np.arctan(np.longdouble(1))
+_HALF_PI = 2 * np.arctan(np.longdouble(1))
 
 
 def exact_roots(index: npt.NDArray[np.int64], order: int) -> npt.NDArray[np.clongdouble]:
-    """exp(-2 pi i index / order). Quarter turns come off in integers, so they are exact."""
+    """Returns exp(-2 pi i index / order).
+
+    Multiples of pi / 2 are taken off the angle in integer arithmetic, so 1, -i, -1 and i are exact.
+    """
     quarters = (8 * index + order) // (2 * order)
-    angle = _QUARTER_TURN * (4 * index - quarters * order) / order
-    turn = np.array([1, -1j, -1, 1j])[quarters % 4]
-    roots: npt.NDArray[np.clongdouble] = (np.cos(angle) - 1j * np.sin(angle)) * turn
+    angle = _HALF_PI * (4 * index - quarters * order) / order
+    rotation = np.array([1, -1j, -1, 1j])[quarters % 4]
+    roots: npt.NDArray[np.clongdouble] = (np.cos(angle) - 1j * np.sin(angle)) * rotation
     return roots
 
 
 def twiddle_powers(radix: int) -> list[int]:
-    """The powers that a stage loads: see apply_twiddles in csrc/cuda/fft/stages.cuh."""
+    """Returns the powers of its twiddle that a stage loads. It gets the others as their products.
+
+    The list must agree with `apply_twiddles` in csrc/cuda/fft/stages.cuh.
+    """
     return [power for power in range(1, radix) if power < 4 or power % 4 == 0]
 
 
@@ -32,7 +41,10 @@ def twiddle_powers(radix: int) -> list[int]:
 def stage_twiddles(
     radices: tuple[int, ...], shifts: tuple[int, ...], dtype: np.dtype[Any]
 ) -> Buffer:
-    """The rows of each stage after the first, one after another."""
+    """Returns the twiddles of every stage but the first, with a row for each power that it loads.
+
+    The rows of the powers 1 to 3 are divided by 2 to the stage's shift.
+    """
     rows = []
     for stage, radix in enumerate(radices[1:], start=1):
         span = math.prod(radices[:stage])
@@ -43,13 +55,14 @@ def stage_twiddles(
 
 
 def stages_name(kind: str, radices: Sequence[int], shifts: Sequence[int]) -> str:
+    """Returns a name for a table of these stages, such as "twiddles_16x8s3"."""
     stages = (f"{r}s{shift}" if shift else str(r) for r, shift in zip(radices, shifts, strict=True))
     return f"{kind}_{'x'.join(stages)}"
 
 
 @functools.lru_cache(maxsize=64)
 def roots(order: int, powers: range, dtype: np.dtype[Any], scale: float = 1) -> Buffer:
-    """scale * exp(-2 pi i power / order) for each of `powers`."""
+    """Returns a table of scale * exp(-2 pi i power / order) for each of `powers`."""
     values = exact_roots(np.asarray(powers), order) * scale
     return Buffer.table(_name("roots", order, powers, scale), values.astype(dtype))
 
@@ -58,7 +71,11 @@ def roots(order: int, powers: range, dtype: np.dtype[Any], scale: float = 1) -> 
 def split_roots(
     order: int, powers: range, dtype: np.dtype[Any], scale: float = 1
 ) -> tuple[Buffer, int]:
-    """The same as the table and the `bits` of Roots in csrc/cuda/fft/phases.cuh."""
+    """Returns the values of `roots` as two short tables in one Buffer, and a number of bits.
+
+    That many low bits of an index select from the fine table, which holds each root minus 1. The
+    other bits select from the coarse table. `Roots` in csrc/cuda/fft/ multiplies the two.
+    """
     bits = len(powers).bit_length() // 2
     fine = exact_roots(np.arange(1 << bits) * powers.step, order) - 1
     coarse = exact_roots(np.asarray(powers[:: 1 << bits]), order) * scale
@@ -73,7 +90,11 @@ def _name(kind: str, order: int, powers: range, scale: float) -> str:
 
 @functools.lru_cache(maxsize=16)
 def chirp_tables(n: int, length: int, bits: int, dtype: np.dtype[Any]) -> tuple[Buffer, Buffer]:
-    """Bluestein's chirp, and 2^bits times its filter's spectrum at `length` points."""
+    """Returns the two tables of Bluestein's algorithm for a DFT of `n` points.
+
+    The first is the chirp. The second is 2^bits times the spectrum of the filter, in a convolution
+    of `length` points.
+    """
     positions = np.arange(length)
     chirp = exact_roots(positions[:n] ** 2 % (2 * n), 2 * n)
     distance = np.minimum(positions, length - positions)
@@ -87,7 +108,11 @@ def chirp_tables(n: int, length: int, bits: int, dtype: np.dtype[Any]) -> tuple[
 
 @functools.lru_cache(maxsize=16)
 def rader_tables(prime: int, bits: int, dtype: np.dtype[Any]) -> tuple[Buffer, Buffer]:
-    """The powers of a generator, and 2^bits times the response that correlates with their roots."""
+    """Returns the two tables of Rader's algorithm for a DFT of `prime` points.
+
+    The first is the powers of a primitive root, which permute the points. The second is 2^bits
+    times the frequency response that correlates the points with the roots of unity in that order.
+    """
     base = primitive_root(prime)
     powers = np.array([pow(base, exponent, prime) for exponent in range(prime - 1)])
     response = np.fft.ifft(exact_roots(powers, prime)) * 2**bits

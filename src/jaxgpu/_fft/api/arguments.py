@@ -1,4 +1,4 @@
-"""Checks of the transforms' lengths, axes and norms. They raise what JAX would."""
+"""This module checks the transforms' lengths, axes and norms, and raises what JAX would raise."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +7,12 @@ import jax
 
 from jaxgpu._runtime.arguments import as_axis, as_index
 
-# The forward transform divides by its period to this power, and the inverse by the rest of it.
+# The forward transform divides by its period to this power, and the inverse to 1 minus it.
 _FORWARD_POWER = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
 
 
 def as_power(function: str, norm: Any, inverse: bool) -> float:
+    """Returns the `power` of an AxisTransform that has this norm."""
     if not isinstance(norm, str | None) or norm not in _FORWARD_POWER:
         raise ValueError(
             f'jaxgpu.{function}: norm must be "backward", "ortho" or "forward", got {norm!r}.'
@@ -20,7 +21,7 @@ def as_power(function: str, norm: Any, inverse: bool) -> float:
 
 
 def as_length(function: str, name: str, value: Any) -> Any:
-    """A positive integer, or a symbolic size."""
+    """Returns `value` as a positive integer, or as it is if it is a symbolic size."""
     if jax.export.is_symbolic_dim(value):
         return value
     if (length := as_index(function, name, value)) < 1:
@@ -41,7 +42,7 @@ def as_tuple(function: str, name: str, value: Any) -> tuple[Any, ...]:
 def as_axes(
     function: str, axes: Sequence[Any] | None, s: Sequence[Any] | None, ndim: int
 ) -> tuple[int, ...]:
-    """Distinct, and counted from the front. By default they are the last `len(s)`, or all."""
+    """Returns distinct axes, counted from the front. The default is the last `len(s)`, or all."""
     if axes is not None:
         indices = tuple(as_axis(function, axis, ndim) for axis in axes)
         if len(set(indices)) < len(indices):
@@ -55,7 +56,7 @@ def as_axes(
     return tuple(range(0 if s is None else ndim - len(s), ndim))
 
 
-def check_paired(function: str, axes: Sequence[int], s: Sequence[Any] | None) -> None:
+def check_one_length_per_axis(function: str, axes: Sequence[int], s: Sequence[Any] | None) -> None:
     if s is not None and len(s) != len(axes):
         raise ValueError(
             f"jaxgpu.{function}: s={s} does not match axes {axes}; give one length for each axis."

@@ -1,9 +1,13 @@
-"""Turns a call in NumPy's or SciPy's conventions into transforms, and binds the primitive."""
+"""This module turns a call in NumPy's or SciPy's conventions into AxisTransforms.
+
+A front end checks the arguments, and then calls a jitted function that builds the AxisTransforms
+and binds the primitive. Under `jit` an eager call is one dispatch, and builds them only once.
+"""
 
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,20 +16,26 @@ from jax import lax
 from jax.lax import fft
 from jax.typing import ArrayLike
 
-from jaxgpu._fft.api.arguments import as_axes, as_length, as_power, as_tuple, check_paired
+from jaxgpu._fft.api.arguments import (
+    as_axes,
+    as_length,
+    as_power,
+    as_tuple,
+    check_one_length_per_axis,
+)
 from jaxgpu._fft.axis_transforms import UNWEIGHTED, AxisTransform, Kind, fourier_transforms
 from jaxgpu._fft.primitive import apply_transforms
 from jaxgpu._program.stub import has_c_type
 from jaxgpu._runtime.arguments import as_array, as_axis
 
 
-class Fourier(NamedTuple):
-    """A Fourier transform, whose methods take the arguments of its 1-D, 2-D and n-D forms."""
+class FourierFrontEnd(NamedTuple):
+    """A FourierFrontEnd serves the 1-D, 2-D and n-D forms of one Fourier transform."""
 
     name: str
-    """That of the 1-D form."""
+    """The 1-D form has this name."""
     kind: Kind
-    """Along the last axis listed. Along the others it is COMPLEX."""
+    """The transform along the last axis listed has this kind. The others are COMPLEX."""
     inverse: bool
 
     def one_axis(self, a: ArrayLike, n: Any, axis: Any, norm: Any) -> jax.Array:
@@ -46,12 +56,12 @@ class Fourier(NamedTuple):
             raise ValueError(
                 f"jaxgpu.{function} transforms two axes, got {axes}; use {self.name}n."
             )
-        return self._listed(function, a, s, axes, norm)
+        return self._several_axes(function, a, s, axes, norm)
 
     def any_axes(self, a: ArrayLike, s: Any, axes: Any, norm: Any) -> jax.Array:
-        return self._listed(f"{self.name}n", a, s, axes, norm)
+        return self._several_axes(f"{self.name}n", a, s, axes, norm)
 
-    def _listed(self, function: str, a: ArrayLike, s: Any, axes: Any, norm: Any) -> jax.Array:
+    def _several_axes(self, function: str, a: ArrayLike, s: Any, axes: Any, norm: Any) -> jax.Array:
         x = as_array(function, a)
         if s is not None:
             s = tuple(as_length(function, "each of s", n) for n in as_tuple(function, "s", s))
@@ -61,25 +71,23 @@ class Fourier(NamedTuple):
 
     def _apply(self, function: str, x: jax.Array, s: Any, axes: Any, norm: Any) -> jax.Array:
         axes = as_axes(function, axes, s, x.ndim)
-        check_paired(function, axes, s)
-        power = as_power(function, norm, self.inverse)
-        result: jax.Array = _fourier(x, function, self, axes, s, power)
+        check_one_length_per_axis(function, axes, s)
+        sign, power = 1 if self.inverse else -1, as_power(function, norm, self.inverse)
+        result: jax.Array = _fourier(x, function, self.kind, sign, axes, s, power)
         return result
 
 
-# Under jit an eager call is one dispatch, and builds its transforms only the first time.
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5), inline=True)
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5, 6), inline=True)
 def _fourier(
-    x: jax.Array, function: str, family: Fourier, axes: tuple[int, ...], s: Any, power: float
+    x: jax.Array, function: str, kind: Kind, sign: int, axes: tuple[int, ...], s: Any, power: float
 ) -> jax.Array:
-    kind = family.kind
     if kind is Kind.TO_HALF and jnp.iscomplexobj(x):
         raise ValueError(
             f"jaxgpu.{function} takes real numbers, got {x.dtype}; "
             "pass the real part, or use a complex transform."
         )
     if not axes:
-        # This only casts, and to other types from JAX 0.12 on.
+        # With no axes, JAX's FFT only converts the type, and JAX 0.12 changed which type it gives.
         name = {Kind.TO_HALF: "rfft", Kind.FROM_HALF: "irfft"}.get(kind, "fft")
         return fft(x, name, ())  # type: ignore[no-any-return]
     sizes = dict(zip(axes, s or [x.shape[axis] for axis in axes], strict=True))
@@ -89,29 +97,30 @@ def _fourier(
     if kind is Kind.FROM_HALF and s is None:
         sizes[last] = jax.core.max_dim(0, 2 * (sizes[last] - 1))
     ordered = {axis: sizes[axis] for axis in sorted(axes, reverse=kind is not Kind.FROM_HALF)}
-    transforms = fourier_transforms(ordered, last, kind, 1 if family.inverse else -1, power)
+    transforms = fourier_transforms(ordered, last, kind, sign, power)
     return _bind(function, x, transforms, _result_dtype(x, real=kind is Kind.FROM_HALF))
 
 
-# What SciPy's `norm="ortho"` does to the ends of input and output, to make the matrix orthogonal.
 _UP, _DOWN = math.sqrt(2), math.sqrt(0.5)
-_ORTHOGONAL_ENDS = {
+# SciPy's `norm="ortho"` gives the input and the output these end weights, which make the matrix of
+# the transform orthogonal.
+_ORTHO_END_WEIGHTS = {
     Kind.DCT1: ((_UP, _UP), (_DOWN, _DOWN)),
     Kind.DCT2: (UNWEIGHTED, (_DOWN, 1.0)),
     Kind.DCT3: ((_UP, 1.0), UNWEIGHTED),
     Kind.DST2: (UNWEIGHTED, (1.0, _DOWN)),
     Kind.DST3: ((1.0, _UP), UNWEIGHTED),
 }
-# What these multiply a single point by. Their DFTs would make a NaN of an infinite one.
-_ONE_POINT = {Kind.DCT4: _UP, Kind.DST4: _UP, Kind.DST1: 2.0}
+# These kinds multiply a single point by these factors. Their DFTs would turn an infinite point into
+# a NaN, so a scaled DCT of type 3, which only copies its one point, runs in their place.
+_ONE_POINT_FACTORS = {Kind.DCT4: _UP, Kind.DST4: _UP, Kind.DST1: 2.0}
 _INVERSE_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
 
 
-class Cosine(NamedTuple):
-    """A cosine or sine transform, whose methods take the arguments of its 1-D and n-D forms."""
+class CosineFrontEnd(NamedTuple):
+    """A CosineFrontEnd serves the 1-D and n-D forms of one cosine or sine transform."""
 
-    family: str
-    """Either "dct" or "dst"."""
+    family: Literal["dct", "dst"]
     inverse: bool
 
     @property
@@ -128,9 +137,9 @@ class Cosine(NamedTuple):
         function = f"{self.name}n"
         x, s = as_array(function, a), _as_sequence(s)
         axes = as_axes(function, _as_sequence(axes), s, x.ndim)
-        # JAX pairs as many lengths as it has with the axes, and calls that rely on it must work.
+        # JAX's dctn and idctn accept `s` and `axes` of different lengths, so such calls must work.
         if self.family != "dct" or (s is not None and len(s) > x.ndim):
-            check_paired(function, axes, s)
+            check_one_length_per_axis(function, axes, s)
         sizes = [x.shape[axis] for axis in axes]
         for i, n in enumerate((s or ())[: len(axes)]):
             if n is not None and not (isinstance(n, int | np.integer) and n == -1):
@@ -149,7 +158,7 @@ class Cosine(NamedTuple):
 
 
 def _as_sequence(value: Any) -> tuple[Any, ...] | None:
-    """SciPy takes a lone integer for a sequence of one."""
+    """Returns `value` as a tuple. As in SciPy, a lone integer stands for a sequence of one."""
     if value is None:
         return None
     return tuple(value) if np.iterable(value) else (value,)
@@ -159,8 +168,10 @@ def _as_sequence(value: Any) -> tuple[Any, ...] | None:
 def _cosine(
     x: jax.Array, function: str, kind: Kind, axes: tuple[int, ...], s: Any, power: float
 ) -> jax.Array:
-    ends = _ORTHOGONAL_ENDS if power == 0.5 else {}
-    before, after = ends.get(kind, (UNWEIGHTED, UNWEIGHTED))
+    if not axes:
+        return x
+    end_weights = _ORTHO_END_WEIGHTS if power == 0.5 else {}
+    before, after = end_weights.get(kind, (UNWEIGHTED, UNWEIGHTED))
     transforms = {}
     for axis, n in sorted(zip(axes, s, strict=True), reverse=True):
         _check_not_empty(function, x, axis, n)
@@ -172,15 +183,11 @@ def _cosine(
         transforms[axis] = AxisTransform(
             kind, n, keep=n, power=power, input_end_weights=before, output_end_weights=after
         )
-        if n == 1 and kind in _ONE_POINT:
+        if n == 1 and kind in _ONE_POINT_FACTORS:
             transforms[axis] = AxisTransform(
-                Kind.DCT3, 1, keep=1, multiplier=_ONE_POINT[kind] * transforms[axis].scale()
+                Kind.DCT3, 1, keep=1, multiplier=_ONE_POINT_FACTORS[kind] * transforms[axis].scale()
             )
-    return (
-        _bind(function, x, transforms, _result_dtype(x, real=not jnp.iscomplexobj(x)))
-        if axes
-        else x
-    )
+    return _bind(function, x, transforms, _result_dtype(x, real=not jnp.iscomplexobj(x)))
 
 
 def _check_not_empty(function: str, x: jax.Array, axis: int, n: Any) -> None:
@@ -201,6 +208,6 @@ def _result_dtype(x: jax.Array, real: bool) -> np.dtype[Any]:
 def _bind(
     function: str, x: jax.Array, transforms: Mapping[int, AxisTransform], dtype: np.dtype[Any]
 ) -> jax.Array:
-    # This also drops a weak type, which its transpose gives back to the cotangent.
+    # The conversion also drops a weak type, and its transpose gives that back to the cotangent.
     x = lax.convert_element_type(x, x.dtype if has_c_type(x.dtype) else np.float32)
     return apply_transforms(x, transforms, dtype, function)

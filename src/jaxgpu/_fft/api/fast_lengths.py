@@ -1,22 +1,39 @@
-"""`next_fast_len`: the lengths worth padding to."""
+"""This module holds `next_fast_len`, which finds the lengths that are worth padding to."""
 
 from jaxgpu._fft.lengths import next_smooth
 from jaxgpu._runtime.arguments import as_index
 
-_LARGEST_TARGET = (2**64 - 1) // 11 + 1  # SciPy's
+# SciPy's `next_fast_len` has this limit too.
+_LARGEST_TARGET = (2**64 - 1) // 11 + 1
 
 
 def next_fast_len(target: int, real: bool = False) -> int:
-    """The smallest length of at least `target` that transforms quickly: 2^a 3^b 5^c 7^d.
+    """Returns the smallest length of at least `target` that transforms quickly.
 
-    `scipy.fft.next_fast_len` answers for SciPy's own kernels, so its lengths may differ.
+    The length has no prime factor over 7::
+
+        length = 2^a 3^b 5^c 7^d
+
+    `scipy.fft.next_fast_len` answers for SciPy's own kernels, so its lengths may differ. JAX has no
+    such function.
 
     Args:
-        target: An integer that is not negative. 0 and 1 are returned as they are.
-        real: Whether the length is for a real transform, which is faster when it is even.
+        target: The least length, as an integer that is not negative. 0 and 1 are returned as they
+            are.
+        real: If this is true, the length is also even, which makes the real transforms faster.
 
-    >>> jaxgpu.next_fast_len(1009), jaxgpu.next_fast_len(241), jaxgpu.next_fast_len(241, real=True)
-    (1024, 243, 250)
+    Returns:
+        The length, as a Python integer.
+
+    Raises:
+        TypeError: `target` is not an integer.
+        ValueError: `target` is negative, or is over SciPy's limit of about 1.7e18.
+
+    Examples:
+        >>> jaxgpu.next_fast_len(1009)
+        1024
+        >>> jaxgpu.next_fast_len(241), jaxgpu.next_fast_len(241, real=True)
+        (243, 250)
     """
     target = as_index("next_fast_len", "target", target)
     if not 0 <= target <= _LARGEST_TARGET:
