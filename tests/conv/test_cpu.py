@@ -1,25 +1,30 @@
-"""Each way in which the CPU plans a convolution."""
+"""These tests cover each way in which the CPU plans a convolution."""
 
 import jax
 import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._fft.cpu import methods, twiddles
-from tests.checks import planned
+from jaxgpu._conv.cpu.tuning import Tuning
+from jaxgpu._fft.cpu.tuning import Tuning as TransformTuning
+from tests.checks import program_of, sweep
 from tests.conv.checks import check, check_vjp, operands
 from tests.conv.oracles import pair
 
-CASES = [
-    ("causal", -1, (3, 20, 150), (1, 20, 150), "float32"),
-    ("full", -1, (20, 1, 90), (1, 3, 41), "complex64 float32"),
-    ("valid", 0, (200, 18), (31, 1), "float64"),
-    ("circular", -1, (20, 151), (1, 40), "float32"),
-    ("same", (0, 1), (300, 290), (7, 9), "float32"),
-    ("filter", -1, (20, 150), (76,), "float32 complex64"),
-    ("filter", (2, 0), (20, 3, 45), (11, 1, 1), "float32"),
-    ("filter", (0, 1), (30, 22, 2), (1, 22, 1), "complex128"),
-]
+CASES = sweep(
+    [
+        ("causal", -1, (3, 20, 150), (1, 20, 150), "float32"),
+        ("full", -1, (20, 1, 90), (1, 3, 41), "complex64 float32"),
+        ("same", (0, 1), (300, 290), (7, 9), "float32"),
+        ("filter", -1, (20, 150), (76,), "float32 complex64"),
+        ("filter", (0, 1), (30, 22, 2), (1, 22, 1), "complex128"),
+    ],
+    [
+        ("valid", 0, (200, 18), (31, 1), "float64"),
+        ("circular", -1, (20, 151), (1, 40), "float32"),
+        ("filter", (2, 0), (20, 3, 45), (11, 1, 1), "float32"),
+    ],
+)
 
 
 @pytest.mark.parametrize(("mode", "axes", "a", "b", "dtypes"), CASES)
@@ -28,20 +33,19 @@ def test_in_a_tile(instruction_set, mode, axes, a, b, dtypes):
 
 
 @pytest.mark.parametrize(("mode", "axes", "a", "b", "dtypes"), CASES)
-def test_in_memory_with_computed_roots(on_cpu, limits, mode, axes, a, b, dtypes):
-    limits(methods, _LONGEST=13)
-    limits(twiddles, MOST_ENTRIES=4)
+def test_in_memory_with_computed_roots(on_cpu, tune, mode, axes, a, b, dtypes):
+    tune(Tuning(TransformTuning(max_tile_points=13, max_table_entries=4)))
     check_vjp(mode, axes, a, b, dtypes=dtypes)
 
 
 def test_unshared_rows_need_no_workspace(on_cpu):
-    assert check("causal", -1, (64, 512), (64, 512)).workspace_bytes == 0
+    assert check("causal", -1, (64, 512), (64, 512)).statistics.workspace_bytes == 0
 
 
-def test_a_long_signal_goes_in_blocks_past_one_spectrum(instruction_set):
-    entry = check("same", -1, (300_000,), (129,))
-    assert "segments" in entry.reason
-    assert entry.workspace_bytes <= 2**16
+def test_a_long_signal_goes_in_segments_that_share_one_spectrum(instruction_set):
+    program = check("same", -1, (300_000,), (129,))
+    assert program.algorithm.layouts[0].segments > 1
+    assert program.statistics.workspace_bytes <= 2**16
 
 
 def test_a_sum_of_many_equal_terms_does_not_drift(instruction_set):
@@ -63,4 +67,5 @@ def test_one_row_also_drops_a_nan_from_the_real_ends_of_a_response(on_cpu, n):
 @pytest.mark.parametrize(("a", "b"), [((2**32,), (65,)), ((2**29,), (2**29,))])
 def test_huge_signals_have_plans(on_cpu, a, b):
     shapes = (jax.ShapeDtypeStruct(shape, "float32") for shape in (a, b))
-    assert planned(jaxgpu.fftconvolve, *shapes).route == "cpu"
+    program = program_of(jaxgpu.fftconvolve, *shapes, target="cpu")
+    assert {kernel.entry for kernel in program.kernels} == {"fft_passes"}

@@ -15,6 +15,7 @@ from jax.sharding import PartitionSpec
 
 from jaxgpu._conv import distributed, reference
 from jaxgpu._conv.cpu import plans
+from jaxgpu._conv.cpu.tuning import Tuning as CpuTuning
 from jaxgpu._conv.cuda.plans import plan
 from jaxgpu._conv.params import ConvolveParams
 from jaxgpu._conv.problem import Form, Problem, ShapeAndDtype
@@ -25,6 +26,7 @@ from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
 from jaxgpu._runtime.operation import Operation
 from jaxgpu._runtime.primitive import define_primitive
+from jaxgpu._runtime.tuning import in_force
 
 
 class Convolve(Operation[ConvolveParams]):
@@ -64,7 +66,7 @@ class Convolve(Operation[ConvolveParams]):
         return plan(self.problem(operands, params), target)
 
     def plan_on_cpu(self, operands: Sequence[ShapedArray], params: ConvolveParams) -> Program:
-        return plans.plan(self.problem(operands, params))
+        return plans.plan(self.problem(operands, params), in_force(CpuTuning))
 
     def reference(self, operands: Sequence[jax.Array], params: ConvolveParams) -> list[jax.Array]:
         a, b = operands

@@ -16,6 +16,7 @@ from jax.interpreters import ad
 from jaxgpu._fft import distributed
 from jaxgpu._fft.axis_transforms import AxisTransform
 from jaxgpu._fft.cpu import plans as cpu_plans
+from jaxgpu._fft.cpu.tuning import Tuning as CpuTuning
 from jaxgpu._fft.cuda.plans import plan
 from jaxgpu._fft.params import TransformParams
 from jaxgpu._fft.problem import Problem
@@ -26,6 +27,7 @@ from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
 from jaxgpu._runtime.operation import Operation
 from jaxgpu._runtime.primitive import define_primitive
+from jaxgpu._runtime.tuning import in_force
 
 
 class Transform(Operation[TransformParams]):
@@ -49,7 +51,7 @@ class Transform(Operation[TransformParams]):
         return plan(self.problem(operands, params), target)
 
     def plan_on_cpu(self, operands: Sequence[ShapedArray], params: TransformParams) -> Program:
-        return cpu_plans.plan(self.problem(operands, params))
+        return cpu_plans.plan(self.problem(operands, params), in_force(CpuTuning))
 
     def problem(self, operands: Sequence[ShapedArray], params: TransformParams) -> Problem:
         (x,) = operands

@@ -1,1 +1,1 @@
-"""Plans transforms for the CPU, as passes of the one kernel in csrc/cpu/fft/."""
+"""This package plans transforms for the CPU, as passes of the one kernel in csrc/cpu/fft/."""

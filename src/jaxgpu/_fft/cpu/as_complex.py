@@ -1,16 +1,17 @@
-"""This module reduces each kind of AxisTransform to a complex DFT.
+"""This module computes each kind of AxisTransform as a complex DFT with a few statements around it.
 
-jaxgpu/_fft/cuda/as_complex.py gives the identities.
+A real FFT of even length is a complex FFT of the pairs of its values. Cosine and sine transforms of
+type 1 are real FFTs of a symmetric extension, and types 2 and 3 follow Makhoul's algorithm.
+jaxgpu/_fft/cuda/as_complex.py gives the identities. Below, `x` is an input and `y` a result.
 """
 
 from jaxgpu._fft.axis_transforms import UNWEIGHTED, AxisTransform, EndWeights, Kind
-from jaxgpu._fft.cpu import twiddles
 from jaxgpu._fft.cpu.builder import Builder
-from jaxgpu._fft.cpu.views import Factor, Points
+from jaxgpu._fft.cpu.views import Points
 
 
-def points(transform: AxisTransform) -> int:
-    """The length of its DFT."""
+def dft_length(transform: AxisTransform) -> int:
+    """Returns the length of the complex DFT that computes the transform."""
     if transform.kind in (Kind.DCT1, Kind.DST1):
         return int(transform.period // 2)
     return int(
@@ -18,175 +19,185 @@ def points(transform: AxisTransform) -> int:
     )
 
 
-def apply(b: Builder, transform: AxisTransform, y: Points, x: Points, shift: int) -> None:
-    """Does the transform with a shift in place of its scale. `x` and `y` have its input and output
-    sizes."""
+def apply(builder: Builder, transform: AxisTransform, y: Points, x: Points, shift: int) -> None:
+    """Transforms `x` into `y`, and divides by 2^shift in place of applying the transform's scale.
+
+    `x` has the transform's input size, and `y` has its output size.
+    """
+    is_odd = transform.n % 2 == 1
     if transform.input_end_weights != UNWEIGHTED:
-        x = b.duplicate(x)
-        _weight(
-            b, x, transform.input_end_weights, transform.kind is Kind.FROM_HALF and transform.n % 2
-        )
+        x = builder.duplicate(x)
+        only_first = is_odd and transform.kind is Kind.FROM_HALF
+        _weight_ends(builder, x, transform.input_end_weights, only_first)
     if transform.output_end_weights == UNWEIGHTED:
-        _unweighted(b, transform, y, x, shift)
+        _apply_unweighted(builder, transform, y, x, shift)
     else:
-        with b.filling(y, rereads=True) as own:
-            _unweighted(b, transform, own, x, shift)
-            _weight(
-                b,
-                own,
-                transform.output_end_weights,
-                transform.kind is Kind.TO_HALF and transform.n % 2,
-            )
+        with builder.writing_to(y, reads_back=True) as result:
+            _apply_unweighted(builder, transform, result, x, shift)
+            only_first = is_odd and transform.kind is Kind.TO_HALF
+            _weight_ends(builder, result, transform.output_end_weights, only_first)
 
 
-def _weight(b: Builder, line: Points, ends: EndWeights, only_first: bool) -> None:
-    for end, weight in zip([line[:1]] if only_first else [line[:1], line[-1:]], ends, strict=False):
+def _weight_ends(builder: Builder, line: Points, weights: EndWeights, only_first: bool) -> None:
+    ends = [line[:1]] if only_first else [line[:1], line[-1:]]
+    for end, weight in zip(ends, weights, strict=False):
         if weight != 1:
-            b.copy(end, end, (weight, weight))
+            builder.copy(end, end, (weight, weight))
 
 
-def _unweighted(
-    b: Builder, transform: AxisTransform, target: Points, source: Points, shift: int
+def _apply_unweighted(
+    builder: Builder, transform: AxisTransform, destination: Points, source: Points, shift: int
 ) -> None:
     if transform.kind is Kind.COMPLEX:
-        b.dft(target, source, transform.sign, shift=shift)
+        builder.dft(destination, source, transform.sign, shift=shift)
         return
-    x = b.near(source)
-    with b.filling(target) as y:
+    x = builder.local(source)
+    # A sine transform of type 2, 3 or 4 is the cosine transform with one side reversed, and with
+    # the odd positions of the other side negated. `odd_sign` multiplies those positions.
+    with builder.writing_to(destination) as y:
         match transform.kind:
             case Kind.TO_HALF:
-                _to_half(b, y, x, transform.sign, shift)
+                _to_half_spectrum(builder, y, x, transform.sign, shift)
             case Kind.FROM_HALF:
-                _from_half(b, y, x, transform.sign, shift)
+                _from_half_spectrum(builder, y, x, transform.sign, shift)
             case Kind.DCT1:
-                _cosine_1(b, y, x, shift)
+                _dct1(builder, y, x, shift)
             case Kind.DCT2:
-                _type_2(b, y, x, odd_sign=1, shift=shift)
+                _dct2(builder, y, x, odd_sign=1, shift=shift)
             case Kind.DCT3:
-                _type_3(b, y, x, odd_sign=1, shift=shift)
+                _dct3(builder, y, x, odd_sign=1, shift=shift)
             case Kind.DCT4:
-                _type_4(b, y, x, odd_sign=1, shift=shift)
+                _dct4(builder, y, x, odd_sign=1, shift=shift)
             case Kind.DST1:
-                _sine_1(b, y, x, shift)
+                _dst1(builder, y, x, shift)
             case Kind.DST2:
-                _type_2(b, y[::-1], x, odd_sign=-1, shift=shift)
+                _dct2(builder, y[::-1], x, odd_sign=-1, shift=shift)
             case Kind.DST3:
-                _type_3(b, y, x[::-1], odd_sign=-1, shift=shift)
+                _dct3(builder, y, x[::-1], odd_sign=-1, shift=shift)
             case Kind.DST4:
-                _type_4(b, y, x[::-1], odd_sign=-1, shift=shift)
-
-
-def _roots(b: Builder, order: int, first: int, stride: int, count: int) -> Factor:
-    return twiddles.roots(order, range(first, first + stride * count, stride), b.plan.precision)
+                _dct4(builder, y, x[::-1], odd_sign=-1, shift=shift)
 
 
 def _packed(x: Points) -> Points:
+    """Views real values as the complex points x[2 j] + i x[2 j + 1]."""
     return Points.paired(x[:-1:2], x[1::2])
 
 
 def _mirrored(bins: Points, m: int) -> tuple[Points, Points]:
-    """Bins k and m - k, for k from 1 to m / 2."""
+    """Returns the bins k and the bins m - k, for k from 1 to m / 2."""
     return bins[1 : m // 2 + 1], bins[m - 1 : (m - 1) // 2 : -1]
 
 
-def _to_half(b: Builder, y: Points, x: Points, sign: int, shift: int) -> None:
+def _to_half_spectrum(builder: Builder, y: Points, x: Points, sign: int, shift: int) -> None:
     n, m = x.count, x.count // 2
-    ends = (y[:1] if n % 2 else y[::m]).imag
+    # Bins 0 and n / 2 are real, so their imaginary parts are set to exactly zero.
+    imaginary_ends = (y[:1] if n % 2 else y[::m]).imag
     if n % 2:
-        b.dft(y, x, sign, shift=shift)
-        b.copy(ends, ends.nothing)
+        builder.dft(y, x, sign, shift=shift)
+        builder.copy(imaginary_ends, imaginary_ends.zeros)
         return
-    z = b.room(y)
-    b.dft(z[:m], _packed(x), sign, shift=shift)
+    z = builder.intermediate_for(y)
+    builder.dft(z[:m], _packed(x), sign, shift=shift)
     if m > 1:
-        b.untangle(_mirrored(y, m), _mirrored(z, m), _roots(b, n, -sign % n, -sign, m // 2), 0.5)
-    with b.together() as tile:
-        first = tile.near(z[:1])
-        tile.untangle((y[:1].real, y[m:].real), (first, first), _roots(b, 1, 0, 1, 1), 0.5)
-        tile.copy(ends, ends.nothing)
+        roots = builder.roots(n, -sign % n, -sign, m // 2)
+        builder.real_fft_process(_mirrored(y, m), _mirrored(z, m), roots, 0.5)
+    # Bin 0 of the pairs' spectrum is its own mirror image, and gives both ends of the result.
+    with builder.in_one_pass() as tile:
+        first, one = tile.local(z[:1]), builder.roots(1, 0, 1, 1)
+        tile.real_fft_process((y[:1].real, y[m:].real), (first, first), one, 0.5)
+        tile.copy(imaginary_ends, imaginary_ends.zeros)
 
 
-def _from_half(b: Builder, y: Points, x: Points, sign: int, shift: int) -> None:
+def _from_half_spectrum(builder: Builder, y: Points, x: Points, sign: int, shift: int) -> None:
     n, m = y.count, y.count // 2
     if n % 2:
-        z = b.new(n)
-        b.copy(z[:1], x[:1].real)
-        b.copy(z[1 : m + 1], x[1:])
-        b.copy(z[:m:-1], x[1:], (1, -1))
-        b.dft(y, z, sign, shift=shift)
+        # An odd length cannot be packed into pairs, so it takes the whole Hermitian spectrum.
+        z = builder.allocate(n)
+        builder.copy(z[:1], x[:1].real)
+        builder.copy(z[1 : m + 1], x[1:])
+        builder.copy(z[:m:-1], x[1:], (1, -1))
+        builder.dft(y, z, sign, shift=shift)
         return
-    z = b.new(m)
-    b.untangle((z[:1], z[:1].nothing), (x[:1].real, x[m:].real), _roots(b, 2, 1, 1, 1), 1)
+    z, minus_one = builder.allocate(m), builder.roots(2, 1, 1, 1)
+    builder.real_fft_process((z[:1], z[:1].zeros), (x[:1].real, x[m:].real), minus_one, 1)
     if m > 1:
-        b.untangle(_mirrored(z, m), _mirrored(x, m), _roots(b, n, m - sign, -sign, m // 2), 1)
-    b.dft(_packed(y), z, sign, shift=shift)
+        roots = builder.roots(n, m - sign, -sign, m // 2)
+        builder.real_fft_process(_mirrored(z, m), _mirrored(x, m), roots, 1)
+    builder.dft(_packed(y), z, sign, shift=shift)
 
 
-def _cosine_1(b: Builder, y: Points, x: Points, shift: int) -> None:
-    even = b.new(2 * x.count - 2, is_complex=False)
-    b.copy(even[: x.count], x)
-    b.copy(even[x.count :], x[-2:0:-1])
-    _to_half(b, y, even, -1, shift)
+def _dct1(builder: Builder, y: Points, x: Points, shift: int) -> None:
+    even_extension = builder.allocate(2 * x.count - 2, is_complex=False)
+    builder.copy(even_extension[: x.count], x)
+    builder.copy(even_extension[x.count :], x[-2:0:-1])
+    _to_half_spectrum(builder, y, even_extension, -1, shift)
 
 
-def _sine_1(b: Builder, y: Points, x: Points, shift: int) -> None:
+def _dst1(builder: Builder, y: Points, x: Points, shift: int) -> None:
     n = x.count
-    odd, half = b.new(2 * n + 2, is_complex=False), b.new(n + 2)
-    b.copy(odd[:: n + 1], x[:2].nothing)
-    b.copy(Points.paired(odd[1 : n + 1], odd[: n + 1 : -1]), Points.paired(x, x), (1, -1))
-    _to_half(b, half, odd, 1, shift)
-    b.copy(y.swapped, half[1:-1])
+    odd_extension, spectrum = builder.allocate(2 * n + 2, is_complex=False), builder.allocate(n + 2)
+    builder.copy(odd_extension[:: n + 1], x[:2].zeros)
+    both_halves = Points.paired(odd_extension[1 : n + 1], odd_extension[: n + 1 : -1])
+    builder.copy(both_halves, Points.paired(x, x), (1, -1))
+    _to_half_spectrum(builder, spectrum, odd_extension, 1, shift)
+    builder.copy(y.swapped, spectrum[1:-1])
 
 
-def _up_and_down(v: Points, x: Points) -> list[tuple[Points, Points]]:
-    """Matching stretches of `v` and `x`. The imaginary parts are x's odd positions."""
+def _makhoul_slices(v: Points, x: Points) -> list[tuple[Points, Points]]:
+    """Pairs each slice of `x` with its place in `v`, which has the values in Makhoul's order.
+
+    That order has the even positions going up, and then the odd positions coming down. The slices
+    hold the odd positions as their imaginary parts.
+    """
     m = x.count // 2
     pairs = Points.paired(v[:m], v[::-1][:m]), _packed(x)
     return [pairs, (v[m : m + 1], x[-1:])] if x.count % 2 else [pairs]
 
 
-def _reordered(b: Builder, x: Points, odd_sign: int) -> Points:
-    v = b.new(x.count, is_complex=False)
-    for to, source in _up_and_down(v, x):
-        b.copy(to, source, (1, odd_sign))
+def _in_makhoul_order(builder: Builder, x: Points, odd_sign: int) -> Points:
+    v = builder.allocate(x.count, is_complex=False)
+    for destination, source in _makhoul_slices(v, x):
+        builder.copy(destination, source, (1, odd_sign))
     return v
 
 
 def _cosine_pairs(y: Points) -> Points:
-    """y[n - k] + i y[k], for k from 1 to n / 2."""
+    """Views real values as the complex points y[n - k] + i y[k], for k from 1 to n / 2."""
     return Points.paired(*_mirrored(y, y.count)[::-1])
 
 
-def _type_2(b: Builder, y: Points, x: Points, odd_sign: int, shift: int) -> None:
-    n, half = x.count, b.new(x.count // 2 + 1)
-    _to_half(b, half, _reordered(b, x, odd_sign), -1, shift)
-    b.copy(y[:1], half[:1].real)
+def _dct2(builder: Builder, y: Points, x: Points, odd_sign: int, shift: int) -> None:
+    n, spectrum = x.count, builder.allocate(x.count // 2 + 1)
+    _to_half_spectrum(builder, spectrum, _in_makhoul_order(builder, x, odd_sign), -1, shift)
+    builder.copy(y[:1], spectrum[:1].real)
     if n > 1:
-        b.product(_cosine_pairs(y), half[1:], _roots(b, 4 * n, 3 * n + 1, 1, n // 2))
+        builder.multiply(_cosine_pairs(y), spectrum[1:], builder.roots(4 * n, 3 * n + 1, 1, n // 2))
 
 
-def _type_3(b: Builder, y: Points, x: Points, odd_sign: int, shift: int) -> None:
-    n, half, v = x.count, b.new(x.count // 2 + 1), b.new(x.count, is_complex=False)
-    b.copy(half[:1], x[:1])
+def _dct3(builder: Builder, y: Points, x: Points, odd_sign: int, shift: int) -> None:
+    n = x.count
+    spectrum, v = builder.allocate(n // 2 + 1), builder.allocate(n, is_complex=False)
+    builder.copy(spectrum[:1], x[:1])
     if n > 1:
-        b.product(half[1:], _cosine_pairs(x), _roots(b, 4 * n, n - 1, -1, n // 2))
-    _from_half(b, v, half, 1, shift)
-    for source, to in _up_and_down(v, y):
-        b.copy(to, source, (1, odd_sign))
+        builder.multiply(spectrum[1:], _cosine_pairs(x), builder.roots(4 * n, n - 1, -1, n // 2))
+    _from_half_spectrum(builder, v, spectrum, 1, shift)
+    for source, destination in _makhoul_slices(v, y):
+        builder.copy(destination, source, (1, odd_sign))
 
 
-def _type_4(b: Builder, y: Points, x: Points, odd_sign: int, shift: int) -> None:
+def _dct4(builder: Builder, y: Points, x: Points, odd_sign: int, shift: int) -> None:
     n, m = x.count, x.count // 2
     if n % 2:
-        z = b.new(n)
-        b.dft(z, _reordered(b, x, -1), before=_roots(b, 2 * n, 0, 1, n), shift=shift)
-        b.product(y[::2], z[::2], _roots(b, 8 * n, 1, 4, m + 1))
+        z, v = builder.allocate(n), _in_makhoul_order(builder, x, -1)
+        builder.dft(z, v, before=builder.roots(2 * n, 0, 1, n), shift=shift)
+        builder.multiply(y[::2], z[::2], builder.roots(8 * n, 1, 4, m + 1))
         if m:
-            b.product(y[1::2], z[1::2], _roots(b, 8 * n, 3 + 2 * n * (1 - odd_sign), 4, m))
+            roots = builder.roots(8 * n, 3 + 2 * n * (1 - odd_sign), 4, m)
+            builder.multiply(y[1::2], z[1::2], roots)
         return
-    # Swapping the parts and multiplying by i conjugates.
-    folded, turns = Points.paired(y[::2], y[::-2]), _roots(b, 16 * n, 1, 8, m)
-    to, after = (
-        (folded.swapped, _roots(b, 16 * n, 12 * n + 1, 8, m)) if odd_sign > 0 else (folded, turns)
-    )
-    b.dft(to, Points.paired(x[::2], x[::-2]), before=turns, after=after, shift=shift)
+    destination, source = Points.paired(y[::2], y[::-2]), Points.paired(x[::2], x[::-2])
+    before = after = builder.roots(16 * n, 1, 8, m)
+    if odd_sign > 0:
+        # The result has to be conjugated. Multiplying by i and swapping the parts does that.
+        destination, after = destination.swapped, builder.roots(16 * n, 12 * n + 1, 8, m)
+    builder.dft(destination, source, before=before, after=after, shift=shift)

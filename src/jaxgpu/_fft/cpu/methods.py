@@ -1,123 +1,160 @@
-"""Chooses how to do a DFT: within one tile, in several passes, or as a convolution."""
+"""This module chooses how to compute a complex DFT, by the cost model of tuning.py.
+
+There are three levels of choice. `pass_lengths` factors a length into passes, `tile_dft` picks the
+algorithm of one pass, and `stages` picks that algorithm's radices.
+"""
 
 import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jaxgpu._fft.cpu import costs
-from jaxgpu._fft.lengths import convolution_lengths, divisors, is_smooth, next_smooth, prime_factors
+from jaxgpu._fft.algorithms import AxisAlgorithm, Dft, DftFactor
+from jaxgpu._fft.cpu.passes import LARGEST_RADIX, UNROLLED_RADICES
+from jaxgpu._fft.cpu.tuning import Tuning
+from jaxgpu._fft.lengths import (
+    convolution_lengths,
+    divisors,
+    is_smooth,
+    prime_factors,
+    smooth_lengths_near,
+)
 from jaxgpu._fft.scaling import shift_for
 
-LARGEST_RADIX = 127  # kLargestRadix in csrc/cpu/fft/stages.h
-# A shift leaves this many points of a DFT for the store to divide by, since a stage divides only
-# for those before it, and no stage follows the last.
-SPARED = 16
-_LONGEST = 4096  # points in a tile
-_NEAR_LENGTHS = 4  # smooth ones to try, besides those that are nearly powers of two
-_CACHED = 1024  # points, beyond which a tile and its buffers outgrow a second-level cache
 
-
-class Method(NamedTuple):
-    """Within a tile."""
+class TileDft(NamedTuple):
+    """A TileDft says how one tile computes a DFT, and estimates the nanoseconds that it takes."""
 
     cost: float
-    name: str
+    dft: Dft
     length: int
-    """Of the stages. Those of Rader's and Bluestein's methods run twice."""
+    """The stages span this many points. Rader's and Bluestein's algorithms run them twice."""
 
 
-class Split(NamedTuple):
-    """A pass for each factor. Their product is the length, or that of Bluestein's convolution."""
+class PassLengths(NamedTuple):
+    """PassLengths has the DFT length of each pass, and estimates the nanoseconds of all passes."""
 
     cost: float
-    factors: tuple[int, ...]
+    lengths: tuple[int, ...]
+    """Their product is the DFT's length, or else the length of Bluestein's convolution."""
 
 
 @functools.lru_cache(maxsize=4096)
-def stages(n: int) -> tuple[float, tuple[int, ...]]:
-    """The cost of each point, and the radices. No prime factor of `n` is over LARGEST_RADIX."""
+def stages(n: int, tuning: Tuning) -> tuple[float, tuple[int, ...]]:
+    """Returns the cost for each point and the radices of the cheapest Cooley-Tukey FFT of n points.
+
+    No prime factor of `n` may be over LARGEST_RADIX.
+    """
     options: list[tuple[float, tuple[int, ...]]] = [(0.0, ())] if n == 1 else []
-    for radix in {*costs.BUTTERFLIES, *prime_factors(n)}:
+    for radix in {*UNROLLED_RADICES, *prime_factors(n)}:
         if n % radix == 0:
-            cost, rest = stages(n // radix)
-            options.append((round(cost + costs.stage(radix), 6), tuple(sorted((radix, *rest)))))
+            cost, others = stages(n // radix, tuning)
+            radices = tuple(sorted((radix, *others)))
+            options.append((round(cost + tuning.stage_cost(radix), 6), radices))
     return min(options)
 
 
-def shift(n: int, power: float = 1) -> int:
-    """The part of a division by `n ** power` that a DFT's stages do. A lone stage does none."""
-    return 0 if n <= LARGEST_RADIX and len(prime_factors(n)) == 1 else shift_for(n, SPARED, power)
-
-
-def padded_lengths(least: int) -> list[int]:
-    """From `least` up, some that are quick to transform."""
-    near = [next_smooth(least)]
-    while len(near) < _NEAR_LENGTHS:
-        near.append(next_smooth(near[-1] + 1))
-    return sorted({*near, *convolution_lengths(least)})
-
-
 @functools.lru_cache(maxsize=4096)
-def method(n: int) -> Method | None:
-    """The cheapest that a tile holds."""
+def tile_dft(n: int, tuning: Tuning) -> TileDft | None:
+    """Returns the cheapest way for one tile to compute a DFT of n points, or None if none fits."""
+    longest = tuning.max_tile_points
+    if n > longest:
+        return None
 
-    def costed(name: str, length: int, runs: int, products: int) -> Method:
-        each = runs * stages(length)[0] + products * costs.PRODUCT
-        crowding = 1 + 0.3 * max(0.0, math.log2(length / _CACHED))
-        return Method(length * each * crowding, name, length)
+    def option(dft: Dft, length: int) -> TileDft:
+        ffts, multiplications = (1, 0) if dft is Dft.COOLEY_TUKEY else (2, 3)
+        point_cost = ffts * stages(length, tuning)[0] + multiplications * tuning.multiply_cost
+        doublings = max(0.0, math.log2(length / tuning.cached_points))
+        slowdown = 1 + tuning.cache_miss_penalty * doublings
+        return TileDft(length * point_cost * slowdown, dft, length)
 
     options = []
-    if n <= _LONGEST and is_smooth(n, LARGEST_RADIX):
-        options.append(costed("Cooley-Tukey", n, 1, 0))
-    if n <= _LONGEST and not is_smooth(n):
+    if is_smooth(n, LARGEST_RADIX):
+        options.append(option(Dft.COOLEY_TUKEY, n))
+    if not is_smooth(n):
         if len(prime_factors(n)) == 1 and is_smooth(n - 1, LARGEST_RADIX):
-            options.append(costed("Rader", n - 1, 2, 3))
-        lengths = (length for length in padded_lengths(2 * n - 1) if length <= _LONGEST)
-        options += (costed("Bluestein", length, 2, 3) for length in lengths)
-    return min(options, default=None)
+            options.append(option(Dft.RADER, n - 1))
+        lengths = padded_lengths(2 * n - 1, tuning)
+        options += (option(Dft.BLUESTEIN, length) for length in lengths if length <= longest)
+    return min(options, key=lambda each: (each.cost, each.dft.value, each.length), default=None)
 
 
 @functools.lru_cache(maxsize=1024)
-def split(n: int, lines: int) -> Split:
-    """The cheapest passes for that many DFTs of `n` points."""
-    options = list(_splits(n, lines))
+def pass_lengths(n: int, lines: int, tuning: Tuning) -> PassLengths:
+    """Returns the cheapest passes for a DFT of n points on each of that many lines."""
+    options = list(_four_step_options(n, lines, tuning))
     if not is_smooth(n):
-        for length in padded_lengths(2 * n - 1):
-            cost, factors = min(_splits(length, lines))
-            products = 2 * (costs.PRODUCT + 2 * costs.MOVED) * length * lines / costs.LANES
-            options.append(Split(2 * cost + products, factors))
+        # Bluestein's algorithm takes two DFTs of a padded length, and two multiplications.
+        point_cost = tuning.multiply_cost + 2 * tuning.move_cost
+        for length in padded_lengths(2 * n - 1, tuning):
+            cost, lengths = min(_four_step_options(length, lines, tuning))
+            multiplications = 2 * point_cost * length * lines / tuning.lanes
+            options.append(PassLengths(2 * cost + multiplications, lengths))
     return min(options)
 
 
-def fits_tile(n: int, lines: int) -> bool:
-    return split(n, lines).factors == (n,)
+def takes_one_pass(n: int, lines: int, tuning: Tuning) -> bool:
+    """Returns whether that many DFTs of n points are cheapest with each whole line in a tile."""
+    return pass_lengths(n, lines, tuning).lengths == (n,)
 
 
-def _splits(n: int, lines: int) -> Iterator[Split]:
+def algorithm(n: int, lines: int, tuning: Tuning) -> AxisAlgorithm:
+    """Describes what this module chooses for that many DFTs of n points."""
+    lengths = pass_lengths(n, lines, tuning).lengths
+    if math.prod(lengths) != n:
+        return AxisAlgorithm(tuple(DftFactor(Dft.BLUESTEIN, length) for length in lengths))
+    chosen = (tile_dft(length, tuning) for length in lengths)
+    return AxisAlgorithm(tuple(DftFactor(each.dft, each.length) for each in chosen if each))
+
+
+def padded_lengths(least: int, tuning: Tuning) -> list[int]:
+    """Returns a few lengths from `least` on that are quick to transform, in ascending order."""
+    smooth = smooth_lengths_near(least, tuning.smooth_length_count)
+    return sorted({*smooth, *convolution_lengths(least)})
+
+
+def stage_shift(n: int, tuning: Tuning, power: float = 1) -> int:
+    """Returns how many bits of a division by `n ** power` the stages of a DFT can do.
+
+    A DFT of one stage has no twiddles, and so can do none.
+    """
+    if n <= LARGEST_RADIX and len(prime_factors(n)) == 1:
+        return 0
+    return shift_for(n, tuning.unshifted_points, power)
+
+
+def _four_step_options(n: int, lines: int, tuning: Tuning) -> Iterator[PassLengths]:
+    """Yields the cheapest factorisation of n into passes, for each length of the first pass."""
+
     @functools.cache
-    def cheapest(rest: int) -> Split | None:
-        return min(options(rest), default=None)
+    def cheapest(remaining: int) -> PassLengths | None:
+        return min(options(remaining), default=None)
 
-    def options(rest: int) -> Iterator[Split]:
-        for factor in divisors(rest):
-            if factor > _LONGEST or (factor == 1 and n > 1) or not (how := method(factor)):
+    def options(remaining: int) -> Iterator[PassLengths]:
+        for length in divisors(remaining):
+            if length > tuning.max_tile_points or (length == 1 and n > 1):
                 continue
-            cost = how.cost + 2 * (costs.TRANSFER + 2 * costs.MOVED * factor)
-            tiles = costs.tiles(lines * n // factor)
-            if factor == rest:
-                yield Split(tiles * cost, (factor,))
-            elif later := cheapest(rest // factor):
-                cost += 2 * (costs.TRANSFER + costs.PRODUCT * factor)
-                cost += 4 * costs.MOVED * math.sqrt(factor)
-                # Lanes run along the later factors in the first pass, and along the first after it.
-                runs = (factor, rest // factor) if rest == n else ()
-                cost += 2 * costs.MOVED * factor * sum(map(_ragged_share, runs))
-                yield Split(tiles * cost + later.cost, (factor, *later.factors))
+            if not (dft := tile_dft(length, tuning)):
+                continue
+            # Every pass loads and stores both parts of each point.
+            cost = dft.cost + 2 * (tuning.transfer_cost + 2 * tuning.move_cost * length)
+            tiles = tuning.tile_count(lines * n // length)
+            if length == remaining:
+                yield PassLengths(tiles * cost, (length,))
+            elif later := cheapest(remaining // length):
+                # Every pass but the last also loads fine and coarse twiddles, and applies both.
+                cost += 2 * (tuning.transfer_cost + tuning.multiply_cost * length)
+                cost += 4 * tuning.move_cost * math.sqrt(length)
+                # Lanes run along the later factors in the first pass, and along the first factor
+                # after it. A tile that straddles two such runs is slower to move.
+                runs = (length, remaining // length) if remaining == n else ()
+                straddling = sum(_straddling_share(run, tuning.lanes) for run in runs)
+                cost += 2 * tuning.move_cost * length * straddling
+                yield PassLengths(tiles * cost + later.cost, (length, *later.lengths))
 
     return options(n)
 
 
-def _ragged_share(run: int) -> float:
-    """Of the tiles along runs of that many lines, those that straddle two."""
-    return min(1, costs.LANES / run) if run % costs.LANES else 0
+def _straddling_share(run: int, lanes: int) -> float:
+    """Returns the share of tiles that straddle two runs, where lines lie in runs of that many."""
+    return min(1, lanes / run) if run % lanes else 0

@@ -1,71 +1,105 @@
-"""A Pass: what happens to each tile of lines. csrc/cpu/fft/format.h defines the operations."""
+"""This module describes a pass, which is a list of instructions that each tile of lines runs.
+
+csrc/cpu/fft/format.h defines what each instruction does. The numbers in this module are part of
+the bytecode's format, so each has to agree with its counterpart in that file.
+"""
 
 import enum
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from jaxgpu._fft.cpu import costs
 from jaxgpu._fft.cpu.affine import Affine, Dim, volume
-from jaxgpu._fft.cpu.views import Part, Storage, Temporary
+from jaxgpu._fft.cpu.tuning import Tuning
+from jaxgpu._fft.cpu.views import RealView, Slots, Storage, Temporary
 from jaxgpu._program.model import Buffer
 
-Field = int | float | Affine | Part | Storage
-"""A Part stands for its View, and a Storage for its number."""
+UNROLLED_RADICES = frozenset([*range(2, 14), 16])
+"""The kernel has an unrolled butterfly for each of these. See kLargestUnrolledRadix in format.h."""
+LARGEST_RADIX = 127
+"""A stage's radix may also be any prime up to this one, which is kLargestRadix in format.h."""
+MAX_LINES_AT_ONCE = 128
+"""The kernel loads at most this many lines at once, which is kMaxLinesAtOnce in format.h."""
+NO_STORAGE = -1
+"""This number stands in for a storage that an instruction does not need, as format.h says."""
+
+# These are slots 0 and 1 of every tile. A part that is None reads ZERO, and writes DISCARD.
+ZERO, DISCARD = RealView(Slots(1), Affine()), RealView(Slots(1), Affine())
+
+RecordField = int | float | Affine | RealView | Storage
+"""The bytecode has a record's fields in order. A RealView becomes a SlotView of format.h, and a
+Storage becomes its number within the launch."""
 
 
-class Code(enum.IntEnum):
+class Opcode(enum.IntEnum):
+    """These are the values of Opcode in format.h."""
+
     LOAD = 0
     STORE = 1
     COPY = 2
     ADD = 3
     ACCUMULATE = 4
-    PRODUCT = 5
+    MULTIPLY = 5
     TWIDDLE = 6
-    UNTANGLE = 7
+    REAL_FFT_PROCESS = 7
     PERMUTE = 8
-    ROOTS = 9
-    TRANSFORM = 11  # kScaledTransform
+    COMPUTE_ROOTS = 9
+    SCALED_DFT = 11  # Opcode 10 is a DFT without scales, which only older exports use.
+
+
+class MemoryAdvice(enum.IntEnum):
+    """These are the values of MemoryAdvice in format.h."""
+
+    NONE = 0
+    PREFETCH = 1
+    STREAM = 2
 
 
 @dataclass(frozen=True)
-class Operation:
-    code: Code
+class Instruction:
+    """An Instruction does one thing to `count` positions of each line of a tile."""
+
+    opcode: Opcode
     count: int
-    fields: tuple[Field, ...]
-    """The rest of its record, and what follows that."""
+    fields: tuple[RecordField, ...]
+    """These are the fields of its record after the count, and then whatever follows the record."""
     cost: float
+    """One tile takes about this many nanoseconds."""
     nbytes: int = 0
-    """What it loads or stores for each line."""
+    """The instruction loads or stores this many bytes of each line."""
 
 
 @dataclass(frozen=True)
-class Pass:
+class CpuPass:
+    """A CpuPass takes each of its lines once from memory, through its instructions and back."""
+
     lines: tuple[Dim, ...]
+    """These dimensions number the lines."""
     terms: tuple[Dim, ...]
-    """The dimensions that number the terms of a sum."""
-    width: int
-    """The fewest lines to move together."""
-    repeated: int
-    """How many of the first operations run once for each term."""
-    operations: tuple[Operation, ...]
+    """These dimensions number the terms of a sum, if the pass computes one."""
+    lines_at_once: int
+    """The kernel loads this many lines together, or a whole tile if that is more."""
+    term_instructions: int
+    """This many of the first instructions run once for each term, and the others once in all."""
+    instructions: tuple[Instruction, ...]
 
     @cached_property
     def _tile_cost(self) -> float:
-        each = [operation.cost for operation in self.operations]
-        return sum(each) + sum(each[: self.repeated]) * (volume(self.terms) - 1)
+        costs = [instruction.cost for instruction in self.instructions]
+        return sum(costs) + sum(costs[: self.term_instructions]) * (volume(self.terms) - 1)
 
-    def cost(self, lines: int | None = None) -> float:
-        """Of that many of its lines, or of all."""
-        return costs.tiles(lines or volume(self.lines)) * self._tile_cost
+    def cost(self, tuning: Tuning, lines: int | None = None) -> float:
+        """Estimates the nanoseconds that so many of its lines take, or by default all of them."""
+        return tuning.tile_count(lines or volume(self.lines)) * self._tile_cost
 
     @property
     def nbytes(self) -> int:
-        return volume(self.lines + self.terms) * max(each.nbytes for each in self.operations)
+        """The pass's largest load or store moves this many bytes, over all lines and terms."""
+        return volume(self.lines + self.terms) * max(each.nbytes for each in self.instructions)
 
-    def storages(self) -> Iterator[tuple[Storage, bool]]:
-        """Each use of one, and whether it writes."""
-        for operation in self.operations:
-            for field in operation.fields:
+    def storage_uses(self) -> Iterator[tuple[Storage, bool]]:
+        """Yields each storage that an instruction uses, and whether the instruction writes it."""
+        for instruction in self.instructions:
+            for field in instruction.fields:
                 if isinstance(field, Buffer | Temporary):
-                    yield field, operation.code is Code.STORE
+                    yield field, instruction.opcode is Opcode.STORE

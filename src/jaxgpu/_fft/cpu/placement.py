@@ -1,25 +1,33 @@
-"""Finds places for things that each live for a while, so that they can share memory."""
+"""This module lays out allocations so that they share memory where their lifetimes allow.
+
+It places the slots within a tile, and the temporary arrays within scratch and workspace.
+"""
 
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
-Thing = TypeVar("Thing", bound=Hashable)
+_Key = TypeVar("_Key", bound=Hashable)
 
 
-class Need(NamedTuple):
+class Allocation(NamedTuple):
+    """An Allocation needs `size` units of memory from time `first` to time `last`, inclusive."""
+
     size: int
     first: float
     last: float
 
 
-def placed(needs: Mapping[Thing, Need]) -> tuple[dict[Thing, int], int]:
-    """The offset of each, and the size of the whole. The largest go first, and each goes low."""
-    offsets: dict[Thing, int] = {}
-    for thing, need in sorted(needs.items(), key=lambda item: -item[1].size):
+def assign_offsets(allocations: Mapping[_Key, Allocation]) -> tuple[dict[_Key, int], int]:
+    """Returns the offset of each allocation, and the size of the memory that holds them all.
+
+    The method is greedy first fit: from the largest down, each takes the lowest free offset.
+    """
+    offsets: dict[_Key, int] = {}
+    for key, new in sorted(allocations.items(), key=lambda item: -item[1].size):
         offset = 0
         for other in sorted(offsets, key=offsets.__getitem__):
-            size, first, last = needs[other]
-            if first <= need.last and need.first <= last and offsets[other] < offset + need.size:
+            size, first, last = allocations[other]
+            if first <= new.last and new.first <= last and offsets[other] < offset + new.size:
                 offset = max(offset, offsets[other] + size)
-        offsets[thing] = offset
-    return offsets, max((offsets[thing] + needs[thing].size for thing in needs), default=0)
+        offsets[key] = offset
+    return offsets, max((offsets[key] + allocations[key].size for key in allocations), default=0)

@@ -1,101 +1,88 @@
-"""The CPU's FFT planner: takes a Problem's transforms in turn, each in a tile if that suits."""
+"""This module is the CPU's FFT planner. It transforms a Problem's axes one after another."""
 
-import contextlib
 import functools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from jaxgpu._fft.algorithms import AxisAlgorithm, Dft, DftFactor, TransformAlgorithm
+from jaxgpu._fft.algorithms import TransformAlgorithm
 from jaxgpu._fft.axis_transforms import AxisTransform
 from jaxgpu._fft.cpu import as_complex, methods, schedule
 from jaxgpu._fft.cpu.affine import Affine, Dim, volume
-from jaxgpu._fft.cpu.builder import Builder, Plan
-from jaxgpu._fft.cpu.in_memory import InMemory
-from jaxgpu._fft.cpu.in_tile import InTile
-from jaxgpu._fft.cpu.views import Array, Points, axis_dims
+from jaxgpu._fft.cpu.builder import Draft
+from jaxgpu._fft.cpu.memory_builder import builder_for
+from jaxgpu._fft.cpu.passes import LARGEST_RADIX
+from jaxgpu._fft.cpu.tuning import Tuning
+from jaxgpu._fft.cpu.views import ArrayView, Points, axis_dims
 from jaxgpu._fft.lengths import prime_factors
 from jaxgpu._fft.problem import Problem, number_type
 from jaxgpu._fft.scaling import Scaling, headroom
 from jaxgpu._program.model import Buffer, Program
 
-_PARTS = Dim("parts", 2)
-# A value on the way can be a little larger than any result, so all are this many times smaller.
-# That costs nothing, since every load and store multiplies.
-_MARGIN = 2
+_COMPLEX_PARTS = Dim("parts", 2)
 
 
 @functools.lru_cache(maxsize=128)
-def plan(problem: Problem) -> Program:
+def plan(problem: Problem, tuning: Tuning) -> Program:
+    """Returns the Program that computes the transform on any CPU."""
     problem.check_lengths()
-    first, last = problem.buffers
-    made, is_fourier = Plan(problem.precision), problem.transforms[0].kind.is_fourier
-    x = _array(first, problem.shape, is_fourier)
-    output = _array(last, problem.result_shape, is_fourier)
+    input_buffer, output_buffer = problem.buffers
+    draft, is_fourier = Draft(problem.precision, tuning), problem.transforms[0].kind.is_fourier
+    x = _array_view(input_buffer, problem.shape, is_fourier)
+    output = _array_view(output_buffer, problem.result_shape, is_fourier)
     for axis, transform in zip(problem.axes, problem.transforms, strict=True):
         if (dim := x.dims[axis]).size > transform.input_size:
             cropped = dim._replace(size=transform.input_size)
             x = x.replaced(dim, Affine.of(cropped), cropped)
 
     dtype = problem.precision if is_fourier else number_type(problem.precision)
-    # Fresh memory is slow to touch, so values wait in the output, or else stay where they are.
-    places = {output.dims: output} if last.dtype in (dtype, problem.precision) else {}
-    ordered, names = problem.ordered_transforms(), []
+    # Fresh memory is slow to touch, so an intermediate result reuses the output or an earlier
+    # intermediate array, if one has the same dimensions.
+    reusable = {output.dims: output} if output_buffer.dtype in (dtype, problem.precision) else {}
+    ordered, algorithms = problem.ordered_transforms(), []
     for index, (axis, transform) in enumerate(ordered):
         outer, inner = x.around(x.dims[axis])
         dims = (*outer, output.dims[axis], *inner)
-        points = as_complex.points(transform)
-        before, shift, after = _scaling([each for _, each in ordered], index)
+        n = as_complex.dft_length(transform)
+        before, shift, after = _scaling([each for _, each in ordered], index, tuning)
         if index == len(ordered) - 1:
             y = output
         else:
-            y = places.setdefault(dims, Array.temporary(dims, dtype))
-        with building(made, points, outer, inner) as builder:
+            y = reusable.setdefault(dims, ArrayView.temporary(dims, dtype, tuning))
+        with builder_for(draft, n, outer, inner) as builder:
             source = x.along(x.dims[axis], transform.input_size).scaled(before)
-            result = y.along(dims[axis], transform.output_size).scaled(after)
-            as_complex.apply(builder, transform, result, source, shift)
-        names.append(_name(points, volume(outer + inner)))
+            destination = y.along(dims[axis], transform.output_size).scaled(after)
+            as_complex.apply(builder, transform, destination, source, shift)
+        algorithms.append(methods.algorithm(n, volume(outer + inner), tuning))
         x = y
-    return schedule.program(TransformAlgorithm(tuple(names)), [first, last], made)
+    algorithm = TransformAlgorithm(tuple(algorithms))
+    return schedule.program(algorithm, [input_buffer, output_buffer], draft)
 
 
-def _scaling(transforms: Sequence[AxisTransform], index: int) -> Scaling:
-    """The store does what the load and the shift leave. The margin lasts from the first load to
-    the last store."""
+def _scaling(transforms: Sequence[AxisTransform], index: int, tuning: Tuning) -> Scaling:
+    """Divides the scale of `transforms[index]` among its load, its DFT's stages and its store.
+
+    The store applies whatever the other two leave. The overflow margin lasts from the load of the
+    first axis to the store of the last.
+    """
     transform = transforms[index]
-    shift = methods.shift(as_complex.points(transform), transform.power)
-    radix = min(methods.LARGEST_RADIX, max(prime_factors(transform.period), default=1))
-    before = transform.prescale / headroom(
-        transforms, index, max(radix, transform.period / 2**shift)
-    )
+    shift = methods.stage_shift(as_complex.dft_length(transform), tuning, transform.power)
+    radix = min(LARGEST_RADIX, max(prime_factors(transform.period), default=1))
+    summed_ahead_of_shift = max(radix, transform.period / 2**shift)
+    before = transform.prescale / headroom(transforms, index, summed_ahead_of_shift)
     after = transform.dft_scale * 2**shift / before
-    first, last = (_MARGIN if index == end else 1 for end in (0, len(transforms) - 1))
-    return Scaling(before / first, shift, after * last)
+    if index == 0:
+        before /= tuning.overflow_margin
+    if index == len(transforms) - 1:
+        after *= tuning.overflow_margin
+    return Scaling(before, shift, after)
 
 
-@contextlib.contextmanager
-def building(
-    made: Plan, points: int, outer: Sequence[Dim], inner: Sequence[Dim]
-) -> Iterator[Builder]:
-    """The Builder that suits DFTs of that many points along those lines."""
-    if methods.fits_tile(points, volume([*outer, *inner])):
-        with InTile.over(made, [*outer, *inner]) as tile:
-            yield tile
-    else:
-        yield InMemory(made, outer, inner)
+def _array_view(buffer: Buffer, shape: Sequence[int], is_fourier: bool) -> ArrayView:
+    """Views an input or an output.
 
-
-def _array(buffer: Buffer, shape: Sequence[int], is_fourier: bool) -> Array:
-    """To a cosine or sine transform, the parts of a complex array are two more columns."""
+    A cosine or sine transform acts on the real and imaginary parts separately, so it sees a
+    complex array as a real one with a last dimension of size 2.
+    """
     if is_fourier or buffer.dtype.kind != "c":
-        return Array.of(buffer, axis_dims(shape))
-    dims = (*axis_dims(shape), _PARTS)
-    return Array(Points.of(buffer, Affine.of(*dims), 1, is_complex=False), dims)
-
-
-def _name(points: int, lines: int) -> AxisAlgorithm:
-    lengths = methods.split(points, lines).factors
-    if math.prod(lengths) != points:
-        return AxisAlgorithm(tuple(DftFactor(Dft.BLUESTEIN, n) for n in lengths))
-    return AxisAlgorithm(
-        tuple(DftFactor(Dft(how.name), how.length) for how in map(methods.method, lengths) if how)
-    )
+        return ArrayView.of(buffer, axis_dims(shape))
+    dims = (*axis_dims(shape), _COMPLEX_PARTS)
+    return ArrayView(Points.of(buffer, Affine.of(*dims), 1, is_complex=False), dims)

@@ -1,164 +1,185 @@
-"""Turns passes into launches.
+"""This module groups passes into launches, and decides where their temporary arrays lie.
 
-Neighbouring passes whose lines start with the same dimensions share a launch, in which a task takes
-a few *pieces* of the batch through them all while those are in the cache. What lies between them is
-then in the task's own scratch, and only the rest is in the call's workspace.
+Consecutive passes can share a launch if their lines are numbered by the same leading dimensions.
+Each value of those dimensions is a *piece* of the batch, and no piece depends on another. A task
+takes a few pieces through all the launch's passes while they are in the cache. The arrays between
+those passes then fit in the task's scratch memory, and only the others need the call's workspace.
 """
 
-import enum
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxgpu._fft.cpu import costs, encoding
 from jaxgpu._fft.cpu.affine import Dim, volume
-from jaxgpu._fft.cpu.builder import Plan
-from jaxgpu._fft.cpu.passes import Pass
-from jaxgpu._fft.cpu.placement import Need, placed
+from jaxgpu._fft.cpu.builder import Draft
+from jaxgpu._fft.cpu.encoding import encode
+from jaxgpu._fft.cpu.passes import CpuPass, MemoryAdvice
+from jaxgpu._fft.cpu.placement import Allocation, assign_offsets
+from jaxgpu._fft.cpu.tuning import Tuning
 from jaxgpu._fft.cpu.views import Storage, Temporary
 from jaxgpu._program import bytecode
 from jaxgpu._program.model import Binding, Buffer, Launch, Program, Role
 from jaxgpu._program.sizes import ceil_div, round_up
 
-# Costs are in the nanoseconds of costs.py.
-_SERIAL_COST = 40_000  # under which waking other threads does not pay
-_TASK_COST = 10_000  # to aim for
-_MOST_TASKS = 256
-_MOST_PASSES = 16  # in a launch, which keeps its arguments within the limit
-_ENOUGH_PIECES = 8  # to keep threads busy
-_PIECE_BYTES = 2**21  # of the largest array in a piece
-_FETCHED_BYTES = 2**21  # of an array that outgrows the second cache
-_STREAMED_BYTES = 12 * 2**20  # of a result that, with its operand, outgrows the last
-_WASTE = 1.05  # the most that empty lanes should add
-_ALIGNMENT = 128
+# A task's scratch has this alignment (csrc/cpu/task.h). Temporary arrays keep it, because the
+# kernel puts its vectors just after them.
+_ALIGNMENT_BYTES = 128
+# The bytecode's format gives this argument number to an array in the task's scratch.
+_IN_SCRATCH = -1
 
 
-class _Advice(enum.IntEnum):
-    """Advice in csrc/cpu/fft/format.h."""
+class _StorageRecord(NamedTuple):
+    """These are the fields of StorageRecord in csrc/cpu/fft/format.h."""
 
-    NONE = 0
-    FETCH = 1
-    STREAM = 2
+    argument: int
+    offset: int
+    numbers_per_piece: int
+    advice: MemoryAdvice
 
 
 @dataclass(frozen=True)
-class _Group:
-    """The passes of one launch."""
+class _PassGroup:
+    """A _PassGroup has the passes of one launch."""
 
-    passes: tuple[Pass, ...]
+    passes: tuple[CpuPass, ...]
+    tuning: Tuning
 
     @cached_property
     def cost(self) -> float:
-        return sum(each.cost() for each in self.passes)
+        return sum(each.cost(self.tuning) for each in self.passes)
 
     @cached_property
-    def dims(self) -> tuple[Dim, ...]:
-        """Those that number the pieces."""
-        columns = zip(*(each.lines for each in self.passes), strict=False)
-        return tuple(same[0] for same in itertools.takewhile(lambda c: len(set(c)) == 1, columns))
+    def piece_dims(self) -> tuple[Dim, ...]:
+        """These leading dimensions, which all the passes' lines share, number the pieces."""
+        by_rank = zip(*(each.lines for each in self.passes), strict=False)
+        shared = itertools.takewhile(lambda dims: len(set(dims)) == 1, by_rank)
+        return tuple(dims[0] for dims in shared)
 
     @property
     def pieces(self) -> int:
-        return volume(self.dims)
+        return volume(self.piece_dims)
 
     @property
     def piece_bytes(self) -> int:
+        """One piece has this many bytes of the largest array that a pass loads or stores."""
         return ceil_div(max(each.nbytes for each in self.passes), self.pieces)
 
     @property
-    def is_sound(self) -> bool:
-        """Whether its pieces are enough for the threads, and small enough for the cache."""
-        divides = self.pieces >= _ENOUGH_PIECES or self.cost <= _SERIAL_COST * self.pieces
-        return divides and self.piece_bytes <= _PIECE_BYTES and len(self.passes) <= _MOST_PASSES
+    def can_share_launch(self) -> bool:
+        """The pieces have to be numerous enough for the threads, and small enough for the cache."""
+        tuning, pieces = self.tuning, self.pieces
+        return (
+            (pieces >= tuning.min_pieces or self.cost <= tuning.serial_cost * pieces)
+            and self.piece_bytes <= tuning.max_piece_bytes
+            and len(self.passes) <= tuning.max_launch_passes
+        )
 
     @cached_property
-    def granule(self) -> int:
-        """The fewest pieces that fill the lanes of every pass."""
+    def pieces_at_once(self) -> int:
+        """A task takes the fewest pieces at once that nearly fill the lanes of every pass."""
+        tuning, pieces = self.tuning, self.pieces
         if len(self.passes) == 1:
-            return max(costs.LANES, self.passes[0].width)
+            return max(tuning.lanes, self.passes[0].lines_at_once)
         count = 1
-        while count < self.pieces and 2 * count * self.piece_bytes <= _PIECE_BYTES:
-            own = (each.cost(volume(each.lines) // self.pieces * count) for each in self.passes)
-            if sum(own) * self.pieces <= _WASTE * self.cost * count:
+        while count < pieces and 2 * count * self.piece_bytes <= tuning.max_piece_bytes:
+            costs = (
+                each.cost(tuning, volume(each.lines) // pieces * count) for each in self.passes
+            )
+            if sum(costs) * pieces <= tuning.max_empty_lane_overhead * self.cost * count:
                 break
             count *= 2
-        return min(count, self.pieces)
+        return min(count, pieces)
 
     @property
     def tasks(self) -> int:
-        wanted = math.ceil(self.cost / _TASK_COST) if self.cost > _SERIAL_COST else 1
-        return min(wanted, _MOST_TASKS, ceil_div(self.pieces, self.granule))
+        tuning = self.tuning
+        wanted = math.ceil(self.cost / tuning.task_cost) if self.cost > tuning.serial_cost else 1
+        return min(wanted, tuning.max_tasks, ceil_div(self.pieces, self.pieces_at_once))
 
-    def advice(self, storage: Storage) -> _Advice:
-        if any((storage, False) in each.storages() for each in self.passes):
-            return _Advice.FETCH if storage.nbytes >= _FETCHED_BYTES else _Advice.NONE
-        return _Advice.STREAM if storage.nbytes >= _STREAMED_BYTES else _Advice.NONE
+    def advice(self, storage: Storage) -> MemoryAdvice:
+        """Advises prefetching a large array that is read, or streaming one that is only written."""
+        if any((storage, False) in each.storage_uses() for each in self.passes):
+            advice, threshold = MemoryAdvice.PREFETCH, self.tuning.prefetch_bytes
+        else:
+            advice, threshold = MemoryAdvice.STREAM, self.tuning.streaming_bytes
+        return advice if storage.nbytes >= threshold else MemoryAdvice.NONE
 
-    def can_keep(self, temporary: Temporary) -> bool:
-        """Whether each piece has a stretch of it to itself."""
-        return not self.dims or temporary.dims[:-1][: len(self.dims)] == self.dims
+    def fits_scratch(self, temporary: Temporary) -> bool:
+        """Returns whether each piece has a contiguous part of the array to itself."""
+        dims = self.piece_dims
+        return not dims or temporary.dims[:-1][: len(dims)] == dims
 
 
-def program(algorithm: object, arrays: Iterable[Buffer], plan: Plan) -> Program:
-    groups: list[_Group] = []
-    for each in plan.preparation + plan.passes:
-        if groups and (joined := _Group((*groups[-1].passes, each))).is_sound:
+def program(algorithm: object, arrays: Iterable[Buffer], draft: Draft) -> Program:
+    """Returns the Program that runs the draft's passes. `arrays` are its inputs and outputs."""
+    groups: list[_PassGroup] = []
+    for cpu_pass in draft.setup_passes + draft.passes:
+        joined = _PassGroup((*groups[-1].passes, cpu_pass), draft.tuning) if groups else None
+        if joined and joined.can_share_launch:
             groups[-1] = joined
         else:
-            groups.append(_Group((each,)))
+            groups.append(_PassGroup((cpu_pass,), draft.tuning))
 
-    spans = _spans([group.passes for group in groups])
-    offsets, size = placed(
-        {
-            each: Need(round_up(each.nbytes, _ALIGNMENT), first, last)
-            for each, (first, last) in spans.items()
-            if first < last or not groups[first].can_keep(each)
-        }
-    )
-    workspace = Buffer("workspace", Role.WORKSPACE, np.dtype(np.uint8), size)
-    is_double = plan.precision == np.complex128
+    in_workspace = {
+        temporary: Allocation(round_up(temporary.nbytes, _ALIGNMENT_BYTES), first, last)
+        for temporary, (first, last) in _lifetimes([group.passes for group in groups]).items()
+        if first < last or not groups[first].fits_scratch(temporary)
+    }
+    offsets, workspace_bytes = assign_offsets(in_workspace)
+    workspace = Buffer("workspace", Role.WORKSPACE, np.dtype(np.uint8), workspace_bytes)
+    is_double = draft.precision == np.complex128
     launches = [_launch(group, workspace, offsets, is_double) for group in groups]
     return Program.of(algorithm, arrays, launches)
 
 
-def _spans(stretches: Sequence[Sequence[Pass]]) -> dict[Temporary, tuple[int, int]]:
-    """The first and last stretches that use each Temporary."""
-    spans: dict[Temporary, tuple[int, int]] = {}
-    for time, passes in enumerate(stretches):
-        for storage, _ in itertools.chain(*(each.storages() for each in passes)):
+def _lifetimes(groups: Sequence[Sequence[CpuPass]]) -> dict[Temporary, tuple[int, int]]:
+    """Returns the indices of the first and the last group of passes that use each Temporary."""
+    lifetimes: dict[Temporary, tuple[int, int]] = {}
+    for time, passes in enumerate(groups):
+        for storage, _ in itertools.chain(*(each.storage_uses() for each in passes)):
             if isinstance(storage, Temporary):
-                spans[storage] = spans.get(storage, (time, time))[0], time
-    return spans
+                lifetimes[storage] = lifetimes.get(storage, (time, time))[0], time
+    return lifetimes
 
 
 def _launch(
-    group: _Group, workspace: Buffer, offsets: Mapping[Temporary, int], is_double: bool
+    group: _PassGroup,
+    workspace: Buffer,
+    workspace_offsets: Mapping[Temporary, int],
+    is_double: bool,
 ) -> Launch:
-    def in_hand(each: Temporary) -> int:
-        return round_up(each.nbytes // group.pieces * group.granule, _ALIGNMENT)
+    """Encodes one launch. A Temporary that has no offset in the workspace goes in scratch."""
+    pieces, at_once = group.pieces, group.pieces_at_once
+    in_scratch = {
+        temporary: Allocation(
+            round_up(temporary.nbytes // pieces * at_once, _ALIGNMENT_BYTES), first, last
+        )
+        for temporary, (first, last) in _lifetimes([[each] for each in group.passes]).items()
+        if temporary not in workspace_offsets
+    }
+    scratch_offsets, scratch_bytes = assign_offsets(in_scratch)
 
-    spans = _spans([[each] for each in group.passes]).items()
-    own, scratch = placed({t: Need(in_hand(t), *span) for t, span in spans if t not in offsets})
     bindings: dict[Binding, int] = {}
-    records: dict[Storage, tuple[int, int, int, _Advice]] = {}
-    for storage, writes in itertools.chain(*(each.storages() for each in group.passes)):
-        if isinstance(storage, Temporary) and storage in own:
+    records: dict[Storage, _StorageRecord] = {}
+    for storage, writes in itertools.chain(*(each.storage_uses() for each in group.passes)):
+        if isinstance(storage, Temporary) and storage in scratch_offsets:
             numbers = storage.size * (1 + (storage.dtype.kind == "c"))
-            records[storage] = -1, own[storage], numbers // group.pieces, _Advice.NONE
+            records[storage] = _StorageRecord(
+                _IN_SCRATCH, scratch_offsets[storage], numbers // pieces, MemoryAdvice.NONE
+            )
         else:
             buffer = workspace if isinstance(storage, Temporary) else storage
-            offset = offsets[storage] if isinstance(storage, Temporary) else 0
+            offset = workspace_offsets[storage] if isinstance(storage, Temporary) else 0
             argument = bindings.setdefault(Binding(buffer, writes), len(bindings))
-            records.setdefault(storage, (argument, offset, 0, group.advice(storage)))
+            records.setdefault(storage, _StorageRecord(argument, offset, 0, group.advice(storage)))
 
-    numbered = {storage: number for number, storage in enumerate(records)}
-    words = itertools.chain(
-        (int(is_double), group.pieces, group.granule, scratch, len(records), len(group.passes)),
-        *records.values(),
-        *(encoding.words(each, numbered) for each in group.passes),
-    )
+    header = int(is_double), pieces, at_once, scratch_bytes, len(records), len(group.passes)
+    storage_numbers = {storage: number for number, storage in enumerate(records)}
+    passes = (encode(each, storage_numbers) for each in group.passes)
+    words = itertools.chain(header, *records.values(), *passes)
     return bytecode.launch("fft_passes", words, list(bindings), group.tasks)

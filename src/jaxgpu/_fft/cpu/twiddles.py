@@ -1,4 +1,4 @@
-"""The constant factors of passes. Few enough of them are tables, and more are computed."""
+"""This module builds the tables of twiddles that go between stages and between passes."""
 
 import functools
 import math
@@ -7,67 +7,53 @@ from typing import Any
 import numpy as np
 
 from jaxgpu._fft import tables
-from jaxgpu._fft.cpu import costs
-from jaxgpu._fft.cpu.affine import POSITION, Affine, P
-from jaxgpu._fft.cpu.passes import Field
-from jaxgpu._fft.cpu.views import Factor, Points, Roots, Slots
+from jaxgpu._fft.cpu.affine import Affine, P
+from jaxgpu._fft.cpu.passes import UNROLLED_RADICES
+from jaxgpu._fft.cpu.tuning import Tuning
+from jaxgpu._fft.cpu.views import Points
 from jaxgpu._program.model import Buffer
 from jaxgpu._program.sizes import ceil_div
-
-MOST_ENTRIES = 2**17  # of a table, which every compiled function that uses it has to keep
-
-
-def roots(order: int, powers: range, dtype: np.dtype[Any]) -> Factor:
-    """exp(-2 pi i power / order). The kernel cannot compute one of a negative power."""
-    if len(powers) > MOST_ENTRIES:
-        return Roots(order, P * powers.step + powers.start, Affine(1), len(powers))
-    return Points.of_table(tables.roots(order, powers, dtype))
-
-
-def twiddle_seeds(
-    order: int, v: Affine, count: int, run: int, dtype: np.dtype[Any]
-) -> Points | None:
-    """What a Twiddle takes, fine and then coarse, if a table can have them for every `v`."""
-    lines, seeds = len(v.values(1)), run + ceil_div(count, run)
-    if lines * seeds > MOST_ENTRIES:
-        return None
-    table = _seeds(order, lines, count, run, dtype)
-    return Points.of(table, P * lines + v, seeds, is_complex=True)
-
-
-@functools.lru_cache(maxsize=32)
-def _seeds(order: int, lines: int, count: int, run: int, dtype: np.dtype[Any]) -> Buffer:
-    values = tables.exact_roots(np.outer([*range(run), *range(0, count, run)], range(lines)), order)
-    values[:run] -= 1
-    return Buffer.table(f"twiddle_seeds_{order}_{lines}_by_{count}", values.astype(dtype).ravel())
 
 
 @functools.lru_cache(maxsize=64)
 def stage_table(
     radices: tuple[int, ...], shifts: tuple[int, ...], dtype: np.dtype[Any]
 ) -> Buffer | None:
-    """As csrc/cpu/fft/stages.h describes it. A lone butterfly needs none."""
+    """Builds the table of a DFT's stages, in the layout that csrc/cpu/fft/stages.h describes.
+
+    The result is None for a single unrolled butterfly, which needs no table.
+    """
     rows = []
     for stage, radix in enumerate(radices):
-        if radix not in costs.BUTTERFLIES:
+        if radix not in UNROLLED_RADICES:
             rows.append(tables.exact_roots(np.arange(radix), radix))
-        if (rest := math.prod(radices[stage + 1 :])) > 1:
-            powers = np.outer(range(rest), range(1, radix)).ravel()
-            rows.append(tables.exact_roots(powers, rest * radix) / 2 ** shifts[stage])
+        if (butterflies := math.prod(radices[stage + 1 :])) > 1:
+            powers = np.outer(range(butterflies), range(1, radix)).ravel()
+            rows.append(tables.exact_roots(powers, butterflies * radix) / 2 ** shifts[stage])
     name = tables.stages_name("stages", radices, shifts)
     return Buffer.table(name, np.concatenate(rows).astype(dtype)) if rows else None
 
 
-def shared_by_lines(factor: Points, precision: np.dtype[Any]) -> tuple[Field, ...] | None:
-    """The record of a Factor that stays in memory, if every line has the same."""
-    re, im = factor.parts
-    if not re or not im or re.place != im.place or isinstance(re.place, Slots):
+def fine_and_coarse(
+    order: int, v: Affine, count: int, fine_count: int, dtype: np.dtype[Any], tuning: Tuning
+) -> Points | None:
+    """Views a table from which a Twiddle instruction makes exp(-2 pi i p v / order), for p < count.
+
+    Each line has the fine roots less one, for each p below `fine_count`, and then the coarse roots,
+    for each multiple of `fine_count`. The result is None if the table would be too large.
+    """
+    lines, per_line = len(v.value_range(1)), fine_count + ceil_div(count, fine_count)
+    if lines * per_line > tuning.max_table_entries:
         return None
-    fields: list[Field] = [re.place]
-    for part in re, im:
-        if part.address.dims - {POSITION} or part.scale != 1:
-            return None
-        if not part.is_plain(factor.count, precision):
-            return None
-        fields += part.address.start, part.address.coefficient(POSITION)
-    return tuple(fields)
+    table = _fine_and_coarse_table(order, lines, count, fine_count, dtype)
+    return Points.of(table, P * lines + v, per_line, is_complex=True)
+
+
+@functools.lru_cache(maxsize=32)
+def _fine_and_coarse_table(
+    order: int, lines: int, count: int, fine_count: int, dtype: np.dtype[Any]
+) -> Buffer:
+    positions = [*range(fine_count), *range(0, count, fine_count)]
+    values = tables.exact_roots(np.outer(positions, range(lines)), order)
+    values[:fine_count] -= 1
+    return Buffer.table(f"pass_twiddles_{order}_{lines}_by_{count}", values.astype(dtype).ravel())
