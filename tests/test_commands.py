@@ -1,4 +1,4 @@
-"""The demo and the examples, as a user runs them."""
+"""These tests run the demo and the examples, and check what they print and save."""
 
 import contextlib
 import os
@@ -10,15 +10,35 @@ import numpy as np
 import pytest
 from scipy.io import wavfile
 
-from examples import deblur, hmm, spectrum
+from examples import deblur, hmm, lru, spectrum, turbulence
 from jaxgpu import __main__ as demo
-from tests.checks import has_gpu, run_python
+from tests.checks import has_gpu, run_python, sweep
 from tests.routes import INSTRUCTION_SETS
 from tests.scan import oracles
 
 
-def test_the_demo():
-    output = run_python("-m", "jaxgpu").stdout
+@pytest.fixture(params=sweep(["in this process"], ["as a user runs it"]))
+def run_command(request, monkeypatch, capsys):
+    """Gives a function that runs a module's `main` with some arguments, and returns its output.
+
+    A user's way is a fresh interpreter, which takes seconds longer to start and to compile.
+    """
+
+    def run(module, *arguments):
+        if request.param == "as a user runs it":
+            command = ["-m", "jaxgpu"] if module is demo else [module.__file__]
+            return run_python(*command, *arguments).stdout
+        monkeypatch.setattr(sys, "argv", [module.__file__, *map(str, arguments)])
+        assert not module.main()
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_the_demo(run_command, monkeypatch):
+    # In this process, the arrays hold only one of the demo's longest rows.
+    monkeypatch.setattr(demo, "_CPU_ELEMENTS", 2**16)
+    output = run_command(demo)
     ours, compiled = ("cuda", "cuda") if has_gpu() else ("cpu", "jax")
     assert re.search(rf"^device: .*{'cuda' if has_gpu() else INSTRUCTION_SETS[-1]}", output, re.M)
     transforms = ("fft", "ifft", "rfft", "irfft", "fft2", "fftconvolve", "fourier_filter")
@@ -35,8 +55,8 @@ def test_the_demo_names_a_bad_setting(monkeypatch, capsys):
     assert "JAXGPU_CPU_ISA is 'sse'" in capsys.readouterr().err
 
 
-def test_the_spectrum_of_the_default_recording(tmp_path):
-    output = run_python("examples/spectrum.py", "--out", tmp_path / "eeg.png").stdout
+def test_the_spectrum_of_the_default_recording(run_command, tmp_path):
+    output = run_command(spectrum, "--out", tmp_path / "eeg.png")
     assert len(re.findall(r"channel \d: peak", output)) == 4
     assert (tmp_path / "eeg.png").read_bytes().startswith(b"\x89PNG")
 
@@ -45,8 +65,11 @@ TONES = np.sin(2 * np.pi * np.outer(np.arange(800) / 8000, [440, 1250]))
 
 
 @pytest.fixture
-def analysed(monkeypatch, capsys, tmp_path):
-    """Runs the example on a recording in a folder of its own, and gives what it printed."""
+def run_spectrum(monkeypatch, capsys, tmp_path):
+    """Gives a function that runs the spectrum example in an empty folder, and returns its output.
+
+    If the example is to refuse its arguments, the function returns its error message instead.
+    """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
 
@@ -54,7 +77,8 @@ def analysed(monkeypatch, capsys, tmp_path):
         monkeypatch.setattr(sys, "argv", ["spectrum.py", *arguments])
         with pytest.raises(SystemExit, match="2") if refused else contextlib.nullcontext():
             spectrum.main()
-        return capsys.readouterr()[refused]
+        printed = capsys.readouterr()
+        return printed.err if refused else printed.out
 
     return run
 
@@ -77,10 +101,10 @@ def test_integer_samples_of_any_width_are_centred_and_scaled(tmp_path, width):
     ],
     ids=["dollars", "latin-1"],
 )
-def test_the_spectrum_of_a_wav_file(analysed, tmp_path, name, out, saved):
+def test_the_spectrum_of_a_wav_file(run_spectrum, tmp_path, name, out, saved):
     channels = np.c_[TONES * [1e30, 1e-30], np.full(800, 0.3)].astype("float32")
     wavfile.write(name, 8000, channels)
-    output = analysed(name, f"--out={out}")
+    output = run_spectrum(name, f"--out={out}")
     assert re.findall(r"channel \d: (?:peak at )?(\S+)", output) == ["440.0", "1250.0", "silent"]
     assert (tmp_path / saved).samefile(re.search(r"^saved (.*)", output, re.MULTILINE)[1])
 
@@ -97,20 +121,20 @@ def test_the_spectrum_of_a_wav_file(analysed, tmp_path, name, out, saved):
         ([0, 1, 0, 1], "--out absent/out.png", "an existing folder"),
     ],
 )
-def test_the_spectrum_names_what_it_cannot_use(analysed, samples, options, message):
+def test_the_spectrum_names_what_it_cannot_use(run_spectrum, samples, options, message):
     wavfile.write("in.wav", 10, np.array(samples, "float32"))
-    assert message in analysed("in.wav", *options.split(), refused=True)
+    assert message in run_spectrum("in.wav", *options.split(), refused=True)
 
 
 @pytest.mark.parametrize("contents", [b"", b"RIFF", b"time,volts\n0,1\n"])
-def test_a_file_that_is_no_wav(analysed, tmp_path, contents):
+def test_a_file_that_is_no_wav(run_spectrum, tmp_path, contents):
     (tmp_path / "in.wav").write_bytes(contents)
-    assert "in.wav: it is not a whole, uncompressed WAV" in analysed("in.wav", refused=True)
+    assert "in.wav: it is not a whole, uncompressed WAV" in run_spectrum("in.wav", refused=True)
 
 
-def test_the_recurrent_unit_learns_the_same_either_way():
+def test_the_recurrent_unit_learns_the_same_with_jax_and_jaxgpu(run_command):
     options = "--steps 3 --batch 2 --length 64 --states 8"
-    output = run_python("examples/lru.py", *options.split()).stdout
+    output = run_command(lru, *options.split())
     losses = np.array(re.findall(r"^loss \d+ +(\S+) +(\S+)$", output, re.MULTILINE), float)
     assert losses.shape == (3, 2)
     np.testing.assert_allclose(losses[:, 0], losses[:, 1], 1e-4)
@@ -119,10 +143,8 @@ def test_the_recurrent_unit_learns_the_same_either_way():
     assert "step ms" in output
 
 
-def test_the_forward_algorithm_is_the_same_either_way(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["hmm.py", "--states=3", "--batch=2", "--length=5"])
-    hmm.main()
-    output = capsys.readouterr().out
+def test_the_forward_algorithm_is_the_same_with_jax_and_jaxgpu(run_command):
+    output = run_command(hmm, "--states=3", "--batch=2", "--length=5")
     assert float(re.search(r"differ by (\S+)", output)[1]) < 1e-5
     for row in ("error from float64", "run ms", "compile s"):
         assert re.search(rf"^{row} +\S+ +\S+$", output, re.MULTILINE)
@@ -136,16 +158,15 @@ def test_the_forward_algorithm_refuses_an_empty_sequence(monkeypatch, capsys):
     assert "must be positive" in capsys.readouterr().err
 
 
-def test_turbulence_decays_the_same_either_way(tmp_path):
-    options = ["--size", 32, "--steps", 40, "--out", tmp_path / "flow.png"]
-    output = run_python("examples/turbulence.py", *options).stdout
+def test_turbulence_decays_the_same_with_jax_and_jaxgpu(run_command, tmp_path):
+    output = run_command(turbulence, "--size", 32, "--steps", 40, "--out", tmp_path / "flow.png")
     assert re.search(r"^steps a second +\S+ +\S+$", output, re.MULTILINE)
     assert float(re.search(r"differ by (\S+)", output)[1]) < 1e-5
     assert (tmp_path / "flow.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_photograph_sharpens_the_same_either_way(tmp_path):
-    output = run_python("examples/deblur.py", "--steps", 8, "--out", tmp_path / "sharp.png").stdout
+def test_the_photograph_sharpens_the_same_with_jax_and_jaxgpu(run_command, tmp_path):
+    output = run_command(deblur, "--steps", 8, "--out", tmp_path / "sharp.png")
     before, after = np.array(re.findall(r"^PSNR .* dB +(\S+) +(\S+)$", output, re.MULTILINE), float)
     assert (after > before + 2).all()
     assert re.search(r"^step ms +\S+ +\S+$", output, re.MULTILINE)

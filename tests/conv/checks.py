@@ -1,4 +1,4 @@
-"""Runs a convolution through the kernels, and compares it with the oracle in higher precision."""
+"""These checks run a convolution through the kernels, and compare it with a more precise oracle."""
 
 import jax
 import jax.numpy as jnp
@@ -8,16 +8,19 @@ from tests.checks import assert_close, planned_program, platform, programs_of, r
 from tests.conv.oracles import in_doubles, pair
 from tests.fft.checks import kernels_of
 
+# These are the documented limits on the relative error, by the number of bits in the result's type.
 LIMITS = {16: None, 32: 8e-7, 64: 2e-15}
 
 
 def assert_accurate(got, expected):
-    """To the documented limit. Half precision is one rounding away."""
+    """Checks the documented limit, or in half precision that the error is one rounding."""
     info = jnp.finfo(got.dtype)
     assert_close(got, expected, LIMITS[info.bits] or float(info.eps) / 2)
 
 
 def with_vjp(function):
+    """Returns a function of a, b and a cotangent, which gives the result and both cotangents."""
+
     def both(a, b, cotangent):
         y, pull_back = jax.vjp(function, a, b)
         return y, *pull_back(cotangent)
@@ -26,7 +29,7 @@ def with_vjp(function):
 
 
 def operands(shapes, dtypes):
-    """`dtypes` names one type, or one for each."""
+    """Returns two random operands. `dtypes` names one type for both, or a type for each."""
     names = dtypes.split()
     return random(shapes[0], names[0], seed=1), random(shapes[1], names[-1], seed=2)
 
@@ -46,7 +49,7 @@ def check(mode, axes, *shapes, dtypes="float32"):
 
 
 def check_vjp(mode, axes, *shapes, dtypes="float32"):
-    """The value and both cotangents. Returns the `kinds` of the three."""
+    """Checks the result and both cotangents, and returns the `kinds` of their three Programs."""
     (ours, oracle), args = pair(mode, axes), operands(shapes, dtypes)
     with jax.enable_x64("float64" in dtypes or "complex128" in dtypes):
         y = jax.eval_shape(ours, *args)

@@ -1,4 +1,7 @@
-"""Convolution and filtering by their definitions. `xp` is NumPy, or JAX's for derivatives."""
+"""This module computes convolutions and filters from their definitions.
+
+The argument `xp` is NumPy, or `jax.numpy` where a test differentiates the oracle.
+"""
 
 import functools
 
@@ -31,7 +34,8 @@ def filtered(x, response, axes=(-1,), xp=np):
     axes = [int(i) % x.ndim - x.ndim for i in np.atleast_1d(axes)]
     if xp.iscomplexobj(x):
         return xp.fft.ifftn(xp.fft.fftn(x, axes=axes) * response, axes=axes)
-    # The real part of a whole inverse, in which each bin of the half spectrum may stand for two.
+    # The result is the real part of a complex inverse, in which a bin counts twice if it also
+    # stands for its conjugate.
     n = x.shape[axes[-1]]
     bins = np.arange(n // 2 + 1).reshape(-1, *[1] * (-1 - axes[-1]))
     half = xp.fft.rfftn(x, axes=axes) * response * np.where((bins == 0) | (2 * bins == n), 1, 2)
@@ -39,7 +43,7 @@ def filtered(x, response, axes=(-1,), xp=np):
 
 
 def pair(mode, axes):
-    """Our function and its oracle. The mode "filter" stands for `fourier_filter`."""
+    """Returns our function and its oracle. The mode "filter" stands for `fourier_filter`."""
     if mode == "filter":
         return tuple(functools.partial(f, axes=axes) for f in (jaxgpu.fourier_filter, filtered))
     return tuple(
@@ -48,7 +52,7 @@ def pair(mode, axes):
 
 
 def in_doubles(transformation, oracle, *args):
-    """What a JAX transformation makes of an oracle, on the CPU in double precision."""
+    """Applies a JAX transformation to an oracle, and runs it on the CPU in double precision."""
     wide = [np.asarray(x).astype("complex128" if np.iscomplexobj(x) else "float64") for x in args]
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
         function = jax.jit(transformation(functools.partial(oracle, xp=jnp)))

@@ -1,4 +1,4 @@
-"""Shapes, types and errors, beside JAX's and SciPy's."""
+"""These tests compare the convolutions' shapes, types and errors with JAX's and SciPy's."""
 
 import itertools
 
@@ -11,7 +11,7 @@ import scipy.signal
 
 import jaxgpu
 from jaxgpu._measure import precise
-from tests.checks import assert_close, random
+from tests.checks import assert_close, random, sweep
 from tests.conv.checks import operands
 from tests.conv.oracles import convolved, filtered
 
@@ -32,7 +32,7 @@ def test_modes_by_direct_sums(cpu_route, mode, n, m):
     assert_close(convolved(precise(a), precise(b), mode), expected, 1e-6)
 
 
-@pytest.mark.parametrize("mode", MODES[:3])
+@pytest.mark.parametrize("mode", sweep(["same"], ["full", "valid"]))
 @pytest.mark.parametrize(
     ("a", "b", "axes"),
     [
@@ -47,7 +47,7 @@ def test_modes_by_direct_sums(cpu_route, mode, n, m):
         ((0, 3), (0, 2), np.int64(1)),
     ],
 )
-def test_the_same_as_jax(mode, a, b, axes):
+def test_values_and_types_are_the_same_as_jax_s(mode, a, b, axes):
     a, b = operands([a, b], "complex64 float32")
     expected = jax.scipy.signal.fftconvolve(a, b, mode, axes)
     got = jaxgpu.fftconvolve(a, b, mode, axes)

@@ -1,4 +1,4 @@
-"""JAX's transformations, beside the same of the oracle."""
+"""These tests apply JAX's transformations to a convolution and to its oracle, and compare them."""
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +8,20 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxgpu
-from tests.checks import assert_close, planned, random, run_kernels, run_route, runs_cuda
+from tests.checks import (
+    assert_close,
+    planned_program,
+    random,
+    run_kernels,
+    run_route,
+    runs_cuda,
+    sweep,
+)
 from tests.conv.checks import kinds, operands, with_vjp
 from tests.conv.oracles import in_doubles, pair
 from tests.routes import on_meshes
 
+# Each case is a mode, the convolved axes, the operands' shapes and their types.
 CASES = {
     "full": ("full", 1, [(3, 6), (1, 4)], "float32"),
     "same": ("same", (0, 2), [(5, 2, 4), (4, 1, 9)], "complex64"),
@@ -24,17 +33,14 @@ CASES = {
     "odd filter": ("filter", (2, 1), [(1, 5, 4), (2, 3, 1)], "float32"),
     "complex filter": ("filter", 0, [(6, 2), (6, 1)], "complex64"),
 }
-THROUGH_KERNELS = ["full", "real filter", "complex filter"]
 
 
-def agree(transformation, case, *args):
+def assert_agrees_with_oracle(transformation, case, *args):
     mode, axes, shapes, dtypes = CASES[case]
     ours, oracle = pair(mode, axes)
     args = args or operands(shapes, dtypes)
-    got, expected = (
-        run_route(transformation(ours), *args),
-        in_doubles(transformation, oracle, *args),
-    )
+    got = run_route(transformation(ours), *args)
+    expected = in_doubles(transformation, oracle, *args)
     for a, b in zip(*map(jax.tree.leaves, (got, expected)), strict=True):
         assert_close(a, b, 3e-6)
 
@@ -58,14 +64,20 @@ def second_order(f):
     return both
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case",
+    sweep(
+        ["same", "circular", "real filter", "complex filter"],
+        ["full", "valid", "causal", "complex circular", "odd filter"],
+    ),
+)
 def test_first_and_second_derivatives(cpu_route, case):
-    agree(second_order, case)
+    assert_agrees_with_oracle(second_order, case)
 
 
-@pytest.mark.parametrize("case", THROUGH_KERNELS)
-def test_the_same_through_the_kernels(kernels, case):
-    agree(second_order, case)
+@pytest.mark.parametrize("case", sweep(["real filter"], ["full", "complex filter"]))
+def test_first_and_second_derivatives_through_the_cuda_kernels(kernels, case):
+    assert_agrees_with_oracle(second_order, case)
 
 
 @pytest.mark.parametrize("case", ["full", "odd filter"])
@@ -74,7 +86,7 @@ def test_whole_hessians(on_cpu, case):
         reverse = jax.jacrev(jax.grad(loss(f), (0, 1)), (0, 1))
         return lambda a, b: (jax.hessian(loss(f), (0, 1))(a, b), reverse(a, b))
 
-    agree(hessians, case)
+    assert_agrees_with_oracle(hessians, case)
 
 
 @pytest.mark.parametrize("case", ["valid", "real filter"])
@@ -89,7 +101,7 @@ def test_nested_vmap_of_gradients(on_cpu, case, outer, inner):
 
     *_, shapes, dtypes = CASES[case]
     args = operands([*map(stacked, shapes, inner, outer)], dtypes)
-    agree(
+    assert_agrees_with_oracle(
         lambda f: jax.vmap(jax.vmap(jax.value_and_grad(loss(f), (0, 1)), inner), outer), case, *args
     )
 
@@ -98,7 +110,7 @@ def test_under_vmap_a_shared_filter_is_transformed_once(any_platform):
     u, k = operands([(5, 3, 784), (3, 784)], "float32")
     ours, oracle = pair("causal", -1)
     mapped = jax.vmap(ours, (0, None))
-    assert planned(mapped, u, k).workspace_bytes < 2.1 * k.nbytes
+    assert planned_program(mapped, u, k).statistics.workspace_bytes < 2.1 * k.nbytes
     assert not runs_cuda() or "cross total transform" in kinds(with_vjp(mapped), u, k, u)
     assert_close(run_kernels(mapped, u, k), oracle(u, k[None].astype("float64")), 8e-7)
 
@@ -126,7 +138,7 @@ def test_linear_transposes(on_cpu, case):
 
         return both
 
-    agree(transposes, case)
+    assert_agrees_with_oracle(transposes, case)
 
 
 def test_there_is_no_transpose_in_both_at_once(on_cpu):
@@ -143,7 +155,7 @@ def test_an_integer_operand_has_no_tangent(on_cpu):
 
 
 @on_meshes("emulator", "on_cpu", "on_reference")
-@pytest.mark.parametrize("case", ["full", "real filter"])
+@pytest.mark.parametrize("case", sweep(["full"], ["real filter"]))
 def test_a_replicated_filter_s_gradient_is_summed_over_the_shards(request, route, kind, case):
     request.getfixturevalue(route)
     mode, axes, (a, b), dtypes = CASES[case]
@@ -162,7 +174,7 @@ def test_a_replicated_filter_s_gradient_is_summed_over_the_shards(request, route
         assert_close(x, y, 2e-6)
 
 
-def test_an_explicit_mesh_keeps_a_sharded_working_axis(on_cpu):
+def test_an_explicit_mesh_keeps_a_convolved_axis_split(on_cpu):
     mesh = jax.make_mesh((4,), ("x",), (AxisType.Explicit,), devices=jax.devices("cpu")[:4])
     (ours, oracle), (u, k) = pair("same", 1), operands([(2, 16), (1, 5)], "float32")
     expected = in_doubles(with_vjp, oracle, u, k, u)

@@ -1,4 +1,4 @@
-"""Sizes and values that convolutions are known to get wrong."""
+"""These tests give convolutions the sizes and values that other implementations get wrong."""
 
 from functools import partial
 
@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 
 import jaxgpu
+from jaxgpu._fft.lengths import is_smooth
 from jaxgpu._measure import precise
-from tests.checks import assert_close, program_of, random, run_route
+from tests.checks import assert_close, program_of, random, run_route, sweep
 from tests.conv.checks import check, with_vjp
 from tests.conv.oracles import convolved, in_doubles, pair
 
 
 def test_two_signals_whose_full_length_is_prime(any_platform):
-    assert "8191" not in check("full", 0, (4096,), (4096,)).reason
+    (layout,) = check("full", 0, (4096,), (4096,)).algorithm.layouts
+    assert is_smooth(layout.size)
 
 
 def test_more_rows_than_a_grid_dimension_of_16_bits(any_platform):
@@ -74,21 +76,25 @@ def test_a_single_factor_rounds_once(any_platform):
 
 
 @pytest.mark.parametrize(
-    ("mode", "shapes", "sizes"),
-    [
-        ("filter", [(1, 4), (1, 3)], (5e37, 0.25, 1e-3)),
-        ("filter", [(2, 512), (1, 257)], (1e17, 1e10, 1e18)),
-        ("full", [(2, 500), (1, 500)], (1e16, 1e16, 1e18)),
-        ("full", [(2, 500), (2, 500)], (1e-33, 1e20, 1)),
-        ("full", [(2, 500), (1, 500)], (1e20, 1e-33, 1)),
-        ("full", [(2, 500), (1, 500)], (1, 1, 1e-35)),
-    ],
+    ("mode", "shapes", "magnitudes"),
+    sweep(
+        [
+            ("filter", [(2, 512), (1, 257)], (1e17, 1e10, 1e18)),
+            ("full", [(2, 500), (1, 500)], (1e16, 1e16, 1e18)),
+            ("full", [(2, 500), (1, 500)], (1e20, 1e-33, 1)),
+            ("full", [(2, 500), (1, 500)], (1, 1, 1e-35)),
+        ],
+        [
+            ("filter", [(1, 4), (1, 3)], (5e37, 0.25, 1e-3)),
+            ("full", [(2, 500), (2, 500)], (1e-33, 1e20, 1)),
+        ],
+    ),
 )
-def test_values_and_gradients_keep_the_range_of_jaxs(every_platform, mode, shapes, sizes):
-    """The operands and the cotangent are constants of those sizes, which make the largest sums."""
+def test_values_and_gradients_keep_jax_s_range(every_platform, mode, shapes, magnitudes):
+    """The operands and the cotangent are constant arrays, since those make the largest sums."""
     ours, oracle = pair(mode, -1)
     result = jax.eval_shape(ours, *(np.zeros(shape, "float32") for shape in shapes))
-    args = list(map(partial(np.full, dtype="float32"), [*shapes, result.shape], sizes))
+    args = list(map(partial(np.full, dtype="float32"), [*shapes, result.shape], magnitudes))
     expected = in_doubles(with_vjp, oracle, *args)
     for got, right in zip(run_route(with_vjp(ours), *args), expected, strict=True):
         assert_close(got, right, 8e-7)
@@ -96,7 +102,7 @@ def test_values_and_gradients_keep_the_range_of_jaxs(every_platform, mode, shape
 
 @pytest.mark.parametrize(
     ("mode", "shapes"),
-    [("filter", [(2, 16, 32), (1, 16, 32)]), ("full", [(2, 20, 30), (2, 20, 30)])],
+    sweep([("filter", [(2, 16, 32), (1, 16, 32)])], [("full", [(2, 20, 30), (2, 20, 30)])]),
 )
 def test_a_huge_complex_cotangent_of_several_axes(every_platform, mode, shapes):
     ours, oracle = pair(mode, (1, 2))

@@ -1,4 +1,4 @@
-"""Runs a transform through the kernels, and compares it with SciPy in higher precision."""
+"""These checks run a transform through the kernels, and compare it with SciPy in more precision."""
 
 import jax
 import numpy as np
@@ -32,5 +32,5 @@ def kernels_of(program):
 
 
 def assert_cuda_kernels(program, kinds):
-    """The CPU has other plans, and tests of its own for them."""
+    """Checks the kinds of a CUDA Program's kernels. The CPU's plans have tests of their own."""
     assert not runs_cuda() or kernels_of(program) == kinds

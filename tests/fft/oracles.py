@@ -1,4 +1,4 @@
-"""The functions that jaxgpu's transforms are compared with."""
+"""This module gives the functions that jaxgpu's transforms are compared with."""
 
 import functools
 
@@ -18,15 +18,17 @@ NORMS = ["backward", "ortho", "forward"]
 
 
 def ours(name, **options):
+    """Returns jaxgpu's transform of that name, as a function of the array alone."""
     return functools.partial(getattr(jaxgpu, name), **options)
 
 
 def jax_s(name, **options):
+    """Returns JAX's transform of that name, as a function of the array alone."""
     return functools.partial(getattr(jax.scipy.fft if "dct" in name else jnp.fft, name), **options)
 
 
 def scipy_s(name, **options):
-    """In higher precision than its argument's."""
+    """Returns SciPy's transform of that name, which computes in more precision than its input."""
     return lambda x: getattr(scipy.fft, name)(precise(x), **options)
 
 
@@ -39,9 +41,9 @@ def widest_input(name):
 
 
 def transposed(function, x, cotangent):
-    """The transpose of a map that is linear over the reals, from its columns one by one.
+    """Applies the transpose of a real-linear map to `cotangent`, one basis vector at a time.
 
-    In JAX's convention it keeps the pairing Re(sum(a * b)), with no conjugate.
+    As in JAX, the transpose preserves the pairing Re(sum(a * b)), which has no conjugate.
     """
 
     def paired(unit):

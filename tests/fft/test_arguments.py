@@ -1,4 +1,4 @@
-"""Shapes, dtypes and exceptions, against jax.numpy.fft and jax.scipy.fft."""
+"""These tests compare the transforms' shapes, types and errors with JAX's."""
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,7 @@ def result_type(function, x):
 
 
 def assert_like_jax(name, x, **options):
-    """The values are SciPy's where it takes the call, which saves compiling JAX's."""
+    """Compares the type with JAX's, and the values with SciPy's, which need no compilation."""
     got = ours(name, **options)(x)
     assert jax.typeof(got) == result_type(jax_s(name, **options), x)
     assert_close(got, scipy_s(name, **options)(x), 1e-6)
@@ -47,7 +47,7 @@ def test_result_types(name, wide):
         for x in [*arrays, *(jnp.full((2, 4), weak) for weak in (1, 1.0, 1j))]:
             if jnp.iscomplexobj(x) and not takes_complex(name):
                 continue
-            # JAX's real transforms refuse these.
+            # JAX's real transforms refuse the narrow floats.
             theirs = x.astype("float32") if x.dtype.name in NARROW_FLOATS else x
             assert result_type(ours(name), x) == result_type(jax_s(name), theirs), x.dtype
 

@@ -1,29 +1,26 @@
-"""Derivatives, transposes and batching, against JAX and against SciPy's matrices."""
+"""These tests compare derivatives, transposes and batching with JAX's and with SciPy's matrices."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.extend.core import jaxprs_in_params
 
 import jaxgpu
-from tests.checks import assert_close, random, run_route
+from jaxgpu._scalar.lowering.equations import every_equation
+from tests.checks import assert_close, random, run_route, sweep
 from tests.fft.oracles import (
-    FOURIER_1D,
-    FOURIER_ND,
     IN_JAX,
     NORMS,
     jax_s,
     ours,
     scipy_s,
-    takes_complex,
     transposed,
     widest_input,
 )
 
 
 def check_transposes(name, x, calls, tolerance=1e-6):
-    """Transposed once and twice. One compilation serves all the calls."""
+    """Checks each call's transpose, and the transpose of that. One compilation serves them all."""
     functions = [ours(name, **options) for options in calls]
     types = [jax.eval_shape(function, x) for function in functions]
     cotangents = [random(y.shape, y.dtype, seed=1) for y in types]
@@ -44,18 +41,23 @@ def check_transposes(name, x, calls, tolerance=1e-6):
 
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [(name, "float32") for name in FOURIER_1D]
-    + [(name, "complex64") for name in FOURIER_1D if takes_complex(name)],
+    sweep(
+        [("fft", "float32"), ("rfft", "float32"), ("irfft", "complex64")],
+        [
+            *((name, "float32") for name in ("ifft", "irfft", "hfft", "ihfft")),
+            *((name, "complex64") for name in ("fft", "ifft", "hfft")),
+        ],
+    ),
 )
 def test_transposes_along_one_axis(cpu_route, name, dtype):
-    # These crop, fit and pad both a whole axis and a half spectrum, at odd and even lengths.
+    # These odd and even lengths crop, fit and pad both a whole axis and a half spectrum.
     lengths = [1, 2, 4, 7, 10, 11]
     calls = [{"n": n, "norm": NORMS[i % 3]} for i, n in enumerate(lengths)]
     check_transposes(name, random((2, 4), dtype), calls)
 
 
 @pytest.mark.parametrize("name", ["dct", "dst"])
-@pytest.mark.parametrize("type", [1, 2, 3, 4])
+@pytest.mark.parametrize("type", sweep([1, 2], [3, 4]))
 def test_transposes_of_cosine_transforms(cpu_route, name, type):
     shortest = 2 if (name, type) == ("dct", 1) else 1
     calls = [(shortest, "ortho"), (3, "forward"), (4, None), (7, "ortho")]
@@ -65,8 +67,13 @@ def test_transposes_of_cosine_transforms(cpu_route, name, type):
 
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [(name, widest_input(name)) for name in [*FOURIER_ND, "idctn", "dstn"]]
-    + [("fftn", "float32"), ("irfftn", "float32")],
+    sweep(
+        [("rfftn", "float32"), ("irfftn", "complex64"), ("idctn", "complex64")],
+        [
+            *((name, "complex64") for name in ("fftn", "ifftn", "dstn")),
+            *((name, "float32") for name in ("fftn", "irfftn")),
+        ],
+    ),
 )
 def test_transposes_along_several_axes(cpu_route, name, dtype):
     calls = [{}, {"s": (6, 3), "axes": (2, 0), "norm": "ortho"}]
@@ -75,14 +82,18 @@ def test_transposes_along_several_axes(cpu_route, name, dtype):
 
 @pytest.mark.parametrize(
     ("name", "dtype", "options"),
-    [
-        ("fft", "float32", {"n": 8}),
-        ("ihfft", "float32", {"n": 7}),
-        ("hfft", "float32", {"n": 12}),
-        ("dct", "float32", {"type": 1, "n": 7, "norm": "ortho"}),
-        ("dst", "float32", {"type": 3, "n": 1, "norm": "ortho"}),
-        ("idst", "complex64", {"type": 2, "n": 8, "norm": "ortho"}),
-    ],
+    sweep(
+        [
+            ("ihfft", "float32", {"n": 7}),
+            ("dct", "float32", {"type": 1, "n": 7, "norm": "ortho"}),
+        ],
+        [
+            ("fft", "float32", {"n": 8}),
+            ("hfft", "float32", {"n": 12}),
+            ("dst", "float32", {"type": 3, "n": 1, "norm": "ortho"}),
+            ("idst", "complex64", {"type": 2, "n": 8, "norm": "ortho"}),
+        ],
+    ),
 )
 def test_transposes_through_the_kernels(every_kernel, name, dtype, options):
     check_transposes(name, random((2, 6), dtype), [options])
@@ -97,11 +108,8 @@ def test_a_cotangent_is_rounded_once_to_half_precision(every_route):
 
 
 def primitives(jaxpr):
-    for equation in jaxpr.eqns:
-        if equation.primitive.name != "jit":
-            yield equation.primitive.name
-        for inner in jaxprs_in_params(equation.params):
-            yield from primitives(inner)
+    names = (equation.primitive.name for equation in every_equation(jaxpr))
+    return [name for name in names if name != "jit"]
 
 
 @pytest.mark.parametrize("name", [*IN_JAX, "dst", "idstn"])
@@ -110,7 +118,7 @@ def test_a_transform_and_its_cotangent_are_each_one_operation(name, dtype):
     x, function = jax.ShapeDtypeStruct((4, 6), dtype), ours(name, norm="ortho")
     y = jax.eval_shape(function, x)
     for f, argument in [(function, x), (jax.linear_transpose(function, x), y)]:
-        assert list(primitives(jax.make_jaxpr(f)(argument).jaxpr)) == ["jaxgpu_fft"]
+        assert primitives(jax.make_jaxpr(f)(argument).jaxpr) == ["jaxgpu_fft"]
         assert [e.name for e in jaxgpu.explain(f, argument, target="cpu").operations] == [name]
 
 
@@ -118,32 +126,40 @@ def loss(function):
     return lambda x: jnp.sum(jnp.sin(function(x).real / 4) + function(x).imag ** 2)
 
 
-def agree(transformation, name, *args, **options):
+def assert_agrees_with_jax(transformation, name, *args, **options):
     got, expected = (jax.jit(transformation(f(name, **options)))(*args) for f in (ours, jax_s))
     for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
         assert a.dtype == b.dtype
         assert_close(a, b, 2e-6)
 
 
-@pytest.mark.parametrize("name", [*FOURIER_1D, *FOURIER_ND, "dct", "idctn"])
+@pytest.mark.parametrize(
+    "name",
+    sweep(
+        ["ifft", "rfft", "irfftn", "dct"],
+        ["fft", "irfft", "hfft", "ihfft", "fftn", "ifftn", "rfftn", "idctn"],
+    ),
+)
 def test_first_derivatives(on_cpu, name):
     x, tangent = (random((4, 5), widest_input(name), seed) for seed in (0, 1))
-    agree(lambda f: lambda x, t: (jax.jvp(f, (x,), (t,)), jax.grad(loss(f))(x)), name, x, tangent)
+    assert_agrees_with_jax(
+        lambda f: lambda x, t: (jax.jvp(f, (x,), (t,)), jax.grad(loss(f))(x)), name, x, tangent
+    )
 
 
-@pytest.mark.parametrize("name", ["rfft", "hfft", "irfft2", "idct"])
+@pytest.mark.parametrize("name", sweep(["rfft", "idct"], ["hfft", "irfft2"]))
 def test_second_derivatives(on_cpu, name):
     def both(f):
         return lambda x: (jax.hessian(loss(f))(x), jax.jacrev(jax.grad(loss(f)))(x))
 
-    agree(both, name, random((2, 3), "float32"), norm="ortho")
+    assert_agrees_with_jax(both, name, random((2, 3), "float32"), norm="ortho")
 
 
 @pytest.mark.parametrize("name", ["rfftn", "irfftn", "dctn"])
 @pytest.mark.parametrize(("outer", "inner"), [(0, 3), (2, 1)])
 def test_mapped_axes_before_between_and_after_those_transformed(on_cpu, name, outer, inner):
     x = random((2, 3, 4, 5, 3), "float32")
-    agree(lambda f: jax.vmap(jax.vmap(f, inner), outer), name, x, axes=(2, 0))
+    assert_agrees_with_jax(lambda f: jax.vmap(jax.vmap(f, inner), outer), name, x, axes=(2, 0))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int32"])

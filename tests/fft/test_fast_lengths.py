@@ -1,3 +1,5 @@
+"""These tests check `next_fast_len`."""
+
 import bisect
 import itertools
 

@@ -1,4 +1,4 @@
-"""Inputs that transforms are known to get wrong."""
+"""These tests give the transforms inputs that other implementations are known to get wrong."""
 
 import gc
 import resource
@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from tests.checks import assert_close, program_of, random, run_kernels
+from tests.checks import assert_close, program_of, random, run_kernels, sweep
 from tests.fft.oracles import ours, scipy_s
 
 
@@ -37,12 +37,12 @@ def test_a_jvp_transforms_only_the_axis_given(any_route):
     assert_close(got, scipy_s("fft", axis=0)(tangent), 4e-7)
 
 
-def test_a_real_round_trip_has_a_double_scale(every_route, x64):
+def test_a_real_round_trip_is_scaled_in_double_precision(every_route, x64):
     x = random(100, "float64")
     assert_close(jaxgpu.irfft(jaxgpu.rfft(x)), x, 5e-16)
 
 
-def test_a_complex_round_trip_has_a_double_scale(any_route, x64):
+def test_a_complex_round_trip_is_scaled_in_double_precision(any_route, x64):
     x = random(100, "float64")
     assert_close(jaxgpu.ifft(jaxgpu.fft(x)), x, 5e-16)
 
@@ -70,7 +70,9 @@ def test_the_imaginary_parts_of_unpaired_bins_are_ignored(every_route, name, n):
     assert_close(ours(name, n=n)(x), scipy_s(name, n=n)(clean), 4e-7)
 
 
-@pytest.mark.parametrize(("name", "n"), [("rfft", 4), ("ihfft", 5), ("irfft", 4), ("dst", 4)])
+@pytest.mark.parametrize(
+    ("name", "n"), sweep([("rfft", 4), ("ihfft", 5)], [("irfft", 4), ("dst", 4)])
+)
 def test_a_nan_stays_in_its_row(every_route, name, n):
     x = random((5, n), "float32")
     clean = np.asarray(ours(name, norm="ortho")(x))
@@ -111,7 +113,7 @@ def resident_bytes():
 
 
 def test_many_lengths_are_right_and_take_little_memory(on_cpu):
-    """A sample of a thousand, in one function, since XLA's cost for each would dwarf ours."""
+    """One function holds all the lengths, since XLA's memory for each function would hide ours."""
     lengths, x = range(1001, 2001, 13), random(2000)
     run_kernels(ours("fft", n=1000), x)
     before = resident_bytes()

@@ -1,4 +1,4 @@
-"""Transforms near the largest and the smallest normal numbers."""
+"""These tests transform values that are near the largest and the smallest normal numbers."""
 
 import jax
 import numpy as np
@@ -6,21 +6,23 @@ import pytest
 import scipy.fft
 
 import jaxgpu
-from tests.checks import assert_close, planned, random, run_route
+from jaxgpu._fft.algorithms import Dft
+from tests.checks import assert_close, planned_program, random, run_route, sweep
 from tests.fft.oracles import ours, scipy_s, takes_complex
 
+# For each number of bits, these are a tiny value, a huge value and the tolerance.
 LIMITS = {32: (1e-36, 2e38, 8e-7), 64: (1e-306, 1e308, 2e-15)}
 
 
 def assert_rows_close(got, expected):
-    """Each row counts alone, and its squares neither overflow nor underflow."""
+    """Compares each row by itself, scaled so that its squares neither overflow nor underflow."""
     for row, right in zip(np.asarray(got), expected, strict=True):
         size = abs(right).max()
         assert_close(row / size, right / size, LIMITS[np.finfo(row.dtype).bits][2])
 
 
 def extremes(name, shape, real="float32", **options):
-    """A tiny and a huge constant, and an impulse whose result is huge."""
+    """Returns three inputs: a tiny constant, and a constant and an impulse with huge results."""
     small, large, _ = LIMITS[np.finfo(real).bits]
     ones = np.ones(shape, np.longdouble)
     impulse = np.eye(1, ones.size, dtype=np.longdouble).reshape(shape)
@@ -43,16 +45,20 @@ def test_idct_of_a_large_constant(every_route):
 
 @pytest.mark.parametrize(
     ("name", "shape", "options"),
-    [
-        ("rfft", (1000,), {}),
-        ("ihfft", (6,), {"norm": "forward"}),
-        ("hfft", (9,), {}),
-        ("dct", (64,), {}),
-        ("dct", (48,), {"type": 3}),
-        ("dst", (31,), {"type": 1}),
-        ("dst", (32,), {"type": 4}),
-        ("fft2", (64, 64), {"norm": "ortho"}),
-    ],
+    sweep(
+        [
+            ("hfft", (9,), {}),
+            ("dct", (48,), {"type": 3}),
+            ("fft2", (64, 64), {"norm": "ortho"}),
+        ],
+        [
+            ("rfft", (1000,), {}),
+            ("ihfft", (6,), {"norm": "forward"}),
+            ("dct", (64,), {}),
+            ("dst", (31,), {"type": 1}),
+            ("dst", (32,), {"type": 4}),
+        ],
+    ),
 )
 def test_no_sum_is_larger_than_the_result(every_platform, name, shape, options):
     x, function = extremes(name, shape, **options), ours(name, **options)
@@ -61,47 +67,56 @@ def test_no_sum_is_larger_than_the_result(every_platform, name, shape, options):
 
 @pytest.mark.parametrize(
     ("name", "shape", "options", "real"),
-    [
-        ("ifft", (1000,), {}, "float32"),
-        ("ifft", (4096,), {}, "float64"),
-        ("ifft", (37,), {}, "float32"),
-        ("ifft", (2**16,), {}, "float32"),
-        ("irfft", (513,), {}, "float32"),
-        ("rfft", (2**16,), {"norm": "forward"}, "float32"),
-        ("idst", (100,), {}, "float32"),
-        ("ifft2", (4, 512), {}, "float32"),
-        ("idctn", (32, 32), {"axes": (-2, -1)}, "float32"),
-    ],
+    sweep(
+        [
+            ("ifft", (2**16,), {}, "float32"),
+            ("irfft", (513,), {}, "float32"),
+            ("idctn", (32, 32), {"axes": (-2, -1)}, "float32"),
+        ],
+        [
+            ("ifft", (1000,), {}, "float32"),
+            ("ifft", (4096,), {}, "float64"),
+            ("ifft", (37,), {}, "float32"),
+            ("rfft", (2**16,), {"norm": "forward"}, "float32"),
+            ("idst", (100,), {}, "float32"),
+            ("ifft2", (4, 512), {}, "float32"),
+        ],
+    ),
 )
 def test_a_mean_is_finite_where_the_sum_is_not(every_platform, name, shape, options, real):
-    """The largest constant leaves room only for one butterfly's sum."""
+    """The huge constant leaves room for the sum of one butterfly, and for no longer sum."""
     x = extremes(name, shape, real, **options)[:2]
     x[1] /= 40
-    x[0] *= 1e6 if name in ("idst", "idctn") else 1  # whose results are mostly much smaller
+    # Most results of these two transforms are much smaller than their input.
+    x[0] *= 1e6 if name in ("idst", "idctn") else 1
     with jax.enable_x64(real == "float64"):
         assert_rows_close(run_route(ours(name, **options), x), scipy_s(name, **options)(x))
 
 
-@pytest.mark.parametrize(("n", "method"), [(257, "Rader"), (1283, "Bluestein"), (40009, "Blue")])
-def test_a_convolved_length_keeps_the_range(every_platform, n, method):
+@pytest.mark.parametrize(
+    ("n", "dft"), [(257, Dft.RADER), (1283, Dft.BLUESTEIN), (40009, Dft.BLUESTEIN)]
+)
+def test_rader_and_bluestein_keep_the_range(every_platform, n, dft):
     x = np.stack([random(n) * 1e-28, random(n) * (2e37 / n**0.5), np.full(n, 2e38 / n)])
     x = x.astype("complex64")
-    assert method in planned(jaxgpu.ifft, x).reason
+    (axis,) = planned_program(jaxgpu.ifft, x).algorithm.axes
+    assert dft in [factor.dft for factor in axis.factors]
     assert_rows_close(run_route(jaxgpu.ifft, x), scipy_s("ifft")(x))
 
 
 @pytest.mark.parametrize(
     ("name", "shape", "norm", "axes"),
-    [
-        ("ifftn", (4, 257), "backward", (1, 2)),
-        ("ifftn", (257, 4), "backward", (2, 1)),
-        ("fftn", (2, 1283), "ortho", (1, 2)),
-        ("fftn", (2, 40009), "forward", (1, 2)),
-        ("idctn", (8, 257), "backward", (1, 2)),
-    ],
+    sweep(
+        [("ifftn", (4, 257), "backward", (1, 2)), ("fftn", (2, 1283), "ortho", (1, 2))],
+        [
+            ("ifftn", (257, 4), "backward", (2, 1)),
+            ("fftn", (2, 40009), "forward", (1, 2)),
+            ("idctn", (8, 257), "backward", (1, 2)),
+        ],
+    ),
 )
-def test_a_convolved_axis_has_the_room_of_a_short_one(every_platform, name, shape, norm, axes):
-    """SciPy can apply the whole scale after the short axis, and then sums no more than that."""
+def test_a_prime_axis_has_the_headroom_of_a_short_one(every_platform, name, shape, norm, axes):
+    """SciPy can apply the whole scale after the short axis, so its sums grow only that much."""
     options = {"norm": norm, "axes": axes}
     constant = extremes(name, shape, norm=norm)[1] / (20 if norm != "ortho" else 1)
     x = np.stack([constant, random(shape, constant.dtype) * 5e36])
@@ -110,11 +125,10 @@ def test_a_convolved_axis_has_the_room_of_a_short_one(every_platform, name, shap
 
 @pytest.mark.parametrize(
     ("name", "shape", "options"),
-    [
-        ("dctn", (16, 16), {"type": 3}),
-        ("dctn", (1283, 4), {"type": 1}),
-        ("irfftn", (2, 47), {"norm": "forward"}),
-    ],
+    sweep(
+        [("irfftn", (2, 47), {"norm": "forward"})],
+        [("dctn", (16, 16), {"type": 3}), ("dctn", (1283, 4), {"type": 1})],
+    ),
 )
 def test_a_wave_nearly_as_high_as_the_largest_number(every_platform, name, shape, options):
     options, x = options | {"axes": (1, 2)}, np.zeros((1, *shape), "float32")
@@ -125,13 +139,10 @@ def test_a_wave_nearly_as_high_as_the_largest_number(every_platform, name, shape
 
 @pytest.mark.parametrize(
     ("name", "n", "norm"),
-    [
-        ("ifft", 1024, "backward"),
-        ("irfft", 1025, "backward"),
-        ("idct", 1024, "backward"),
-        ("fft", 257, "ortho"),
-        ("fft", 1283, "ortho"),
-    ],
+    sweep(
+        [("ifft", 1024, "backward"), ("fft", 257, "ortho")],
+        [("irfft", 1025, "backward"), ("idct", 1024, "backward"), ("fft", 1283, "ortho")],
+    ),
 )
 def test_tiny_noise_is_not_flushed(every_kernel, name, n, norm):
     x = (random((2, n)) * (1e-37 if norm == "ortho" else 2e-36)).astype("complex64")
@@ -142,7 +153,8 @@ def test_xla_still_flushes_after_a_transform(on_cpu):
     def shrunk(x):
         return jax.lax.optimization_barrier(jaxgpu.rfft(x).real) * 1e-30
 
-    for rows in (1, 4096):  # which are one task and many
+    # One row is one task on the calling thread, and 4096 rows are many tasks.
+    for rows in (1, 4096):
         assert not np.asarray(run_route(shrunk, np.full((rows, 64), 1e-12, "float32"))).any()
 
 
@@ -156,9 +168,10 @@ def test_xla_still_flushes_after_a_transform(on_cpu):
         ("fft2", {"norm": "forward"}, 5e35),
     ],
 )
-def test_the_references_keep_scipys_range(on_reference, name, options, size):
+def test_the_reference_keeps_the_range_of_scipy(on_reference, name, options, size):
     x = np.full((1, 4, 512), size, "float32")
-    x[..., 1:] *= size > 1  # a small value is an impulse, whose results are no larger
+    # A small input is an impulse, so that its results are no larger than it is.
+    x[..., 1:] *= size > 1
     assert_rows_close(run_route(ours(name, **options), x), scipy_s(name, **options)(x))
 
 
@@ -173,6 +186,8 @@ def test_a_transform_of_one_point_only_scales_it(any_route, norm):
     x = np.float32([[np.inf], [-np.inf], [3]])
     cases = [(name, {"n": 1}) for name in ("fft", "rfft", "irfft")]
     cases += [("dst", {"type": 1}), ("idst", {"type": 4}), ("dct", {}), ("dct", {"type": 4})]
-    results = run_route(lambda x: [ours(name, norm=norm, **how)(x) for name, how in cases], x)
-    for (name, how), y in zip(cases, results, strict=True):
-        np.testing.assert_allclose(y, scipy_s(name, norm=norm, **how)(x), 2e-7)
+    results = run_route(
+        lambda x: [ours(name, norm=norm, **options)(x) for name, options in cases], x
+    )
+    for (name, options), y in zip(cases, results, strict=True):
+        np.testing.assert_allclose(y, scipy_s(name, norm=norm, **options)(x), 2e-7)

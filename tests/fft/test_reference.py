@@ -1,4 +1,4 @@
-"""The route through JAX's own operations, against SciPy in higher precision."""
+"""These tests compare the route through JAX's own operations with SciPy in higher precision."""
 
 import jax
 import numpy as np
@@ -8,14 +8,14 @@ from jax.sharding import PartitionSpec as P
 
 import jaxgpu
 from jaxgpu._fft import cosine_reference, reference
-from tests.checks import assert_close, random
+from tests.checks import assert_close, random, sweep
 from tests.fft.oracles import FOURIER_1D, NORMS, ours, scipy_s, widest_input
 
 pytestmark = pytest.mark.usefixtures("on_reference")
 
 
 def check(name, x, calls, tolerance):
-    """One compilation serves all the calls."""
+    """Compares the result for each set of options in `calls`. One compilation serves them all."""
     results = jax.jit(lambda x: [ours(name, **options)(x) for options in calls])(x)
     for options, y in zip(calls, results, strict=True):
         assert_close(y, scipy_s(name, **options)(x), tolerance)
@@ -27,7 +27,7 @@ def test_fourier_lengths_and_norms(x64, name):
     check(name, x, [{"n": n, "norm": norm} for n in (1, 2, 7, 12) for norm in NORMS], 1e-15)
 
 
-@pytest.mark.parametrize("name", ["dct", "idct", "dst", "idst"])
+@pytest.mark.parametrize("name", sweep(["dct", "idst"], ["idct", "dst"]))
 @pytest.mark.parametrize("type", [1, 2, 3, 4])
 def test_cosine_lengths_and_norms(x64, name, type):
     shortest = 2 if type == 1 and "dct" in name else 1
@@ -69,13 +69,14 @@ def test_other_platforms_lower(name):
 
 @pytest.mark.parametrize(
     ("name", "shape", "options"),
-    [
-        ("rfft2", "b, 4, 6", {}),
-        ("irfft", "b, 4, 6", {"norm": "ortho"}),
-        ("idct", "b, 4, 6", {"axis": 1, "norm": "ortho"}),
-        ("fft", "b, 4, m", {"n": 4}),
-        ("dst", "b, 4, m", {"n": 9}),
-    ],
+    sweep(
+        [("irfft", "b, 4, 6", {"norm": "ortho"}), ("dst", "b, 4, m", {"n": 9})],
+        [
+            ("rfft2", "b, 4, 6", {}),
+            ("idct", "b, 4, 6", {"axis": 1, "norm": "ortho"}),
+            ("fft", "b, 4, m", {"n": 4}),
+        ],
+    ),
 )
 def test_symbolic_shapes(name, shape, options):
     def function(x):
@@ -100,7 +101,7 @@ def test_a_symbolic_length_traces_but_as_in_jax_does_not_lower(name, size):
 
 
 @pytest.mark.parametrize("kind", ["explicit", "manual"])
-@pytest.mark.parametrize("name", ["rfft2", "irfft2", "idstn"])
+@pytest.mark.parametrize("name", sweep(["irfft2"], ["rfft2", "idstn"]))
 def test_a_sharded_batch(name, kind):
     axis_type = AxisType.Explicit if kind == "explicit" else AxisType.Auto
     mesh = jax.make_mesh((4,), ("batch",), (axis_type,), devices=jax.devices("cpu")[:4])

@@ -1,4 +1,4 @@
-"""The transforms and convolutions in the place of JAX's own."""
+"""These tests put jaxgpu's transforms and convolutions in the place of JAX's own."""
 
 from functools import partial
 
@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from tests.checks import assert_close, random
+from tests.checks import assert_close, random, sweep
 from tests.conv.oracles import convolved
 from tests.fft.oracles import IN_JAX, ours, scipy_s
 
 
 @pytest.fixture
-def swapped(monkeypatch):
+def patched_into_jax(monkeypatch):
     for name in IN_JAX:
         monkeypatch.setattr(jax.scipy.fft if "dct" in name else jnp.fft, name, ours(name))
     monkeypatch.setattr(jax.scipy.signal, "fftconvolve", jaxgpu.fftconvolve)
@@ -26,7 +26,7 @@ def everything(x):
     return [*(ours(name)(x) for name in IN_JAX), jaxgpu.fftconvolve(x, x, axes=1)]
 
 
-def test_the_references_do_not_call_back(on_reference, swapped):
+def test_the_references_do_not_call_the_patched_functions(on_reference, patched_into_jax):
     x = random((3, 6), "float32")
     expected = [*(scipy_s(name)(x) for name in IN_JAX), convolved(x, x, axes=1)]
     for got, right in zip(jax.jit(everything)(x), expected, strict=True):
@@ -34,7 +34,7 @@ def test_the_references_do_not_call_back(on_reference, swapped):
 
 
 @pytest.mark.parametrize(("platform", "batch"), [("tpu", "2"), ("cpu", "b")])
-def test_an_export_does_not_call_back(swapped, platform, batch):
+def test_an_export_does_not_call_the_patched_functions(patched_into_jax, platform, batch):
     x = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"{batch}, 5"), "float32")
     exported = jax.export.export(
         jax.jit(jax.vmap(lambda x: everything(x[None]))), platforms=[platform]
@@ -44,12 +44,10 @@ def test_an_export_does_not_call_back(swapped, platform, batch):
 
 @pytest.mark.parametrize(
     "function",
-    [
-        partial(jaxgpu.irfft2, s=(3, 3)),
-        partial(jaxgpu.dst, type=4),
-        lambda x: jaxgpu.fftconvolve(x, np.ones((2, 2))),
-        lambda x: jaxgpu.fourier_filter(x, x[0, :3]),
-    ],
+    sweep(
+        [partial(jaxgpu.irfft2, s=(3, 3)), lambda x: jaxgpu.fftconvolve(x, np.ones((2, 2)))],
+        [partial(jaxgpu.dst, type=4), lambda x: jaxgpu.fourier_filter(x, x[0, :3])],
+    ),
 )
 def test_a_repeated_eager_call_compiles_nothing(cpu_route, function, caplog):
     both = jax.value_and_grad(lambda x: function(x).sum())

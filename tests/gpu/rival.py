@@ -1,4 +1,7 @@
-"""A competing workload. It calls the CUDA driver itself, as JAX has only one stream to run on."""
+"""This module runs a rival: a workload that competes with the kernels under test.
+
+It calls the CUDA driver itself, because JAX has only one stream to run on.
+"""
 
 import contextlib
 import ctypes
@@ -10,17 +13,18 @@ from jaxgpu._compile.compiler import compile_kernel
 from jaxgpu._program.model import Kernel
 from jaxgpu._runtime.devices import cuda_target
 
-_NON_BLOCKING = 1  # a stream that does not wait for the default one
+# A stream with this flag does not wait for the default stream.
+_NON_BLOCKING = 1
 _RIVAL_BLOCKS, _RIVAL_THREADS, _RIVAL_SHARED_BYTES, _RIVAL_BYTES = 200, 512, 48 * 1024, 2**26
 
-# Blocks stay for very different times, so they keep changing which of ours can be resident.
+# The rival's blocks run for very different times, which keeps changing how many of ours can run.
 _RIVAL = Kernel(
     "rival",
     f"""
 extern "C" __global__ void rival(unsigned* data) {{
-  const unsigned first = blockIdx.x * blockDim.x + threadIdx.x, step = gridDim.x * blockDim.x;
+  const unsigned first = blockIdx.x * blockDim.x + threadIdx.x, stride = gridDim.x * blockDim.x;
   for (unsigned i = 0; i < blockIdx.x % 16 * 40; ++i) {{
-    data[(first + i * step) % {_RIVAL_BYTES // 4}] += i;
+    data[(first + i * stride) % {_RIVAL_BYTES // 4}] += i;
   }}
 }}
 """,
@@ -33,8 +37,8 @@ def _call(name, *args):
     assert getattr(_library(), name)(*args) == 0, name
 
 
-def _made(name, *args):
-    """What a function returns through its first parameter."""
+def _call_for_handle(name, *args):
+    """Calls a function of the driver, and returns what it writes through its first parameter."""
     handle = ctypes.c_void_p()
     _call(name, ctypes.byref(handle), *args)
     return handle
@@ -42,21 +46,21 @@ def _made(name, *args):
 
 @contextlib.contextmanager
 def _in_jax_s_context():
-    _call("cuCtxPushCurrent_v2", _made("cuDevicePrimaryCtxRetain", 0))
+    _call("cuCtxPushCurrent_v2", _call_for_handle("cuDevicePrimaryCtxRetain", 0))
     try:
         yield
     finally:
-        _made("cuCtxPopCurrent_v2")
+        _call_for_handle("cuCtxPopCurrent_v2")
         _call("cuDevicePrimaryCtxRelease_v2", 0)
 
 
 def _compete(started, done):
-    image, launches = compile_kernel(_RIVAL, cuda_target()).cubin, 0
+    cubin, launches = compile_kernel(_RIVAL, cuda_target()).cubin, 0
     with _in_jax_s_context():
-        module = _made("cuModuleLoadData", image)
-        function = _made("cuModuleGetFunction", module, _RIVAL.entry.encode())
-        stream = _made("cuStreamCreate", _NON_BLOCKING)
-        data = _made("cuMemAlloc_v2", ctypes.c_size_t(_RIVAL_BYTES))
+        module = _call_for_handle("cuModuleLoadData", cubin)
+        function = _call_for_handle("cuModuleGetFunction", module, _RIVAL.entry.encode())
+        stream = _call_for_handle("cuStreamCreate", _NON_BLOCKING)
+        data = _call_for_handle("cuMemAlloc_v2", ctypes.c_size_t(_RIVAL_BYTES))
         shape = _RIVAL_BLOCKS, 1, 1, _RIVAL_THREADS, 1, 1, _RIVAL_SHARED_BYTES
         arguments = (ctypes.c_void_p * 1)(ctypes.addressof(data))
         started.set()
@@ -73,7 +77,7 @@ def _compete(started, done):
 
 @contextlib.contextmanager
 def beside_a_rival():
-    """Within it, kernels on another stream compete for the multiprocessors and the L2 cache."""
+    """Keeps kernels on another stream competing for the multiprocessors and the L2 cache."""
     started, done = threading.Event(), threading.Event()
     with ThreadPoolExecutor(1) as pool:
         rival = pool.submit(_compete, started, done)

@@ -1,4 +1,4 @@
-"""What only a real driver can show."""
+"""These tests need a real CUDA driver, or sizes that would take the emulator too long."""
 
 import jax
 import numpy as np
@@ -13,11 +13,11 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.parametrize("n", [1024, 30000, 10007, 2**20])
 def test_a_loop_that_xla_replays_as_a_graph(n):
-    def step(_, x):
+    def body(_, x):
         sums = jaxgpu.cumsum(jaxgpu.ifft(jaxgpu.fft(x) * 1j), axis=-1)
         return x * 1j + sums / n
 
-    loop = jax.jit(lambda x: jax.lax.fori_loop(0, 20, step, x, unroll=10))
+    loop = jax.jit(lambda x: jax.lax.fori_loop(0, 20, body, x, unroll=10))
     for seed in range(3):
         x = random((4, n), seed=seed)
         expected = precise(x)

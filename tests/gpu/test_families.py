@@ -1,4 +1,4 @@
-"""Each kernel family once. `make sanitize-gpu` runs these under compute-sanitizer."""
+"""This test runs each family of kernels once. `make sanitize-gpu` runs it in compute-sanitizer."""
 
 import jax
 import jax.numpy as jnp

@@ -1,4 +1,7 @@
-"""Arrays past 32-bit offsets. Inputs and expected values have closed forms, made on the device."""
+"""These tests use arrays that are too large for 32-bit offsets.
+
+The inputs and the expected values have closed forms, so that they can be made on the device.
+"""
 
 import gc
 
@@ -20,7 +23,8 @@ pytestmark = [pytest.mark.gpu, pytest.mark.large, pytest.mark.usefixtures("x64")
 def _empty_pool():
     for x in jax.live_arrays():
         if x.nbytes >= 2**28:
-            x.delete()  # the traceback of a test that failed holds it
+            # The traceback of a test that failed may hold this array.
+            x.delete()
     jax.clear_caches()
     gc.collect()
     assert jax.devices()[0].memory_stats()["bytes_in_use"] < 2**28
@@ -29,11 +33,12 @@ def _empty_pool():
 @pytest.mark.parametrize(
     ("name", "plane"),
     [
-        ("irfft2", (256, 129)),  # 49 GiB, so it comes before other tests fragment the pool
+        # This case needs 49 GiB, so it comes before other tests fragment the pool.
+        ("irfft2", (256, 129)),
         ("rfft", (1, 400)),
         ("dctn", (32, 32)),
         ("rfft", (1, 2**16)),
-        ("rfft2", (4096, 4096)),  # the rows halve the columns
+        ("rfft2", (4096, 4096)),  # The rows' pass does a radix-2 pre-pass for the columns.
     ],
 )
 def test_real_transforms_of_more_than_2_to_the_31_elements(name, plane):
@@ -55,10 +60,11 @@ def test_real_transforms_of_more_than_2_to_the_31_elements(name, plane):
         ((2**21 + 3, 1024), 1),
         ((2**27 + 3, 16), 1),
         ((256, 2**23 + 3), 0),
-        ((2**15 + 1, 2**16), 1),  # a pipeline
-        ((2**31 // 1009 + 3, 1009), 1),  # Rader
-        ((2**31 // 4099 + 3, 4099), 1),  # Bluestein
-        ((1030, 1000003), 1),  # the same in passes, whose workspace is that large
+        ((2**15 + 1, 2**16), 1),  # This is a pipeline.
+        ((2**31 // 1009 + 3, 1009), 1),  # This takes Rader's algorithm.
+        ((2**31 // 4099 + 3, 4099), 1),  # This takes Bluestein's algorithm in one pass.
+        # Bluestein's algorithm takes several passes here, and its workspace is that large too.
+        ((1030, 1000003), 1),
     ],
 )
 def test_transforms_of_more_than_2_to_the_31_elements(shape, axis):
@@ -80,7 +86,7 @@ def test_transforms_of_more_than_2_to_the_31_elements(shape, axis):
         ((2**32 + 77,), 0, 100),
         ((2**21 + 3, 1024), 1, 1024),
         ((256, 2**23 + 3), 0, 256),
-        ((2**15 + 1, 2**16), 1, 2**16),  # a ladder
+        ((2**15 + 1, 2**16), 1, 2**16),  # This is an unordered four-step convolution.
     ],
 )
 def test_convolutions_of_more_than_2_to_the_31_elements(shape, axis, taps):
@@ -158,9 +164,9 @@ def test_recurrences_of_more_than_2_to_the_31_elements(shape, axis):
     assert jax.jit(lambda h: (h == counts()).all())(run_kernels(function))
 
 
-@pytest.mark.parametrize(("n", "lanes"), [(2, 1), (3, 37), (8, 3)])
-def test_products_of_matrices_with_more_than_2_to_the_31_numbers(n, lanes):
-    shape = (2**31 // (lanes * n * n) + 3, lanes, n, n)
+@pytest.mark.parametrize(("n", "lines"), [(2, 1), (3, 37), (8, 3)])
+def test_products_of_matrices_with_more_than_2_to_the_31_numbers(n, lines):
+    shape = (2**31 // (lines * n * n) + 3, lines, n, n)
 
     def shears(amount):
         """Products of identities with one more number in a corner add those numbers up."""
@@ -177,6 +183,6 @@ def test_very_long_transforms(n):
     positions, bins = [1, n // 3, n - 1], jnp.arange(0, n, 4099)
     values = random(3)
     x = jnp.zeros(n, "complex64").at[jnp.array(positions)].set(values)
-    turns = bins[:, None] * jnp.array(positions) % n / n
-    expected = jnp.exp(-2j * jnp.pi * turns) @ precise(values)
+    cycles = bins[:, None] * jnp.array(positions) % n / n
+    expected = jnp.exp(-2j * jnp.pi * cycles) @ precise(values)
     assert_close(run_kernels(jaxgpu.fft, x)[bins], expected, 8e-7)

@@ -1,4 +1,4 @@
-"""Donated inputs, leaks, and running out of memory."""
+"""These tests donate inputs, look for leaks and run out of memory."""
 
 import gc
 import os
@@ -48,7 +48,7 @@ def run_out_of_memory():
         return jaxgpu.fft(jnp.broadcast_to(x, (int(share * limit) // x.nbytes, x.size)))
 
     with pytest.raises(jaxgpu.AllocationError, match="device memory") as caught:
-        spectra(x, 0.6)  # it has an input and an output of that size
+        spectra(x, 0.6)  # The input and the output each take that share of the memory.
     assert caught.value.requested > caught.value.limit == limit
 
     assert jaxgpu.wait(spectra(x, 0.2))[-1, 0] == 1024
@@ -65,16 +65,16 @@ def test_a_process_survives_running_out_of_memory():
     assert run_python("-c", code, **pool).returncode == 0
 
 
-def asked(query):
+def query_nvidia_smi(query):
     command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
     return subprocess.check_output(command, text=True).splitlines()
 
 
 def held_bytes():
-    """By arrays, on the device outside JAX's pool, and on the host."""
-    used = dict(row.split(", ") for row in asked("--query-compute-apps=pid,used_memory"))
+    """Returns the bytes held by arrays, on the device outside JAX's pool, and on the host."""
+    used = dict(row.split(", ") for row in query_nvidia_smi("--query-compute-apps=pid,used_memory"))
     # In a container the driver has other numbers for processes, so the whole card has to do.
-    mebibytes = used.get(str(os.getpid())) or asked("--query-gpu=memory.used")[0]
+    mebibytes = used.get(str(os.getpid())) or query_nvidia_smi("--query-gpu=memory.used")[0]
     gc.collect()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     pool = jax.devices()[0].memory_stats()
@@ -98,12 +98,14 @@ def test_ten_thousand_calls_leak_nothing(name, graph_size):
         return held_bytes()
 
     # Allocators grow now and then as they settle, and a leak would grow in every round.
-    # The host's memory can grow by 100 bytes a call with no jaxgpu in it, so the two take turns.
+    # The host's memory can grow by 100 bytes a call with no jaxgpu in it, so a control
+    # function takes turns with ours.
     held = [held_after_a_round(f) for f in (function, control) * 5]
     growth = np.diff(held[1:], axis=0)
     pool, device, host = growth.T
     assert pool.sum() == 0 >= device.sum(), growth
-    assert (host[::2] - host[1::2]).min() < 2500 * 32, growth  # the least that malloc gives out
+    # A leak would take at least 32 bytes a call, which is the least that malloc gives out.
+    assert (host[::2] - host[1::2]).min() < 2500 * 32, growth
     assert host.sum() < 16 * MIB, growth
 
 

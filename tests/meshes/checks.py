@@ -1,7 +1,13 @@
-"""Runs a function on a mesh of host devices, and compares it with the same on one device.
+"""These checks run a function on a mesh of CPU devices, and compare it with one device's result.
 
-The other tests hold one device to the oracles. These run in double precision, so that a misplaced
-step cannot pass for rounding.
+Other tests compare one device with the oracles. The mesh tests run in double precision, so that a
+misplaced value cannot pass for a rounding error.
+
+A test names one of these kinds of mesh:
+
+- "auto" and "explicit" have axes of that type, and "mixed" has one axis of each type.
+- "uneven" is automatic. The function itself splits its arguments, so XLA may pad them.
+- "manual" is automatic, and the test puts its own `shard_map` round the function.
 """
 
 import math
@@ -26,7 +32,7 @@ _TYPES = {"explicit": [AxisType.Explicit] * 3, "mixed": [AxisType.Explicit, Axis
 
 
 def make_mesh(kind, shape=(4, 2)):
-    """Its devices are out of order, as they are on real machines."""
+    """Returns a mesh whose devices are out of order, as they are on real machines."""
     devices = np.random.default_rng(0).permutation(jax.devices("cpu")[: math.prod(shape)])
     types = _TYPES.get(kind, [AxisType.Auto] * 3)[: len(shape)]
     return Mesh(devices.reshape(shape), tuple("xyz"[: len(shape)]), tuple(types))
@@ -37,7 +43,7 @@ def doubles(*shapes):
 
 
 def with_vjp(function):
-    """Gives the results, and the cotangents of the inexact arguments."""
+    """Returns a function that gives the results, and the cotangents of the inexact arguments."""
 
     def both(*args):
         y, pull_back = jax.vjp(function, *args)
@@ -47,21 +53,31 @@ def with_vjp(function):
     return both
 
 
+def counts_of(compiled):
+    """Returns the number of collectives of each kind, such as "all-to-all", in an executable."""
+    return Counter(each.kind for each in collectives(compiled))
+
+
+def traffic_of(compiled):
+    """Returns the kind and the bytes of each collective in an executable, in sorted order."""
+    return sorted(collectives(compiled))
+
+
 class Run(NamedTuple):
     results: object
     compiled: object
 
     @property
     def counts(self):
-        return Counter(each.kind for each in collectives(self.compiled))
+        return counts_of(self.compiled)
 
     @property
     def traffic(self):
-        return sorted(collectives(self.compiled))
+        return traffic_of(self.compiled)
 
 
 def compile_on(kind, function, args, specs, shape=(4, 2)):
-    """In the kind "uneven", only the function splits its arguments, which lets it pad them."""
+    """Compiles `function` for arguments split as `specs` say, and returns it and the arguments."""
     mesh = make_mesh(kind, shape)
     shardings = [NamedSharding(mesh, spec) for spec in specs]
 
@@ -70,12 +86,12 @@ def compile_on(kind, function, args, specs, shape=(4, 2)):
 
     with jax.set_mesh(mesh):
         placed = jax.device_put(list(args), P() if kind == "uneven" else shardings)
-        return jax.jit(constrained if kind == "uneven" else function).lower(
-            *placed
-        ).compile(), placed
+        jitted = jax.jit(constrained if kind == "uneven" else function)
+        return jitted.lower(*placed).compile(), placed
 
 
 def check(kind, function, args, specs, shape=(4, 2), tolerance=1e-11, kernels=True):
+    """Compares a mesh of that shape with one device. `kernels` says whether ours must run."""
     compiled, placed = compile_on(kind, function, args, specs, shape)
     assert (BACKENDS["cpu"].call_target in compiled.as_text()) == kernels
     got, expected = compiled(*placed), jax.jit(function)(*args)

@@ -1,4 +1,6 @@
-"""One process of a `jax.distributed` job: `python -m tests.meshes.job address count index`.
+"""This script is one process of a `jax.distributed` job.
+
+    python -m tests.meshes.job address count index
 
 It checks its own shards against NumPy and SciPy, and prints how many it checked.
 """
@@ -35,6 +37,7 @@ def products(matrices):
     return np.stack(results)
 
 
+# Each case is a function, its arguments and its oracle.
 CASES = [
     (jaxgpu.rfftn, [CUBE], np.fft.rfftn),
     (jaxgpu.ifft, [CUBE], np.fft.ifft),
@@ -61,7 +64,7 @@ CASES = [
 
 
 def on_loopback():
-    """Gloo would otherwise listen wherever the host's name leads, if it leads anywhere."""
+    """Returns a CPU client on loopback. By default, Gloo listens wherever the host's name leads."""
     gloo = _jax.make_gloo_tcp_collectives(distributed.global_state.client, hostname="127.0.0.1")
     return xla_bridge.make_cpu_client(gloo)
 

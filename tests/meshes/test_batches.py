@@ -1,4 +1,4 @@
-"""Batch axes that are split, before and after the working axis."""
+"""These tests split the batch axes before and after the axis that an operation works along."""
 
 from functools import partial
 
@@ -10,6 +10,7 @@ from jax.sharding import PartitionSpec as P
 
 import jaxgpu
 from benchmarks.combines import affine, matrix_affine
+from tests.checks import sweep
 from tests.meshes.checks import (
     bytes_on_a_device,
     check,
@@ -39,7 +40,7 @@ def matrix_scan(a, b):
     return jaxgpu.associative_scan(matrix_affine, (a, jnp.stack([b, b * b], -1)), axis=1)[1][..., 0]
 
 
-ALONE = {
+ONE_OPERAND = {
     "ifft": partial(jaxgpu.ifft, axis=1, n=5),
     "rfft": partial(jaxgpu.rfft, axis=1),
     "dct": partial(jaxgpu.dct, axis=1),
@@ -48,8 +49,8 @@ ALONE = {
     "cummax": partial(jaxgpu.cummax, axis=1),
     "cumlogsumexp": partial(jaxgpu.cumlogsumexp, axis=1),
 }
-# The length of the first operand along the working axis, and the function.
-PAIRS = {
+# Each entry is the length of the first operand along axis 1, and the function.
+TWO_OPERANDS = {
     "recurrence": (6, partial(jaxgpu.linear_recurrence, axis=1)),
     "fftconvolve": (3, lambda k, u: jaxgpu.fftconvolve(u, k, "same", 1)),
     "fourier_filter": (4, lambda response, x: jaxgpu.fourier_filter(x, response, 1)),
@@ -59,17 +60,17 @@ PAIRS = {
 
 
 @each_kind
-@pytest.mark.parametrize("name", ALONE)
+@pytest.mark.parametrize("name", ONE_OPERAND)
 def test_no_communication(name, kind):
-    run = check(kind, with_vjp(ALONE[name]), doubles(SHAPE), [SPLIT])
+    run = check(kind, with_vjp(ONE_OPERAND[name]), doubles(SHAPE), [SPLIT])
     assert not run.counts
     assert all(is_split_as(y, SPLIT) for y in jax.tree.leaves(run.results))
 
 
-@pytest.mark.parametrize("kind", ["auto", "explicit", "manual"])
-@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize("kind", sweep(["auto", "explicit"], ["manual"]))
+@pytest.mark.parametrize("name", TWO_OPERANDS)
 def test_only_a_shared_operand_s_gradient_is_summed(name, kind):
-    length, function = PAIRS[name]
+    length, function = TWO_OPERANDS[name]
     specs, args = (P(None, None, "y"), SPLIT), doubles((1, length, 4), SHAPE)
 
     def on_any_mesh(*args):
@@ -85,7 +86,7 @@ def test_only_a_shared_operand_s_gradient_is_summed(name, kind):
 @each_kind
 @pytest.mark.parametrize("name", ["recurrence", "fftconvolve", "fourier_filter"])
 def test_operands_for_each_line_need_no_sum(name, kind):
-    length, function = PAIRS[name]
+    length, function = TWO_OPERANDS[name]
     args = doubles((8, length, 4), SHAPE)
     assert not check(kind, with_vjp(function), args, [SPLIT] * 2, (2, 2)).counts
 
@@ -99,7 +100,7 @@ def test_operands_that_split_different_axes(kind):
 
 @pytest.mark.parametrize("name", ["recurrence", "fftconvolve", "fourier_filter"])
 def test_padding_reaches_no_sum(name):
-    length, function = PAIRS[name]
+    length, function = TWO_OPERANDS[name]
 
     def padded_with_nan(shared, x):
         return function(shared, x * x / x)
@@ -110,7 +111,8 @@ def test_padding_reaches_no_sum(name):
 
 def test_half_precision_parts_of_a_sum_are_rounded_once():
     u = np.zeros((8, 4), jnp.bfloat16)
-    u[:4, 0] = 256, 1, -256, 0  # the first device's part is 257
+    # The first device's part of the sum is 257, which bfloat16 cannot hold.
+    u[:4, 0] = 256, 1, -256, 0
 
     def gradient(k, u):
         return jax.vjp(lambda k: jaxgpu.fftconvolve(u, k, "causal", 1), k)[1](jnp.ones_like(u))[0]
@@ -123,7 +125,10 @@ def test_half_precision_parts_of_a_sum_are_rounded_once():
 @pytest.mark.parametrize("count", [4, 8])
 def test_a_device_holds_only_its_share(kind, count):
     (x,) = doubles((64, 512))
-    function = lambda x: jaxgpu.cumsum(jaxgpu.dct(x), 1)  # noqa: E731
+
+    def function(x):
+        return jaxgpu.cumsum(jaxgpu.dct(x), 1)
+
     compiled, _ = compile_on(kind, function, [x], [P("x")], (count,))
     assert bytes_on_a_device(compiled) <= 3.1 * x.nbytes / count
 

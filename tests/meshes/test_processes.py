@@ -1,4 +1,4 @@
-"""Whole programs: jobs of several processes, the persistent cache, the example and benchmark."""
+"""These tests run whole programs: distributed jobs, a cached one, an example and a benchmark."""
 
 import re
 import socket
@@ -17,7 +17,7 @@ ON_THE_CPU = {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 
 
 def run_job(count, environment):
-    """The last line that each process prints."""
+    """Runs a job of `count` processes, and returns the summary line that each one prints."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -43,7 +43,7 @@ def test_four_processes_that_share_a_gpu():
     assert lines == [f"gpu 4 4 {2 * len(CASES)}"] * 4
 
 
-CACHED = """
+CACHED_SCRIPT = """
 import sys
 import jax, jaxgpu, numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
@@ -66,8 +66,12 @@ def test_the_persistent_cache_hits_and_tells_calls_apart(tmp_path):
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "JAX_REMOVE_CUSTOM_PARTITIONING_PTR_FROM_CACHE_KEY": "1",
     }
-    assert run_python("-c", CACHED, "fft2", **settings).stdout.split() == ["0", "3"]
-    assert run_python("-c", CACHED, "ifft2", "fft2", **settings).stdout.split() == ["3", "3"]
+
+    def hits_and_misses(*names):
+        return run_python("-c", CACHED_SCRIPT, *names, **settings).stdout.split()
+
+    assert hits_and_misses("fft2") == ["0", "3"]
+    assert hits_and_misses("ifft2", "fft2") == ["3", "3"]
 
 
 def test_the_poisson_solver():

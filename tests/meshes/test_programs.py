@@ -1,4 +1,4 @@
-"""The kinds of program in which an operation can meet a mesh."""
+"""These tests cover the kinds of JAX program in which an operation can meet a mesh."""
 
 from dataclasses import replace
 from functools import partial
@@ -15,14 +15,15 @@ import jaxgpu
 from jaxgpu._runtime.backends import BACKENDS
 from jaxgpu._runtime.fingerprints import described
 from tests.meshes.checks import (
-    Run,
     check,
     compile_on,
+    counts_of,
     doubles,
     each_kind,
     is_split_as,
     make_mesh,
     on_host_devices,
+    traffic_of,
     with_vjp,
 )
 from tests.routes import route_key
@@ -60,7 +61,7 @@ def test_shardings_that_only_jit_knows():
     sharding = NamedSharding(make_mesh("auto"), SPLIT)
     compiled = jax.jit(function, in_shardings=sharding).lower(X).compile()
     np.testing.assert_allclose(compiled(X), EXPECTED, atol=1e-11)
-    assert Run(None, compiled).counts == {"all-to-all": 2, "all-gather": 1}
+    assert counts_of(compiled) == {"all-to-all": 2, "all-gather": 1}
 
 
 def test_two_meshes_in_one_function():
@@ -165,8 +166,9 @@ def test_an_axis_of_more_steps_than_32_bits_count(kind):
     x = jax.ShapeDtypeStruct((2**33,), "float32", sharding=NamedSharding(mesh, P("x")))
     with jax.enable_x64(False), jax.set_mesh(mesh):
         compiled = jax.jit(partial(jaxgpu.linear_recurrence, reverse=True)).lower(x, x).compile()
-    assert Run(None, compiled).traffic == [("all-gather", 32)] * 4
-    assert f"constant({2**33 - 1})" in compiled.as_text()  # the step that the scan starts at
+    assert traffic_of(compiled) == [("all-gather", 32)] * 4
+    # The reversed scan starts at this step.
+    assert f"constant({2**33 - 1})" in compiled.as_text()
 
 
 def test_explain_plans_for_a_device_of_an_explicit_mesh():

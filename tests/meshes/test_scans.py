@@ -1,4 +1,4 @@
-"""Scans along an axis that is split."""
+"""These tests scan along an axis that is split over devices."""
 
 from functools import partial
 
@@ -11,9 +11,8 @@ from jax.sharding import PartitionSpec as P
 import jaxgpu
 from benchmarks.combines import argmax, matrix_affine, matrix_product, segmented_sum
 from tests.associative.checks import scaled, scan, solving
-from tests.checks import assert_close, random
+from tests.checks import assert_close, random, sweep
 from tests.meshes.checks import (
-    Run,
     bytes_on_a_device,
     check,
     compile_on,
@@ -21,9 +20,9 @@ from tests.meshes.checks import (
     each_kind,
     is_split_as,
     on_host_devices,
+    traffic_of,
     with_vjp,
 )
-from tests.scan import oracles
 
 pytestmark = on_host_devices
 SPLIT = P("x", "y")
@@ -35,7 +34,9 @@ def some_resets(*shape):
     return np.random.default_rng(5).random(shape) < 0.15
 
 
-@pytest.mark.parametrize("function", list(oracles.COMBINE))
+@pytest.mark.parametrize(
+    "function", sweep(["cumsum", "cumprod"], ["cummax", "cummin", "cumlogsumexp"])
+)
 @pytest.mark.parametrize(
     ("kind", "length", "options"),
     [
@@ -88,7 +89,7 @@ def test_a_reset_or_the_start_stops_what_is_not_finite():
         assert np.isnan(y).all(1).tolist() == [4 <= t < 7 for t in range(12)]
 
 
-@pytest.mark.parametrize("kind", LENGTHS)
+@pytest.mark.parametrize("kind", sweep(["uneven"], ["auto", "explicit"]))
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("shared", [False, True])
 def test_recurrences(kind, reverse, shared):
@@ -97,14 +98,14 @@ def test_recurrences(kind, reverse, shared):
     resets = None if shared else some_resets(length, 6)
 
     def function(a, b, h0):
-        how = {"reverse": reverse, "resets": resets, "return_state": True}
-        return jaxgpu.linear_recurrence(a, b, h0 if shared != reverse else None, **how)
+        options = {"reverse": reverse, "resets": resets, "return_state": True}
+        return jaxgpu.linear_recurrence(a, b, h0 if shared != reverse else None, **options)
 
     check(kind, with_vjp(function), [a, b, h0], [P() if shared else SPLIT, SPLIT, P()])
 
 
 @pytest.mark.parametrize("kind", ["explicit", "uneven"])
-def test_a_block_s_gates_may_leave_the_range(kind):
+def test_the_product_of_a_shard_s_gates_may_leave_the_range(kind):
     states = 2.0 ** np.array([-900, -1000, 0, 1000, 900, 0, -1000, -900, 0, 900, 1000, 0])
     a = (states / np.append(1, states[:-1]))[: 12 if kind == "explicit" else 10]
     b, growing = np.append(a[0], np.zeros(len(a) - 1)), np.append(0, [1e200] * (len(a) - 1))
@@ -117,7 +118,7 @@ def test_a_block_s_gates_may_leave_the_range(kind):
     np.testing.assert_array_equal(got, [states[: len(a)], states[: len(a)], b[::-1], 0 * b])
 
 
-def test_a_tone_does_not_drift_from_block_to_block():
+def test_a_tone_does_not_drift_from_shard_to_shard():
     gate, b = np.complex64(np.exp(0.3j)), np.zeros(2**19, "complex64")
     b[0] = 1
     compiled, placed = compile_on("auto", jaxgpu.linear_recurrence, [gate, b], [P(), P("x")], (8,))
@@ -126,7 +127,7 @@ def test_a_tone_does_not_drift_from_block_to_block():
 
 @pytest.mark.parametrize(("kind", "length"), [("auto", 16), ("uneven", 18)])
 def test_an_infinite_gate_makes_no_nan_that_one_device_does_not(kind, length):
-    """Each line has it at another step. Its block's own total is NaN, or has the other sign."""
+    """Each line has that gate at a different step. Its shard's total is NaN or has a wrong sign."""
     a, b = doubles((length, length), (length, length))
     np.fill_diagonal(a, np.inf)
 
@@ -138,7 +139,7 @@ def test_an_infinite_gate_makes_no_nan_that_one_device_does_not(kind, length):
     assert not np.isnan([h, *(db for _, db in cotangents)]).any()
 
 
-def test_nor_does_one_at_the_first_device_s_cuda_kernels(emulator):
+def test_an_infinite_gate_makes_no_nan_in_the_cuda_kernels_gradient(emulator):
     def gradient(a, b):
         return jax.grad(lambda b: jaxgpu.linear_recurrence(a, b).sum())(b)
 
@@ -146,7 +147,7 @@ def test_nor_does_one_at_the_first_device_s_cuda_kernels(emulator):
     assert not np.isnan(check("auto", gradient, [a, np.ones(16)], [P("x")] * 2, (4,)).results).any()
 
 
-def test_a_maximum_of_subnormals_does_not_fall_at_a_block():
+def test_a_maximum_of_subnormals_does_not_fall_between_shards():
     x = np.array([1, 3, 2, 0, 0, 4, 1, 1]) * 1e-310
     y = check("auto", jaxgpu.cummax, [x], [P("x")], (4,)).results
     np.testing.assert_array_equal(y, np.maximum.accumulate(x))
@@ -158,30 +159,35 @@ def test_second_derivatives_of_a_recurrence(kind):
     check(kind, with_vjp(with_vjp(function)), doubles(8, 8, ()), [P("x"), P("x"), P()], (4,))
 
 
-# Each function of some arrays, their shapes after the steps, and which of them is replicated.
+# Each entry is a function, its arguments' shapes without the scanned axis, and the index of the
+# argument that is replicated.
 COMBINES = {
     "products": (partial(scan, matrix_product), [(2, 2, 2)], None),
     "shared matrix": (
-        lambda a, b, **how: scan(matrix_affine, (a, b), **how),
+        lambda a, b, **options: scan(matrix_affine, (a, b), **options),
         [(1, 2, 2), (2, 2)],
         0,
     ),
-    "closure": (lambda c, x, **how: scan(scaled(c[0]), x, **how), [(2,), (2,)], 0),
-    "argmax": (lambda x, y, **how: scan(argmax, (x, y), **how), [(), ()], 0),
+    "closure": (lambda c, x, **options: scan(scaled(c[0]), x, **options), [(2,), (2,)], 0),
+    "argmax": (lambda x, y, **options: scan(argmax, (x, y), **options), [(), ()], 0),
 }
 
 
 @pytest.mark.parametrize(
     ("name", "kind", "length", "reverse"),
-    [
-        ("products", "auto", 4, False),
-        ("products", "uneven", 10, True),
-        ("shared matrix", "explicit", 12, True),
-        ("shared matrix", "uneven", 9, False),
-        ("closure", "explicit", 8, False),
-        ("closure", "uneven", 9, True),
-        ("argmax", "explicit", 8, False),
-    ],
+    sweep(
+        [
+            ("products", "auto", 4, False),
+            ("shared matrix", "explicit", 12, True),
+            ("closure", "uneven", 9, True),
+        ],
+        [
+            ("products", "uneven", 10, True),
+            ("shared matrix", "uneven", 9, False),
+            ("closure", "explicit", 8, False),
+            ("argmax", "explicit", 8, False),
+        ],
+    ),
 )
 def test_compiled_combines(name, kind, length, reverse):
     function, shapes, replicated = COMBINES[name]
@@ -190,7 +196,7 @@ def test_compiled_combines(name, kind, length, reverse):
     check(kind, with_vjp(partial(function, reverse=reverse)), args, specs, (4,), kernels=False)
 
 
-def test_the_cuda_kernels_run_a_block(emulator):
+def test_the_cuda_kernels_run_a_shard(emulator):
     def function(a, b, matrices):
         return jaxgpu.linear_recurrence(a, b), scan(matrix_product, matrices)
 
@@ -209,8 +215,9 @@ def test_a_combine_with_no_kernel_is_right_and_keeps_its_partitions():
     assert is_split_as(run.results[0], P("x"))
 
 
-# Each function of `x`, and the steps of `x` that each of its collectives takes from a device. A
-# recurrence has an exponent, a mantissa and a state, and relays states past an infinite gate.
+# Each entry is a function of `x`, and what each of its collectives takes from a device, measured in
+# steps of `x`. A recurrence gathers an exponent, a mantissa and a state. Its fourth collective
+# passes states from device to device after an infinite gate.
 TRAFFIC = {
     "cumsum": (partial(jaxgpu.cumsum, axis=0), [1]),
     "cumlogsumexp": (partial(jaxgpu.cumlogsumexp, exclusive=True), [1]),
@@ -228,18 +235,26 @@ def test_one_carry_for_each_device(name, kind):
     (function, gathers), (x,) = TRAFFIC[name], doubles((4096, 3, 2, 2))
     count = 8 if kind == "auto" else 4
     compiled, _ = compile_on(kind, function, [x], [P("x")], (count,))
-    assert Run(None, compiled).traffic == [("all-gather", n * count * x[0].nbytes) for n in gathers]
+    assert traffic_of(compiled) == [("all-gather", n * count * x[0].nbytes) for n in gathers]
     assert bytes_on_a_device(compiled) <= (9 if name == "products" else 4.2) * x.nbytes / count
 
 
 # In an automatic mesh, XLA splits the tree of a compiled combine's gradient as it does JAX's.
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [(n, k) for n in TRAFFIC for k in ("auto", "explicit") if (n, k) != ("products", "auto")],
+    sweep(
+        [("cumsum", "explicit"), ("recurrence", "auto"), ("products", "explicit")],
+        [
+            ("cumsum", "auto"),
+            ("cumlogsumexp", "auto"),
+            ("cumlogsumexp", "explicit"),
+            ("recurrence", "explicit"),
+        ],
+    ),
 )
 def test_a_gradient_s_traffic_does_not_depend_on_the_length(name, kind):
     (x,) = doubles((4096, 2, 2))
     compiled, _ = compile_on(kind, with_vjp(TRAFFIC[name][0]), [x], [P("x")], (4,))
-    traffic = Run(None, compiled).traffic
+    traffic = traffic_of(compiled)
     assert len(traffic) <= 13
     assert max(each.nbytes for each in traffic) <= 4 * x[0].nbytes

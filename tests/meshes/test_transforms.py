@@ -1,4 +1,4 @@
-"""Transforms and convolutions along axes that are split."""
+"""These tests transform and convolve along axes that are split over devices."""
 
 from functools import partial
 
@@ -9,16 +9,17 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxgpu
-from tests.checks import random
+from tests.checks import random, sweep
 from tests.meshes.checks import (
-    Run,
     bytes_on_a_device,
     check,
     compile_on,
+    counts_of,
     doubles,
     each_kind,
     is_split_as,
     on_host_devices,
+    traffic_of,
     with_vjp,
 )
 
@@ -29,23 +30,28 @@ filter_3d = partial(jaxgpu.fourier_filter, axes=(0, 1, 2))
 
 @each_kind
 @pytest.mark.parametrize(
-    ("function", "shape", "spec", "exchanges"),
-    [
-        (jaxgpu.fftn, (8, 16, 6), SLABS, 2),
-        (jaxgpu.ifftn, (4, 6, 16), PENCILS, 2),
-        (jaxgpu.ifftn, (8, 6, 4), P(None, "y", "x"), 2),
-        (jaxgpu.rfftn, (8, 6, 28), PENCILS, 2),
-        (jaxgpu.irfftn, (8, 6, 15), PENCILS, 2),
-        (jaxgpu.rfftn, (8, 16, 6), PENCILS, 4),  # too few bins to share among 8 devices
-        (jaxgpu.fft2, (16, 8), PENCILS, 4),
-        (jaxgpu.rfft2, (2, 8, 13), P("y", "x"), 2),
-        (partial(jaxgpu.dctn, norm="ortho"), (8, 7), P("x"), 2),
-        (partial(jaxgpu.fft, axis=0), (8, 4), P("x"), 2),
-    ],
+    ("function", "shape", "spec", "all_to_alls"),
+    sweep(
+        [
+            (jaxgpu.fftn, (8, 16, 6), SLABS, 2),
+            (jaxgpu.irfftn, (8, 6, 15), PENCILS, 2),
+            # This half spectrum has too few bins to scatter over 8 devices.
+            (jaxgpu.rfftn, (8, 16, 6), PENCILS, 4),
+            (partial(jaxgpu.dctn, norm="ortho"), (8, 7), P("x"), 2),
+        ],
+        [
+            (jaxgpu.ifftn, (4, 6, 16), PENCILS, 2),
+            (jaxgpu.ifftn, (8, 6, 4), P(None, "y", "x"), 2),
+            (jaxgpu.rfftn, (8, 6, 28), PENCILS, 2),
+            (jaxgpu.fft2, (16, 8), PENCILS, 4),
+            (jaxgpu.rfft2, (2, 8, 13), P("y", "x"), 2),
+            (partial(jaxgpu.fft, axis=0), (8, 4), P("x"), 2),
+        ],
+    ),
 )
-def test_the_result_is_split_as_the_input_is(kind, function, shape, spec, exchanges):
+def test_the_result_is_split_as_the_input_is(kind, function, shape, spec, all_to_alls):
     run = check(kind, with_vjp(function), doubles(shape), [spec])
-    assert run.counts == {"all-to-all": 2 * exchanges}
+    assert run.counts == {"all-to-all": 2 * all_to_alls}
     assert all(is_split_as(y, spec) for y in jax.tree.leaves(run.results))
 
 
@@ -57,7 +63,8 @@ def test_the_result_is_split_as_the_input_is(kind, function, shape, spec, exchan
         (jaxgpu.rfftn, (2, 8, 8), P(None, "y", "x"), P(None, ("y", "x"))),
         (jaxgpu.irfft, (4, 8), P(None, "x"), P("x")),
         (partial(jaxgpu.fft2, s=(7, 8)), (8, 8), P("x"), P(None, "x")),
-        (partial(jaxgpu.rfft, n=7), (4, 8), P(None, "x"), P(None, "x")),  # for its gradient
+        # This partition moves only in the gradient.
+        (partial(jaxgpu.rfft, n=7), (4, 8), P(None, "x"), P(None, "x")),
     ],
 )
 def test_an_explicit_partition_moves_off_a_length_that_it_cannot_divide(
@@ -78,7 +85,7 @@ def test_a_half_spectrum_stays_split_within_a_function():
     assert set(run.counts) == {"all-to-all"}
 
 
-@pytest.mark.parametrize("spec", [SLABS, PENCILS, P(None, "y", "x")])
+@pytest.mark.parametrize("spec", sweep([PENCILS], [SLABS, P(None, "y", "x")]))
 @pytest.mark.parametrize(
     "function",
     [jaxgpu.rfftn, partial(jaxgpu.irfftn, s=(9, 3, 7)), partial(jaxgpu.idstn, s=(4, 8, 3))],
@@ -108,7 +115,7 @@ def test_single_precision_and_narrow_types():
 
 @each_kind
 @pytest.mark.parametrize(
-    ("shape", "spec", "response", "its_spec", "exchanges"),
+    ("shape", "spec", "response", "response_spec", "all_to_alls"),
     [
         ((8, 16, 6), SLABS, (8, 16, 4), SLABS, 3),
         ((8, 16, 6), SLABS, (8, 1, 4), P(), 2),
@@ -116,11 +123,10 @@ def test_single_precision_and_narrow_types():
         ((8, 6, 28), PENCILS, (8, 6, 15), P("x"), 3),
     ],
 )
-def test_filters(kind, shape, spec, response, its_spec, exchanges):
-    args, specs = doubles(shape, response), [spec, its_spec]
-    assert Run(None, compile_on(kind, filter_3d, args, specs)[0]).counts == {
-        "all-to-all": exchanges
-    }
+def test_filters(kind, shape, spec, response, response_spec, all_to_alls):
+    args, specs = doubles(shape, response), [spec, response_spec]
+    compiled, _ = compile_on(kind, filter_3d, args, specs)
+    assert counts_of(compiled) == {"all-to-all": all_to_alls}
     y, (gradient, _) = check(kind, with_vjp(filter_3d), args, specs).results
     assert is_split_as(y, spec)
     assert is_split_as(gradient, spec)
@@ -175,7 +181,7 @@ def test_memory_and_traffic_are_a_share_of_the_array(kind, mesh, spec, name):
     args, share = [x] * (1 + (name == "filter")), x.nbytes / np.prod(mesh)
     function = filter_3d if name == "filter" else getattr(jaxgpu, name)
     compiled, _ = compile_on(kind, function, args, [spec] * len(args), mesh)
-    assert all(each.nbytes <= 1.02 * share for each in Run(None, compiled).traffic)
+    assert all(each.nbytes <= 1.02 * share for each in traffic_of(compiled))
     assert bytes_on_a_device(compiled) <= (3 * len(args) + 2) * share
 
 

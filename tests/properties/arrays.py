@@ -1,6 +1,6 @@
-"""Strategies for lengths, shapes, axes and types, and the seeded arrays that have them.
+"""This module has Hypothesis strategies for shapes, axes and types, and makes arrays from them.
 
-A size is given in `bits`: an array has up to about 2^bits elements.
+A size is given in `bits`, which means that an array has up to about 2^bits elements.
 """
 
 import math
@@ -27,10 +27,10 @@ def one_in(n):
     return st.sampled_from([False] * (n - 1) + [True])
 
 
-def dtypes(smooth, complex=True):
-    """`smooth` leaves those in which derivatives exist and do not overflow."""
-    floats = st.sampled_from([*REAL[: 3 if smooth else 4], "float32", *COMPLEX * complex])
-    if smooth:
+def dtypes(differentiable, complex=True):
+    """Draws a type. `differentiable` keeps to those whose derivatives exist and do not overflow."""
+    floats = st.sampled_from([*REAL[: 3 if differentiable else 4], "float32", *COMPLEX * complex])
+    if differentiable:
         return floats
     return one_in(4).flatmap(lambda exact: st.sampled_from(EXACT) if exact else floats)
 
@@ -43,7 +43,7 @@ def _prime_up_to(n):
 
 @st.composite
 def lengths(draw, bits):
-    """Near 2^bits, and of each kind that a planner treats apart."""
+    """Draws a length near 2^bits, of any of the kinds that a planner treats differently."""
     if bits == 0:
         return 1
     kind = draw(st.sampled_from(["any", "power", "edge", "smooth", "prime", "multiple"]))
@@ -67,10 +67,13 @@ def up_to(bits):
 
 
 @st.composite
-def layouts(draw, bits, counts=(1,), most_rank=4):
-    """A shape, and one of `counts` of its axes to work along, which have most of its size."""
+def shapes_and_axes(draw, bits, counts=(1,), max_rank=4):
+    """Draws a shape, and the axes to work along, which have most of its size.
+
+    The number of those axes is one of `counts`.
+    """
     count = draw(st.sampled_from(counts))
-    rank = draw(st.sampled_from(range(count, max(count, most_rank) + 1)))
+    rank = draw(st.sampled_from(range(count, max(count, max_rank) + 1)))
     order = draw(st.permutations(range(rank)))
     total = max(draw(up_to(bits)), draw(up_to(bits)))
     cuts = [max(draw(up_to(total)), draw(up_to(total))) if rank > count else total]
@@ -84,7 +87,7 @@ def layouts(draw, bits, counts=(1,), most_rank=4):
 
 @st.composite
 def broadcasting_to(draw, shape, keep=(), same_rank=False):
-    """A shape that broadcasts to `shape`, and has its sizes along the axes in `keep`."""
+    """Draws a shape that broadcasts to `shape`, and has its sizes along the axes in `keep`."""
     keep = {axis % len(shape) for axis in keep}
     own = [1 if i not in keep and draw(one_in(3)) else n for i, n in enumerate(shape)]
     first = min([*keep, *(i for i, n in enumerate(own) if n > 1), len(own)])
@@ -99,8 +102,11 @@ def replaced(shape, axes, sizes):
 
 
 @dataclass(frozen=True)
-class Operand:
-    """Its `style` keeps a long scan bounded, and dependent on values far behind."""
+class OperandSpec:
+    """An OperandSpec describes an array, and makes one when it is called with a seed.
+
+    The `style` chooses values that keep a long scan bounded, and dependent on its earliest steps.
+    """
 
     shape: tuple[int, ...]
     dtype: str
@@ -120,7 +126,8 @@ class Operand:
         if not is_inexact(self.dtype):
             x = random(self.shape, self.dtype, seed)
             odd = self.style in ("factors", "gates") and self.dtype != "bool"
-            return np.asarray(x | 1 if odd else x)  # products of even numbers wrap round to 0
+            # Products of even numbers would wrap round to 0.
+            return np.asarray(x | 1 if odd else x)
         x = random(self.shape, "complex128" if self.dtype in COMPLEX else "float64", seed)
         if self.style == "walk":
             x = np.cumsum(x).reshape(self.shape) / size**0.25

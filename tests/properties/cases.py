@@ -1,4 +1,4 @@
-"""What the properties need to know of a call, whatever its family."""
+"""This module describes a call of any family to the property tests, and compares results."""
 
 from dataclasses import dataclass
 
@@ -7,30 +7,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgpu._measure import precise
-from tests.properties.arrays import WIDE, Operand, is_inexact
+from tests.properties.arrays import WIDE, OperandSpec, is_inexact
 
 
 @dataclass(frozen=True)
 class Case:
-    """A subclass has three methods, which take an array for each of `operands`:
+    """A Case is one call. Each subclass has three methods, which take an array for each operand:
 
-    - `ours`, which returns an array or a tuple of them;
-    - `in_jax`, the same in JAX's operations, to be transformed in double precision;
-    - `check`, which takes our results first, and holds them to an oracle in higher precision.
+    - `ours` calls jaxgpu, and returns an array or a tuple of arrays.
+    - `in_jax` does the same in JAX's operations, which a test transforms in double precision.
+    - `check` takes our results first, and compares them with an oracle in higher precision.
     """
 
-    operands: tuple[Operand, ...]
+    operands: tuple[OperandSpec, ...]
     x64: bool
-    """Whether 64-bit types are enabled even if no operand has one."""
+    """If this is set, 64-bit types are enabled even if no operand has one."""
 
     linear = ()
-    """The sets of operands in which it is linear."""
+    """The call is linear in each of these sets of operands, given by their indices."""
     is_compiled = False
-    """Whether it is a combine that only CUDA has kernels for."""
+    """This is set if the call has a compiled combine, for which only CUDA has kernels."""
     is_trivial = False
-    """Whether there is nothing to compute."""
+    """This is set if the call leaves the kernels nothing to compute."""
     is_too_long = False
-    """Whether it may need a longer transform than the manual allows."""
+    """This is set if the call may need a longer transform than the manual allows."""
 
     def precision(self):
         return jax.enable_x64(self.x64 or any(x.dtype in WIDE for x in self.operands))
@@ -46,7 +46,10 @@ def doubled(x):
 
 
 def in_doubles(function):
-    """On the CPU. Integers stay as they are, to wrap around."""
+    """Returns a function that runs `function` on the CPU in double precision.
+
+    Integers keep their types, so that they wrap around as ours do.
+    """
     jitted = jax.jit(function)
 
     def run(*arrays):
@@ -61,9 +64,10 @@ def norm(x):
 
 
 def assert_near(got, expected, tolerance, typical=0.0):
-    """In the L2 norm, relative to `expected`, or to values of the `typical` size if that is more.
+    """Checks the error in the L2 norm, relative to `expected` or to values of the `typical` size.
 
-    A few results may all be small by chance, and their errors are no smaller for it.
+    The larger of the two counts. A few results may all be small by chance, and that does not make
+    their errors smaller.
     """
     got = np.asarray(got)
     assert got.shape == expected.shape
@@ -77,7 +81,7 @@ def assert_near(got, expected, tolerance, typical=0.0):
 
 
 def rounding(dtype, count):
-    """The error of `count` roundings in the arithmetic for `dtype`, and one to store a result."""
+    """Returns the error of `count` roundings in computing a `dtype`, and of one in storing it."""
     if not is_inexact(dtype):
         return 0
     stored = float(jnp.finfo(dtype).eps)

@@ -1,4 +1,4 @@
-"""Runs the properties on a few seeded examples each. For many more, from another seed:
+"""Each property runs on a few seeded examples. This command runs many more, from another seed:
 
     PROPERTY_SCALE=20 PROPERTY_SEED=1 pytest tests/properties
 
@@ -23,8 +23,8 @@ SEED = os.environ.get("PROPERTY_SEED", "0")
 def _isolated_hypothesis(tmp_path_factory):
     set_hypothesis_home_dir(tmp_path_factory.mktemp("hypothesis"))
     with pytest.MonkeyPatch.context() as patch:
-        # It mixes in the literals of every module that is loaded, so the examples would change with
-        # any edit, and with the other tests in the run.
+        # Hypothesis also draws the literals of every module that is loaded, so the examples would
+        # change with any edit, and with the other tests in the run.
         if hasattr(providers, "_get_local_constants"):
             patch.setattr(providers, "_get_local_constants", lambda: providers._local_constants)
         yield
@@ -32,10 +32,13 @@ def _isolated_hypothesis(tmp_path_factory):
 
 @pytest.fixture
 def for_all(request):
-    """`for_all(strategy, check, count)` calls `check(example, seed)`. That seed is for the data."""
+    """Gives `for_all(strategy, check, count)`, which calls `check(example, seed)` `count` times.
+
+    The check makes its arrays from that seed.
+    """
 
     def run(strategy, check, count):
-        spent, failed = {0}, False
+        used_seeds, failed = {0}, False
 
         @seed(f"{request.node.name} {SEED}")
         @settings(
@@ -48,16 +51,16 @@ def for_all(request):
         )
         @given(strategy, st.integers(0, 2**32))
         def holds(example, data_seed):
-            # Hypothesis tries the simplest examples first, and then near copies of others. There
-            # are too few to spend on those, which show by their seed: it is 0, or has been seen.
+            # Hypothesis tries the simplest examples first, and then near copies of earlier ones. A
+            # run has too few examples to spend on those. Their seed is 0, or has been used before.
             nonlocal failed
-            assume(failed or data_seed not in spent)
+            assume(failed or data_seed not in used_seeds)
             try:
                 check(example, data_seed)
             except Exception as error:
                 failed |= not isinstance(error, UnsatisfiedAssumption)
                 raise
-            spent.add(data_seed)
+            used_seeds.add(data_seed)
 
         holds()
 

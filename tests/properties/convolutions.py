@@ -1,4 +1,4 @@
-"""Calls of `fftconvolve` and `fourier_filter`."""
+"""This module draws calls of `fftconvolve` and `fourier_filter`."""
 
 import math
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from tests.conv.checks import LIMITS
 from tests.conv.oracles import pair
 from tests.properties.arrays import (
     COMPLEX,
-    Operand,
+    OperandSpec,
     broadcasting_to,
     dtypes,
-    layouts,
     lengths,
     one_in,
     replaced,
+    shapes_and_axes,
     up_to,
 )
 from tests.properties.cases import Case, assert_near, norm
@@ -27,7 +27,7 @@ from tests.properties.cases import Case, assert_near, norm
 @dataclass(frozen=True)
 class Convolution(Case):
     mode: str
-    """Or "filter", for `fourier_filter`."""
+    """This is a mode of `fftconvolve`, or "filter" for `fourier_filter`."""
     axes: tuple[int, ...]
 
     linear = ((0,), (1,))
@@ -44,7 +44,7 @@ class Convolution(Case):
 
     @property
     def is_too_long(self):
-        """A short operand is no reason: the long one can be cut into blocks."""
+        """A long operand is not too long if the other is short, since it is cut into segments."""
         if self.mode == "filter":
             return any(n > 2**31 for n, _ in self._lengths)
         return any(n + m - 1 > 2**31 and min(n, m) > 2**20 for n, m in self._lengths)
@@ -76,41 +76,43 @@ class Convolution(Case):
 
 
 @st.composite
-def _types(draw, smooth):
-    """Mostly one type for both. Integers are not mixed with floats, which could not hold them."""
-    first = draw(dtypes(smooth))
+def _types(draw, differentiable):
+    """Draws two types, which are mostly equal. No integer meets a float that could not hold it."""
+    first = draw(dtypes(differentiable))
     if jnp.issubdtype(first, jnp.inexact) and draw(one_in(3)):
         return first, draw(dtypes(True))
     return first, first
 
 
 @st.composite
-def convolutions(draw, bits, smooth=False):
+def convolutions(draw, bits, differentiable=False):
     mode = draw(st.sampled_from(["full", "same", "valid", "causal", "circular"]))
-    shape, axes = draw(layouts(bits, (1, 1, 1, 2, 2, 3)))
+    shape, axes = draw(shapes_and_axes(bits, (1, 1, 1, 2, 2, 3)))
     taps = []
     for n in (shape[axis] for axis in axes):
         taps.append(n if draw(one_in(4)) else min(n, draw(lengths(draw(up_to(n.bit_length()))))))
     shapes = [shape, replaced(shape, axes, taps)]
     if draw(one_in(4)):
         shapes.reverse()
-    elif mode != "valid" and draw(one_in(4)):  # each is the longer along some axis
+    elif mode != "valid" and draw(one_in(4)):
+        # Each operand becomes the longer along some axis.
         shapes = [replaced(shapes[i], axes[:1], [shapes[1 - i][axes[0]]]) for i in (0, 1)]
     if draw(one_in(3)):
         shapes[0] = draw(broadcasting_to(shapes[0], axes, same_rank=True))
     shapes[1] = draw(broadcasting_to(shapes[1], axes, same_rank=True))
-    operands = tuple(map(Operand, shapes, draw(_types(smooth))))
+    operands = tuple(map(OperandSpec, shapes, draw(_types(differentiable))))
     return Convolution(operands, draw(one_in(4)), mode, axes)
 
 
 @st.composite
-def filters(draw, bits, smooth=False):
-    shape, axes = draw(layouts(bits, (1, 1, 2, 2, 3)))
-    first, second = draw(_types(smooth))
-    halved = shape[axes[-1]] if first in COMPLEX else shape[axes[-1]] // 2 + 1
-    response = draw(broadcasting_to(replaced(shape, axes[-1:], [halved])))
-    if draw(one_in(4)):  # the response adds to the batch
+def filters(draw, bits, differentiable=False):
+    shape, axes = draw(shapes_and_axes(bits, (1, 1, 2, 2, 3)))
+    first, second = draw(_types(differentiable))
+    bins = shape[axes[-1]] if first in COMPLEX else shape[axes[-1]] // 2 + 1
+    response = draw(broadcasting_to(replaced(shape, axes[-1:], [bins])))
+    if draw(one_in(4)):
+        # The response adds to the batch.
         axes = tuple(axis % len(shape) - len(shape) for axis in axes)
         shape = draw(broadcasting_to(shape, axes))
-    operands = Operand(shape, first), Operand(response, second)
+    operands = OperandSpec(shape, first), OperandSpec(response, second)
     return Convolution(operands, draw(one_in(4)), "filter", axes)

@@ -1,4 +1,4 @@
-"""Every family of functions, and a way to run one that checks its route."""
+"""This module lists every family's strategy, and runs a call with a check of its route."""
 
 import jax
 
@@ -7,7 +7,8 @@ from jaxgpu._associative.fallback import DERIVATIVE
 from tests.checks import platform, run_kernels, runs_cuda
 from tests.properties import convolutions, scans, transforms
 
-# Each takes the `bits` of the largest array, and whether to keep to `smooth` types.
+# Each strategy takes the `bits` of the largest array, and whether to draw only `differentiable`
+# types.
 FAMILIES = {
     "fourier": transforms.fourier,
     "cosine": transforms.cosine,
@@ -20,7 +21,10 @@ FAMILIES = {
 
 
 def run(case, function, *arrays, may_vanish=False):
-    """Through the kernels. A derivative `may_vanish`, and leave them nothing to do."""
+    """Runs `function`, and checks that the kernels compute it wherever they should.
+
+    `may_vanish` allows for a derivative that is zero, and so leaves the kernels nothing to do.
+    """
     if case.is_trivial or (case.is_compiled and not runs_cuda()):
         return jax.jit(function)(*arrays)
     entries = jaxgpu.explain(function, *arrays, target=platform()).operations

@@ -1,4 +1,4 @@
-"""Calls of the cumulative functions, `linear_recurrence` and `associative_scan`."""
+"""This module draws calls of the cumulative functions, recurrences and associative scans."""
 
 import math
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from benchmarks import combines
 from tests.associative.checks import in_turn
 from tests.properties.arrays import (
     COMPLEX,
-    Operand,
+    OperandSpec,
     broadcasting_to,
     dtypes,
     is_inexact,
-    layouts,
     one_in,
+    shapes_and_axes,
 )
 from tests.properties.cases import Case, assert_near, in_doubles, rounding
 from tests.scan import oracles
@@ -28,13 +28,13 @@ METHODS = st.sampled_from(["auto", "single_pass", "three_pass"])
 @dataclass(frozen=True)
 class Scan(Case):
     options: dict
-    """Those that the oracles take too."""
+    """Both our function and the oracles take these options."""
     method: str
 
 
 def _resets(shape):
-    """No operand, or one."""
-    flags = broadcasting_to(shape).map(lambda own: (Operand(own, "bool", "flags"),))
+    """Draws a tuple that is empty, or holds an operand of resets that broadcast to `shape`."""
+    flags = broadcasting_to(shape).map(lambda own: (OperandSpec(own, "bool", "flags"),))
     return one_in(3).flatmap(lambda has: flags if has else st.just(()))
 
 
@@ -60,20 +60,22 @@ class Cumulative(Scan):
         expected = oracles.cumulative(self.name, x, **self.options, resets=resets)
         if self.name in ("cummax", "cummin"):
             assert_near(y, expected, 0)
-        else:  # every factor of a product leaves its error, however they are grouped
+        else:
+            # Every factor of a product adds its own error, however the factors are grouped.
             count = 16 + 4 * math.sqrt(length) * (self.name == "cumprod")
             assert_near(y, expected, rounding(y.dtype, count), typical=1)
 
 
 @st.composite
-def cumulatives(draw, bits, smooth=False):
+def cumulatives(draw, bits, differentiable=False):
     name = draw(st.sampled_from(list(oracles.COMBINE)))
-    shape, (axis,) = draw(layouts(bits))
-    types = dtypes(smooth, complex=name in ("cumsum", "cumprod"))
-    if smooth and name in ("cummax", "cummin"):
-        types = types.filter(lambda dtype: dtype != "bfloat16")  # JAX divides a gradient at ties
+    shape, (axis,) = draw(shapes_and_axes(bits))
+    types = dtypes(differentiable, complex=name in ("cumsum", "cumprod"))
+    if differentiable and name in ("cummax", "cummin"):
+        # bfloat16 values often tie, and at a tie JAX divides the gradient where jaxgpu does not.
+        types = types.filter(lambda dtype: dtype != "bfloat16")
     style = {"cumsum": "normal", "cumprod": "factors"}.get(name, "walk")
-    operands = Operand(shape, draw(types), style), *draw(_resets(shape))
+    operands = OperandSpec(shape, draw(types), style), *draw(_resets(shape))
     options = {"axis": axis, "reverse": draw(st.booleans()), "exclusive": draw(one_in(3))}
     return Cumulative(operands, draw(one_in(4)), options, draw(METHODS), name)
 
@@ -81,7 +83,7 @@ def cumulatives(draw, bits, smooth=False):
 @dataclass(frozen=True)
 class Recurrence(Scan):
     names: tuple[str, ...]
-    """Of the operands."""
+    """The operands are passed by these names."""
     return_state: bool
 
     @property
@@ -115,23 +117,23 @@ class Recurrence(Scan):
 
 
 @st.composite
-def recurrences(draw, bits, smooth=False):
-    shape, (axis,) = draw(layouts(bits))
-    dtype = gate = draw(dtypes(smooth))
+def recurrences(draw, bits, differentiable=False):
+    shape, (axis,) = draw(shapes_and_axes(bits))
+    dtype = gate = draw(dtypes(differentiable))
     if is_inexact(dtype) and draw(one_in(4)):
         gate = draw(dtypes(True))
-    operands = {"a": Operand(draw(broadcasting_to(shape)), gate, "gates")}
-    operands["b"] = Operand(shape, dtype)
+    operands = {"a": OperandSpec(draw(broadcasting_to(shape)), gate, "gates")}
+    operands["b"] = OperandSpec(shape, dtype)
     if draw(st.booleans()):
-        lanes = tuple(n for i, n in enumerate(shape) if i != axis % len(shape))
-        operands["h0"] = Operand(draw(broadcasting_to(lanes)), dtype)
+        lines = tuple(n for i, n in enumerate(shape) if i != axis % len(shape))
+        operands["h0"] = OperandSpec(draw(broadcasting_to(lines)), dtype)
     operands.update(zip(["resets"], draw(_resets(shape)), strict=False))
     options = {"axis": axis, "reverse": draw(st.booleans())}
     arguments = tuple(operands.values()), draw(one_in(4)), options, draw(METHODS)
     return Recurrence(*arguments, tuple(operands), draw(st.booleans()))
 
 
-# For each leaf: its style, the rank of its state, and whether it may have fewer lanes.
+# Each leaf has a style, the rank of its state, and whether it may broadcast along the batch.
 _FLAGS, _VALUES = ("flags", 0, True), ("normal", 0, False)
 RECOGNISED = {
     "affine": [("gates", 0, True), _VALUES],
@@ -182,19 +184,20 @@ class Associative(Scan):
 
 
 @st.composite
-def associatives(draw, bits, smooth=False):
-    name = draw(st.sampled_from([*RECOGNISED, *COMPILED][: -1 if smooth else None]))
+def associatives(draw, bits, differentiable=False):
+    name = draw(st.sampled_from([*RECOGNISED, *COMPILED][: -1 if differentiable else None]))
     leaves = (RECOGNISED | COMPILED)[name]
-    n = draw(st.sampled_from([2, 3] if smooth else [2, 3, 4, 5, 8]))
+    n = draw(st.sampled_from([2, 3] if differentiable else [2, 3, 4, 5, 8]))
     state_bits = (n ** leaves[0][1] - 1).bit_length()
-    shape, (axis,) = draw(layouts(max(bits - state_bits, 4), most_rank=3))
+    shape, (axis,) = draw(shapes_and_axes(max(bits - state_bits, 4), max_rank=3))
     algebraic = name in RECOGNISED or name.startswith("matrix")
     dtype = draw(st.sampled_from(["float32", "float64", *COMPLEX * algebraic]))
     operands = []
-    for style, rank, shares in leaves:
-        lanes = draw(broadcasting_to(shape, [axis], same_rank=True)) if shares else shape
+    for style, rank, may_broadcast in leaves:
+        lines = draw(broadcasting_to(shape, [axis], same_rank=True)) if may_broadcast else shape
         own = {"flags": "bool", "maps": "int32"}.get(style, dtype)
-        operands.append(Operand((*lanes, *[n] * rank), own, style))
-    axis -= leaves[0][1] * (axis < 0)  # it counts in the first leaf
+        operands.append(OperandSpec((*lines, *[n] * rank), own, style))
+    # A negative axis counts from the end of the first leaf, which includes the axes of its state.
+    axis -= leaves[0][1] * (axis < 0)
     options = {"axis": axis, "reverse": draw(st.booleans())}
     return Associative(tuple(operands), draw(one_in(4)), options, draw(METHODS), name)

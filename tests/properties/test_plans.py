@@ -13,16 +13,19 @@ from jaxgpu._program.target import target_named
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
 from jaxgpu._runtime.routes import KernelRoute, choose_route
 from tests.cards import CARDS, assert_fits
+from tests.checks import sweep
 from tests.properties.arrays import is_inexact
 from tests.properties.families import FAMILIES
 
-# The other cards have the limits of one of these, or nearly.
+# Every other card has the limits of one of these, or nearly.
 SAMPLE = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
-BITS = 36  # more elements than any card has room for in single precision
+QUICK = ("sm_75", "sm_90", "sm_120")
+# No card has room for 2^36 elements in single precision.
+BITS = 36
 
 
 def programs(case, gradient, platform, target=None):
-    """Validated, as in lowering. There are none if the call is refused, and rightly."""
+    """Yields the call's Programs, validated as in lowering. A call that is too long has none."""
 
     def pulled_back(*arrays):
         def inexact_results(*arrays):
@@ -50,14 +53,14 @@ def programs(case, gradient, platform, target=None):
 
 
 def calls(families):
-    """Cases, and whether to take the gradient."""
+    """Draws a Case, and a flag that says whether to take its gradient."""
     return st.one_of(
         *(st.tuples(family(BITS), st.just(False)) for family in families),
-        *(st.tuples(family(BITS, smooth=True), st.just(True)) for family in families),
+        *(st.tuples(family(BITS, differentiable=True), st.just(True)) for family in families),
     )
 
 
-@pytest.mark.parametrize("card", SAMPLE)
+@pytest.mark.parametrize("card", sweep(QUICK, [card for card in SAMPLE if card not in QUICK]))
 def test_plans_fit_the_card(for_all, card):
     def check(example, seed):
         for program in programs(*example, "cuda", target_named(card)):

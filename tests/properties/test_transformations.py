@@ -1,4 +1,4 @@
-"""Any stack of transformations gives what it gives of JAX's operations in double precision."""
+"""Any stack of transformations gives the same results of jaxgpu's functions as of their oracles."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,9 +12,9 @@ from tests.properties.families import FAMILIES, run
 from tests.properties.stacks import DERIVATIVES, stacks, transformed
 
 
-def nudged(arrays, step, rng):
+def perturbed(arrays, epsilon, rng):
     return [
-        doubled(x) * (1 + step * rng.standard_normal(x.shape)) if is_inexact(x.dtype) else x
+        doubled(x) * (1 + epsilon * rng.standard_normal(x.shape)) if is_inexact(x.dtype) else x
         for x in arrays
     ]
 
@@ -28,22 +28,23 @@ def check(example, seed):
         results = run(case, pair.ours, *arrays, may_vanish=differentiated)
     # A derivative is a sum that may cancel. So the error allowed is a multiple of what rounding
     # the arguments does to the oracle, as well as of the result's own rounding.
-    step = max(float(jnp.finfo(x.dtype).eps) for x in arrays if is_inexact(x.dtype))
+    epsilon = max(float(jnp.finfo(x.dtype).eps) for x in arrays if is_inexact(x.dtype))
     oracle, rng = in_doubles(pair.oracle), np.random.default_rng(seed)
-    nearby = [oracle(*nudged(arrays, step, rng)) for _ in range(3)]
+    nearby = [oracle(*perturbed(arrays, epsilon, rng)) for _ in range(3)]
     for got, expected, *others in zip(results, oracle(*arrays), *nearby, strict=True):
         finite, typical = np.isfinite(expected), 1
         if is_inexact(expected.dtype) and finite.any():
             moved = max(norm(y[finite] - expected[finite]) for y in others)
-            typical = max(1, moved / step / np.sqrt(finite.sum()))
-        assert_near(got, expected, (2 if step > 1e-3 else 32) * step, typical)
+            typical = max(1, moved / epsilon / np.sqrt(finite.sum()))
+        assert_near(got, expected, (2 if epsilon > 1e-3 else 32) * epsilon, typical)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_cpu_s_kernels(on_cpu, for_all, family):
-    for_all(st.tuples(FAMILIES[family](9, smooth=True), stacks(4)), check, 7)
+    for_all(st.tuples(FAMILIES[family](9, differentiable=True), stacks(4)), check, 7)
 
 
+@pytest.mark.exhaustive
 def test_the_cuda_kernels(kernels, for_all):
-    cases = st.one_of([family(9, smooth=True) for family in FAMILIES.values()])
+    cases = st.one_of([family(9, differentiable=True) for family in FAMILIES.values()])
     for_all(st.tuples(cases, stacks(4)), check, 40 if has_gpu() else 2)
