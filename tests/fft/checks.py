@@ -7,7 +7,7 @@ from jaxgpu._explain import _our_equations
 from jaxgpu._fft.lengths import is_smooth
 from jaxgpu._runtime.primitive import params_of
 from tests.checks import assert_close, planned_program, random, run_kernels, runs_cuda
-from tests.fft.oracles import ours, scipy_s, takes_complex
+from tests.fft.oracles import from_scipy, ours, takes_complex
 
 
 def check(name, shape, dtype=None, double=False, **options):
@@ -20,7 +20,7 @@ def check(name, shape, dtype=None, double=False, **options):
         program, y = planned_program(function, x), run_kernels(function, x)
         (equation,) = _our_equations(jax.make_jaxpr(function)(x).jaxpr)
     smooth = all(is_smooth(transform.period) for transform in params_of(equation).transforms)
-    expected = scipy_s(name, **options)(x)
+    expected = from_scipy(name, **options)(x)
     assert (np.finfo(y.dtype).bits, y.dtype.kind) == (64 if double else 32, expected.dtype.kind)
     assert_close(y, expected, (1e-15 if double else 4e-7) * (1 if smooth else 2))
     return program

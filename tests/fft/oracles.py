@@ -22,12 +22,12 @@ def ours(name, **options):
     return functools.partial(getattr(jaxgpu, name), **options)
 
 
-def jax_s(name, **options):
+def from_jax(name, **options):
     """Returns JAX's transform of that name, as a function of the array alone."""
     return functools.partial(getattr(jax.scipy.fft if "dct" in name else jnp.fft, name), **options)
 
 
-def scipy_s(name, **options):
+def from_scipy(name, **options):
     """Returns SciPy's transform of that name, which computes in more precision than its input."""
     return lambda x: getattr(scipy.fft, name)(precise(x), **options)
 

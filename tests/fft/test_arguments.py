@@ -12,9 +12,9 @@ from tests.fft.oracles import (
     FOURIER_2D,
     FOURIER_ND,
     IN_JAX,
-    jax_s,
+    from_jax,
+    from_scipy,
     ours,
-    scipy_s,
     takes_complex,
     widest_input,
 )
@@ -35,8 +35,8 @@ def result_type(function, x):
 def assert_like_jax(name, x, **options):
     """Compares the type with JAX's, and the values with SciPy's, which need no compilation."""
     got = ours(name, **options)(x)
-    assert jax.typeof(got) == result_type(jax_s(name, **options), x)
-    assert_close(got, scipy_s(name, **options)(x), 1e-6)
+    assert jax.typeof(got) == result_type(from_jax(name, **options), x)
+    assert_close(got, from_scipy(name, **options)(x), 1e-6)
 
 
 @pytest.mark.parametrize("wide", [False, True])
@@ -49,7 +49,7 @@ def test_result_types(name, wide):
                 continue
             # JAX's real transforms refuse the narrow floats.
             theirs = x.astype("float32") if x.dtype.name in NARROW_FLOATS else x
-            assert result_type(ours(name), x) == result_type(jax_s(name), theirs), x.dtype
+            assert result_type(ours(name), x) == result_type(from_jax(name), theirs), x.dtype
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -61,7 +61,7 @@ def test_every_dtype_under_strict_promotion(x64, dtype):
     exact = x.astype(complex if "comp" in dtype else float)
     for name, y in zip(names, results, strict=True):
         tolerance = 1e-15 if np.finfo(y.dtype).bits == 64 else 4e-7
-        assert_close(y, scipy_s(name, norm="ortho")(exact), tolerance)
+        assert_close(y, from_scipy(name, norm="ortho")(exact), tolerance)
 
 
 @pytest.mark.parametrize("name", ONE_AXIS)
@@ -108,8 +108,8 @@ def test_any_axes(name, options):
 )
 def test_calls_that_only_jax_takes(name, shape, options):
     for x in (random(shape, "int8"), random(shape, "float32")):
-        assert result_type(ours(name, **options), x) == result_type(jax_s(name, **options), x)
-    assert_close(ours(name, **options)(x), jax.jit(jax_s(name, **options))(x), 1e-6)
+        assert result_type(ours(name, **options), x) == result_type(from_jax(name, **options), x)
+    assert_close(ours(name, **options)(x), jax.jit(from_jax(name, **options))(x), 1e-6)
 
 
 def test_ihfft_takes_a_list_as_jax_s_does():
@@ -119,7 +119,7 @@ def test_ihfft_takes_a_list_as_jax_s_does():
 @pytest.mark.parametrize("name", ["dctn", "idstn"])
 def test_a_length_of_minus_one_keeps_the_axis_as_in_scipy(name):
     x = random((3, 4), "float32")
-    assert_close(ours(name, s=(-1, 6))(x), scipy_s(name, s=(-1, 6))(x), 1e-6)
+    assert_close(ours(name, s=(-1, 6))(x), from_scipy(name, s=(-1, 6))(x), 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_a_length_of_minus_one_keeps_the_axis_as_in_scipy(name):
 )
 def test_empty_arrays(name, shape, options):
     x, function = random(shape, "float32"), ours(name, **options)
-    expected = result_type(jax_s(name, **options), x)
+    expected = result_type(from_jax(name, **options), x)
     y, pull_back = jax.vjp(function, x)
     np.testing.assert_array_equal(y, np.zeros(expected.shape, expected.dtype), strict=True)
     np.testing.assert_array_equal(pull_back(y + 1)[0], np.zeros_like(x), strict=True)
@@ -179,7 +179,7 @@ def test_bad_arguments(names, a, options, cause):
         with pytest.raises((TypeError, ValueError), match=rf"^jaxgpu\.{name}\b.*{cause}") as caught:
             ours(name, **options)(a)
         with pytest.raises((caught.type, IndexError)):
-            jax.eval_shape(lambda name=name: jax_s(name, **options)(a))
+            jax.eval_shape(lambda name=name: from_jax(name, **options)(a))
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,7 @@ def test_a_traced_length(name):
     with pytest.raises(jax.errors.TracerIntegerConversionError, match="static_argnames"):
         jax.jit(function)(X, n=4)
     y = jax.jit(function, static_argnames="n")(X, n=np.int64(16))
-    assert_close(y, scipy_s(name, n=16)(X), 1e-6)
+    assert_close(y, from_scipy(name, n=16)(X), 1e-6)
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from tests.checks import assert_close, random, run_route, sweep
 from tests.fft.oracles import (
     IN_JAX,
     NORMS,
-    jax_s,
+    from_jax,
+    from_scipy,
     ours,
-    scipy_s,
     transposed,
     widest_input,
 )
@@ -33,7 +33,7 @@ def check_transposes(name, x, calls, tolerance=1e-6):
         lambda x, cs: [both(f, x, c) for f, c in zip(functions, cs, strict=True)], x, cotangents
     )
     for options, cotangent, (once, twice) in zip(calls, cotangents, results, strict=True):
-        oracle = scipy_s(name, **options)
+        oracle = from_scipy(name, **options)
         assert (once.dtype, twice.dtype) == (x.dtype, cotangent.dtype)
         assert_close(once, transposed(oracle, x, cotangent), tolerance)
         assert_close(twice, oracle(x), tolerance)
@@ -102,7 +102,7 @@ def test_transposes_through_the_kernels(every_kernel, name, dtype, options):
 def test_a_cotangent_is_rounded_once_to_half_precision(every_route):
     x, cotangent = random((2, 50), "bfloat16"), random((2, 26), seed=1)
     (got,) = jax.linear_transpose(jaxgpu.rfft, x)(cotangent)
-    expected = transposed(scipy_s("rfft"), x, cotangent)
+    expected = transposed(from_scipy("rfft"), x, cotangent)
     assert got.dtype == x.dtype
     np.testing.assert_allclose(np.asarray(got, float), expected, rtol=2**-8, atol=1e-5)
 
@@ -127,7 +127,7 @@ def loss(function):
 
 
 def assert_agrees_with_jax(transformation, name, *args, **options):
-    got, expected = (jax.jit(transformation(f(name, **options)))(*args) for f in (ours, jax_s))
+    got, expected = (jax.jit(transformation(f(name, **options)))(*args) for f in (ours, from_jax))
     for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
         assert a.dtype == b.dtype
         assert_close(a, b, 2e-6)

@@ -11,7 +11,7 @@ import pytest
 
 import jaxgpu
 from tests.checks import assert_close, program_of, random, run_kernels, sweep
-from tests.fft.oracles import ours, scipy_s
+from tests.fft.oracles import from_scipy, ours
 
 
 def test_irfft2_leaves_an_input_that_is_not_hermitian_unchanged(every_route, x64):
@@ -34,7 +34,7 @@ def test_the_transpose_of_irfft_counts_paired_bins_twice(every_route, n, expecte
 def test_a_jvp_transforms_only_the_axis_given(any_route):
     x, tangent = random((4, 5)), random((4, 5), seed=1)
     _, got = jax.jvp(ours("fft", axis=0), (x,), (tangent,))
-    assert_close(got, scipy_s("fft", axis=0)(tangent), 4e-7)
+    assert_close(got, from_scipy("fft", axis=0)(tangent), 4e-7)
 
 
 def test_a_real_round_trip_is_scaled_in_double_precision(every_route, x64):
@@ -59,7 +59,7 @@ def test_dst(every_route):
 
 def test_idctn_pads_every_axis(every_route):
     x = random((5, 2), "float32")
-    assert_close(jaxgpu.idctn(x, s=(12, 7)), scipy_s("idctn", s=(12, 7))(x), 4e-7)
+    assert_close(jaxgpu.idctn(x, s=(12, 7)), from_scipy("idctn", s=(12, 7))(x), 4e-7)
 
 
 @pytest.mark.parametrize(("name", "n"), [("irfft", 4), ("hfft", 5)])
@@ -67,7 +67,7 @@ def test_the_imaginary_parts_of_unpaired_bins_are_ignored(every_route, name, n):
     clean = random((2, 3))
     x = clean.copy()
     x.imag[:, [0, 2] if n == 4 else [0]] = np.nan
-    assert_close(ours(name, n=n)(x), scipy_s(name, n=n)(clean), 4e-7)
+    assert_close(ours(name, n=n)(x), from_scipy(name, n=n)(clean), 4e-7)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_nan_stays_in_its_row(every_route, name, n):
 
 def test_more_rows_than_a_grid_dimension_of_16_bits(every_route):
     x = random((70001, 4), "float32")
-    assert_close(jaxgpu.rfft(x), scipy_s("rfft")(x), 4e-7)
+    assert_close(jaxgpu.rfft(x), from_scipy("rfft")(x), 4e-7)
 
 
 @pytest.mark.parametrize("name", ["rfft", "irfft", "dct", "fft2"])
@@ -104,7 +104,7 @@ def test_the_same_transform_on_two_devices(request, route):
         x = random(16, seed=seed)
         y = jaxgpu.wait(function(jax.device_put(x, device)))
         assert y.devices() == {device}
-        assert_close(y, scipy_s("fft")(x), 4e-7)
+        assert_close(y, from_scipy("fft")(x), 4e-7)
 
 
 def resident_bytes():
@@ -119,5 +119,5 @@ def test_many_lengths_are_right_and_take_little_memory(on_cpu):
     before = resident_bytes()
     spectra = run_kernels(lambda x: [jaxgpu.fft(x, n) for n in lengths], x)
     for n, y in zip(lengths, spectra, strict=True):
-        assert_close(y, scipy_s("fft", n=n)(x), 8e-7)
+        assert_close(y, from_scipy("fft", n=n)(x), 8e-7)
     assert resident_bytes() - before < len(lengths) * 2**20

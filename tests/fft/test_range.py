@@ -8,7 +8,7 @@ import scipy.fft
 import jaxgpu
 from jaxgpu._fft.algorithms import Dft
 from tests.checks import assert_close, planned_program, random, run_route, sweep
-from tests.fft.oracles import ours, scipy_s, takes_complex
+from tests.fft.oracles import from_scipy, ours, takes_complex
 
 # For each number of bits, these are a tiny value, a huge value and the tolerance.
 LIMITS = {32: (1e-36, 2e38, 8e-7), 64: (1e-306, 1e308, 2e-15)}
@@ -40,7 +40,7 @@ def test_rfft_of_a_huge_impulse(every_route):
 
 def test_idct_of_a_large_constant(every_route):
     x = np.full((1, 4099), 1e35, "float32")
-    assert_rows_close(run_route(jaxgpu.idct, x), scipy_s("idct")(x))
+    assert_rows_close(run_route(jaxgpu.idct, x), from_scipy("idct")(x))
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_idct_of_a_large_constant(every_route):
 )
 def test_no_sum_is_larger_than_the_result(every_platform, name, shape, options):
     x, function = extremes(name, shape, **options), ours(name, **options)
-    assert_rows_close(run_route(function, x), scipy_s(name, **options)(x))
+    assert_rows_close(run_route(function, x), from_scipy(name, **options)(x))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_a_mean_is_finite_where_the_sum_is_not(every_platform, name, shape, opti
     # Most results of these two transforms are much smaller than their input.
     x[0] *= 1e6 if name in ("idst", "idctn") else 1
     with jax.enable_x64(real == "float64"):
-        assert_rows_close(run_route(ours(name, **options), x), scipy_s(name, **options)(x))
+        assert_rows_close(run_route(ours(name, **options), x), from_scipy(name, **options)(x))
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_rader_and_bluestein_keep_the_range(every_platform, n, dft):
     x = x.astype("complex64")
     (axis,) = planned_program(jaxgpu.ifft, x).algorithm.axes
     assert dft in [factor.dft for factor in axis.factors]
-    assert_rows_close(run_route(jaxgpu.ifft, x), scipy_s("ifft")(x))
+    assert_rows_close(run_route(jaxgpu.ifft, x), from_scipy("ifft")(x))
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_prime_axis_has_the_headroom_of_a_short_one(every_platform, name, shap
     options = {"norm": norm, "axes": axes}
     constant = extremes(name, shape, norm=norm)[1] / (20 if norm != "ortho" else 1)
     x = np.stack([constant, random(shape, constant.dtype) * 5e36])
-    assert_rows_close(run_route(ours(name, **options), x), scipy_s(name, **options)(x))
+    assert_rows_close(run_route(ours(name, **options), x), from_scipy(name, **options)(x))
 
 
 @pytest.mark.parametrize(
@@ -133,8 +133,8 @@ def test_a_prime_axis_has_the_headroom_of_a_short_one(every_platform, name, shap
 def test_a_wave_nearly_as_high_as_the_largest_number(every_platform, name, shape, options):
     options, x = options | {"axes": (1, 2)}, np.zeros((1, *shape), "float32")
     x[0, 0, 1] = 1
-    x[0, 0, 1] = 3e38 / abs(scipy_s(name, **options)(x)).max()
-    assert_rows_close(run_route(ours(name, **options), x), scipy_s(name, **options)(x))
+    x[0, 0, 1] = 3e38 / abs(from_scipy(name, **options)(x)).max()
+    assert_rows_close(run_route(ours(name, **options), x), from_scipy(name, **options)(x))
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_a_wave_nearly_as_high_as_the_largest_number(every_platform, name, shape
 )
 def test_tiny_noise_is_not_flushed(every_kernel, name, n, norm):
     x = (random((2, n)) * (1e-37 if norm == "ortho" else 2e-36)).astype("complex64")
-    assert_rows_close(run_route(ours(name, norm=norm), x), scipy_s(name, norm=norm)(x))
+    assert_rows_close(run_route(ours(name, norm=norm), x), from_scipy(name, norm=norm)(x))
 
 
 def test_xla_still_flushes_after_a_transform(on_cpu):
@@ -172,7 +172,7 @@ def test_the_reference_keeps_the_range_of_scipy(on_reference, name, options, siz
     x = np.full((1, 4, 512), size, "float32")
     # A small input is an impulse, so that its results are no larger than it is.
     x[..., 1:] *= size > 1
-    assert_rows_close(run_route(ours(name, **options), x), scipy_s(name, **options)(x))
+    assert_rows_close(run_route(ours(name, **options), x), from_scipy(name, **options)(x))
 
 
 def test_the_gradient_of_rfft_with_a_huge_cotangent(every_route):
@@ -190,4 +190,4 @@ def test_a_transform_of_one_point_only_scales_it(any_route, norm):
         lambda x: [ours(name, norm=norm, **options)(x) for name, options in cases], x
     )
     for (name, options), y in zip(cases, results, strict=True):
-        np.testing.assert_allclose(y, scipy_s(name, norm=norm, **options)(x), 2e-7)
+        np.testing.assert_allclose(y, from_scipy(name, norm=norm, **options)(x), 2e-7)

@@ -9,7 +9,7 @@ from jax.sharding import PartitionSpec as P
 import jaxgpu
 from jaxgpu._fft import cosine_reference, reference
 from tests.checks import assert_close, random, sweep
-from tests.fft.oracles import FOURIER_1D, NORMS, ours, scipy_s, widest_input
+from tests.fft.oracles import FOURIER_1D, NORMS, from_scipy, ours, widest_input
 
 pytestmark = pytest.mark.usefixtures("on_reference")
 
@@ -18,7 +18,7 @@ def check(name, x, calls, tolerance):
     """Compares the result for each set of options in `calls`. One compilation serves them all."""
     results = jax.jit(lambda x: [ours(name, **options)(x) for options in calls])(x)
     for options, y in zip(calls, results, strict=True):
-        assert_close(y, scipy_s(name, **options)(x), tolerance)
+        assert_close(y, from_scipy(name, **options)(x), tolerance)
 
 
 @pytest.mark.parametrize("name", FOURIER_1D)
@@ -86,7 +86,7 @@ def test_symbolic_shapes(name, shape, options):
     x = random((3, 4, 6), "float32")
     symbolic = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), x.dtype)
     y, back = jax.export.export(jax.jit(function), platforms=["cpu"])(symbolic).call(x)
-    assert_close(y, scipy_s(name, **options)(x), 1e-6)
+    assert_close(y, from_scipy(name, **options)(x), 1e-6)
     assert_close(back, jax.jit(function)(x)[1], 1e-6)
 
 
@@ -128,4 +128,4 @@ def test_a_cosine_transform_of_an_axis_that_an_explicit_mesh_divides():
     with jax.set_mesh(mesh):
         y = jaxgpu.dctn(jax.device_put(x, NamedSharding(mesh, P("a"))))
     assert y.sharding.spec[0] == "a"
-    assert_close(y, scipy_s("dctn")(x), 4e-7)
+    assert_close(y, from_scipy("dctn")(x), 4e-7)

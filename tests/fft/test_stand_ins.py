@@ -12,7 +12,7 @@ import pytest
 import jaxgpu
 from tests.checks import assert_close, random, sweep
 from tests.conv.oracles import convolved
-from tests.fft.oracles import IN_JAX, ours, scipy_s
+from tests.fft.oracles import IN_JAX, from_scipy, ours
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def everything(x):
 
 def test_the_references_do_not_call_the_patched_functions(on_reference, patched_into_jax):
     x = random((3, 6), "float32")
-    expected = [*(scipy_s(name)(x) for name in IN_JAX), convolved(x, x, axes=1)]
+    expected = [*(from_scipy(name)(x) for name in IN_JAX), convolved(x, x, axes=1)]
     for got, right in zip(jax.jit(everything)(x), expected, strict=True):
         assert_close(got, right, 8e-7)
 

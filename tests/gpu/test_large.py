@@ -13,7 +13,7 @@ from jax import lax
 import jaxgpu
 from jaxgpu._measure import precise
 from tests.checks import assert_close, random, run_kernels
-from tests.fft.oracles import ours, scipy_s
+from tests.fft.oracles import from_scipy, ours
 from tests.gpu.transform_families import filter_gradient
 
 pytestmark = [pytest.mark.gpu, pytest.mark.large, pytest.mark.usefixtures("x64")]
@@ -44,7 +44,7 @@ def _empty_pool():
 def test_real_transforms_of_more_than_2_to_the_31_elements(name, plane):
     one = random((1, *plane), "complex64" if name == "irfft2" else "float32")
     count, options = 2**31 // one.size + 3, {"axes": (1, 2)} if name == "dctn" else {}
-    expected = scipy_s(name, **options)(one)
+    expected = from_scipy(name, **options)(one)
 
     def spread(values):
         return values * (jnp.arange(count) % 7 + 1).astype("float32")[:, None, None]

@@ -12,7 +12,15 @@ from hypothesis import strategies as st
 from jaxgpu._fft.lengths import is_smooth
 from tests.checks import assert_close
 from tests.fft import oracles
-from tests.fft.oracles import FOURIER_1D, FOURIER_2D, FOURIER_ND, IN_JAX, NORMS, jax_s, scipy_s
+from tests.fft.oracles import (
+    FOURIER_1D,
+    FOURIER_2D,
+    FOURIER_ND,
+    IN_JAX,
+    NORMS,
+    from_jax,
+    from_scipy,
+)
 from tests.properties.arrays import (
     REAL,
     WIDE,
@@ -51,22 +59,22 @@ class Transform(Case):
 
     def in_jax(self, x):
         if "fft" in self.name:
-            return jax_s(self.name, **self.options)(x)
+            return from_jax(self.name, **self.options)(x)
         # JAX lacks most cosine and sine transforms, so each axis gets a matrix from SciPy.
         options = {key: self.options[key] for key in ("type", "norm")}
         for axis, n in self.lengths.items():
-            matrix = scipy_s(self.name.rstrip("n"), n=n, **options)(np.eye(x.shape[axis]))
+            matrix = from_scipy(self.name.rstrip("n"), n=n, **options)(np.eye(x.shape[axis]))
             x = jnp.moveaxis(jnp.moveaxis(x, axis, -1) @ matrix.astype("float64"), -1, axis)
         return x
 
     def check(self, y, x):
         double = x.dtype.name in WIDE
-        expected = scipy_s(self.name, **self.options)(
+        expected = from_scipy(self.name, **self.options)(
             x.astype("longdouble") if _is_64_bit_integer(x) else x
         )
         assert (np.finfo(y.dtype).bits, y.dtype.kind) == (64 if double else 32, expected.dtype.kind)
         if self._is_in_jax(x):
-            in_jax = jax.eval_shape(jax_s(self.name, **self.options), x)
+            in_jax = jax.eval_shape(from_jax(self.name, **self.options), x)
             assert (y.shape, y.dtype) == (in_jax.shape, in_jax.dtype)
         smooth = all(is_smooth(n + self.extra_points) for n in self.lengths.values())
         assert_close(y, expected, (1e-15 if double else 4e-7) * (1 if smooth else 2))

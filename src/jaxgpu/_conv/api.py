@@ -167,9 +167,8 @@ def _crop_filter(
     if mode == "circular" and n:
         if m > n:
             periods = ceil_div(m, n)
-            b = resize(
-                whole_along(b, [axis]).astype(_arithmetic_dtype(dtype, b)), {axis: periods * n}
-            )
+            b = whole_along(b, [axis]).astype(_arithmetic_dtype(dtype, b))
+            b = resize(b, {axis: periods * n})
             b = b.reshape(*b.shape[:axis], periods, n, *b.shape[axis + 1 :]).sum(axis)
         return b, Span(n, period=n)
     offset = max(0, m - 1) // 2 if mode == "same" else 0

@@ -100,8 +100,9 @@ class ConvolvedAxis:
         """This size is the least that holds the axis in one segment without using the period."""
         if self.period:
             return self._cut_length + self.overlap
-        (a, b, length), delay = self.lengths, max(0, -self.offset)
+        (a, b, length), delay = self.lengths, self._delay
         first = self.offset + delay
+        # Before they wrap round, the products land on the positions from `lowest` to `highest`.
         lowest = delay - (b - 1) * self.correlates
         highest = lowest + a + b - 2
         return max(delay + a, b, first + length - min(lowest, 0), highest - first + 1)
@@ -123,12 +124,14 @@ class ConvolvedAxis:
         """
         if self.period or size < self.least_size:
             return Layout(size, packing, self._in_segments(size))
-        (a, b, length), delay = self.lengths, max(0, -self.offset)
-        return Layout(
-            size,
-            packing,
-            (_whole_at(delay, a), _whole_at(0, b), _whole_at(self.offset + delay, length)),
-        )
+        (a, b, length), delay = self.lengths, self._delay
+        windows = _whole_at(delay, a), _whole_at(0, b), _whole_at(self.offset + delay, length)
+        return Layout(size, packing, windows)
+
+    @property
+    def _delay(self) -> int:
+        """In one segment, A starts at this position, so that no result has a negative position."""
+        return max(0, -self.offset)
 
     @property
     def _cut_length(self) -> int:
@@ -136,6 +139,7 @@ class ConvolvedAxis:
         return self.lengths[B if self.shortest == RESULT else RESULT]
 
     def _in_segments(self, size: int) -> tuple[Window, ...]:
+        """Returns the Windows of A, B and RESULT for overlap-save with segments of `size`."""
         overlap, offset, hop = self.overlap, self.offset, size - self.overlap
         # A hop that is a multiple of this unit starts every segment on a cache line, or at least on
         # a sector of one, if the array's rows start there.
@@ -149,6 +153,8 @@ class ConvolvedAxis:
         def overlapping(start: int, stride: int) -> Window:
             return Window(0, hop + overlap, start, stride, segments, self.period or 0)
 
+        # Where the overlapping segments move backwards, the shortest array starts at the last
+        # position of the first hop.
         whole, late = _whole_at(0, overlap + 1), _whole_at(hop - 1, overlap + 1)
         if self.shortest == RESULT:
             if self.correlates:
