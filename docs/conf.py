@@ -14,6 +14,8 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_heading_anchors = 4
 # In a docstring, `name` renders as code, as it does in Markdown.
 default_role = "code"
+# Quoted words in docstrings are values to type, such as "ortho", so their quotes stay straight.
+smartquotes = False
 
 # The docstrings describe the types. Annotations such as ArrayLike would expand to long unions.
 autodoc_typehints = "none"

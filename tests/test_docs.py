@@ -24,7 +24,7 @@ JAX_HELPERS = ["fftfreq", "fftshift", "ifftshift", "rfftfreq"]
 OWN_NAMES = [name for name in jaxgpu.__all__ if name not in JAX_HELPERS and name[0] != "_"]
 FUNCTIONS = [name for name in OWN_NAMES if name.islower()]
 README = ROOT / "README.md"
-PAGES = [README, *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 FENCE = re.compile(r"^ *(```+|~~~+)([^\n]*)\n(.*?)^ *\1 *$", re.DOTALL | re.MULTILINE)
 
@@ -84,7 +84,7 @@ def own_surroundings(empty_cache, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_docstring_examples(empty_cache, name):
+def test_docstring_examples(own_surroundings, name):
     names = {"jax": jax, "jnp": jnp, "jaxgpu": jaxgpu}
     (examples,) = doctest.DocTestFinder().find(getattr(jaxgpu, name), globs=names)
     failed, attempted = doctest.DocTestRunner().run(examples)
