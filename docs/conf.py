@@ -14,8 +14,8 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_heading_anchors = 4
 # In a docstring, `name` renders as code, as it does in Markdown.
 default_role = "code"
-# Quoted words in docstrings are values to type, such as "ortho", so their quotes stay straight.
-smartquotes = False
+# Sphinx typesets dashes but not quotes, because a quoted word such as "ortho" is a value to type.
+smartquotes_action = "D"
 
 # The docstrings describe the types. Annotations such as ArrayLike would expand to long unions.
 autodoc_typehints = "none"
