@@ -1,12 +1,12 @@
 // A gain is the product of many gates. A plain float will not do for one, for two reasons.
 //
-// Range. The product can overflow or underflow while every state that it leads to is an ordinary
-// number. So a gain is a mantissa near 1, with its exponent apart.
+// First, the product can overflow or underflow while every state that it leads to is an ordinary
+// number. A gain is therefore a mantissa near 1, with its exponent kept apart.
 //
-// Drift. Equal gates make equal rounding errors in every stretch of a line, and those add up where
-// a loop's errors cancel. So the mantissa is more precise than a gate.
+// Second, equal gates make equal rounding errors in every chunk of a line, and those errors add up
+// where a loop's errors cancel. The mantissa is therefore more precise than a gate.
 //
-// As in operators.h, a number may be a CPU's vector of them.
+// As in operators.h, a number may be a CPU's vector of numbers.
 #pragma once
 
 #include "core/convert.h"
@@ -14,7 +14,8 @@
 
 namespace jaxgpu {
 
-// The exponent field of a real type. cpu/scan/gains.h has that of vectors.
+// Exponents reads the exponent field of a float, and makes powers of two. cpu/scan/gains.h
+// specialises it for vectors.
 template <class R>
 struct Exponents;
 
@@ -22,7 +23,7 @@ template <>
 struct Exponents<double> {
   using Integer = i32;
   static constexpr int kDigits = 53;
-  static constexpr int kMost = 1022;  // 2^kMost and its inverse are normal numbers
+  static constexpr int kMost = 1022;  // 2^kMost and its inverse are normal numbers.
 
   static JAXGPU_INLINE Integer of(double x) {
     return i32(same_bits<u64>(x) >> 52 & 0x7ff) - (kMost + 1);
@@ -47,13 +48,14 @@ JAXGPU_INLINE Integer clamped(Integer k, int most) {
   return extreme<true>(extreme<false>(k, Integer(most)), Integer(-most));
 }
 
-// A power of two to divide `x` by. Zero, infinity and NaN get one too, and it leaves them alone.
+// Returns the k for which x / 2^k is near 1. Zero, infinity and NaN get some k too, and dividing
+// by that power leaves them as they are.
 template <class N>
 JAXGPU_INLINE auto exponent_of(const N& x) {
   return clamped(Exponents<N>::of(x), Exponents<N>::kMost);
 }
 
-// x * 2^k, for k up to kMost either way.
+// Returns x * 2^k, for any k from -kMost to kMost.
 template <class R, class Integer>
 JAXGPU_INLINE R times_power(R x, Integer k) {
   return x * Exponents<R>::power(k);
@@ -66,8 +68,8 @@ JAXGPU_INLINE Complex<R> times_power(const Complex<R>& x, Integer k) {
 
 JAXGPU_INLINE double magnitude(double x) { return fabs(x); }
 
-// `x + error`, where the error is small beside `x`. It is NaN beside an infinity, and adding it
-// would take the sign from a zero, so it is dropped in those cases.
+// Returns `x + error`, where the error is small beside `x`. The error is NaN beside an infinity,
+// and adding it would take the sign from a zero, so it is dropped in those cases.
 template <class R>
 JAXGPU_INLINE R corrected(R x, R error) {
   R sum = x + error;
@@ -79,8 +81,8 @@ JAXGPU_INLINE Complex<R> corrected(const Complex<R>& x, const Complex<R>& error)
   return {corrected(x.re, error.re), corrected(x.im, error.im)};
 }
 
-// The nearest number to `x`, which is under 2, that has few enough bits for products of two to be
-// exact, complex ones included. A zero keeps its sign.
+// Rounds `x`, which is under 2, to so few bits that the product of two such numbers is exact, even
+// if they are complex. A zero keeps its sign.
 template <class R>
 JAXGPU_INLINE R leading_bits(R x) {
   constexpr int kDigits = Exponents<R>::kDigits, kKept = (kDigits - 3) / 2;
@@ -93,8 +95,9 @@ JAXGPU_INLINE Complex<R> leading_bits(const Complex<R>& x) {
   return {leading_bits(x.re), leading_bits(x.im)};
 }
 
-// The number (head + tail) * 2^exponent. The head is so short that a product's leading part is
-// exact, with or without fused multiply-adds. That gives half as many digits again as an N has.
+// A Gain is the number (head + tail) * 2^exponent. The head is so short that the product of two
+// heads is exact, with or without fused multiply-adds. That gives a Gain half as many digits again
+// as an N has.
 template <class N>
 struct Gain {
   using Integer = typename Exponents<N>::Integer;
@@ -118,11 +121,13 @@ struct Gain {
   }
 
   JAXGPU_INLINE Gain extended(const N& gate) const { return times(of(gate)); }
-  JAXGPU_INLINE Gain settled() const { return *this; }
+  JAXGPU_INLINE Gain normalised() const { return *this; }
 
-  JAXGPU_INLINE N rounded() const { return corrected(head, tail); }  // the mantissa
+  // `rounded` returns the mantissa alone, and `value` returns the whole number.
+  JAXGPU_INLINE N rounded() const { return corrected(head, tail); }
   JAXGPU_INLINE N value() const { return scaled_back(rounded(), exponent); }
 
+  // Returns this gain times `state`. It leaves the range of floats only if that product does.
   JAXGPU_INLINE N applied(const N& state) const {
     Integer k = exponent_of(state);
     N mantissa = times_power(state, -k);
@@ -136,15 +141,18 @@ struct Gain {
   }
 };
 
-// For one single-precision number, a Double is both the cheaper mantissa and the more precise. It
-// also has the range to leave a product as it is, until `settled` brings it near 1 again: a product
-// of eight real gates, of seven complex ones, or of 256 settled gains.
+// A DoubleGain is the Gain of one single-precision number, for which a Double is both the cheaper
+// mantissa and the more precise. A Double also has the range to leave a product as it is, until
+// `normalised` brings it near 1 again. That range holds a product of eight real gates, of seven
+// complex ones, or of 256 normalised gains.
 template <class Single, class Double>
 struct DoubleGain {
-  u32 words[sizeof(Double) / 4];  // the mantissa, without the alignment that would pad a state
+  // The mantissa is stored as words, since the alignment of a Double would pad a state.
+  u32 words[sizeof(Double) / 4];
   i32 exponent;
 
-  // The mantissa is a little low, so that eight of the largest gates leave room for a settled gain.
+  // The mantissa is a little low, so that eight of the largest gates still leave room to multiply
+  // by a normalised gain.
   static JAXGPU_INLINE Gain<Single> of(Single gate) {
     return made(times_power(convert<Double>(gate), -4), 4);
   }
@@ -157,13 +165,15 @@ struct DoubleGain {
     return made(mantissa() * convert<Double>(gate), exponent);
   }
 
-  JAXGPU_INLINE Gain<Single> settled() const {
+  JAXGPU_INLINE Gain<Single> normalised() const {
     const i32 k = exponent_of(mantissa());
     return made(times_power(mantissa(), -k), exponent + k);
   }
 
-  // It is then ready for as many gates as a new gain is.
-  JAXGPU_INLINE Gain<Single> reopened() const { return settled().times(of(convert<Single>(1))); }
+  // Returns the same gain, with room for as many more gates as a new gain has.
+  JAXGPU_INLINE Gain<Single> with_headroom() const {
+    return normalised().times(of(convert<Single>(1)));
+  }
 
   JAXGPU_INLINE Single rounded() const { return convert<Single>(mantissa()); }
   JAXGPU_INLINE Single value() const { return convert<Single>(scaled_back()); }
@@ -198,50 +208,37 @@ struct Gain<float> : DoubleGain<float, double> {};
 template <>
 struct Gain<Complex<float>> : DoubleGain<Complex<float>, Complex<double>> {};
 
-// Product or Affine of floats, with a Gain for the gates. Single steps keep the states of the Plain
-// operator: `opened` makes a State of one, and `extended` adds more. Neither that nor `combine`
-// leaves the gain `settled`.
+// WithGain is the operator Product or Affine of floats, with a Gain for the product of the gates.
+// A single step keeps the state of the Plain operator: `from_step` makes a State of one step, and
+// `extended` adds another. Neither `extended` nor `combine` normalises the gain.
 template <class Plain>
-struct Ranged;
-
-// The operator whose states are single steps and results.
-template <class Op>
-struct PlainOf {
-  using Type = Op;
-};
-
-template <class Plain>
-struct PlainOf<Ranged<Plain>> {
-  using Type = Plain;
-};
+struct WithGain;
 
 template <class N>
-struct Ranged<Product<N>> {
-  static constexpr int kCost = 20;
+struct WithGain<Product<N>> {
   using State = Gain<N>;
 
-  static JAXGPU_INLINE State opened(N step) { return State::of(step); }
+  static JAXGPU_INLINE State from_step(N step) { return State::of(step); }
   static JAXGPU_INLINE State extended(const State& x, N step) { return x.extended(step); }
-  static JAXGPU_INLINE State settled(const State& x) { return x.settled(); }
+  static JAXGPU_INLINE State normalised(const State& x) { return x.normalised(); }
   static JAXGPU_INLINE State combine(const State& earlier, const State& later) {
     return earlier.times(later);
   }
 };
 
 template <class N>
-struct Ranged<Affine<N>> {
-  static constexpr int kCost = 30;
+struct WithGain<Affine<N>> {
   using Step = typename Affine<N>::State;
   struct State {
     Gain<N> gate;
     N term;
   };
 
-  static JAXGPU_INLINE State opened(Step step) { return {Gain<N>::of(step.gate), step.term}; }
+  static JAXGPU_INLINE State from_step(Step step) { return {Gain<N>::of(step.gate), step.term}; }
   static JAXGPU_INLINE State extended(const State& x, Step step) {
     return {x.gate.extended(step.gate), step.gate * x.term + step.term};
   }
-  static JAXGPU_INLINE State settled(const State& x) { return {x.gate.settled(), x.term}; }
+  static JAXGPU_INLINE State normalised(const State& x) { return {x.gate.normalised(), x.term}; }
   static JAXGPU_INLINE State combine(const State& earlier, const State& later) {
     return {earlier.gate.times(later.gate), later.gate.applied(earlier.term) + later.term};
   }

@@ -1,20 +1,21 @@
-// Scan operators.
+// This file defines the operators of the built-in scans, for both the GPU and the CPU.
 //
 // An operator names a trivially copyable `State` and gives an associative
 // `combine(earlier, later)`. It needs no identity and need not commute. `kCost` is about how many
-// instructions that takes.
-// Those of the cumulative functions also turn a `Number` into a state and back.
+// instructions a combine takes, by which the CPU's kernels choose their loops. The operators of the
+// cumulative functions also turn a `Number` into a state and back.
 //
-// A number may be a CPU's vector of them, so no operator branches on a value. cpu/scan/ overloads
-// `chosen`, `extreme`, `exponential` and `log_one_plus` for those. Products of floats also need the
-// wider gates of gains.h.
+// A number may be a CPU's vector of numbers, so no operator branches on a value. cpu/scan/
+// overloads `chosen`, `extreme`, `exponential` and `log_one_plus` for vectors. Products of floats
+// also need the gains of gains.h.
 #pragma once
 
 #include "core/complex.h"
 
 namespace jaxgpu {
 
-// Signed overflow is undefined in C++, even that of a promoted u16, and wraps in JAX.
+// Converts `x` to a type whose arithmetic wraps round, as JAX's does. Signed overflow is undefined
+// in C++, and even a u16 is promoted to a signed type.
 template <class T>
 JAXGPU_INLINE T wrapping(T x) {
   return x;
@@ -40,6 +41,7 @@ JAXGPU_INLINE T chosen(bool which, T if_true, T if_false) {
   return which ? if_true : if_false;
 }
 
+// OnNumbers is the base of the operators whose state is just a number.
 template <class T>
 struct OnNumbers {
   static constexpr int kCost = 1;
@@ -59,10 +61,10 @@ struct Product : OnNumbers<T> {
   static JAXGPU_INLINE T combine(T earlier, T later) { return times(earlier, later); }
 };
 
-// As in JAX, a NaN on either side wins, and -0 is below 0.
+// Returns the maximum or the minimum. As in JAX, a NaN on either side wins, and -0 is below 0.
 template <bool Highest, class T>
 JAXGPU_INLINE T extreme(T a, T b) {
-  if constexpr (T(0.5) > T(0) && T(0.5) < T(1)) {  // a float
+  if constexpr (T(0.5) > T(0) && T(0.5) < T(1)) {  // Only a float passes this test.
     if (a == b) return bool(signbit(b)) == Highest ? a : b;
     if (a != a) return a;
   }
@@ -110,7 +112,8 @@ struct LogSumExp {
   static JAXGPU_INLINE State combine(State earlier, State later) {
     auto rises = later.peak > earlier.peak;
     State high = chosen(rises, later, earlier), low = chosen(rises, earlier, later);
-    T gap = chosen(low.peak == high.peak, T(0), low.peak - high.peak);  // they may be infinite
+    // Equal peaks may be infinite, and their difference would then be NaN.
+    T gap = chosen(low.peak == high.peak, T(0), low.peak - high.peak);
     return {high.peak, high.rest + (T(1) + low.rest) * exponential(gap)};
   }
 };

@@ -4,8 +4,6 @@ Matrices with odd diagonals and even entries below them do not commute and never
 step out of place shows in an exact comparison. The layouts that share a kernel are tried together.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,13 +12,9 @@ import pytest
 import jaxgpu
 from benchmarks.combines import matrix_affine
 from jaxgpu._program.target import target_named
-from jaxgpu._scan.cuda import tuning
-from tests.checks import planned, program_of, random, run_kernels
-
-
-@pytest.fixture
-def tune(limits):
-    return functools.partial(limits, tuning)
+from jaxgpu._scan.algorithms import Schedule
+from jaxgpu._scan.cuda.tuning import Tuning
+from tests.checks import planned_program, program_of, random, run_kernels
 
 
 def matrices(shape, n, dtype):
@@ -50,7 +44,8 @@ def check(combine, leaves, schedule, reverse=False, method="auto", results=slice
     def function(*leaves):
         return jaxgpu.associative_scan(combine, leaves, reverse, 1, method=method)
 
-    assert schedule in planned(lambda *xs: function(*xs)[results], *leaves).reason
+    program = planned_program(lambda *xs: function(*xs)[results], *leaves)
+    assert schedule in (None, program.algorithm)
     forwards = slice(None, None, -1 if reverse else 1)
     x = [leaf[:, forwards] for leaf in leaves]
     y = [np.asarray(leaf)[:, forwards] for leaf in run_kernels(function, *leaves)]
@@ -72,30 +67,38 @@ def everywhere_or_on_gpus(everywhere, on_gpus):
     ),
 )
 def test_packs_of_every_alignment_in_tiles(kernels, x64, tune, n, dtype):
-    tune(SMALL_LENGTH=0, TILE_BYTES=16384, WALK_TILES=1, WORKSPACE_SHARE=1)
+    tune(Tuning(small_line_threads=0, tile_bytes=16384, tile_loop_tiles=1, workspace_share=1))
     for shape in [(2, 2500, 3), (1, 1501, 5), (2, 330, 71), (1, 400, 135)]:
-        check(product, [matrices(shape, n, dtype)], "look-back")
-    check(product, [matrices((300, 7, 3), n, dtype)], "one-tile", reverse=True)
+        check(product, [matrices(shape, n, dtype)], Schedule.LOOK_BACK)
+    check(product, [matrices((300, 7, 3), n, dtype)], Schedule.ONE_TILE, reverse=True)
 
 
 @pytest.mark.parametrize(
     ("schedule", "reverse"),
     everywhere_or_on_gpus(
-        [("relay", True), ("three-pass", False)], [("walking", False), ("look-back", True)]
+        [(Schedule.CHAINED, True), (Schedule.THREE_PASS, False)],
+        [(Schedule.TILE_LOOP, False), (Schedule.LOOK_BACK, True)],
     ),
 )
 def test_a_flag_beside_a_matrix_in_each_schedule(kernels, tune, schedule, reverse):
-    enough = 1 if schedule == "relay" else 10**9
-    tune(WALK_TILES=10**9 if schedule == "walking" else 1, RADIX_BITS=(2, 2), WORKSPACE_SHARE=1)
-    tune(RELAY_SEQUENCES=enough, NARROW_RELAY_SEQUENCES=enough)
-    method = "three_pass" if schedule == "three-pass" else "auto"
+    enough = 1 if schedule is Schedule.CHAINED else 10**9
+    tune(
+        Tuning(
+            tile_loop_tiles=10**9 if schedule is Schedule.TILE_LOOP else 1,
+            radix_bits=(2, 2),
+            workspace_share=1,
+            chained_sequences=enough,
+            narrow_chained_sequences=enough,
+        )
+    )
+    method = "three_pass" if schedule is Schedule.THREE_PASS else "auto"
     for shape in [(2, 700, 11), (1, 900, 17)]:
         check(affine_with_resets, affine_leaves(shape, 4, "int32"), schedule, reverse, method)
 
 
 def test_small_arrays(kernels):
     for shape in [(37, 20, 3), (5, 31, 2)]:
-        check(product, [matrices(shape, 2, "int32")], "small")
+        check(product, [matrices(shape, 2, "int32")], Schedule.SMALL)
 
 
 @pytest.mark.parametrize(
@@ -104,13 +107,15 @@ def test_small_arrays(kernels):
 def test_large_states_in_chunks(kernels, x64, tune, n, dtype):
     for shape in [(1, 5, 1), (1, 9, 1), (1, 1025, 1), (3, 70, 5), (2, 13, 67)]:
         leaves = affine_leaves(shape, n, dtype)
-        check(affine_with_resets, leaves, "three-pass serial", reverse=shape[1] % 5 == 0)
-    tune(SERIAL_MULTIPROCESSORS=1)
-    check(affine_with_resets, affine_leaves((2, 1001, 3), n, dtype), "three-pass serial")
-    check(affine_with_resets, affine_leaves((2, 9, 130), n, dtype), "serial", reverse=True)
+        check(affine_with_resets, leaves, Schedule.THREE_PASS_SERIAL, reverse=shape[1] % 5 == 0)
+    tune(Tuning(serial_multiprocessors=1))
+    check(affine_with_resets, affine_leaves((2, 1001, 3), n, dtype), Schedule.THREE_PASS_SERIAL)
+    check(affine_with_resets, affine_leaves((2, 9, 130), n, dtype), Schedule.SERIAL, reverse=True)
 
 
-@pytest.mark.parametrize(("n", "schedule"), [(2, "scan of columns"), (6, "serial")])
+@pytest.mark.parametrize(
+    ("n", "schedule"), [(2, Schedule.ONE_TILE), (6, Schedule.THREE_PASS_SERIAL)]
+)
 def test_arrays_that_lines_share(kernels, n, schedule):
     """A flag for each step, and a closed-over number for each column."""
     shape, scale = (3, 300, 5), random((5,), "int32") * 2
@@ -125,14 +130,16 @@ def test_arrays_that_lines_share(kernels, n, schedule):
     check(combine, leaves, schedule, reverse=True, results=slice(2))
 
 
-@pytest.mark.parametrize(("lines", "schedule"), [(64, "serial"), (4096, "relay")])
+@pytest.mark.parametrize(
+    ("lines", "schedule"), [(64, Schedule.THREE_PASS_SERIAL), (4096, Schedule.CHAINED)]
+)
 def test_a_matrix_that_lines_share_takes_little_workspace(lines, schedule):
     def function(a, u):
         return jaxgpu.associative_scan(matrix_affine, (a, u))[1]
 
     a, u = (jax.ShapeDtypeStruct((2**24 // lines, *s), "float32") for s in [(1, 5, 5), (lines, 5)])
     program = program_of(lambda a, u: function(jnp.broadcast_to(a, (*u.shape, 5)), u), a, u)
-    assert schedule in program.name
+    assert program.algorithm is schedule
     assert program.statistics.workspace_bytes < 0.04 * 4 * u.size
 
 
@@ -140,7 +147,7 @@ def test_a_matrix_that_lines_share_takes_little_workspace(lines, schedule):
 @pytest.mark.parametrize("n", [2, 3, 4, 8])
 @pytest.mark.parametrize("shape", [(1, 300_001, 1), (2, 9001, 19), (4, 300, 256)])
 def test_blocks_that_run_side_by_side(n, shape):
-    check(affine_with_resets, affine_leaves(shape, n, "int32"), "scan of")
+    check(affine_with_resets, affine_leaves(shape, n, "int32"), None)
 
 
 @pytest.mark.parametrize(

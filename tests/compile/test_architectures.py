@@ -52,14 +52,14 @@ SAMPLE = {
     "convolution": (80, windowed, "float32", [(2**22,), (33,)], "filter Windowed"),
     "filter's sum": (120, filter_gradient, "float32", [(16384, 128), (1, 128)], "cross total"),
     "small scan": (90, cumsum, "int8", [(10**5, 3)], "scan_small"),
-    "walk": (120, cumsum, "float32", [(1000, 12000)], "scan_walk"),
-    "relay": (89, recurrence, "complex64", [(8, 4096, 2048)] * 2, "scan_relay"),
+    "tile loop": (120, cumsum, "float32", [(1000, 12000)], "scan_tile_loop"),
+    "chained scan": (89, recurrence, "complex64", [(8, 4096, 2048)] * 2, "scan_chained"),
     "three passes": (80, three_pass, "float64", [(1, 10**8)], "totals level from_totals"),
     "float16, sm_75": (75, jaxgpu.cummin, "float16", [(10**6,)], "look_back"),
     "bfloat16, sm_75": (75, jaxgpu.cummin, "bfloat16", [(10**6,)], "look_back"),
     "float16, sm_86": (86, jaxgpu.cummin, "float16", [(10**6,)], "look_back"),
     "bfloat16, sm_86": (86, jaxgpu.cummin, "bfloat16", [(10**6,)], "look_back"),
-    "combine": (100, log_affine, "float32", [(16384, 64)] * 2, "Compiled look_back"),
+    "combine": (100, log_affine, "float32", [(16384, 64)] * 2, "CompiledAdapter look_back"),
     "large state": (75, matrices, "float32", [(16384, 64, 7, 7)], "chunk_level scan_chunks"),
 }
 LOCAL_BYTES = {"convolution": 32, "filter's sum": 32, "combine": 32, "large state": 512}

@@ -6,17 +6,28 @@ import jax.numpy as jnp
 
 import jaxgpu
 from benchmarks import combines
-from jaxgpu._scan.primitive.recurrence import block_total
-from tests.gpu.family import Family, words
+from jaxgpu._program.model import Role
+from jaxgpu._scan.algorithms import Schedule
+from jaxgpu._scan.distributed import shard_total
+from jaxgpu._scan.params import ScanParams
+from jaxgpu._scan.primitive.recurrence import LAST_STATE
+from tests.gpu.family import Family
+
+cumsum = partial(jaxgpu.cumsum, axis=1)
+cumlogsumexp = partial(jaxgpu.cumlogsumexp, axis=1)
+
+
+def product_of_signs(x):
+    return jaxgpu.cumprod(jnp.sign(x), axis=1)
 
 
 def recurrence(a, b, **options):
     return jaxgpu.linear_recurrence(jnp.cos(a), b, axis=1, resets=b > 3, **options)
 
 
-def block_gain(a, b):
-    how = {"axis": 1, "reverse": True, "method": "auto", "transposed": True}
-    last, gain = block_total(jnp.where(a.real > 3, 1j, 1), b, None, None, **how)
+def shard_gain(a, b):
+    gates, scan = jnp.where(a.real > 3, 1j, 1), ScanParams(axis=1, reverse=True, method="auto")
+    last, gain = shard_total(LAST_STATE, gates, b, None, None, scan, transposed=True)
     return gain.applied(last)
 
 
@@ -24,38 +35,45 @@ def affine_maps(a, b):
     return jaxgpu.associative_scan(combines.matrix_affine, (a / 8, b), axis=1)[1]
 
 
-def _along(function, **options):
-    return partial(function, axis=1, **options)
+def _family(schedule, function, shapes, dtype="float32", also=lambda program: True):
+    """Returns a Family whose Program must have that schedule, and must satisfy `also`."""
+    waits = schedule in (Schedule.CHAINED, Schedule.LOOK_BACK)
+
+    def has_plan(program):
+        return program.algorithm is schedule and also(program)
+
+    return Family(has_plan, function, dtype, shapes, waits=waits)
 
 
-_C, _F = "complex64", "float32"
+def _has_several_levels(program):
+    return "jaxgpu_scan_level" in [kernel.entry for kernel in program.kernels]
+
+
+def _writes_a_gain(program):
+    outputs = [buffer.name for buffer in program.with_role(Role.OUTPUT)]
+    return outputs == ["last", "mantissa", "exponent"]
+
+
 FAMILIES = {
-    "small scan": Family(words("small"), _along(jaxgpu.cumsum), _F, [(301, 50)]),
-    "whole lines": Family(words("scan_walk"), _along(jaxgpu.cumlogsumexp), _F, [(301, 1001)]),
-    "sum": Family(words("look-back"), _along(jaxgpu.cumsum), _F, [(1, 2**23 + 1)], waits=True),
-    "half-precision sums": Family(
-        words("relay"), _along(jaxgpu.cumsum), "bfloat16", [(3, 1501, 4095)], waits=True
+    "small scan": _family(Schedule.SMALL, cumsum, [(301, 50)]),
+    "whole lines": _family(Schedule.ONE_TILE, cumlogsumexp, [(301, 1001)]),
+    "sum": _family(Schedule.LOOK_BACK, cumsum, [(1, 2**23 + 1)]),
+    "half-precision sums": _family(Schedule.CHAINED, cumsum, [(3, 1501, 4095)], "bfloat16"),
+    "long recurrences": _family(Schedule.LOOK_BACK, recurrence, [(2, 30_001, 67)] * 2),
+    "many recurrences": _family(Schedule.CHAINED, recurrence, [(300, 30_001)] * 2),
+    "shared gate": _family(Schedule.CHAINED, recurrence, [(1500, 1), (8, 1500, 1024)]),
+    "three passes": _family(
+        Schedule.THREE_PASS,
+        partial(recurrence, method="three_pass"),
+        [(1, 2**22 + 1)] * 2,
+        also=_has_several_levels,
     ),
-    "long recurrences": Family(
-        words("look-back"), recurrence, _F, [(2, 30_001, 67)] * 2, waits=True
+    "products": _family(Schedule.LOOK_BACK, product_of_signs, [(1, 2**22)]),
+    "a device's gain": _family(
+        Schedule.LOOK_BACK, shard_gain, [(3, 30_001, 5)] * 2, "complex64", also=_writes_a_gain
     ),
-    "many recurrences": Family(words("relay"), recurrence, _F, [(300, 30_001)] * 2, waits=True),
-    "shared gate": Family(words("relay"), recurrence, _F, [(1500, 1), (8, 1500, 1024)], waits=True),
-    "three passes": Family(
-        words("scan_level"), partial(recurrence, method="three_pass"), _F, [(1, 2**22 + 1)] * 2
-    ),
-    "products": Family(
-        words("look-back"),
-        lambda x: _along(jaxgpu.cumprod)(jnp.sign(x)),
-        _F,
-        [(1, 2**22)],
-        waits=True,
-    ),
-    "a device's gain": Family(words("WithGains"), block_gain, _C, [(3, 30_001, 5)] * 2, waits=True),
-    "combine": Family(
-        words("look-back"), affine_maps, _F, [(1, 30_001, 8, 3, 3), (1, 30_001, 8, 3)], waits=True
-    ),
-    "wide combine": Family(
-        words("scan_chunks"), affine_maps, _F, [(1, 501, 8, 7, 7), (1, 501, 8, 7)]
+    "combine": _family(Schedule.LOOK_BACK, affine_maps, [(1, 30_001, 8, 3, 3), (1, 30_001, 8, 3)]),
+    "wide combine": _family(
+        Schedule.THREE_PASS_SERIAL, affine_maps, [(1, 501, 8, 7, 7), (1, 501, 8, 7)]
     ),
 }

@@ -22,7 +22,7 @@ from jaxgpu._program.model import Role
 from jaxgpu._program.target import CpuTarget
 from jaxgpu._runtime.backends import BACKENDS
 from jaxgpu._runtime.devices import cpu_target
-from jaxgpu._scan.cuda import tuning
+from jaxgpu._scan.cpu.tuning import Tuning
 from tests.checks import assert_close, planned, program_of, random, run_kernels, run_python
 from tests.programs import failure
 from tests.routes import INSTRUCTION_SETS, forcing
@@ -45,8 +45,8 @@ STAGED = {
 
 
 @pytest.fixture
-def small_tasks(limits):
-    limits(tuning, CPU_TASK_BYTES=2**14)
+def small_tasks(tune):
+    tune(Tuning(task_bytes=2**14))
 
 
 @pytest.fixture(params=STAGED)

@@ -1,4 +1,7 @@
-"""The scans as their definitions read: in NumPy for values, and as a `lax.scan` for derivatives."""
+"""This module computes the scans from their definitions.
+
+The NumPy versions check values, and the `lax.scan` versions check derivatives.
+"""
 
 import jax.numpy as jnp
 import numpy as np
@@ -27,7 +30,7 @@ def identity(function, dtype):
 
 
 def widened(x):
-    """Floats get more precision. Integers stay as they are, to wrap around."""
+    """Returns floats in higher precision, and integers as they are so that they wrap around."""
     return precise(x) if jnp.issubdtype(x.dtype, jnp.inexact) else np.array(x)
 
 
@@ -40,7 +43,7 @@ def _time_back(x, axis, reverse):
 
 
 def _by_doubling(combine, states, resets):
-    """Scans a tuple of arrays in place along axis 0, in log(length) rounds."""
+    """Scans a tuple of arrays in place along axis 0, in log2(length) doubling passes."""
     distance, closed = 1, resets.copy()
     while distance < len(resets):
         later = [x[distance:] for x in states]
@@ -68,7 +71,7 @@ def cumulative(function, x, axis, reverse=False, exclusive=False, resets=None):
 
 
 def recurrence(a, b, h0=None, axis=0, reverse=False, resets=None):
-    """Every state, and the last one."""
+    """Returns every state, and the last one."""
     shape = b.shape
     a, b = (_time_first(widened(x), shape, axis, reverse) for x in (a, b))
     resets = _time_first(False if resets is None else resets, shape, axis, reverse)

@@ -1,4 +1,4 @@
-"""Shapes, dtypes and exceptions of the cumulative functions, against JAX's."""
+"""These tests compare the cumulative functions' shapes, dtypes and exceptions with JAX's."""
 
 import jax
 import jax.numpy as jnp

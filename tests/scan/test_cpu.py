@@ -1,7 +1,7 @@
-"""The CPU's scan kernels, in each instruction set.
+"""These tests run the CPU's scan kernels in each instruction set.
 
-Layouts are tried on a recurrence in wrapping integers. It does not commute and odd gates forget
-nothing, so any step out of place shows in an exact comparison.
+Layouts are tried on a recurrence in wrapping integers. Its operator does not commute and odd gates
+forget nothing, so any step out of place shows in an exact comparison.
 """
 
 import functools
@@ -15,10 +15,12 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._scan.cuda import tuning
+from jaxgpu._scan.algorithms import Schedule
+from jaxgpu._scan.cpu.tuning import Tuning
+from jaxgpu._scan.params import ScanParams
 from jaxgpu._scan.primitive.cumulative import accumulate
 from jaxgpu._scan.primitive.recurrence import recur
-from tests.checks import assert_close, random, run_kernels, run_python
+from tests.checks import assert_close, program_of, random, run_kernels, run_python
 from tests.scan import oracles
 
 pytestmark = pytest.mark.usefixtures("x64", "on_cpu")
@@ -26,24 +28,22 @@ in_each_set = pytest.mark.usefixtures("instruction_set")
 
 
 @pytest.fixture
-def small_tasks(limits):
-    limits(tuning, CPU_TASK_BYTES=512, CPU_CHUNK_STEPS=16)
+def small_tasks(tune):
+    tune(Tuning(task_bytes=512, least_chunk_steps=16))
 
 
 def run_all(calls):
-    """The results of (function, arguments) pairs, which share one compilation."""
+    """Returns the results of (function, arguments) pairs, which share one compilation."""
     functions, arguments = zip(*calls, strict=True)
     return run_kernels(lambda xs: [f(*x) for f, x in zip(functions, xs, strict=True)], arguments)
 
 
-def planned(function, shape, dtype="float32"):
-    x = jax.ShapeDtypeStruct(shape, dtype)
-    (entry,) = jaxgpu.explain(function, x, target="cpu").operations
-    return entry
+def cpu_program(function, shape, dtype="float32"):
+    return program_of(function, jax.ShapeDtypeStruct(shape, dtype), target="cpu")
 
 
-def tasks(entry):
-    return [int(launch.split()[1]) for launch in entry.launches]
+def tasks(program):
+    return [launch.grid for launch in program.launches]
 
 
 def transposed_recurrence(a, b, h0, resets, reverse):
@@ -56,19 +56,22 @@ def transposed_recurrence(a, b, h0, resets, reverse):
 
 
 def check_layouts(shapes, dtype="int32"):
-    """Scans axis 1 of each shape, or of each triple of the terms', gates' and resets' shapes. The
-    options take turns, in cycles whose lengths have no common factor."""
+    """Scans axis 1 of each shape, or of each triple of the terms', gates' and resets' shapes.
+
+    The options take turns, in cycles whose lengths have no common factor.
+    """
     calls, expected = [], []
     for i, given in enumerate(shapes):
         shape, gate, flags = given if isinstance(given[0], tuple) else (given, given, None)
-        reverse, transposed, resets, opens = i % 2 == 1, i % 3 == 1, i % 5 < 2, i % 7 < 5
+        reverse, transposed, resets, has_h0 = i % 2 == 1, i % 3 == 1, i % 5 < 2, i % 7 < 5
         a, b = random(gate, dtype, seed=1) | 1, random(shape, dtype)
-        h0 = random(b[:, :1].shape, dtype, seed=2) * opens
+        h0 = random(b[:, :1].shape, dtype, seed=2) * has_h0
         marks = random(flags or shape, "uint16", seed=3) < 2**16 * min(0.2, 2 / shape[1])
         marks &= resets or bool(flags)
-        how = {"axis": 1, "reverse": reverse, "method": "auto", "transposed": transposed}
-        arguments = a, b, h0 if opens else None, marks if resets or flags else None
-        calls.append((functools.partial(recur, returns_last=True, **how), arguments))
+        scan = ScanParams(axis=1, reverse=reverse, method="auto")
+        arguments = a, b, h0 if has_h0 else None, marks if resets or flags else None
+        function = functools.partial(recur, scan=scan, transposed=transposed, returns_last=True)
+        calls.append((function, arguments))
         if transposed:
             expected.append(transposed_recurrence(a, b, h0[:, 0], marks, reverse))
         else:
@@ -85,7 +88,7 @@ def test_every_narrow_width_and_some_wide_ones():
 
 
 @in_each_set
-def test_lines_on_both_sides_of_a_vector_a_block_and_a_tile():
+def test_lines_on_both_sides_of_a_vector_a_group_of_vectors_and_a_tile():
     lengths = 1, 2, 15, 16, 17, 127, 128, 129, 256, 257, 511, 512, 513, 1025, 5000
     check_layouts([(5000 // length + 1, length) for length in lengths])
     check_layouts([(70, 3), (3, 700), (2, 70, 3), (9, 4, 9), (1, 40, 700)], "int64")
@@ -97,8 +100,8 @@ def test_chunks_and_strips(small_tasks):
     chunked = [(1, 4001), (2, 1500), (1, 1111, 3), (2, 300, 9), (1, 257, 16), (1, 300, 70)]
     in_strips = [(1, 35, 1031), (3, 2, 512), (40, 3, 2100), (1, 1, 600), (9, 70, 128)]
     for shape in chunked + in_strips:
-        entry = planned(lambda b: jaxgpu.linear_recurrence(b, b, axis=1), shape, "int32")
-        assert (entry.reason == "three-pass scan") == (shape in chunked)
+        program = cpu_program(lambda b: jaxgpu.linear_recurrence(b, b, axis=1), shape, "int32")
+        assert (program.algorithm is Schedule.THREE_PASS) == (shape in chunked)
     check_layouts(2 * (chunked + in_strips))
 
 
@@ -127,9 +130,11 @@ def test_every_operator_in_every_type_that_it_computes_in(small_tasks, function)
         if function == "cumprod" and dtype != "bool":
             x = x | 1 if x.dtype.kind in "iu" else np.exp(x / 200)
         resets = random(x.shape, "uint8") < 2 if i % 4 == 3 else None
-        how = {"axis": 1, "reverse": i % 3 == 1, "exclusive": i % 2 == 0 or i % 8 == 3}
-        calls.append((functools.partial(accumulate, function, method="auto", **how), (x, resets)))
-        cases.append(oracles.cumulative(function, x, resets=resets, **how))
+        reverse, exclusive = i % 3 == 1, i % 2 == 0 or i % 8 == 3
+        scan = ScanParams(axis=1, reverse=reverse, method="auto")
+        call = functools.partial(accumulate, function, scan=scan, exclusive=exclusive)
+        calls.append((call, (x, resets)))
+        cases.append(oracles.cumulative(function, x, 1, reverse, exclusive, resets))
     for y, expected in zip(map(np.asarray, run_all(calls)), cases, strict=True):
         exact = ~np.isfinite(expected) | (y.dtype.kind in "biu" or function in ("cummax", "cummin"))
         np.testing.assert_array_equal(y[exact], expected[exact])
@@ -160,7 +165,7 @@ def test_every_half_is_read_and_rounded_as_numpy_does(dtype):
     with np.errstate(all="ignore"):
         expected = pairs.astype("float32").cumprod(0).astype(dtype).astype("float32")
         sizes = np.abs(np.concatenate([pairs.astype(float), pairs.astype(float).cumprod(0)]))
-    normal = ~((sizes > 0) & (sizes < 2**-126)).any(0)  # XLA's threads flush the others to zero
+    normal = ~((sizes > 0) & (sizes < 2**-126)).any(0)  # XLA's threads flush subnormals.
     y = np.asarray(run_kernels(lambda x: jaxgpu.cumprod(x, 0), pairs), "float32")
     np.testing.assert_array_equal(y[:, normal], expected[:, normal])
 
@@ -206,8 +211,8 @@ def test_log_sums_are_accurate_at_every_gap(dtype):
 
 @in_each_set
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 2e-15)])
-def test_long_sums_of_one_value_do_not_drift(limits, dtype, tolerance):
-    limits(tuning, CPU_TASK_BYTES=2**16)
+def test_long_sums_of_one_value_do_not_drift(tune, dtype, tolerance):
+    tune(Tuning(task_bytes=2**16))
     x = np.full(2**20, 0.1, dtype)
     cases = [(x, "auto"), (x, "single_pass"), (x.reshape(-1, 16), "single_pass")]
     results = run_all((functools.partial(jaxgpu.cumsum, axis=0, method=m), [x]) for x, m in cases)
@@ -245,17 +250,18 @@ def test_one_thread_gives_the_same_bits():
 
 def test_small_calls_are_one_task_and_large_ones_are_many():
     for shape, axis in [((1,), 0), ((128, 64), 0), ((1024, 16), 0), ((2**16,), 0)]:
-        assert tasks(planned(functools.partial(jaxgpu.cumsum, axis=axis), shape)) == [1]
+        assert tasks(cpu_program(functools.partial(jaxgpu.cumsum, axis=axis), shape)) == [1]
     large = [(2**22,), (2**21, 3), (2**17, 100), (2**15, 400), (4096, 1024), (2, 2**22), (2**33,)]
     for shape, axis in itertools.product(large, (0, -1)):
-        entry = planned(functools.partial(jaxgpu.cumsum, axis=axis), shape)
-        assert tasks(entry)[-1] >= 16
-        assert entry.workspace_bytes < 0.01 * 4 * np.prod(shape)
+        program = cpu_program(functools.partial(jaxgpu.cumsum, axis=axis), shape)
+        assert tasks(program)[-1] >= 16
+        assert program.statistics.workspace_bytes < 0.01 * 4 * np.prod(shape)
 
 
 def test_the_method_sets_the_number_of_trips():
     methods = ["auto", "single_pass", "three_pass"]
-    trips = [planned(functools.partial(jaxgpu.cumsum, method=m), (2**24,)).trips for m in methods]
+    programs = [cpu_program(functools.partial(jaxgpu.cumsum, method=m), (2**24,)) for m in methods]
+    trips = [program.statistics.trips for program in programs]
     assert trips == pytest.approx([1.5, 1, 1.5], abs=0.01)
 
 

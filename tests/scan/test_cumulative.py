@@ -1,4 +1,4 @@
-"""The values of the cumulative functions."""
+"""These tests check the values of the cumulative functions."""
 
 import functools
 
@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from tests.checks import assert_close, planned, random, run_kernels, run_route
+from tests.checks import assert_close, planned_program, random, run_kernels, run_route, sweep
 from tests.scan import oracles
+from tests.scan.sweeps import each_combination
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -31,40 +32,62 @@ def check(function, x, axis, **options):
         np.testing.assert_array_equal(np.asarray(y, expected.dtype), expected)
         return
     np.testing.assert_array_equal(np.isfinite(y), finite := np.isfinite(expected))
-    # Halves are rounded once. A product rounds at every step, in any order.
+    # Half precision is rounded once. A product rounds at every step, in any order.
     roundings = 0.5 if y.dtype.itemsize == 2 else 8 + (function == "cumprod") * x.shape[axis] ** 0.5
     assert_close(np.asarray(y)[finite], expected[finite], roundings * float(jnp.finfo(y.dtype).eps))
 
 
 @pytest.mark.parametrize(
     ("function", "dtypes"),
-    [
-        ("cumsum", "bool int8 uint16 int32 uint32 int64 uint64"),
-        ("cumsum", "float16 bfloat16 float32 float64 complex64 complex128"),
-        ("cumprod", "bool int8 uint16 int32 int64 bfloat16 float32 complex64"),
-        ("cummax", "bool int8 uint32 int64 float16 float32"),
-        ("cummin", "bool uint8 int16 uint64 bfloat16 float64"),
-        ("cumlogsumexp", "bool int8 float16 float32 float64"),
-    ],
+    sweep(
+        [
+            ("cumsum", "bool int8 bfloat16 complex128"),
+            ("cumprod", "int32 float32"),
+            ("cummax", "float16 int64"),
+            ("cummin", "uint64"),
+            ("cumlogsumexp", "float32"),
+        ],
+        [
+            ("cumsum", "uint16 int32 uint32 int64 uint64"),
+            ("cumsum", "float16 float32 float64 complex64"),
+            ("cumprod", "bool int8 uint16 int64 bfloat16 complex64"),
+            ("cummax", "bool int8 uint32 float32"),
+            ("cummin", "bool uint8 int16 bfloat16 float64"),
+            ("cumlogsumexp", "bool int8 float16 float64"),
+        ],
+    ),
 )
 def test_dtypes(every_kernel, function, dtypes):
     for dtype in dtypes.split():
-        # Exclusive, to show each type's identity.
+        # An exclusive scan also shows each type's identity.
         check(function, sample(function, (2, 30_001, 3), dtype), 1, exclusive=True)
 
 
-@pytest.mark.parametrize("function", FUNCTIONS)
-@pytest.mark.parametrize(
-    ("shape", "axis", "options"),
-    [
-        ((70, 31), -1, {"exclusive": True, "resets": (70, 31)}),
-        ((200, 131), -1, {}),
-        ((70_000,), 0, {"reverse": True, "resets": (70_000,)}),
-        ((700, 131), 0, {"exclusive": True, "resets": (700, 1)}),
-        ((2, 40_000), 1, {"method": "three_pass"}),
+# Each case has a shape, an axis and options, in which the resets are given by their shape.
+CASES = {
+    "short rows": ((70, 31), -1, {"exclusive": True, "resets": (70, 31)}),
+    "rows": ((200, 131), -1, {}),
+    "one long line": ((70_000,), 0, {"reverse": True, "resets": (70_000,)}),
+    "columns": ((700, 131), 0, {"exclusive": True, "resets": (700, 1)}),
+    "three passes": ((2, 40_000), 1, {"method": "three_pass"}),
+}
+
+
+@each_combination(
+    case=CASES,
+    function=FUNCTIONS,
+    quick=[
+        ("short rows", "cumsum"),
+        ("short rows", "cumprod"),
+        ("rows", "cummin"),
+        ("one long line", "cumsum"),
+        ("one long line", "cumlogsumexp"),
+        ("columns", "cummax"),
+        ("three passes", "cumprod"),
     ],
 )
-def test_options(every_route, function, shape, axis, options):
+def test_options(every_route, case, function):
+    shape, axis, options = CASES[case]
     options = dict(options)
     if "resets" in options:
         options["resets"] = np.random.default_rng(1).random(options["resets"]) < 8 / shape[axis]
@@ -76,7 +99,8 @@ def test_options(every_route, function, shape, axis, options):
 def test_the_method_sets_the_number_of_trips(kernels, function):
     def trips(method):
         x = jax.ShapeDtypeStruct((2**24,), "float32")
-        return planned(functools.partial(getattr(jaxgpu, function), method=method), x).trips
+        scan = functools.partial(getattr(jaxgpu, function), method=method)
+        return planned_program(scan, x).statistics.trips
 
     methods = ["auto", "single_pass", "three_pass"]
     assert list(map(trips, methods)) == pytest.approx([1, 1, 1.5], abs=0.01)
@@ -108,7 +132,7 @@ def test_every_half_is_read_and_rounded_as_numpy_does(every_kernel, dtype):
         sizes = np.abs(
             np.concatenate([pairs.astype("float64"), pairs.astype("float64").cumprod(1)], 1)
         )
-    normal = ~((sizes > 0) & (sizes < 2**-126)).any(1)  # XLA's CPU threads flush the others to zero
+    normal = ~((sizes > 0) & (sizes < 2**-126)).any(1)  # XLA's CPU threads flush subnormals.
     y = run_kernels(lambda x: jaxgpu.cumprod(x, 1), pairs)
     np.testing.assert_array_equal(np.asarray(y, "float32")[normal], expected[normal])
 
@@ -116,12 +140,21 @@ def test_every_half_is_read_and_rounded_as_numpy_does(every_kernel, dtype):
 def test_a_wider_result_is_read_with_no_converted_copy(every_kernel):
     x = random((3, 9000), "bfloat16")
     function = functools.partial(jaxgpu.cumsum, axis=1, dtype="float32")
-    assert planned(function, x).signature.startswith("bfloat16")
+    assert planned_program(function, x).buffers[0].dtype == jnp.bfloat16
     assert_close(run_kernels(function, x), oracles.cumulative("cumsum", x, 1), 1e-6)
 
 
-@pytest.mark.parametrize("function", FUNCTIONS)
-@pytest.mark.parametrize("shape", [(9, 5), (2, 50_000)])
+@each_combination(
+    function=FUNCTIONS,
+    shape=[(9, 5), (2, 50_000)],
+    quick=[
+        ("cumsum", (2, 50_000)),
+        ("cumprod", (2, 50_000)),
+        ("cummax", (2, 50_000)),
+        ("cummin", (9, 5)),
+        ("cumlogsumexp", (9, 5)),
+    ],
+)
 def test_special_values_reach_later_results_as_far_as_a_reset(every_kernel, function, shape):
     resets = np.zeros(shape, bool)
     resets[:, -1] = True

@@ -1,4 +1,4 @@
-"""Derivatives of the scans, against JAX's derivatives of a plain loop."""
+"""These tests compare the scans' derivatives with JAX's derivatives of a plain loop."""
 
 import contextlib
 import functools
@@ -15,9 +15,10 @@ from jax.sharding import PartitionSpec as P
 
 import jaxgpu
 from jaxgpu import linear_recurrence
-from tests.checks import assert_close, random, run_kernels, run_route
+from tests.checks import assert_close, random, run_kernels, run_route, sweep
 from tests.routes import on_meshes
 from tests.scan import oracles
+from tests.scan.sweeps import each_combination
 
 SHAPE = (7, 3)
 RESETS = np.zeros(SHAPE, bool)
@@ -33,7 +34,7 @@ def loss(function):
 
 
 def derivatives(function, *args):
-    """Forward and reverse, and each of them again of the gradient."""
+    """Returns first and second derivatives of a loss, each in forward and in reverse mode."""
     tangents = tuple(jnp.cos(3 * x) for x in args)
     gradient = jax.grad(loss(function), range(len(args)))
     return (
@@ -51,18 +52,29 @@ def agree(ours, theirs, *args):
         assert_close(x, y, 1e-12)
 
 
-@pytest.mark.parametrize("function", list(oracles.COMBINE))
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"reverse": True, "resets": RESETS},
-        {"exclusive": True, "resets": RESETS},
-        {"exclusive": True, "reverse": True},
+OPTIONS = {
+    "plain": {},
+    "reverse with resets": {"reverse": True, "resets": RESETS},
+    "exclusive with resets": {"exclusive": True, "resets": RESETS},
+    "exclusive in reverse": {"exclusive": True, "reverse": True},
+}
+
+
+@each_combination(
+    function=oracles.COMBINE,
+    case=OPTIONS,
+    quick=[
+        ("cumsum", "exclusive with resets"),
+        ("cumprod", "reverse with resets"),
+        ("cumprod", "exclusive in reverse"),
+        ("cummax", "exclusive with resets"),
+        ("cummin", "plain"),
+        ("cumlogsumexp", "reverse with resets"),
+        ("cumlogsumexp", "exclusive in reverse"),
     ],
-    ids=lambda options: "-".join(options),
 )
-def test_cumulative_functions(any_platform, x64, function, options):
+def test_cumulative_functions(any_platform, x64, function, case):
+    options = OPTIONS[case]
     ours = functools.partial(getattr(jaxgpu, function), axis=0, **options)
     theirs = functools.partial(oracles.cumulative_loop, function, axis=0, **options)
     agree(ours, theirs, random(SHAPE, "float64"))
@@ -75,13 +87,14 @@ def test_complex_products(any_platform, x64):
 
 @pytest.mark.parametrize(
     ("gate", "dtypes", "options"),
-    [
-        (SHAPE, "dd", {}),
-        (SHAPE, "DD", {"reverse": True, "resets": RESETS}),
-        ((3,), "dD", {"resets": RESETS}),
-        ((7, 1), "dd", {"reverse": True}),
-        ((), "Dd", {}),
-    ],
+    sweep(
+        [
+            (SHAPE, "DD", {"reverse": True, "resets": RESETS}),
+            ((3,), "dD", {"resets": RESETS}),
+            ((7, 1), "dd", {"reverse": True}),
+        ],
+        [(SHAPE, "dd", {}), ((), "Dd", {})],
+    ),
 )
 def test_the_recurrence(any_route, x64, gate, dtypes, options):
     a, b = random(gate, dtypes[0], seed=1) / 2, random(SHAPE, dtypes[1]) / 2
@@ -102,7 +115,7 @@ def test_one_argument_and_one_result_at_a_time(any_platform, x64, varied, kept):
     agree(of_one(ours), of_one(oracles.recurrence_loop), args[varied])
 
 
-@pytest.mark.parametrize("method", ["single_pass", "three_pass"])
+@pytest.mark.parametrize("method", sweep(["single_pass"], ["three_pass"]))
 def test_a_gradient_across_tiles(every_kernel, x64, method):
     a, b = np.exp(random((20_000, 2), "float64", seed=1) / 99), random((20_000, 2), "float64") / 99
     resets = random((20_000, 1), "float32") > 3.5

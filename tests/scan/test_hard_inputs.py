@@ -1,4 +1,4 @@
-"""Lengths and axes that scans are known to get wrong."""
+"""These tests try the lengths, axes and values that scans are known to get wrong."""
 
 from functools import partial
 

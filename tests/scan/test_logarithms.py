@@ -1,4 +1,4 @@
-"""`cumlogsumexp`: its gradient on long inputs, and complex numbers."""
+"""These tests check `cumlogsumexp` on complex numbers, and its gradient on long inputs."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ from jax import lax
 
 import jaxgpu
 from jaxgpu._measure import precise
-from tests.checks import assert_close, random, run_route
+from tests.checks import assert_close, random, run_route, sweep
 from tests.scan import oracles
 
 LONG = {
@@ -22,7 +22,7 @@ LONG = {
 }
 
 
-@pytest.mark.parametrize("name", LONG)
+@pytest.mark.parametrize("name", sweep(["ramp", "constant"], ["sorted", "steep ramp"]))
 def test_the_gradient_of_a_long_total_is_the_softmax(every_kernel, name):
     x = LONG[name](2**20)
     gradient = run_route(jax.grad(lambda x: jaxgpu.cumlogsumexp(x)[-1]), x)
@@ -50,7 +50,7 @@ def test_complex_results_near_zero_keep_their_digits(any_platform, x):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_complex_values_and_gradients_are_jax_s(any_platform, x64, reverse):
+def test_complex_values_and_gradients_match_jax(any_platform, x64, reverse):
     @partial(jax.jit, static_argnums=0)
     def both(scan, x):
         y, pull_back = jax.vjp(partial(scan, axis=1, reverse=reverse), x)

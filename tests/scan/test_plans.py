@@ -1,4 +1,4 @@
-"""What the planner chooses, without running it."""
+"""These tests check what the GPU's planner chooses, without running the plans."""
 
 import functools
 
@@ -9,6 +9,7 @@ import pytest
 import jaxgpu
 from jaxgpu._program.model import Role
 from jaxgpu._program.target import target_named
+from jaxgpu._scan.algorithms import Schedule
 from tests.checks import program_of
 
 
@@ -29,26 +30,26 @@ def recurrence(shape, dtype="float32", gate=None, resets=None, target=None, **op
 @pytest.mark.parametrize(
     ("shape", "schedule"),
     [
-        ((8192, 128), "small"),
-        ((8193, 128), "one-tile"),
-        ((1, 129), "one-tile"),
-        ((1, 128, 512), "small"),
-        ((1, 128, 513), "one-tile"),
-        ((8192, 16384), "one-tile"),
-        ((8192, 16385), "walking"),
-        ((8192, 32768), "walking"),
-        ((8192, 32769), "relay"),
-        ((256, 2**20), "relay"),
-        ((255, 2**20), "look-back"),
-        ((256, 2**22), "relay"),
-        ((256, 2**22 + 1), "look-back"),
-        ((1, 4096, 96 * 32), "relay"),
-        ((1, 4096, 95 * 32), "look-back"),
+        ((8192, 128), Schedule.SMALL),
+        ((8193, 128), Schedule.ONE_TILE),
+        ((1, 129), Schedule.ONE_TILE),
+        ((1, 128, 512), Schedule.SMALL),
+        ((1, 128, 513), Schedule.ONE_TILE),
+        ((8192, 16384), Schedule.ONE_TILE),
+        ((8192, 16385), Schedule.TILE_LOOP),
+        ((8192, 32768), Schedule.TILE_LOOP),
+        ((8192, 32769), Schedule.CHAINED),
+        ((256, 2**20), Schedule.CHAINED),
+        ((255, 2**20), Schedule.LOOK_BACK),
+        ((256, 2**22), Schedule.CHAINED),
+        ((256, 2**22 + 1), Schedule.LOOK_BACK),
+        ((1, 4096, 96 * 32), Schedule.CHAINED),
+        ((1, 4096, 95 * 32), Schedule.LOOK_BACK),
     ],
 )
 def test_both_sides_of_each_threshold(shape, schedule):
     program = cumsum(shape)
-    assert schedule in program.name
+    assert program.algorithm is schedule
     assert len(program.launches) == 1
 
 

@@ -1,4 +1,4 @@
-"""Products and recurrences keep the range and the accuracy of a plain loop."""
+"""These tests check that products and recurrences keep the range and accuracy of a plain loop."""
 
 from functools import partial
 
@@ -11,20 +11,24 @@ from jax import lax
 
 import jaxgpu
 from jaxgpu._measure import precise, relative_error
-from jaxgpu._scan.cuda import tuning
-from jaxgpu._scan.primitive.recurrence import block_total
-from tests.checks import assert_close, random, run_kernels, run_route
+from jaxgpu._scan.cpu.tuning import Tuning as CpuTuning
+from jaxgpu._scan.cuda.tuning import Tuning as CudaTuning
+from jaxgpu._scan.distributed import shard_total
+from jaxgpu._scan.params import ScanParams
+from jaxgpu._scan.primitive.recurrence import LAST_STATE
+from tests.checks import assert_close, random, run_kernels, run_route, sweep
 from tests.scan import oracles
 
 
 @pytest.fixture
-def short_pieces(limits):
-    """Small arrays are cut into many tiles on a GPU, and many chunks on the CPU."""
-    limits(tuning, TILE_BYTES=8192, CPU_TASK_BYTES=1024, CPU_GAIN=0, CPU_CHUNK_STEPS=160)
+def short_chunks(tune):
+    """Makes the planners cut small arrays into many tiles on a GPU, and many chunks on the CPU."""
+    on_cpu = CpuTuning(task_bytes=1024, three_pass_speed_up=0, least_chunk_steps=160)
+    tune(CudaTuning(tile_bytes=8192), on_cpu)
 
 
 def assert_each_close(got, expected, dtype, roundings):
-    """Every element on its own scale, which a norm would not see."""
+    """Compares every element on its own scale, since a norm would see only the largest ones."""
     error = abs(precise(got) - expected)
     assert (error <= roundings * np.finfo(dtype).eps * abs(expected)).all()
 
@@ -49,13 +53,13 @@ def test_a_zero_state_waits_under_growing_gates(every_route):
 
 
 @pytest.mark.parametrize("gate", [1.5, float(jnp.finfo("bfloat16").max)])
-def test_so_does_one_in_half_precision(every_kernel, gate):
+def test_a_zero_state_waits_in_half_precision(every_kernel, gate):
     b = np.zeros((30_000, 2), jnp.bfloat16)
     b[-1] = 1
     np.testing.assert_array_equal(run_kernels(partial(jaxgpu.linear_recurrence, gate), b), b)
 
 
-def test_so_does_a_zero_cotangent(any_route):
+def test_a_zero_cotangent_waits_under_growing_gates(any_route):
     def loss(b):
         return jaxgpu.linear_recurrence(1.05, b)[:10].sum()
 
@@ -65,8 +69,11 @@ def test_so_does_a_zero_cotangent(any_route):
 
 
 def swinging(shape, dtype, seed=0):
-    """Gates along axis 1 whose running product sweeps the normal numbers, slowly and in leaps.
-    Those of a stretch reach the square of the largest number, and of the smallest."""
+    """Returns gates whose running product along axis 1 sweeps the normal numbers.
+
+    It moves both slowly and in leaps. The product of some consecutive gates reaches the square of
+    the largest number, and that of others reaches the square of the smallest.
+    """
     rng, most = np.random.default_rng(seed), np.finfo(dtype).maxexp - 30
     speeds = np.repeat(rng.choice([0.02, 0.3, 1], shape)[:, ::50], 50, 1)[:, : shape[1]]
     path = np.rint(most * np.sin(np.cumsum(speeds * rng.uniform(0, 0.9, shape), 1)))
@@ -76,33 +83,37 @@ def swinging(shape, dtype, seed=0):
 
 
 def loop(a, b):
-    """Along axis 1, in the widest floats."""
+    """Returns the states of a recurrence along axis 1, from a loop in higher precision."""
     a, h = np.broadcast_to(precise(a), b.shape), precise(b).copy()
     for t in range(1, b.shape[1]):
         h[:, t] += a[:, t] * h[:, t - 1]
     return h
 
 
-@pytest.mark.usefixtures("x64", "short_pieces")
+@pytest.mark.usefixtures("x64", "short_chunks")
 @pytest.mark.parametrize(
     ("dtype", "shape", "method", "reverse"),
-    [
-        ("float32", (2, 3001, 1), "auto", False),
-        ("float32", (90, 70, 1), "auto", True),
-        ("float32", (1, 1500, 3), "three_pass", True),
-        ("complex64", (1, 700, 70), "auto", False),
-        ("float64", (1, 3001, 1), "single_pass", True),
-        ("complex128", (2, 900, 2), "three_pass", False),
-    ],
+    sweep(
+        [
+            ("float32", (2, 3001, 1), "auto", False),
+            ("float32", (90, 70, 1), "auto", True),
+            ("complex128", (2, 900, 2), "three_pass", False),
+        ],
+        [
+            ("float32", (1, 1500, 3), "three_pass", True),
+            ("complex64", (1, 700, 70), "auto", False),
+            ("float64", (1, 3001, 1), "single_pass", True),
+        ],
+    ),
 )
 def test_states_that_sweep_the_range(every_kernel, dtype, shape, method, reverse):
     a, b = swinging(shape, dtype), np.zeros(shape, dtype)
     b[:, 0] = a[:, 0]
     order = np.s_[:, :: -1 if reverse else 1]
-    how = {"axis": 1, "reverse": reverse, "method": method}
+    options = {"axis": 1, "reverse": reverse, "method": method}
 
     def both(a, b):
-        return jaxgpu.cumprod(a, **how), jaxgpu.linear_recurrence(a, b, **how)
+        return jaxgpu.cumprod(a, **options), jaxgpu.linear_recurrence(a, b, **options)
 
     for y in run_kernels(both, a[order], b[order]):
         assert_each_close(np.asarray(y)[order], loop(a, b), dtype, 2 * shape[1] ** 0.5)
@@ -117,7 +128,7 @@ def test_the_references_sweep_the_range(dtype):
         assert_each_close(y, loop(a, b), dtype, 16)
 
 
-@pytest.mark.usefixtures("short_pieces")
+@pytest.mark.usefixtures("short_chunks")
 @pytest.mark.parametrize("width", [1, 20])
 def test_resets_and_exclusive_products_keep_the_range(every_kernel, width):
     a = swinging((1, 2000, width), "float32")
@@ -145,13 +156,10 @@ def test_a_tone_matches_the_power_of_its_rounded_gate(every_route):
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize(
     ("gate", "dtype", "width"),
-    [
-        (0.9999 * np.exp(0.3j), "complex64", 1),
-        (0.9999 * np.exp(0.3j), "complex128", 1),
-        (0.9999, "float32", 1),
-        (0.999, "float32", 17),
-        (-0.99, "float32", 2),
-    ],
+    sweep(
+        [(0.9999 * np.exp(0.3j), "complex64", 1), (0.999, "float32", 17)],
+        [(0.9999 * np.exp(0.3j), "complex128", 1), (0.9999, "float32", 1), (-0.99, "float32", 2)],
+    ),
 )
 def test_a_long_memory_drifts_no_more_than_a_loop(every_route, gate, dtype, width):
     b = random((65536 // width, width), dtype)
@@ -162,7 +170,7 @@ def test_a_long_memory_drifts_no_more_than_a_loop(every_route, gate, dtype, widt
     assert_close(h, exact, 1.5 * relative_error(looped, exact))
 
 
-@pytest.mark.parametrize("gate", [np.float32(0.99999), np.complex64(np.exp(0.3j))])
+@pytest.mark.parametrize("gate", sweep([np.float32(0.99999)], [np.complex64(np.exp(0.3j))]))
 def test_a_long_product_of_one_gate_does_not_drift(every_kernel, gate):
     x, exact = np.full(3 * 2**20, gate), precise(gate) ** np.arange(1, 3 * 2**20 + 1)
     assert_close(run_kernels(jaxgpu.cumprod, x), exact, 1.5 * relative_error(np.cumprod(x), exact))
@@ -187,7 +195,8 @@ def test_a_large_state_does_not_swallow_small_terms(every_kernel, shape):
 )
 def test_the_gain_that_a_device_passes_on(every_kernel, dtype, shape, own):
     a, b = 4 * random(own, dtype), np.zeros(shape, dtype)
-    total = partial(block_total, axis=1, reverse=True, method="auto", transposed=True)
+    scan = ScanParams(axis=1, reverse=True, method="auto")
+    total = partial(shard_total, LAST_STATE, scan=scan, transposed=True)
     _, (mantissa, exponent) = run_kernels(total, a, b, None, None)
     product = np.broadcast_to(a, shape).prod(1, np.clongdouble, keepdims=True)
     assert_each_close(mantissa, product * np.ldexp(np.longdouble(1), -exponent), dtype, 1)

@@ -1,6 +1,7 @@
-"""The values, types and errors of `linear_recurrence`."""
+"""These tests check the values, types and errors of `linear_recurrence`."""
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +11,12 @@ from jax import lax
 
 import jaxgpu
 from jaxgpu import linear_recurrence
-from tests.checks import assert_close, planned, random, run_kernels
+from tests.checks import assert_close, planned_program, random, run_kernels, sweep
 from tests.scan import oracles
 
 
 def gates(shape, dtype="float32"):
-    """Close to the unit circle, so that a state lasts for hundreds of steps."""
+    """Returns gates close to the unit circle, so that a state lasts for hundreds of steps."""
     x = random(shape, "complex128", seed=1)
     a = np.exp(-np.abs(x.real) / 300 + 1j * x.imag)
     return (a if np.dtype(dtype).kind == "c" else np.abs(a)).astype(dtype)
@@ -23,16 +24,20 @@ def gates(shape, dtype="float32"):
 
 @pytest.mark.parametrize(
     ("gate", "dtype", "tolerance"),
-    [
-        ("float32", "float32", 1e-6),
-        ("float64", "float64", 2e-15),
-        ("complex64", "complex64", 2e-6),
-        ("complex128", "complex128", 4e-15),
-        ("float32", "complex64", 1e-6),
-        ("bfloat16", "float32", 1e-6),
-        ("float16", "float16", 2**-11),
-        ("bfloat16", "bfloat16", 2**-8),
-    ],
+    sweep(
+        [
+            ("float32", "float32", 1e-6),
+            ("complex128", "complex128", 4e-15),
+            ("bfloat16", "bfloat16", 2**-8),
+        ],
+        [
+            ("float64", "float64", 2e-15),
+            ("complex64", "complex64", 2e-6),
+            ("float32", "complex64", 1e-6),
+            ("bfloat16", "float32", 1e-6),
+            ("float16", "float16", 2**-11),
+        ],
+    ),
 )
 def test_values(every_route, x64, gate, dtype, tolerance):
     shape = (2, 5001, 6)
@@ -63,7 +68,8 @@ def test_resets_and_an_initial_state_on_every_route(every_route, reverse):
 def test_a_large_state_does_not_swallow_small_terms(every_kernel):
     ones = np.ones(8192, "float32")
     h = run_kernels(lambda b: linear_recurrence(1.0, b, 2.0**25), ones)
-    assert np.abs(h - (2**25 + np.cumsum(ones, dtype="float64"))).max() <= 12  # three roundings
+    # The limit is three units in the last place.
+    assert np.abs(h - (2**25 + np.cumsum(ones, dtype="float64"))).max() <= 12
 
 
 def test_a_zero_gate_in_reverse(every_route):
@@ -82,7 +88,7 @@ def test_half_precision_continues_from_an_unrounded_state(every_route):
     first, state = linear_recurrence(0.999, b[:301], return_state=True)
     rest = linear_recurrence(0.999, b[301:], state)
     assert (first.dtype, state.dtype, rest.dtype) == (b.dtype, jnp.float32, b.dtype)
-    expected = (1 - 0.999 ** np.arange(1, 601)) / 0.001  # as a bfloat16, the gate would be 1
+    expected = (1 - 0.999 ** np.arange(1, 601)) / 0.001  # As a bfloat16, the gate would be 1.
     np.testing.assert_allclose(state, expected[300], 1e-5)
     np.testing.assert_allclose(np.concatenate([first, rest]).astype(float), expected, 2**-8)
 
@@ -91,11 +97,9 @@ def test_half_precision_continues_from_an_unrounded_state(every_route):
 def test_a_broadcast_gate_is_not_expanded(any_platform, gate):
     a, b = (jax.ShapeDtypeStruct(shape, "float32") for shape in (gate, (8, 4096, 2048)))
     function = functools.partial(linear_recurrence, axis=1)
-    padded = ",".join(map(str, (1,) * (3 - len(gate)) + gate))
-    assert planned(function, a, b).signature.startswith(f"float32[{padded}]")
     batch = jax.ShapeDtypeStruct((3, *b.shape), b.dtype)
-    mapped = planned(jax.vmap(function, (None, 0)), a, batch)
-    assert mapped.signature.startswith(f"float32[1,{padded}]")
+    for call, terms in (function, b), (jax.vmap(function, (None, 0)), batch):
+        assert planned_program(call, a, terms).buffers[0].size == math.prod(gate)
 
 
 @pytest.mark.parametrize(

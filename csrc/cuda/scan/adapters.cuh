@@ -1,26 +1,29 @@
-// Adapters stand between a scan's arrays and its operator. The schedules ask one to:
+// An adapter stands between a scan's arrays and its operator. This file has those of the built-in
+// scans, and compiled.cuh has that of a user's combine. The schedules call these members:
 //
-//   for_each_input(f)                    call f on each array that `read` uses
-//   for_each_output(f)                   call f on each array that `write` uses
-//   opening(line)                        give the run that a line starts from, which restarts
-//   read(slot)                           gather a Step from those arrays, which says if it resets
-//   state(step)                          give the state of that step alone
-//   write(slot, step, before, after)     put the results, given the run up to the step and the
-//                                        state after it
-//   close(line, state)                   take the state of a whole line
+//   for_each_input(f)                 calls f on each array that `read` uses.
+//   for_each_output(f)                calls f on each array that `write` uses.
+//   line_start(line)                  returns the subtotal that a line starts from. It restarts.
+//   read(slot)                        gathers a Step from the inputs, with its reset flag.
+//   state(step)                       returns the state of that step alone.
+//   write(slot, step, before, after)  stores a step's results, given the subtotal before the step
+//                                     and the state after it.
+//   finish_line(line, state)          receives the state of a whole line.
 //
-// Where the operator is Ranged, only `opening` has its states. The rest have the plain operator's.
+// Where the operator is a WithGain, only `line_start` deals in states with a gain. The other
+// members deal in the states of the plain operator.
 #pragma once
 
 #include "core/convert.h"
 #include "core/gains.h"
 #include "cuda/scan/arrays.cuh"
-#include "cuda/scan/pieces.cuh"
+#include "cuda/scan/steps.cuh"
 
 namespace jaxgpu::scan {
 
+// This adapter serves the cumulative functions. Only an exclusive scan uses the identity.
 template <class Op, bool Exclusive, class X, class Resets, class Y, class Identity>
-struct Cumulative {
+struct CumulativeAdapter {
   using Operator = Op;
   using Plain = typename PlainOf<Op>::Type;
   using State = typename Plain::State;
@@ -43,22 +46,23 @@ struct Cumulative {
   JAXGPU_INLINE void for_each_output(F f) const {
     f(y);
   }
-  JAXGPU_INLINE Run<Op> opening(Line) { return {{}, kRestarts}; }
+  JAXGPU_INLINE Subtotal<Op> line_start(LineIndex) { return {{}, kRestarts}; }
   JAXGPU_INLINE Step read(int slot) const { return {convert<Number>(x.at(slot)), resets.at(slot)}; }
   JAXGPU_INLINE State state(Step step) const { return Plain::state(step.x); }
-  JAXGPU_INLINE void write(int slot, Step step, Run<Plain> before, State after) const {
+  JAXGPU_INLINE void write(int slot, Step step, Subtotal<Plain> before, State after) const {
     const bool first = Exclusive && (step.reset || !before.present());
     const Number result = Plain::number(Exclusive ? before.state : after);
     y.put(slot, convert<typename Y::Element>(first ? convert<Number>(identity) : result));
   }
-  JAXGPU_INLINE void close(Line, State) const {}
+  JAXGPU_INLINE void finish_line(LineIndex, State) const {}
 };
 
-// With the state h, a step is    h = a h + b, y = h,    and a reset drops the term a h.
-// Its transpose is               y = h + b, h = a y,    and a reset drops the new h.
+// This adapter serves the linear recurrence, whose state is h.
+// A plain step is       h = a h + b, y = h,  and a reset drops the term a h.
+// A transposed step is  y = h + b, h = a y,  and a reset drops the new h.
 template <class Op, bool Transposed, class A, class B, class Initial, class Resets, class Y,
           class Last>
-struct Recurrence {
+struct RecurrenceAdapter {
   using Operator = Op;
   using Plain = typename PlainOf<Op>::Type;
   using State = typename Plain::State;
@@ -83,10 +87,11 @@ struct Recurrence {
   JAXGPU_INLINE void for_each_output(F f) const {
     f(y);
   }
-  JAXGPU_INLINE Run<Operator> opening(Line line) {
+  JAXGPU_INLINE Subtotal<Operator> line_start(LineIndex line) {
     initial.enter(line);
     const T start = convert<T>(initial.at(0));
-    // A transposed step adds its term first, so a zero state is none, even at an infinite gate.
+    // A transposed step adds its term before it applies its gate. A zero state therefore counts as
+    // no state, which keeps an infinite gate from turning it into a NaN.
     const bool present = Initial::kExists && !(Transposed && is_zero(start));
     return {{{}, start}, present ? kPresent | kRestarts : kRestarts};
   }
@@ -97,27 +102,29 @@ struct Recurrence {
     if (!Transposed) return {step.a, step.b};
     return {step.a, step.reset ? T{} : times(step.a, step.b)};
   }
-  JAXGPU_INLINE void write([[maybe_unused]] int slot, Step step, Run<Plain> before,
+  JAXGPU_INLINE void write([[maybe_unused]] int slot, Step step, Subtotal<Plain> before,
                            State after) const {
     const T entering = before.present() ? before.state.term : T{};
     [[maybe_unused]] const T result = Transposed ? plus(entering, step.b) : after.term;
     if constexpr (Y::kExists) y.put(slot, convert<typename Y::Element>(result));
   }
-  JAXGPU_INLINE void close(Line line, State whole) const { last.put(line, whole.term); }
+  JAXGPU_INLINE void finish_line(LineIndex line, State whole) const { last.put(line, whole.term); }
 };
 
-template <bool Transposed, class A, class B, class... Rest>
-constexpr bool kInTurn<Recurrence<Ranged<Affine<float>>, Transposed, A, B, Rest...>> =
+template <bool Light, bool Inlined, bool Transposed, class A, class B, class... Rest>
+constexpr bool kStepByStep<
+    RecurrenceAdapter<Tuned<WithGain<Affine<float>>, Light, Inlined>, Transposed, A, B, Rest...>> =
     sizeof(*B::data) == 2;
 
-// A Recurrence of floats that gives no results, but the gain of each line beside its last state.
-// The gain means nothing if the line has a reset or an initial state.
+// This adapter extends a RecurrenceAdapter of floats that has no result for each step. It writes
+// the gain of each line beside the last state. The gain has no meaning if the line has a reset or
+// an initial state.
 template <class Inner, class Mantissas, class Powers>
-struct WithGains : Inner {
+struct GainAdapter : Inner {
   Mantissas mantissas;
   Powers exponents;
 
-  JAXGPU_INLINE void close(Line line, typename Inner::Operator::State whole) const {
+  JAXGPU_INLINE void finish_line(LineIndex line, typename Inner::Operator::State whole) const {
     this->last.put(line, whole.term);
     mantissas.put(line, whole.gate.rounded());
     exponents.put(line, whole.gate.exponent);
@@ -125,8 +132,8 @@ struct WithGains : Inner {
 };
 
 template <class Inner, class Mantissas, class Powers>
-struct CursorOf<WithGains<Inner, Mantissas, Powers>> {
-  using Type = TotalCursor<typename Inner::Operator>;
+struct WriterOf<GainAdapter<Inner, Mantissas, Powers>> {
+  using Type = TotalWriter<typename Inner::Operator>;
 };
 
 }  // namespace jaxgpu::scan

@@ -1,103 +1,116 @@
-// The ways in which a scan reaches its arrays.
+// An accessor is the way in which a scan's kernel reaches one array. An element of an array is a
+// number or a Pack of numbers, and a slot is the place of one step of one column.
 //
-// An input has `fetch` and `prefetch`, which the block calls for a tile or a round; `enter`, which
-// a thread calls for each line; and `at`, which gives the element for a slot. An element is a
-// number, or a Pack of them.
+// An input has these members:
+//
+//   fetch(...)     brings a tile, or an iteration of serial.cuh, into shared memory. The whole
+//                  block calls it.
+//   prefetch(...)  asks the L2 cache for a tile. The whole block calls it.
+//   enter(line)    tells the accessor which line this thread is about to read.
+//   at(slot)       returns an element.
+//
+// An output has `put`, which stores an element, and `flush` if that passes through shared memory.
 #pragma once
 
 #include "cuda/scan/copy.cuh"
-#include "cuda/scan/rounds.cuh"
+#include "cuda/scan/serial_layout.cuh"
 
 namespace jaxgpu::scan {
 
-// An input with an element for every step of every line.
+// A DenseInput has an element for every step of every line, and is copied in vectors.
 template <class T>
-struct Dense {
+struct DenseInput {
   const T* data;
   Slots<T> slots;
 
   template <int Threads>
-  JAXGPU_INLINE void fetch(const Tile& tile, const Seat<Threads>&) const {
+  JAXGPU_INLINE void fetch(const Tile& tile, const ThreadCoordinates<Threads>&) const {
     start_copy_in<Threads>(tile, data, slots);
   }
 
   template <int Threads>
-  JAXGPU_INLINE void fetch(const Round<Threads>& round) const {
-    round.for_each_unit(slots, reinterpret_cast<const Unit<T>*>(data),
-                        [](Unit<T>* to, const Unit<T>* from) { start_copy_of(to, from); });
+  JAXGPU_INLINE void fetch(const SerialIteration<Threads>& iteration) const {
+    iteration.for_each_unit(slots, reinterpret_cast<const Unit<T>*>(data),
+                            [](Unit<T>* to, const Unit<T>* from) { start_copy_of(to, from); });
   }
 
-  // For a tile that has all the columns.
+  // The tile must have the array's full width.
   template <int Threads>
-  JAXGPU_INLINE void prefetch(const Tile& tile, const Seat<Threads>&) const {
+  JAXGPU_INLINE void prefetch(const Tile& tile, const ThreadCoordinates<Threads>&) const {
     constexpr int kCount = kCacheLineBytes / sizeof(Unit<T>);
-    const Box box(tile, kUnits<T>);
+    const TileUnits units(tile, kUnits<T>);
     JAXGPU_NO_UNROLL
-    for (int i = thread_index() * kCount; i < box.steps * box.columns; i += Threads * kCount) {
-      prefetch_line(reinterpret_cast<const Unit<T>*>(data) + box.origin + i);
+    for (int i = thread_index() * kCount; i < units.steps * units.columns; i += Threads * kCount) {
+      prefetch_line(reinterpret_cast<const Unit<T>*>(data) + units.origin + i);
     }
   }
 
-  JAXGPU_INLINE void enter(Line) {}
+  JAXGPU_INLINE void enter(LineIndex) {}
   JAXGPU_INLINE T at(int slot) const { return slots.get(slot); }
 };
 
-// Axes along which an input varies, among the outer or the inner ones: `Size` values, or as many as
-// there are if it is 0, each repeated `Period` times.
+// A VaryingAxis is an outer or inner axis along which a broadcast input varies. The input has
+// `Size` values along it, `Stride` elements apart, and each value serves `Period` consecutive
+// indices of the scan. A `Size` of 0 marks the outermost axis, whose index cannot wrap round.
 template <u64 Period, u64 Size, u64 Stride>
-struct Varies {
+struct VaryingAxis {
   static JAXGPU_INLINE i64 offset(i64 index) {
-    const u64 place = u64(index) / Period;
+    const u64 position = u64(index) / Period;
     if constexpr (Size == 0) {
-      return i64(place * Stride);
+      return i64(position * Stride);
     } else {
-      return i64(place % Size * Stride);
+      return i64(position % Size * Stride);
     }
   }
 };
 
-// From an outer or inner index of the scan to that of an input that is broadcast.
+// A BroadcastMap turns an outer or inner index of the scan into that of a broadcast input.
 template <class... Axes>
-struct Map {
+struct BroadcastMap {
   static JAXGPU_INLINE i64 offset([[maybe_unused]] i64 index) {
     return (i64(0) + ... + Axes::offset(index));
   }
 };
 
-// An input that varies along the axis, and that lines share. It is spread out in shared memory.
-// It also serves for one whose rows in a tile are too short to be copied in vectors.
+// A GatheredInput varies along the scanned axis and is fetched element by element, with a copy in
+// every slot. It serves an input that several lines share, and a dense input whose steps in a tile
+// are too short to be copied in vectors.
 template <class T, class Outer, class Inner>
-struct Spread {
+struct GatheredInput {
+  // A thread has up to this many loads in flight, in up to this many bytes of registers.
+  static constexpr int kMostLoads = 8, kLoadBytes = 64;
+
   const T* data;
   i64 inner;
   Slots<T> slots;
 
   template <int Threads>
-  JAXGPU_INLINE void prefetch(const Tile&, const Seat<Threads>&) const {}
+  JAXGPU_INLINE void prefetch(const Tile&, const ThreadCoordinates<Threads>&) const {}
 
   template <int Threads>
-  JAXGPU_INLINE void fetch(const Tile& tile, const Seat<Threads>& seat) const {
-    constexpr int kBatch = larger(1, smaller(8, int(64 / sizeof(T))));  // loads in flight
-    if (seat.chunk == seat.chunks) return;
+  JAXGPU_INLINE void fetch(const Tile& tile, const ThreadCoordinates<Threads>& coords) const {
+    constexpr int kBatch = larger(1, smaller(int(kMostLoads), int(kLoadBytes / sizeof(T))));
+    if (coords.chunk == coords.chunks) return;
     JAXGPU_NO_UNROLL
-    for (int column = seat.lane; column < tile.columns; column += seat.lanes) {
+    for (int column = coords.column; column < tile.columns; column += coords.columns) {
       const T* top = data + Inner::offset(tile.first.column + column);
       const auto load = [&](int step) {
-        const int passed = tile.lines_before(step);
-        const i64 outer = Outer::offset(tile.line(passed, column).outer);
-        return top[(outer * tile.tiling.length + tile.position(step - passed * tile.period)) *
+        const int earlier_lines = tile.lines_before(step);
+        const i64 outer = Outer::offset(tile.line(earlier_lines, column).outer);
+        return top[(outer * tile.tiling.length +
+                    tile.position(step - earlier_lines * tile.line_steps)) *
                    inner];
       };
       JAXGPU_NO_UNROLL
-      for (int first = seat.chunk; first < tile.steps; first += kBatch * seat.chunks) {
+      for (int first = coords.chunk; first < tile.steps; first += kBatch * coords.chunks) {
         T values[kBatch];
         JAXGPU_UNROLL
         for (int i = 0; i < kBatch; ++i) {
-          values[i] = load(smaller(first + i * seat.chunks, tile.steps - 1));
+          values[i] = load(smaller(first + i * coords.chunks, tile.steps - 1));
         }
         JAXGPU_UNROLL
         for (int i = 0; i < kBatch; ++i) {
-          const int step = first + i * seat.chunks;
+          const int step = first + i * coords.chunks;
           if (step < tile.steps) slots.put(tile.slot(step, column), values[i]);
         }
       }
@@ -105,19 +118,21 @@ struct Spread {
   }
 
   template <int Threads>
-  JAXGPU_INLINE void fetch(const Round<Threads>& round) const {
-    if (!round.has_step()) return;
-    const i64 step = Outer::offset(round.line.outer) * round.chunks.length + round.position();
-    slots.put(thread_index(), data[step * inner + Inner::offset(round.line.column)]);
+  JAXGPU_INLINE void fetch(const SerialIteration<Threads>& iteration) const {
+    if (!iteration.has_step()) return;
+    const i64 step =
+        Outer::offset(iteration.line.outer) * iteration.chunks.length + iteration.position();
+    slots.put(thread_index(), data[step * inner + Inner::offset(iteration.line.column)]);
   }
 
-  JAXGPU_INLINE void enter(Line) {}
+  JAXGPU_INLINE void enter(LineIndex) {}
   JAXGPU_INLINE T at(int slot) const { return slots.get(slot); }
 };
 
-// An input that is constant along the axis.
+// A PerLineInput is constant along the scanned axis, so a thread keeps its line's value in a
+// register.
 template <class T, class Outer, class Inner>
-struct Constant {
+struct PerLineInput {
   static constexpr bool kExists = true;
   const T* data;
   i64 inner;
@@ -126,16 +141,17 @@ struct Constant {
   template <class... Where>
   JAXGPU_INLINE void fetch(const Where&...) const {}
   template <int Threads>
-  JAXGPU_INLINE void prefetch(const Tile&, const Seat<Threads>&) const {}
-  JAXGPU_INLINE void enter(Line line) {
+  JAXGPU_INLINE void prefetch(const Tile&, const ThreadCoordinates<Threads>&) const {}
+  JAXGPU_INLINE void enter(LineIndex line) {
     value = data[Outer::offset(line.outer) * inner + Inner::offset(line.column)];
   }
   JAXGPU_INLINE T at(int) const { return value; }
 };
 
-// An output with an element for every step of every line. It may reuse the slots of an input.
-template <class T, bool Aligned = true>
-struct Results {
+// A DenseOutput has an element for every step of every line. It may reuse the slots of an input.
+// It leaves in vectors only if it is `Aligned`, as copy_out describes.
+template <class T, bool Aligned>
+struct DenseOutput {
   static constexpr bool kExists = true;
   using Element = T;
   T* data;
@@ -149,47 +165,48 @@ struct Results {
   }
 
   template <int Threads>
-  JAXGPU_INLINE void flush(const Round<Threads>& round) const {
-    round.for_each_unit(slots, reinterpret_cast<Unit<T>*>(data),
-                        [](const Unit<T>* from, Unit<T>* to) { *to = *from; });
+  JAXGPU_INLINE void flush(const SerialIteration<Threads>& iteration) const {
+    iteration.for_each_unit(slots, reinterpret_cast<Unit<T>*>(data),
+                            [](const Unit<T>* from, Unit<T>* to) { *to = *from; });
   }
 };
 
-// An input or output with an element for every step, for a schedule that has no tiles.
+// A DirectArray is a dense input or output of the small scan, which uses no shared memory. A slot
+// is then an index into the array itself.
 template <class T>
-struct Direct {
+struct DirectArray {
   static constexpr bool kExists = true;
   using Element = T;
   T* data;
 
-  JAXGPU_INLINE void enter(Line) {}
+  JAXGPU_INLINE void enter(LineIndex) {}
   JAXGPU_INLINE auto at(int slot) const { return data[slot]; }
   JAXGPU_INLINE void put(int slot, T value) const { data[slot] = value; }
 };
 
-// An output with one element for each line.
+// A PerLineOutput has one element for each line.
 template <class T>
-struct LineResults {
+struct PerLineOutput {
   T* data;
   i64 inner;
 
-  JAXGPU_INLINE void put(Line line, T value) const {
+  JAXGPU_INLINE void put(LineIndex line, T value) const {
     data[line.outer * inner + line.column] = value;
   }
 };
 
-// An input that is false throughout, or an output that is not wanted.
-struct Absent {
+// An AbsentArray stands for an input that is false throughout, or an output that is not wanted.
+struct AbsentArray {
   static constexpr bool kExists = false;
 
   template <int Threads>
-  JAXGPU_INLINE void fetch(const Tile&, const Seat<Threads>&) const {}
+  JAXGPU_INLINE void fetch(const Tile&, const ThreadCoordinates<Threads>&) const {}
   template <int Threads>
-  JAXGPU_INLINE void prefetch(const Tile&, const Seat<Threads>&) const {}
-  JAXGPU_INLINE void enter(Line) {}
+  JAXGPU_INLINE void prefetch(const Tile&, const ThreadCoordinates<Threads>&) const {}
+  JAXGPU_INLINE void enter(LineIndex) {}
   JAXGPU_INLINE bool at(int) const { return false; }
   template <class T>
-  JAXGPU_INLINE void put(Line, T) const {}
+  JAXGPU_INLINE void put(LineIndex, T) const {}
   template <int Threads, class Where>
   JAXGPU_INLINE void flush(const Where&) const {}
 };

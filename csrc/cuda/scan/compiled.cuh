@@ -1,30 +1,33 @@
-// The adapter for an operator that was compiled from a user's function.
+// This file has the adapter for an operator that was compiled from a user's function. adapters.cuh
+// describes an adapter's members.
 //
-// Its State has an array of numbers for each input. An input's elements are packs of as many.
+// The operator's State has one field for each input, and a field is an array of numbers. The
+// elements of that input are Packs of as many numbers.
 #pragma once
 
 #include "core/complex_scalars.h"
 #include "cuda/scan/arrays.cuh"
-#include "cuda/scan/run.cuh"
+#include "cuda/scan/subtotal.cuh"
 
 namespace jaxgpu::scan {
 
-// `Numbers` points to a member of the state. `Y` is Absent if that result is not wanted.
-template <auto Numbers, class X, class Y>
-struct Member {
+// FieldArrays holds the input and the output of the state's member `Field`. `Y` is AbsentArray if
+// that result is not wanted.
+template <auto Field, class X, class Y>
+struct FieldArrays {
   X x;
   Y y;
 
   template <class State>
   JAXGPU_INLINE void get(int slot, State& state) const {
-    copy(state.*Numbers, x.at(slot).at);
+    copy(state.*Field, x.at(slot).at);
   }
 
   template <class State>
   JAXGPU_INLINE void put([[maybe_unused]] int slot, [[maybe_unused]] const State& state) const {
     if constexpr (Y::kExists) {
       typename Y::Element element;
-      copy(element.at, state.*Numbers);
+      copy(element.at, state.*Field);
       y.put(slot, element);
     }
   }
@@ -36,8 +39,8 @@ struct Member {
   }
 };
 
-template <class Op, class... Members>
-struct Compiled : Members... {
+template <class Op, class... Fields>
+struct CompiledAdapter : Fields... {
   using Operator = Op;
   using State = typename Op::State;
   struct Step {
@@ -47,23 +50,23 @@ struct Compiled : Members... {
 
   template <class F>
   JAXGPU_INLINE void for_each_input(F f) {
-    (f(static_cast<Members&>(*this).x), ...);
+    (f(static_cast<Fields&>(*this).x), ...);
   }
   template <class F>
   JAXGPU_INLINE void for_each_output(F f) const {
-    (f(static_cast<const Members&>(*this).y), ...);
+    (f(static_cast<const Fields&>(*this).y), ...);
   }
-  JAXGPU_INLINE Run<Op> opening(Line) { return {State{}, kRestarts}; }
+  JAXGPU_INLINE Subtotal<Op> line_start(LineIndex) { return {State{}, kRestarts}; }
   JAXGPU_INLINE Step read(int slot) const {
     Step step;
-    (Members::get(slot, step.state), ...);
+    (Fields::get(slot, step.state), ...);
     return step;
   }
   JAXGPU_INLINE State state(Step step) const { return step.state; }
-  JAXGPU_INLINE void write(int slot, Step, Run<Op>, State after) const {
-    (Members::put(slot, after), ...);
+  JAXGPU_INLINE void write(int slot, Step, Subtotal<Op>, State after) const {
+    (Fields::put(slot, after), ...);
   }
-  JAXGPU_INLINE void close(Line, State) const {}
+  JAXGPU_INLINE void finish_line(LineIndex, State) const {}
 };
 
 }  // namespace jaxgpu::scan

@@ -1,7 +1,7 @@
-// Moves a tile between global and shared memory, in vectors.
+// This file moves a tile between global and shared memory, in aligned vectors of 16 bytes.
 //
-// A tile that has all the columns is one contiguous stretch, and a strip is one for each step.
-// A stretch may start and end within a vector.
+// A tile of full width is one contiguous range of global memory, and a strip is one range for each
+// step. A range may start and end within a vector.
 #pragma once
 
 #include "cuda/scan/packs.cuh"
@@ -12,13 +12,14 @@ namespace jaxgpu::scan {
 template <class T>
 constexpr int kPerVector = sizeof(Vector) / sizeof(Unit<T>);
 
-// A tile of one array. Its columns and slots here are units, and not elements.
-struct Box {
+// TileUnits describes one array's part of a tile, with columns and slots counted in the units of
+// packs.cuh and not in elements.
+struct TileUnits {
   i64 origin, inner;
   int lowest, steps, columns, full_columns, pitch;
-  bool whole, ragged;
+  bool full_width, ragged;
 
-  JAXGPU_INLINE Box(const Tile& tile, int units)
+  JAXGPU_INLINE TileUnits(const Tile& tile, int units)
       : origin(tile.origin * units),
         inner(tile.tiling.inner * units),
         lowest(tile.lowest_slot() * units),
@@ -26,27 +27,27 @@ struct Box {
         columns(tile.columns * units),
         full_columns(int(tile.tiling.columns) * units),
         pitch(int(tile.tiling.pitch) * units),
-        whole(tile.tiling.whole),
+        full_width(tile.tiling.full_width),
         ragged(tile.tiling.ragged) {}
 };
 
-// Deals out the vectors of `Count` units that hold any of a box. `move(slot, address, before,
-// count)` gets where one starts, whether that is before its stretch, and how many units from
-// there are not past it.
+// Shares out among the threads the vectors of `Count` units that hold any part of a tile. It calls
+// `move(slot, address, before, count)` with the start of each vector, with whether that start is
+// before the vector's range, and with the number of units from there that are not past the range.
 template <int Threads, int Count, class T, class Move>
-JAXGPU_INLINE void for_each_vector(const Box& box, T* data, Move move) {
-  const int lowest = box.lowest, thread = thread_index();
+JAXGPU_INLINE void for_each_vector(const TileUnits& extent, T* data, Move move) {
+  const int lowest = extent.lowest, thread = thread_index();
   const auto sweep = [&](int slot, int end, int slot_stride, T* address, i64 stride, bool before,
                          int count) {
     JAXGPU_UNROLL_4
     for (; slot < end; slot += slot_stride, address += stride) move(slot, address, before, count);
   };
 
-  if (box.whole) {
-    const int end = lowest + box.steps * box.columns;
+  if (extent.full_width) {
+    const int end = lowest + extent.steps * extent.columns;
     const int head = (lowest + Count - 1) & -Count, tail = end & -Count;
     const int slot = head + thread * Count, edge = thread == 0 ? head - Count : tail;
-    T* zero = data + (box.origin - lowest);
+    T* zero = data + (extent.origin - lowest);
     sweep(slot, tail, Threads * Count, zero + slot, Threads * Count, false, Count);
     if (thread == 0 ? lowest < head : thread == 1 && head <= tail && tail < end) {
       move(edge, zero + edge, thread == 0, smaller(end - edge, Count));
@@ -55,68 +56,74 @@ JAXGPU_INLINE void for_each_vector(const Box& box, T* data, Move move) {
   }
 
   // Steps that are Count apart are aligned alike, so a thread's vectors in a column have one shape.
-  const int group = box.ragged ? Count : 1, pitch = box.pitch;
-  const int vectors = (box.full_columns + Count - 1) / Count + (group > 1);
-  const u32 team = u32(smaller(vectors, Threads / group));
-  const int teams = int(Threads / team) & -group, step = int(u32(thread) / team);
-  if (step >= teams) return;
+  const int group = extent.ragged ? Count : 1, pitch = extent.pitch;
+  const int vectors = (extent.full_columns + Count - 1) / Count + (group > 1);
+  const u32 step_threads = u32(smaller(vectors, Threads / group));
+  const int steps_at_once = int(Threads / step_threads) & -group,
+            step = int(u32(thread) / step_threads);
+  if (step >= steps_at_once) return;
   const int begin = lowest + step * pitch;
-  T* top = data + box.origin + step * box.inner;
-  int column = int(u32(thread) % team) * Count - (begin & (group - 1));
+  T* top = data + extent.origin + step * extent.inner;
+  int column = int(u32(thread) % step_threads) * Count - (begin & (group - 1));
   JAXGPU_NO_UNROLL
-  for (; column < box.columns; column += int(team) * Count) {
-    sweep(begin + column, lowest + box.steps * pitch + column, teams * pitch, top + column,
-          teams * box.inner, box.ragged && column < 0,
-          box.ragged ? smaller(box.columns - column, Count) : Count);
+  for (; column < extent.columns; column += int(step_threads) * Count) {
+    sweep(begin + column, lowest + extent.steps * pitch + column, steps_at_once * pitch,
+          top + column, steps_at_once * extent.inner, extent.ragged && column < 0,
+          extent.ragged ? smaller(extent.columns - column, Count) : Count);
   }
 }
 
-// This may read a few elements from before a stretch, but none from after it.
+// Starts an asynchronous copy of a tile into shared memory. It may read a few elements from before
+// a range, but none from after one.
 template <int Threads, class T>
 JAXGPU_INLINE void start_copy_in(const Tile& tile, const T* data, Slots<T> slots) {
   constexpr int kCount = kPerVector<T>;
-  const Box box(tile, kUnits<T>);
+  const TileUnits extent(tile, kUnits<T>);
   const auto* units = reinterpret_cast<const Unit<T>*>(data);
-  const Unit<T>* end = units + tile.tiling.outer * tile.tiling.length * box.inner;
-  for_each_vector<Threads, kCount>(box, units, [&](int slot, const Unit<T>* from, bool, int count) {
-    if (count == kCount || end - from >= kCount) {
-      return start_copy(slots.unit(slot), from, count * int(sizeof *from));
-    }
-    // compute-sanitizer takes a short copy for a whole one, which here would pass the array's end.
-    JAXGPU_NO_UNROLL
-    for (int i = 0; i < count; ++i) slots.unit(slot)[i] = from[i];
-  });
+  const Unit<T>* end = units + tile.tiling.outer * tile.tiling.length * extent.inner;
+  for_each_vector<Threads, kCount>(
+      extent, units, [&](int slot, const Unit<T>* from, bool, int count) {
+        if (count == kCount || end - from >= kCount) {
+          return start_copy(slots.unit(slot), from, count * int(sizeof *from));
+        }
+        // compute-sanitizer takes a short copy for a whole one, which here would pass the array's
+        // end.
+        JAXGPU_NO_UNROLL
+        for (int i = 0; i < count; ++i) slots.unit(slot)[i] = from[i];
+      });
 }
 
-// Unless they are `Aligned`, slots are not placed in their vectors as elements are.
+// Copies a tile to global memory. The array is `Aligned` if each slot is as far into its vector as
+// its element is. Otherwise it goes unit by unit.
 template <int Threads, bool Aligned, class T>
 JAXGPU_INLINE void copy_out(const Tile& tile, Slots<T> slots, T* elements) {
   constexpr int kCount = kPerVector<T>;
-  const Box box(tile, kUnits<T>);
+  const TileUnits extent(tile, kUnits<T>);
   Unit<T>* data = reinterpret_cast<Unit<T>*>(elements);
-  // In a ragged box, one instruction then covers each sector that is split.
-  if (!Aligned || (box.ragged && sizeof *data >= 4)) {
+  // A ragged tile goes unit by unit too, so that one instruction covers each sector that is split.
+  if (!Aligned || (extent.ragged && sizeof *data >= 4)) {
     return for_each_vector<Threads, 1>(
-        box, data, [&](int slot, Unit<T>* address, bool, int) { *address = *slots.unit(slot); });
+        extent, data, [&](int slot, Unit<T>* address, bool, int) { *address = *slots.unit(slot); });
   }
-  for_each_vector<Threads, kCount>(box, data, [&](int slot, Unit<T>* to, bool before, int count) {
-    if (before || count < kCount) return;
-    *reinterpret_cast<Vector*>(to) = *reinterpret_cast<const Vector*>(slots.unit(slot));
-  });
-  if (kCount == 1 || !(box.whole || box.ragged)) return;
+  for_each_vector<Threads, kCount>(
+      extent, data, [&](int slot, Unit<T>* to, bool before, int count) {
+        if (before || count < kCount) return;
+        *reinterpret_cast<Vector*>(to) = *reinterpret_cast<const Vector*>(slots.unit(slot));
+      });
+  if (kCount == 1 || !(extent.full_width || extent.ragged)) return;
 
-  // The ends that share a vector with another tile go by unit, a thread for each.
-  const int stretches = box.whole ? 1 : box.steps;
-  const int size = box.whole ? box.steps * box.columns : box.columns;
+  // The ends of a range that share a vector with another tile go unit by unit, one to a thread.
+  const int ranges = extent.full_width ? 1 : extent.steps;
+  const int size = extent.full_width ? extent.steps * extent.columns : extent.columns;
   const int rank = int(u32(thread_index()) % (2 * kCount));
-  int stretch = int(u32(thread_index()) / (2 * kCount));
+  int range = int(u32(thread_index()) / (2 * kCount));
   JAXGPU_NO_UNROLL
-  for (; stretch < stretches; stretch += Threads / (2 * kCount)) {
-    const int begin = box.lowest + stretch * box.pitch, end = begin + size;
+  for (; range < ranges; range += Threads / (2 * kCount)) {
+    const int begin = extent.lowest + range * extent.pitch, end = begin + size;
     const int head = smaller((begin + kCount - 1) & -kCount, end);
     const int slot = rank < kCount ? begin + rank : larger(end & -kCount, head) + rank - kCount;
     if (slot < (rank < kCount ? head : end)) {
-      data[box.origin + stretch * box.inner + (slot - begin)] = *slots.unit(slot);
+      data[extent.origin + range * extent.inner + (slot - begin)] = *slots.unit(slot);
     }
   }
 }

@@ -1,4 +1,5 @@
-// Elements of several numbers, such as small matrices, and how elements lie in shared memory.
+// This file defines packs, which are elements of several numbers such as small matrices, and says
+// how elements lie in shared memory.
 //
 // An element moves in units, which are as wide as its alignment. A plain number is one unit.
 #pragma once
@@ -8,7 +9,7 @@
 
 namespace jaxgpu::scan {
 
-// The largest power of two that divides `bytes`, up to a vector's.
+// Returns the largest power of two that divides `bytes`, up to the size of a vector.
 constexpr int alignment_of(int bytes) {
   return (bytes | int(sizeof(Vector))) & -(bytes | int(sizeof(Vector)));
 }
@@ -28,9 +29,11 @@ JAXGPU_INLINE auto as_packs(T* numbers) {
   return reinterpret_cast<Element*>(numbers);
 }
 
+// An element of type T consists of this many units.
 template <class T>
 constexpr int kUnits = sizeof(T) / alignof(T);
 
+// Returns a value of the type of T's units, for the sake of that type alone.
 template <class T>
 JAXGPU_INLINE auto any_unit() {
   if constexpr (kUnits<T> == 1) {
@@ -51,13 +54,14 @@ JAXGPU_INLINE auto any_unit() {
 template <class T>
 using Unit = decltype(any_unit<T>());
 
-// The elements of one array in shared memory, from the byte `start`.
+// Slots holds the elements of one array in shared memory, from the byte `start` on.
 template <class T>
 struct Slots {
   i64 start;
 
-  // Threads take neighbouring elements. If those are a power of two of vectors they would start in
-  // the same banks, so each eight vectors are permuted. jaxgpu/_scan/cuda/tiling.py has the same rule.
+  // Threads take neighbouring elements. Elements of a power of two of vectors would start in the
+  // same banks, so each group of eight vectors is swizzled. jaxgpu/_scan/cuda/tiling.py models this
+  // rule when it counts bank conflicts.
   JAXGPU_INLINE Unit<T>* unit(int index) const {
     if constexpr (kUnits<T> > 1 && (kUnits<T> & (kUnits<T> - 1)) == 0) {
       index ^= int(u32(index) / larger(kUnits<T>, 8) % 8);

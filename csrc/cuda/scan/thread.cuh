@@ -1,112 +1,127 @@
-// What one thread does with its chunk of a tile: total it, and later scan it from its prefix.
+// This file has what one thread does with its chunk of a tile. The thread first totals the chunk,
+// and later, when it has learnt its prefix, scans the chunk in place.
 #pragma once
 
-#include "cuda/scan/pieces.cuh"
+#include "cuda/scan/steps.cuh"
 #include "cuda/scan/tile.cuh"
 
 namespace jaxgpu::scan {
 
-// Calls `visit(slot, step)` for `count` steps of a column, and `pause()` after each few. Reading a
-// batch at a time hides the latency of shared memory, which the compiler cannot do across the
-// visitor's writes. No batch has more gates than a Gain takes unsettled: see core/gains.h.
-template <class Scan, class Visit, class Pause>
-JAXGPU_INLINE void walk(const Scan& scan, const Tile& tile, int first, int count, int column,
-                        Visit visit, Pause pause) {
-  constexpr int kMost = kLight<typename Scan::Operator> ? 8 : 1;
-  constexpr int kBatch = larger(1, smaller(kMost, int(96 / sizeof(typename Scan::Step))));
+// A batch has at most this many steps, which is as many gates as a Gain takes before it must be
+// normalised (core/gains.h). Its steps take at most this many bytes of registers.
+constexpr int kMostBatchSteps = 8, kBatchBytes = 96;
+
+// Calls `visit(slot, step)` for `count` steps of a column, and `end_batch()` after each batch of
+// them. Reading a batch at a time hides the latency of shared memory, which the compiler cannot do
+// across the visitor's writes.
+template <class Adapter, class Visit, class EndBatch>
+JAXGPU_INLINE void for_each_step(const Adapter& adapter, const Tile& tile, int first, int count,
+                                 int column, Visit visit, EndBatch end_batch) {
+  constexpr int kMost = Adapter::Operator::kLight ? kMostBatchSteps : 1;
+  constexpr int kBatch =
+      larger(1, smaller(kMost, int(kBatchBytes / sizeof(typename Adapter::Step))));
   const int stride = tile.stride();
   int slot = tile.slot(first, column);
   JAXGPU_NO_UNROLL
   for (; count >= kBatch; count -= kBatch, slot += kBatch * stride) {
-    typename Scan::Step steps[kBatch];
+    typename Adapter::Step steps[kBatch];
     JAXGPU_UNROLL
-    for (int i = 0; i < kBatch; ++i) steps[i] = scan.read(slot + i * stride);
+    for (int i = 0; i < kBatch; ++i) steps[i] = adapter.read(slot + i * stride);
     JAXGPU_UNROLL
     for (int i = 0; i < kBatch; ++i) visit(slot + i * stride, steps[i]);
-    pause();
+    end_batch();
   }
   if constexpr (kBatch > 1) {
     if (count == 0) return;
     JAXGPU_NO_UNROLL
-    for (; count > 0; --count, slot += stride) visit(slot, scan.read(slot));
-    pause();
+    for (; count > 0; --count, slot += stride) visit(slot, adapter.read(slot));
+    end_batch();
   }
 }
 
-struct Chunk {
-  int begin, end;  // steps of the tile
+// A thread scans the steps [begin, end) of its tile.
+struct ThreadChunk {
+  int begin, end;
 
   template <int Threads>
-  JAXGPU_INLINE Chunk(const Tile& tile, const Seat<Threads>& seat)
-      : begin(seat.chunk * int(tile.tiling.items)),
-        end(smaller(begin + int(tile.tiling.items), tile.steps)) {}
+  JAXGPU_INLINE ThreadChunk(const Tile& tile, const ThreadCoordinates<Threads>& coords)
+      : begin(coords.chunk * int(tile.tiling.chunk_steps)),
+        end(smaller(begin + int(tile.tiling.chunk_steps), tile.steps)) {}
 };
 
-// Only the chunk's last line matters, since its start forgets the others. Every later result
-// inherits this total's rounding errors, which are fewer if each batch is totalled first.
-template <class Scan, class Op = typename Scan::Operator>
-JAXGPU_INLINE Run<Op> chunk_total(Scan& scan, const Tile& tile, Chunk chunk, int column) {
+// Returns the subtotal of a chunk. Only the chunk's last line matters, since the start of that line
+// discards the others. Every later result inherits this total's rounding errors, which are fewer if
+// each batch is totalled first.
+template <class Adapter, class Op = typename Adapter::Operator>
+JAXGPU_INLINE Subtotal<Op> chunk_total(Adapter& adapter, const Tile& tile, ThreadChunk chunk,
+                                       int column) {
   if (chunk.begin >= chunk.end || column >= tile.columns) return {};
-  const int passed = tile.lines_before(chunk.end - 1);
-  const int first = larger(chunk.begin, passed * tile.period),
+  const int earlier_lines = tile.lines_before(chunk.end - 1);
+  const int first = larger(chunk.begin, earlier_lines * tile.line_steps),
             first_slot = tile.slot(first, column);
-  const Line line = tile.line(passed, column);
-  scan.for_each_input([&](auto& input) { input.enter(line); });
-  Piece<Op> total, batch;
+  const LineIndex line = tile.line(earlier_lines, column);
+  adapter.for_each_input([&](auto& input) { input.enter(line); });
+  RunningTotal<Op> total, batch;
   const auto visit = [&](int slot, auto step) {
-    if (tile.tiling.packed && slot == first_slot) {
+    if (tile.tiling.several_lines && slot == first_slot) {
       total.started = total.restarts = batch.started = batch.restarts = false;
     }
-    (kInTurn<Scan> ? total : batch).add(scan.state(step), step.reset);
+    (kStepByStep<Adapter> ? total : batch).add(adapter.state(step), step.reset);
   };
-  const auto pause = [&] {
-    if constexpr (kInTurn<Scan>) {
-      total.state.gate = total.state.gate.reopened();
+  const auto end_batch = [&] {
+    if constexpr (kStepByStep<Adapter>) {
+      total.state.gate = total.state.gate.with_headroom();
     } else {
       total.add(batch);
       batch = {};
     }
   };
-  // Lines often start in the same bank, so threads set out at one distance from their chunks' ends.
-  const int from = larger(chunk.begin, chunk.end - tile.period);
-  walk(scan, tile, from, chunk.end - from, column, visit, pause);
-  const bool opens = tile.opens_line(first - passed * tile.period);
-  return opens ? scan.opening(line).then(total.run()) : total.run();
+  // Lines often start in the same bank. All threads therefore set out at one distance from the ends
+  // of their chunks, and `visit` discards whatever precedes the last line.
+  const int from = larger(chunk.begin, chunk.end - tile.line_steps);
+  for_each_step(adapter, tile, from, chunk.end - from, column, visit, end_batch);
+  const bool starts = tile.starts_line(first - earlier_lines * tile.line_steps);
+  return starts ? adapter.line_start(line).then(total.subtotal()) : total.subtotal();
 }
 
-template <class Scan, class Op>
-JAXGPU_INLINE void chunk_scan(Scan& scan, const Tile& tile, Chunk chunk, int column,
-                              Run<Op> prefix) {
+// Writes the results of a chunk, given the subtotal of all the steps before it.
+template <class Adapter, class Op>
+JAXGPU_INLINE void chunk_scan(Adapter& adapter, const Tile& tile, ThreadChunk chunk, int column,
+                              Subtotal<Op> prefix) {
   if (chunk.begin >= chunk.end) return;
-  int passed = tile.lines_before(chunk.begin), offset = chunk.begin - passed * tile.period;
-  const auto enter = [&] {
-    const Line line = tile.line(passed, column);
-    scan.for_each_input([&](auto& input) { input.enter(line); });
-    return typename CursorOf<Scan>::Type(tile.opens_line(offset) ? scan.opening(line) : prefix);
+  int earlier_lines = tile.lines_before(chunk.begin);
+  int offset = chunk.begin - earlier_lines * tile.line_steps;
+  const auto enter_line = [&] {
+    const LineIndex line = tile.line(earlier_lines, column);
+    adapter.for_each_input([&](auto& input) { input.enter(line); });
+    return typename WriterOf<Adapter>::Type(tile.starts_line(offset) ? adapter.line_start(line)
+                                                                     : prefix);
   };
 
-  auto cursor = enter();
+  auto writer = enter_line();
   const int count = chunk.end - chunk.begin;
-  if (!tile.tiling.packed) {
-    const auto visit = [&](int slot, auto step) { cursor.advance(scan, slot, step); };
-    walk(scan, tile, chunk.begin, count, column, visit, [] {});
-    if (tile.closes_line(offset + count)) scan.close(tile.line(0, column), cursor.state());
+  if (!tile.tiling.several_lines) {
+    const auto visit = [&](int slot, auto step) { writer.advance(adapter, slot, step); };
+    for_each_step(adapter, tile, chunk.begin, count, column, visit, [] {});
+    if (tile.ends_line(offset + count)) adapter.finish_line(tile.line(0, column), writer.state());
     return;
   }
   // A loop for each line would bring a warp's threads to the starts of lines together, and so often
-  // to one bank. Instead they keep in step, and look for the end of a line every time.
+  // to one bank. The threads instead share one loop, and look for the end of a line at every step.
   int slot = tile.slot(chunk.begin, column);
   const auto advance = [&] {
-    if (offset == tile.period) {
-      ++passed;
+    if (offset == tile.line_steps) {
+      ++earlier_lines;
       offset = 0;
-      cursor = enter();
+      writer = enter_line();
     }
-    cursor.advance(scan, slot, scan.read(slot));
-    if (++offset == tile.period) scan.close(tile.line(passed, column), cursor.state());
+    writer.advance(adapter, slot, adapter.read(slot));
+    if (++offset == tile.line_steps) {
+      adapter.finish_line(tile.line(earlier_lines, column), writer.state());
+    }
     slot += tile.stride();
   };
-  if constexpr (kLight<Op>) {
+  if constexpr (Op::kLight) {
     JAXGPU_UNROLL_4
     for (int i = 0; i < count; ++i) advance();
   } else {

@@ -1,79 +1,88 @@
-// How an (outer, length, inner) array is cut into tiles, and a tile dealt to threads.
+// This file says how an (outer, length, inner) array is cut into tiles, and how a block's threads
+// share a tile.
 //
-// Taking outer and length as one axis of steps, the array is a matrix of steps by columns, and a
-// tile is a box of it. Its steps are those of several whole lines, or a part of one. Its columns
-// are all of them, which makes it contiguous, or a strip. The tiles that continue one another's
-// lines are a sequence. Steps and tiles are counted in the direction of travel.
+// With outer and length taken as one axis of steps, the array is a matrix of steps by columns, and
+// a tile is a rectangle of it. A tile's steps are those of several whole lines, or a part of one
+// line. Its columns are either all of them, which makes it contiguous, or a strip. The tiles that
+// continue one another's lines are a sequence. Steps and tiles are counted in the direction of
+// travel.
 //
-// Shared memory holds a tile in the order of global memory, in slots of one element.
-// Thread `chunk * lanes + lane` scans `items` consecutive steps of column `lane`.
+// Shared memory holds a tile in the order of global memory, in slots of one element. Thread
+// `chunk * columns + column` scans one chunk, which is some consecutive steps of that column.
 #pragma once
 
 #include "cuda/intrinsics.cuh"
 
 namespace jaxgpu::scan {
 
-// The planner's choices: see jaxgpu/_scan/cuda/tiling.py.
+// A Tiling holds the choices of jaxgpu/_scan/cuda/tiling.py.
 struct Tiling {
   i64 outer, length, inner;
-  i64 direction;       // 1, or -1 for a reverse scan
-  i64 lines;           // along the outer axis, in a tile
-  i64 steps, columns;  // in a full tile
-  i64 pitch;           // slots from one step to the next
-  i64 alignment;       // slots, and a power of two, that make whole vectors of every array
-  i64 items;
+  i64 direction;       // This is 1, or -1 for a reverse scan.
+  i64 lines;           // A full tile spans this many indices of the outer axis.
+  i64 steps, columns;  // A full tile has this size.
+  i64 pitch;           // One step lies this many slots after the previous one.
+  i64 alignment;       // This power of two of slots makes whole vectors of every array.
+  i64 chunk_steps;     // A thread scans this many steps.
   i64 strips, sequences;
-  i64 tiles;    // in each sequence
-  bool packed;  // whether a tile may have several lines along the outer axis
-  bool whole;   // whether it has all the columns
-  bool ragged;  // whether the steps of a strip may start or end within a vector
+  i64 tiles;           // Each sequence has this many tiles.
+  bool several_lines;  // A tile may span several indices of the outer axis.
+  bool full_width;     // A tile has all the columns.
+  bool ragged;         // The steps of a strip may start or end within a vector.
 };
 
-struct Place {
+// A TileId names the tile that comes after `index` others in its sequence.
+struct TileId {
   u32 sequence, index;
 };
 
-struct Line {
+// A LineIndex names a line by its positions along the outer and inner axes.
+struct LineIndex {
   i64 outer, column;
 };
 
+// ThreadCoordinates arranges a block as `chunks` rows of `columns` threads.
 template <int Threads>
-struct Seat {
-  int lanes, chunks;
-  int lane, chunk;  // threads that are left over have chunk == chunks
+struct ThreadCoordinates {
+  int columns, chunks;
+  int column, chunk;  // The threads that are left over have chunk == chunks.
 
-  JAXGPU_INLINE explicit Seat(const Tiling& tiling)
-      : lanes(int(smaller<i64>(tiling.columns, Threads))),
-        chunks(int(u32(Threads) / u32(lanes))),
-        lane(int(u32(thread_index()) % u32(lanes))),
-        chunk(int(u32(thread_index()) / u32(lanes))) {}
+  JAXGPU_INLINE explicit ThreadCoordinates(const Tiling& tiling)
+      : columns(int(smaller<i64>(tiling.columns, Threads))),
+        chunks(int(u32(Threads) / u32(columns))),
+        column(int(u32(thread_index()) % u32(columns))),
+        chunk(int(u32(thread_index()) / u32(columns))) {}
 
-  // The last chunk's threads learn their columns' totals, and speak for them to other tiles.
-  JAXGPU_INLINE bool leads() const { return chunk == chunks - 1; }
+  // A column's leader is the thread of its last chunk. It learns the column's total, and exchanges
+  // that with other tiles.
+  JAXGPU_INLINE bool is_leader() const { return chunk == chunks - 1; }
 };
 
+// A Tile has the position and the size of one tile, which is smaller at the edges of the array.
 struct Tile {
   const Tiling& tiling;
-  Line first;
-  i64 start;   // steps of its lines that lie in earlier tiles
-  i64 origin;  // its lowest element
+  LineIndex first;
+  i64 start;   // This many steps of its lines lie in earlier tiles.
+  i64 origin;  // This is the index of its lowest element in a dense array.
   int steps, columns;
-  int period;  // steps of one line in it
+  int line_steps;  // It has this many steps of each of its lines.
 
-  JAXGPU_INLINE Tile(const Tiling& t, Place place) : tiling(t) {
-    const u32 strips = t.whole ? 1 : u32(t.strips);
-    const i64 outer = place.sequence / strips * (t.packed ? t.lines : 1);
-    const i64 lines = t.packed ? smaller(t.lines, t.outer - outer) : 1, span = lines * t.length;
-    first = {t.direction > 0 ? outer : outer + lines - 1, place.sequence % strips * t.columns};
-    start = t.packed ? 0 : place.index * t.steps;
+  JAXGPU_INLINE Tile(const Tiling& t, TileId id) : tiling(t) {
+    const u32 strips = t.full_width ? 1 : u32(t.strips);
+    const i64 outer = id.sequence / strips * (t.several_lines ? t.lines : 1);
+    const i64 lines = t.several_lines ? smaller(t.lines, t.outer - outer) : 1;
+    const i64 span = lines * t.length;
+    first = {t.direction > 0 ? outer : outer + lines - 1, id.sequence % strips * t.columns};
+    start = t.several_lines ? 0 : id.index * t.steps;
     steps = int(smaller(t.steps, span - start));
-    columns = int(t.whole ? t.columns : smaller(t.columns, t.inner - first.column));
-    period = t.packed ? int(t.length) : steps;
+    columns = int(t.full_width ? t.columns : smaller(t.columns, t.inner - first.column));
+    line_steps = t.several_lines ? int(t.length) : steps;
     const i64 lowest = t.direction > 0 ? start : span - start - steps;
     origin = (outer * t.length + lowest) * t.inner + first.column;
   }
 
-  // With this and the planner's pitch, a slot is as far into its vector as its element is.
+  // With this offset and the planner's pitch, a slot is as far into its vector in shared memory as
+  // its element is in global memory.
   JAXGPU_INLINE int lowest_slot() const { return int(origin & (tiling.alignment - 1)); }
 
   JAXGPU_INLINE int slot(int step, int column) const {
@@ -81,24 +90,27 @@ struct Tile {
     return lowest_slot() + row * int(tiling.pitch) + column;
   }
 
+  // Returns the distance in slots from one step to the next, in the direction of travel.
   JAXGPU_INLINE int stride() const { return int(tiling.direction * tiling.pitch); }
 
+  // Returns how many whole lines of a column precede that step in the tile.
   JAXGPU_INLINE int lines_before(int step) const {
-    return tiling.packed ? int(u32(step) / u32(period)) : 0;
+    return tiling.several_lines ? int(u32(step) / u32(line_steps)) : 0;
   }
 
-  // The line that comes after `passed` others in the tile.
-  JAXGPU_INLINE Line line(int passed, int column) const {
-    return {first.outer + passed * tiling.direction, first.column + column};
+  // Returns the line that comes after `earlier_lines` others in that column of the tile.
+  JAXGPU_INLINE LineIndex line(int earlier_lines, int column) const {
+    return {first.outer + earlier_lines * tiling.direction, first.column + column};
   }
 
-  // Where along the axis a line is, `offset` steps into its part of the tile.
+  // Returns the index along the scanned axis of the step that is `offset` steps into a line's part
+  // of the tile.
   JAXGPU_INLINE i64 position(int offset) const {
     return tiling.direction > 0 ? start + offset : tiling.length - 1 - start - offset;
   }
 
-  JAXGPU_INLINE bool opens_line(int offset) const { return start == 0 && offset == 0; }
-  JAXGPU_INLINE bool closes_line(int offset) const { return start + offset == tiling.length; }
+  JAXGPU_INLINE bool starts_line(int offset) const { return start == 0 && offset == 0; }
+  JAXGPU_INLINE bool ends_line(int offset) const { return start + offset == tiling.length; }
 };
 
 }  // namespace jaxgpu::scan

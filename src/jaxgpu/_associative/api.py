@@ -26,8 +26,7 @@ from jaxgpu._scalar.ir import Unsupported
 from jaxgpu._scalar.lowering.driver import MixesSteps, analyse, steps_for, trace
 from jaxgpu._scalar.lowering.equations import every_equation, snapshot
 from jaxgpu._scan.api.arguments import check_method
-from jaxgpu._scan.problem import Method
-from jaxgpu._scan.steps import is_narrow
+from jaxgpu._scan.params import ScanMethod
 
 _NAME = "associative_scan"
 _Tree = TypeVar("_Tree")
@@ -39,7 +38,7 @@ def associative_scan(
     reverse: bool = False,
     axis: int = 0,
     *,
-    method: Method = "auto",
+    method: ScanMethod = "auto",
 ) -> _Tree:
     """Every prefix of `elems` along an axis, combined by an associative function.
 
@@ -115,7 +114,7 @@ def _common_axis(leaves: Sequence[jax.Array], axis: Any) -> int:
 
 
 def _scan(
-    combine: Combiner, leaves: list[jax.Array], axis: int, reverse: bool, method: Method
+    combine: Combiner, leaves: list[jax.Array], axis: int, reverse: bool, method: ScanMethod
 ) -> list[jax.Array]:
     shapes = [x.shape for x in leaves]
     if any(jax.export.is_symbolic_dim(size) for shape in shapes for size in shape):
@@ -145,7 +144,7 @@ def _scan(
 
 
 def _kernels(
-    closed: Any, leaves: list[jax.Array], axis: int, reverse: bool, method: Method
+    closed: Any, leaves: list[jax.Array], axis: int, reverse: bool, method: ScanMethod
 ) -> Scan:
     """An eager call's kernel takes the combine's parameters as operands, if it has room for them.
 
@@ -223,7 +222,7 @@ def _traces(
 
 def _widened_step(combine: Combiner, leaves: list[jax.Array], axis: int) -> Any:
     """The trace at one step with float32 for any half-precision leaves, if `combine` allows."""
-    if not any(map(is_narrow, leaves)):
+    if all(accumulator(x.dtype) == x.dtype for x in leaves):
         return None
     avals = [jax.typeof(x).update(dtype=accumulator(x.dtype)) for x in leaves]
     try:

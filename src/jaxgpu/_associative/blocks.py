@@ -16,7 +16,7 @@ from jaxgpu._associative.fallback import lax_scan
 from jaxgpu._associative.reference import Combiner
 from jaxgpu._mesh.shards import replaced
 from jaxgpu._mesh.types import mesh_axes, whole_along, with_partitions
-from jaxgpu._scan.steps import all_but_end, at_first_step, end
+from jaxgpu._scan.steps import at_first_step, last_step, without_last_step
 
 _Arrays = Sequence[jax.Array]
 
@@ -35,10 +35,10 @@ def blockwise_scan(combine: Combiner, leaves: _Arrays, axis: int, reverse: bool)
         return with_partitions(x, replaced(jax.typeof(x).sharding.spec, axis, partition))
 
     def gathered(x: jax.Array, first: bool) -> jax.Array:
-        return whole_along(end(x, axis + 1, reverse != first).squeeze(axis + 1), [axis])
+        return whole_along(last_step(x, axis + 1, reverse != first).squeeze(axis + 1), [axis])
 
     def started(x: jax.Array, firsts: jax.Array, joined: jax.Array) -> jax.Array:
-        pieces = [end(firsts, axis, not reverse), joined][:: -1 if reverse else 1]
+        pieces = [last_step(firsts, axis, not reverse), joined][:: -1 if reverse else 1]
         starts = jnp.expand_dims(dealt(lax.concatenate(pieces, axis)), axis + 1)
         return jnp.where(at_first_step(x, axis + 1, reverse), starts, x)
 
@@ -47,8 +47,8 @@ def blockwise_scan(combine: Combiner, leaves: _Arrays, axis: int, reverse: bool)
     results = scan_each(blocks)
     if count > 1:
         firsts = [gathered(x, first=True) for x in blocks]
-        totals = [all_but_end(gathered(y, first=False), axis, reverse) for y in results]
-        joined = combine(scan(totals), [all_but_end(x, axis, not reverse) for x in firsts])
+        totals = [without_last_step(gathered(y, first=False), axis, reverse) for y in results]
+        joined = combine(scan(totals), [without_last_step(x, axis, not reverse) for x in firsts])
         results = scan_each(list(map(started, blocks, firsts, joined)))
     return [
         y.reshape(x.shape, out_sharding=jax.typeof(x).sharding)

@@ -13,8 +13,8 @@ from jaxgpu._mesh.shards import Shard, aligned, replaced, split_of
 from jaxgpu._runtime.operation import Operation
 from jaxgpu._scalar.evaluate import as_fields, evaluate, from_field
 from jaxgpu._scalar.ir import Combine
-from jaxgpu._scan.carries import Carries
-from jaxgpu._scan.steps import end
+from jaxgpu._scan.distributed import Carries
+from jaxgpu._scan.steps import last_step
 
 
 def scan(
@@ -27,12 +27,12 @@ def scan(
     carries, operands = Carries.of(operands, axis, reverse), aligned(operands, [axis])
     blocks = [x.data.astype(f.dtype) for x, f in zip(operands, combine.fields, strict=True)]
     # A combine has no identity to pad with, so any padding is moved to where the scan ends.
-    if (lead := carries.lead()) is not None:
+    if (lead := carries.leading_padding()) is not None:
         blocks = [jnp.roll(x, lead, axis) for x in blocks]
     local = _scan_every_field(operation, combine, blocks, params)
     if lead is not None:
         local = [jnp.roll(y, -lead, axis) for y in local]
-    totals = [carries.gathered(end(y, axis, reverse)) for y in local]
+    totals = [carries.gathered(last_step(y, axis, reverse)) for y in local]
     carry = list(map(carries.entering, _scan_every_field(operation, combine, totals, params)))
 
     lanes = lax.broadcast_shapes(*(x.shape[:rank] for x in blocks))

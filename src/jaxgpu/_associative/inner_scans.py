@@ -12,7 +12,7 @@ from jaxgpu._scalar.lowering.arithmetic import Rule
 from jaxgpu._scalar.lowering.equations import Equation
 from jaxgpu._scalar.lowering.independence import Proof, Value
 from jaxgpu._scalar.lowering.movement import joined, steps_of
-from jaxgpu._scan.primitive.cumulative import OPERATORS
+from jaxgpu._scan.functions import FUNCTIONS
 
 _OPS = {"cumsum": "add", "cumprod": "mul", "cummax": "max", "cummin": "min"}
 _BOOLEAN_OPS = {"add": "bit_or", "mul": "bit_and"}
@@ -73,7 +73,7 @@ def _cumulative(proof: Proof, equation: Equation, x: Value, resets: Value | None
             else _unless(proof, reset, proof.map(combine, before, step), step)
         )
         if _params(equation).get("exclusive"):
-            identity = proof.graph.constant(OPERATORS[function].identity(dtype), dtype)
+            identity = proof.graph.constant(FUNCTIONS[function].identity(dtype), dtype)
             empty = proof.map(lambda _, node=identity: node, step)
             results.append(empty if before is None else _unless(proof, reset, before, empty))
         else:
@@ -102,6 +102,6 @@ def _recurrence(proof: Proof, equation: Equation, a: Value, b: Value, *rest: Val
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys([*OPERATORS, "jaxgpu_cumulative"], _cumulative),
+    **dict.fromkeys([*FUNCTIONS, "jaxgpu_cumulative"], _cumulative),
     "jaxgpu_linear_recurrence": _recurrence,
 }

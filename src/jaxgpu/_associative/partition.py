@@ -17,13 +17,14 @@ from jaxgpu._associative.primitive import COMBINE_SCAN
 from jaxgpu._associative.recognition import BuiltIn, recognise
 from jaxgpu._associative.uniform_axes import repeats, shrunk
 from jaxgpu._mesh.types import broadcast, split_like, vary_alike
+from jaxgpu._runtime.tuning import in_force
 from jaxgpu._scalar.ir import Combine, Unsupported
 from jaxgpu._scalar.lowering.driver import STEPS, Analysis
 from jaxgpu._scalar.lowering.equations import compute
-from jaxgpu._scan.cuda import tuning
+from jaxgpu._scan.cuda.tuning import Tuning
+from jaxgpu._scan.params import ScanMethod, ScanParams
 from jaxgpu._scan.primitive.cumulative import accumulate
 from jaxgpu._scan.primitive.recurrence import recur
-from jaxgpu._scan.problem import Method
 
 MAX_ARRAYS = 32  # in one call, so that their addresses fit a launch's arguments
 
@@ -44,7 +45,7 @@ def _divide(analysis: Analysis, leaves: Iterable[int]) -> list[Job]:
         return frozenset(analysis.parts[part].order), varying
 
     def is_light(parts: Iterable[int]) -> bool:
-        return sum(analysis.parts[part].field.nbytes for part in parts) <= tuning.WIDE_BYTES
+        return not in_force(Tuning).is_wide(sum(analysis.parts[i].field.nbytes for i in parts))
 
     groups: dict[int, set[int]] = {}
     for leaf in sorted(leaves, key=lambda leaf: -len(analysis.needs[leaf])):
@@ -64,7 +65,7 @@ class Scan:
     """The calls that compute a scan. It holds no array, so it can be traced any number of times."""
 
     def __init__(
-        self, analysis: Analysis, leaves: Sequence[jax.Array], reverse: bool, method: Method
+        self, analysis: Analysis, leaves: Sequence[jax.Array], reverse: bool, method: ScanMethod
     ) -> None:
         self.analysis, self.reverse, self.method = analysis, reverse, method
         known = recognise(analysis)
@@ -141,10 +142,10 @@ class Scan:
 
     def _run_built_in(self, how: BuiltIn, x: Any, gate: Any, resets: Any, axis: int) -> jax.Array:
         x = split_like(x, gate, resets)
-        options: dict[str, Any] = {"axis": axis, "reverse": self.reverse, "method": self.method}
+        scan = ScanParams(axis, self.reverse, self.method)
         if gate is None:
-            return accumulate(how.function, x, resets, **options)
-        return recur(gate, x, None, resets, **options)[0]
+            return accumulate(how.function, x, resets, scan)
+        return recur(gate, x, None, resets, scan)[0]
 
 
 def _of_numbers(x: jax.Array, rank: int) -> jax.Array:

@@ -23,14 +23,15 @@ from jaxgpu._associative.reference import rolled_scan
 from jaxgpu._mesh.shards import Shard
 from jaxgpu._mesh.types import broadcast
 from jaxgpu._program.model import Program
-from jaxgpu._program.stub import Definition
 from jaxgpu._program.target import Target
 from jaxgpu._runtime.operation import JaxRoute, Operation
 from jaxgpu._runtime.primitive import define_primitive
+from jaxgpu._runtime.tuning import in_force
 from jaxgpu._scalar import emit
 from jaxgpu._scalar.evaluate import as_fields, evaluate, from_field
-from jaxgpu._scan.cuda.plans import plan
-from jaxgpu._scan.problem import Adapter, Array, Problem, Struct
+from jaxgpu._scan.cuda.adapters import AdaptedScan, FieldArrays, KernelArray, compiled_adapter
+from jaxgpu._scan.cuda.plans import plan_adapted
+from jaxgpu._scan.cuda.tuning import Tuning
 
 
 def _with_all_lanes(avals: Sequence[ShapedArray], rank: int) -> list[ShapedArray]:
@@ -78,22 +79,18 @@ class _Compiled(Operation[CombineParams]):
     ) -> Program:
         combine, rank = params.combine, params.rank
         lanes = lax.broadcast_shapes(*(x.shape[:rank] for x in operands))
-        members = []
+        fields = []
         for i, (x, field) in enumerate(zip(operands, combine.fields, strict=True)):
-            given = Array(f"input {i}", x.shape[:rank], x.dtype, pack=field.size)
-            result = Array(f"output {i}", lanes, x.dtype, is_output=True, pack=field.size)
-            arrays = given, result if i in params.wanted else None
-            members.append(Struct("Member", (emit.member(i),), arrays))
-        adapter = Adapter(
-            "Compiled",
-            (emit.NAME,),
-            tuple(members),
-            emit.NAME,
-            emit.state_bytes(combine),
-            combine.cost,
-            Definition("cuda/scan/compiled.cuh", emit.operator(combine)),
+            given = KernelArray(f"input {i}", x.shape[:rank], x.dtype, pack=field.size)
+            result = KernelArray(f"output {i}", lanes, x.dtype, is_output=True, pack=field.size)
+            wanted = result if i in params.wanted else None
+            fields.append(FieldArrays(emit.member(i), given, wanted))
+        tuning, source = in_force(Tuning), emit.operator(combine)
+        adapter = compiled_adapter(
+            emit.NAME, source, emit.state_bytes(combine), combine.cost, fields, tuning
         )
-        return plan(Problem(lanes, params.axis, params.reverse, params.method, adapter), target)
+        scan = AdaptedScan(adapter, lanes, params.axis, params.reverse, params.method, tuning)
+        return plan_adapted(scan, target)
 
     def plan_on_cpu(self, operands: Sequence[ShapedArray], params: CombineParams) -> JaxRoute:
         return JaxRoute("the CPU has kernels only for the combines of the built-in scans")

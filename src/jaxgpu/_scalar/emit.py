@@ -29,7 +29,6 @@ def operator(combine: Combine) -> str:
     members = sorted(fields, key=lambda each: -each[1].dtype.itemsize)
     lines = [
         f"struct {NAME} {{",
-        f"  static constexpr int kCost = {combine.cost};",
         "  struct State {",
         *(f"    {c_type(field.dtype)} f{i}[{field.size}];" for i, field in members),
         "  };",

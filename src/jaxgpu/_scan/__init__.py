@@ -1,1 +1,1 @@
-"""Prefix scans."""
+"""This package computes prefix scans: the cumulative functions and the linear recurrence."""

@@ -1,110 +1,106 @@
-"""What the scan planners are asked: a shape, its arrays, and on a GPU an adapter for them."""
+"""This module describes a built-in scan to the planners of both platforms."""
 
+import enum
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgpu._program.model import Scalar
-from jaxgpu._program.sizes import VECTOR_BYTES, View, ceil_div, round_up
-from jaxgpu._program.stub import Definition, c_type, template
+from jaxgpu._program.model import Binding, Buffer, Role
+from jaxgpu._program.sizes import View
+from jaxgpu._scan.params import ScanMethod
 
-Method: TypeAlias = Literal["auto", "single_pass", "three_pass"]
+
+class ScanOperator(enum.Enum):
+    """Each member is an associative operator that both platforms have kernels for."""
+
+    SUM = enum.auto()
+    PRODUCT = enum.auto()
+    MAXIMUM = enum.auto()
+    MINIMUM = enum.auto()
+    LOG_SUM_EXP = enum.auto()
+    AFFINE = enum.auto()
+    """This operator composes the maps h -> a h + b, which are the steps of a recurrence."""
 
 
 @dataclass(frozen=True)
-class Array:
+class ScanArray:
+    """A ScanArray is one operand or result of a scan."""
+
     name: str
     shape: tuple[int, ...]
-    """Of the scan's rank. An input has size 1 along the axes where it is broadcast."""
+    """The shape has the scan's rank. An input has size 1 along the axes where it is broadcast."""
     dtype: np.dtype[Any]
     is_output: bool = False
     per_line: bool = False
-    """Whether it holds a state for each line, and not something for each step."""
-    pack: int | None = None
-    """The numbers in each element, if those are Packs: see csrc/cuda/scan/packs.cuh."""
+    """This is set if the array holds one value for each line, and not one for each step."""
 
     @property
-    def element_bytes(self) -> int:
-        return self.dtype.itemsize * (self.pack or 1)
+    def buffer(self) -> Buffer:
+        role = Role.OUTPUT if self.is_output else Role.INPUT
+        return Buffer(self.name, role, self.dtype, math.prod(self.shape))
 
     @property
-    def unit_bytes(self) -> int:
-        """The widest access that moves an element in whole, aligned pieces."""
-        return math.gcd(self.element_bytes, VECTOR_BYTES)
+    def binding(self) -> Binding:
+        return Binding(self.buffer, writes=self.is_output)
 
 
-class Arrays(NamedTuple):
-    """Those of a built-in scan, in the order of its operands and results. The input of a
-    cumulative function is its `terms`."""
+class ScanArrays(NamedTuple):
+    """A built-in scan has these operands and results, in this order. None marks an absent one."""
 
-    gates: Array | None
-    terms: Array
-    initial: Array | None
-    resets: Array | None
-    results: Array | None
-    last: Array | None
-
-
-@dataclass(frozen=True)
-class Struct:
-    """An instance of a C++ template that holds some of a scan's arrays."""
-
-    name: str
-    options: tuple[int | str, ...]
-    """Its first template arguments. The rest are the types of its fields."""
-    fields: tuple["Array | Struct | Scalar | None", ...]
-    """Inputs are in the order of the call's operands, and outputs in that of its results. None is
-    an absent array."""
-
-    @cached_property
-    def arrays(self) -> tuple[Array, ...]:
-        nested = (field.arrays if isinstance(field, Struct) else [field] for field in self.fields)
-        return tuple(each for group in nested for each in group if isinstance(each, Array))
-
-
-@dataclass(frozen=True)
-class Adapter(Struct):
-    """See csrc/cuda/scan/adapters.cuh."""
-
-    operator: str
-    state_bytes: int
-    cost: int = 1
-    """The operator's, in instructions."""
-    definition: Definition | None = None
-    """Of an operator that is in no header."""
-
-    @property
-    def has_gains(self) -> bool:
-        return self.operator.startswith("Ranged")
-
-    @property
-    def state_words(self) -> int:
-        return ceil_div(self.state_bytes, 4)
-
-
-def built_in(name: str, number: np.dtype[Any]) -> tuple[str, int]:
-    """The C++ type of an operator in csrc/core/operators.h, and the bytes of its state."""
-    operator, size = template(name, c_type(number)), number.itemsize
-    if name not in ("Product", "Affine") or number.kind not in "fc":
-        return operator, size * (2 if name in ("Affine", "LogSumExp") else 1)
-    # A Gain in csrc/core/gains.h is twice a number and an exponent, and then any padding.
-    gain = 2 * size + (4 if np.finfo(number).bits == 32 else size)
-    return template("Ranged", operator), gain if name == "Product" else round_up(gain + size, size)
+    gates: ScanArray | None
+    terms: ScanArray
+    """The input of a cumulative function counts as its terms."""
+    initial: ScanArray | None
+    resets: ScanArray | None
+    results: ScanArray | None
+    last: ScanArray | None
 
 
 @dataclass(frozen=True)
 class Problem:
-    shape: tuple[int, ...]
+    """A Problem is one call of a cumulative function or of a recurrence, with static shapes."""
+
+    operator: ScanOperator
+    compute_dtype: np.dtype[Any]
+    arrays: ScanArrays
     axis: int
     reverse: bool
-    method: Method
-    adapter: Adapter
-    long_chunks: bool = False
-    """Whether a tile is to have as many steps for each thread as it can."""
+    method: ScanMethod
+    exclusive: bool = False
+    identity: int | float = 0
+    """An exclusive scan starts from this value."""
+    transposed: bool = False
+    """This selects the transposed form of a recurrence, as in RecurrenceParams."""
+    gains: tuple[ScanArray, ...] = ()
+    """If the product of each line's gates is wanted, these two results take its mantissa and its
+    exponent."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.arrays.terms.shape
 
     @property
     def view(self) -> View:
         return View.of(self.shape, self.axis)
+
+    @property
+    def signed_identity(self) -> int | float:
+        """Kernels take signed integers, so the highest uint64 becomes -1, which has its bits."""
+        return -1 if self.identity == 2**64 - 1 else self.identity
+
+
+def merged_axes(own: Sequence[int], full: Sequence[int]) -> list[tuple[int, bool]]:
+    """Returns each size in `full`, and whether an array of shape `own` varies along that axis.
+
+    `own` broadcasts to `full`. Axes of size 1 are dropped, and neighbouring axes become one if the
+    array varies along both or along neither.
+    """
+    axes = [(size, mine > 1) for mine, size in zip(own, full, strict=True) if size > 1]
+    return [
+        (math.prod(size for size, _ in group), varies)
+        for varies, group in itertools.groupby(axes, key=lambda axis: axis[1])
+    ]

@@ -1,4 +1,4 @@
-"""Argument checks that the scans share."""
+"""This module has the checks and conversions of arguments that the public scans share."""
 
 from typing import Any, get_args
 
@@ -9,13 +9,13 @@ from jax import lax
 
 from jaxgpu._program.stub import has_c_type
 from jaxgpu._runtime.arguments import as_array
-from jaxgpu._scan.problem import Method
+from jaxgpu._scan.params import ScanMethod
 
 
 def check_method(function: str, method: Any) -> None:
-    if not isinstance(method, str) or method not in get_args(Method):
+    if not isinstance(method, str) or method not in get_args(ScanMethod):
         raise ValueError(
-            f"jaxgpu.{function}: method must be one of {get_args(Method)}, got {method!r}."
+            f"jaxgpu.{function}: method must be one of {get_args(ScanMethod)}, got {method!r}."
         )
 
 
@@ -41,11 +41,12 @@ def as_resets(function: str, resets: Any, shape: tuple[Any, ...]) -> jax.Array |
 
 
 def with_rank(x: jax.Array, ndim: int) -> jax.Array:
+    """Returns `x` with as many leading axes of size 1 as bring it to `ndim` axes."""
     return lax.expand_dims(x, range(ndim - x.ndim))
 
 
-def stored(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """`dtype` if the kernels take it. Types such as int4 and float8 go through a wider one."""
+def kernel_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Returns `dtype` if the kernels take it, and a wider type for the likes of int4 and float8."""
     if has_c_type(dtype):
         return dtype
     return np.dtype(np.int32 if jnp.issubdtype(dtype, jnp.integer) else np.float32)

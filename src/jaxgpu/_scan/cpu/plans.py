@@ -1,7 +1,7 @@
-"""The scan planner for the CPU. csrc/cpu/scan/format.h describes the images that it writes."""
+"""This module plans a scan for the CPU. csrc/cpu/scan/format.h describes the bytecode it writes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,63 +9,49 @@ import numpy as np
 from jaxgpu._program import bytecode
 from jaxgpu._program.model import Binding, Buffer, Launch, Program, Role, read, write
 from jaxgpu._program.sizes import View, ceil_div, round_up
-from jaxgpu._scan.cuda import tuning
-from jaxgpu._scan.cuda.arrays import buffer, merged_axes
-from jaxgpu._scan.problem import Array, Arrays, Method
+from jaxgpu._scan.algorithms import Schedule
+from jaxgpu._scan.cpu.tuning import Tuning
+from jaxgpu._scan.problem import Problem, ScanArray, ScanOperator, merged_axes
 
-# From format.h.
-_FUNCTIONS = ("Sum", "Product", "Maximum", "Minimum", "LogSumExp", "Affine")
+# These values are part of the bytecode's format, in csrc/cpu/scan/format.h.
+_OPERATOR_CODES = {
+    ScanOperator.SUM: 0,
+    ScanOperator.PRODUCT: 1,
+    ScanOperator.MAXIMUM: 2,
+    ScanOperator.MINIMUM: 3,
+    ScanOperator.LOG_SUM_EXP: 4,
+    ScanOperator.AFFINE: 5,
+}
 _TOTAL_NUMBERS = 3
 _MOST_LANES = 16
 _NO_ARRAY = (-1, 0, 0, 0, 0, 0)
 
-_UNWANTED = "unwanted results"
-
-
-@dataclass(frozen=True)
-class CpuProblem:
-    operator: str
-    """In csrc/core/operators.h."""
-    number: np.dtype[Any]
-    arrays: Arrays
-    axis: int
-    reverse: bool
-    method: Method
-    identity: int | float | None = None
-    """What an exclusive scan starts from. None makes it inclusive."""
-    transposed: bool = False
-    gains: tuple[Array, ...] = ()
-    """The mantissas and exponents of the product of each line's gates, if they are wanted."""
-
-    @property
-    def view(self) -> View:
-        return View.of(self.arrays.terms.shape, self.axis)
-
-    @property
-    def lane(self) -> np.dtype[Any]:
-        """Booleans and narrow integers are computed in 32 bits."""
-        return self.number if self.number.itemsize >= 4 else np.dtype(np.int32)
+_UNWANTED_RESULTS = "unwanted results"
 
 
 class _Division(NamedTuple):
+    """A scan is cut into chunks of steps or into strips of columns, which tasks share out."""
+
     chunk_steps: int
     strips: int
     tasks: int
 
 
-def plan(problem: CpuProblem) -> Program:
-    view, arrays, division = problem.view, problem.arrays, _divide(problem)
-    if arrays.results is None:  # the kernels take the last states from them
-        arrays = arrays._replace(results=replace(arrays.terms, name=_UNWANTED, is_output=True))
+def plan(problem: Problem, tuning: Tuning) -> Program:
+    """Returns one pass over whole lines, or a reduce-then-scan over chunks of them."""
+    view, arrays, division = problem.view, problem.arrays, _divide(problem, tuning)
+    if arrays.results is None:  # The kernels take the last states from the results.
+        unwanted = replace(arrays.terms, name=_UNWANTED_RESULTS, is_output=True)
+        arrays = arrays._replace(results=unwanted)
     declared = [_buffer(array) for array in (*arrays, *problem.gains) if array]
-    gains = [_gains(problem)] if problem.gains else []
+    gains = [_gains_launch(problem, tuning)] if problem.gains else []
     chunks = ceil_div(view.length, division.chunk_steps)
     if chunks == 1:
         launch = _launch("scan_lines", problem, division, arrays, [])
-        return Program.of("one-pass scan", declared, [launch, *gains])
+        return Program.of(Schedule.ONE_PASS, declared, [launch, *gains])
     count = view.outer * (chunks - 1)
     size = count * _TOTAL_NUMBERS * round_up(view.inner, _MOST_LANES)
-    totals = Buffer("totals", Role.WORKSPACE, problem.lane, size)
+    totals = Buffer("totals", Role.WORKSPACE, _lane_dtype(problem), size)
     inputs = arrays._replace(results=None, last=None)
     launches = [
         _launch("scan_totals", problem, division._replace(tasks=count), inputs, [write(totals)]),
@@ -74,79 +60,94 @@ def plan(problem: CpuProblem) -> Program:
         ),
         _launch("scan_lines", problem, division, arrays, [read(totals)]),
     ]
-    return Program.of("three-pass scan", declared, launches + gains)
+    return Program.of(Schedule.THREE_PASS, declared, launches + gains)
 
 
-def _gains(problem: CpuProblem) -> Launch:
-    product = replace(
-        problem, operator="Product", reverse=False, method="single_pass", transposed=False
-    )
-    outputs = [write(buffer(array)) for array in problem.gains]
-    arrays = None, problem.arrays.gates, None, None, None, None
-    return _launch("scan_gains", product, _divide(product), arrays, outputs)
-
-
-def _buffer(array: Array) -> Buffer:
-    return replace(buffer(array), role=Role.WORKSPACE) if array.name == _UNWANTED else buffer(array)
-
-
-def _divide(problem: CpuProblem) -> _Division:
-    """Whole lines and strips where they give tasks enough, since chunks are read twice."""
+def _divide(problem: Problem, tuning: Tuning) -> _Division:
+    """Prefers whole lines and strips where they give enough tasks, since chunks are read twice."""
     view = problem.view
-    row_bytes = view.inner * problem.lane.itemsize
-    work = view.outer * view.length * row_bytes * tuning.CPU_COSTS.get(problem.operator, 1)
-    wanted = min(max(1, work // tuning.CPU_TASK_BYTES), tuning.CPU_MOST_TASKS)
-    narrowest = max(_MOST_LANES, tuning.CPU_STRIP_BYTES // problem.arrays.terms.element_bytes)
+    weights = {
+        ScanOperator.AFFINE: tuning.recurrence_weight,
+        ScanOperator.LOG_SUM_EXP: tuning.log_sum_weight,
+    }
+    row_bytes = view.inner * _lane_dtype(problem).itemsize
+    work = view.outer * view.length * row_bytes * weights.get(problem.operator, 1)
+    wanted = min(max(1, work // tuning.task_bytes), tuning.most_tasks)
+    narrowest = max(_MOST_LANES, tuning.least_strip_bytes // problem.arrays.terms.dtype.itemsize)
     most_strips = max(1, view.inner // narrowest)
-    chunks = min(wanted // view.outer, view.length // tuning.CPU_CHUNK_STEPS)
-    if problem.method != "single_pass" and chunks > tuning.CPU_GAIN * most_strips:
+    chunks = min(wanted // view.outer, view.length // tuning.least_chunk_steps)
+    if problem.method != "single_pass" and chunks > tuning.three_pass_speed_up * most_strips:
         steps = round_up(ceil_div(view.length, chunks), _MOST_LANES)
         return _Division(steps, 1, view.outer * ceil_div(view.length, steps))
-    shared = ceil_div(min(wanted, tuning.CPU_ENOUGH_TASKS), view.outer)
-    strips = min(most_strips, max(shared, ceil_div(row_bytes, tuning.CPU_WIDEST_BYTES)))
+    for_tasks = ceil_div(min(wanted, tuning.enough_tasks), view.outer)
+    strips = min(most_strips, max(for_tasks, ceil_div(row_bytes, tuning.most_strip_bytes)))
     return _Division(view.length, strips, min(wanted, view.outer * strips))
+
+
+def _lane_dtype(problem: Problem) -> np.dtype[Any]:
+    """Returns the type of a SIMD lane. Booleans and narrow integers are computed in 32 bits."""
+    return problem.compute_dtype if problem.compute_dtype.itemsize >= 4 else np.dtype(np.int32)
+
+
+def _buffer(array: ScanArray) -> Buffer:
+    is_unwanted = array.name == _UNWANTED_RESULTS
+    return replace(array.buffer, role=Role.WORKSPACE) if is_unwanted else array.buffer
+
+
+def _gains_launch(problem: Problem, tuning: Tuning) -> Launch:
+    """Returns the launch that multiplies each line's gates, which it takes as a product's terms."""
+    product = replace(
+        problem,
+        operator=ScanOperator.PRODUCT,
+        reverse=False,
+        method="single_pass",
+        transposed=False,
+    )
+    outputs = [array.binding for array in problem.gains]
+    arrays = None, problem.arrays.gates, None, None, None, None
+    return _launch("scan_gains", product, _divide(product, tuning), arrays, outputs)
 
 
 def _launch(
     entry: str,
-    problem: CpuProblem,
+    problem: Problem,
     division: _Division,
-    arrays: Sequence[Array | None],
+    arrays: Sequence[ScanArray | None],
     leading: Sequence[Binding],
 ) -> Launch:
-    """The `leading` arguments come before the arrays. With chunks, they are the totals."""
+    """Returns a launch whose `leading` arguments come before its arrays.
+
+    Where a line has several chunks, the first leading argument holds their totals.
+    """
     has_totals = division.chunk_steps < problem.view.length
-    words, bindings = _header(problem, division, 0 if has_totals else -1), list(leading)
+    words, bindings = _header_words(problem, division, 0 if has_totals else -1), list(leading)
     for array in arrays:
         if array is None:
             words += _NO_ARRAY
         else:
-            words += [len(bindings), *_array(problem, array)]
-            bindings.append((write if array.is_output else read)(_buffer(array)))
+            words += [len(bindings), *_array_words(problem, array)]
+            bindings.append(Binding(_buffer(array), writes=array.is_output))
     return bytecode.launch(entry, words, bindings, division.tasks)
 
 
-def _header(problem: CpuProblem, division: _Division, totals: int) -> list[int | float]:
-    view, operator = problem.view, problem.operator
-    if problem.number == np.bool_ and operator == "Sum":  # which must not wrap round to false
-        operator = "Maximum"
+def _header_words(problem: Problem, division: _Division, totals_argument: int) -> list[int | float]:
+    view, operator, lane = problem.view, problem.operator, _lane_dtype(problem)
+    if problem.compute_dtype == np.bool_ and operator is ScanOperator.SUM:
+        operator = ScanOperator.MAXIMUM  # A sum of booleans must not wrap round to false.
+    identity = problem.signed_identity if problem.exclusive else 0
     return [
-        *(_FUNCTIONS.index(operator), bytecode.type_code(problem.lane)),
+        *(_OPERATOR_CODES[operator], bytecode.type_code(lane)),
         *(view.outer, view.length, view.inner, problem.reverse),
-        *(problem.identity is not None, _identity(problem), problem.transposed),
-        *(division.chunk_steps, division.strips, totals),
+        *(problem.exclusive, float(identity) if lane.kind in "fc" else identity),
+        *(problem.transposed, division.chunk_steps, division.strips, totals_argument),
     ]
 
 
-def _identity(problem: CpuProblem) -> int | float:
-    identity = problem.identity or 0
-    return float(identity) if problem.lane.kind in "fc" else identity
-
-
-def _array(problem: CpuProblem, array: Array) -> list[int]:
+def _array_words(problem: Problem, array: ScanArray) -> list[int]:
+    """Returns an array's record after its argument number, and then its dimensions."""
     own = View.of(array.shape, problem.axis)
-    full = array.shape if array.per_line else problem.arrays.terms.shape
-    step = own.inner if own.length == full[problem.axis] else 0
+    full = array.shape if array.per_line else problem.shape
+    step_stride = own.inner if own.length == full[problem.axis] else 0
     dimensions, stride = [], 1
     for size, varies in reversed(merged_axes(array.shape, full) or [(1, True)]):
         dimensions += [size, stride * varies]
@@ -155,7 +156,7 @@ def _array(problem: CpuProblem, array: Array) -> list[int]:
         bytecode.type_code(array.dtype),
         own.size,
         own.inner,
-        step,
+        step_stride,
         len(dimensions) // 2,
         *dimensions,
     ]

@@ -1,72 +1,82 @@
-"""Says how a kernel reaches each array of a scan. csrc/cuda/scan/arrays.cuh has the ways."""
+"""This module decides how a kernel reaches each array of a scan, and lays out shared memory.
 
-import itertools
-import math
-from collections.abc import Sequence
+A *slot* is the place of one step of one column in a tile. Each array that passes through shared
+memory has an element in every slot.
+"""
 
-from jaxgpu._program import expression
-from jaxgpu._program.expression import Argument, Expression, aggregate
-from jaxgpu._program.model import Buffer, Role, Scalar, read, write
+import enum
+from collections.abc import Mapping, Sequence
+
+from jaxgpu._program.expression import Argument, Expression, aggregate, call
+from jaxgpu._program.model import Scalar
 from jaxgpu._program.sizes import CACHE_LINE_BYTES, VECTOR_BYTES, View, round_up
 from jaxgpu._program.stub import c_type, template
-from jaxgpu._scan.cuda import tuning
-from jaxgpu._scan.problem import Array, Problem, Struct
+from jaxgpu._scan.cuda.adapters import AdaptedScan, KernelArray
+from jaxgpu._scan.problem import merged_axes
 
 
-def buffer(array: Array) -> Buffer:
-    role = Role.OUTPUT if array.is_output else Role.INPUT
-    return Buffer(array.name, role, array.dtype, math.prod(array.shape) * (array.pack or 1))
+class _Accessor(enum.Enum):
+    """Each value names a template in csrc/cuda/scan/arrays.cuh, which describes it."""
+
+    DENSE_INPUT = "DenseInput"
+    GATHERED_INPUT = "GatheredInput"
+    PER_LINE_INPUT = "PerLineInput"
+    DENSE_OUTPUT = "DenseOutput"
+    PER_LINE_OUTPUT = "PerLineOutput"
 
 
-def _way(problem: Problem, array: Array) -> str:
+def _accessor(scan: AdaptedScan, array: KernelArray) -> _Accessor:
     if array.is_output:
-        return "LineResults" if array.per_line else "Results"
-    if _goes_by_vector(problem, array):
-        return "Dense"
-    return "Constant" if array.shape[problem.axis] == 1 else "Spread"
+        return _Accessor.PER_LINE_OUTPUT if array.per_line else _Accessor.DENSE_OUTPUT
+    if _is_copied_by_vector(scan, array):
+        return _Accessor.DENSE_INPUT
+    return _Accessor.PER_LINE_INPUT if array.shape[scan.axis] == 1 else _Accessor.GATHERED_INPUT
 
 
-def _is_full(problem: Problem, array: Array) -> bool:
-    return array.shape == problem.shape and not array.per_line
+def _is_dense(scan: AdaptedScan, array: KernelArray) -> bool:
+    return array.shape == scan.shape and not array.per_line
 
 
-def _is_slight(problem: Problem, array: Array) -> bool:
-    """Whether a vector of it spans more columns than a tile should have, as a flag's does beside
-    a matrix."""
-    largest = max(each.element_bytes for each in problem.adapter.arrays if _is_full(problem, each))
+def _is_too_narrow_for_vectors(scan: AdaptedScan, array: KernelArray) -> bool:
+    """Returns whether one vector of the array spans more columns than a tile should have.
+
+    That happens to an array of flags beside an array of matrices.
+    """
+    largest = max(each.element_bytes for each in scan.adapter.arrays if _is_dense(scan, each))
     span = VECTOR_BYTES // array.unit_bytes * largest
-    return array.element_bytes < largest and span > tuning.VECTOR_SPAN_BYTES
+    return array.element_bytes < largest and span > scan.tuning.vector_span_bytes
 
 
-def _goes_by_vector(problem: Problem, array: Array) -> bool:
-    return _is_full(problem, array) and not _is_slight(problem, array)
+def _is_copied_by_vector(scan: AdaptedScan, array: KernelArray) -> bool:
+    return _is_dense(scan, array) and not _is_too_narrow_for_vectors(scan, array)
 
 
-def copied_by_vector(problem: Problem) -> list[Array]:
-    return [array for array in problem.adapter.arrays if _goes_by_vector(problem, array)]
+def copied_by_vector(scan: AdaptedScan) -> list[KernelArray]:
+    return [array for array in scan.adapter.arrays if _is_copied_by_vector(scan, array)]
 
 
-def grain(problem: Problem) -> int:
-    """The fewest elements that make whole vectors of every array."""
-    return VECTOR_BYTES // min(array.unit_bytes for array in copied_by_vector(problem))
+def vector_elements(scan: AdaptedScan) -> int:
+    """Returns the fewest elements that make whole vectors of every array that is copied so."""
+    return VECTOR_BYTES // min(array.unit_bytes for array in copied_by_vector(scan))
 
 
-def alignment(problem: Problem) -> int:
-    """A tile starts up to this many slots in, to be aligned as it is in global memory."""
-    return grain(problem) if slot_bytes(problem) > tuning.WIDE_BYTES else VECTOR_BYTES
+def alignment(scan: AdaptedScan) -> int:
+    """Returns the number of slots modulo which a tile is aligned as it is in global memory."""
+    return vector_elements(scan) if scan.tuning.is_wide(slot_bytes(scan)) else VECTOR_BYTES
 
 
-def needs_tiles(problem: Problem) -> bool:
-    return any(_way(problem, array) == "Spread" for array in problem.adapter.arrays)
+def needs_shared_memory(scan: AdaptedScan) -> bool:
+    return any(_accessor(scan, x) is _Accessor.GATHERED_INPUT for x in scan.adapter.arrays)
 
 
-def _regions(problem: Problem) -> list[list[Array]]:
-    """The arrays that take slots in shared memory, in groups that take the same ones."""
-    groups: list[list[Array]] = []
-    for array in problem.adapter.arrays:
-        if (way := _way(problem, array)) in ("Dense", "Spread"):
+def _regions(scan: AdaptedScan) -> list[list[KernelArray]]:
+    """Returns the arrays that take shared memory, in groups that share one region of it."""
+    groups: list[list[KernelArray]] = []
+    for array in scan.adapter.arrays:
+        accessor = _accessor(scan, array)
+        if accessor in (_Accessor.DENSE_INPUT, _Accessor.GATHERED_INPUT):
             groups.append([array])
-        elif way == "Results":
+        elif accessor is _Accessor.DENSE_OUTPUT:
             fitting = (group for group in reversed(groups) if _may_overwrite(array, group[-1]))
             if (group := next(fitting, None)) is None:
                 groups.append(group := [])
@@ -74,100 +84,82 @@ def _regions(problem: Problem) -> list[list[Array]]:
     return groups
 
 
-def _may_overwrite(output: Array, other: Array) -> bool:
-    """The compiler takes accesses of different types to be to different places."""
+def _may_overwrite(output: KernelArray, other: KernelArray) -> bool:
+    """Allows only an input of the output's type, since the compiler assumes types do not alias."""
     return not other.is_output and (output.dtype, output.pack) == (other.dtype, other.pack)
 
 
-def slot_bytes(problem: Problem) -> int:
-    return sum(group[0].element_bytes for group in _regions(problem))
+def slot_bytes(scan: AdaptedScan) -> int:
+    """Returns the bytes of shared memory that one slot takes, over all the arrays."""
+    return sum(group[0].element_bytes for group in _regions(scan))
 
 
-def place(problem: Problem, slots: int, start: int) -> tuple[dict[Array, int], int]:
-    """Where each array's slots begin in shared memory, and where the last ones end."""
-    offsets: dict[Array, int] = {}
-    slots += alignment(problem) - 1
-    for group in _regions(problem):
+def lay_out(scan: AdaptedScan, slots: int, start: int) -> tuple[dict[KernelArray, int], int]:
+    """Returns the byte at which each array begins in shared memory, and where the last one ends.
+
+    The first array begins at `start`, and each has room for `slots` elements at any alignment.
+    """
+    offsets: dict[KernelArray, int] = {}
+    slots += alignment(scan) - 1
+    for group in _regions(scan):
         offsets |= dict.fromkeys(group, start)
         size = group[0].element_bytes
-        permuted = CACHE_LINE_BYTES if size > VECTOR_BYTES else VECTOR_BYTES
-        start += round_up(slots * size, permuted)
+        # Wide elements may be swizzled within each row of banks, so they need whole rows.
+        start += round_up(slots * size, CACHE_LINE_BYTES if size > VECTOR_BYTES else VECTOR_BYTES)
     return offsets, start
 
 
-def adapter(problem: Problem, offsets: dict[Array, int], outputs: bool = True) -> Expression:
-    """The kernel's first argument. Without `outputs`, it binds the inputs alone.
+def filled_adapter(
+    scan: AdaptedScan, offsets: Mapping[KernelArray, int], binds_outputs: bool = True
+) -> Expression:
+    """Returns a kernel's first argument, which is the adapter with an accessor for each array.
 
-    Arrays that have no offset in shared memory are reached directly.
+    A dense array that has no offset in shared memory is reached directly in global memory.
     """
-
-    def make(field: Array | Struct | None) -> Expression:
-        if not isinstance(field, Struct):
-            return (
-                aggregate("Absent") if field is None else _access(problem, field, offsets, outputs)
-            )
-        types: list[str] = []
-        values: list[Argument] = []
-        for each in field.fields:
-            if isinstance(each, Scalar):
-                types.append("double" if isinstance(each.value, float) else "i64")
-                values.append(each)
-            else:
-                types.append((made := make(each)).name)
-                values.append(aggregate("", *made.arguments))
-        return aggregate(template(field.name, *field.options, *types), *values)
-
-    return make(problem.adapter)
+    return scan.adapter.filled(
+        lambda array: _accessor_expression(scan, array, offsets.get(array), binds_outputs)
+    )
 
 
-def _access(problem: Problem, array: Array, offsets: dict[Array, int], outputs: bool) -> Expression:
-    way, axis = _way(problem, array), problem.axis
-    types = [c_type(array.dtype)]
-    fields: list[Argument] = [(write if array.is_output else read)(buffer(array))]
+def _accessor_expression(
+    scan: AdaptedScan, array: KernelArray, offset: int | None, binds_outputs: bool
+) -> Expression:
+    accessor, axis = _accessor(scan, array), scan.axis
+    element = c_type(array.dtype)
+    pointer: Argument = array.binding
     if array.pack:
-        types = [template("Pack", types[0], array.pack)]
-        fields = [expression.call(template("as_packs", *types), *fields)]
-    if array.is_output and not outputs:
-        fields = ["nullptr"]
-    if way in ("Dense", "Results") and array not in offsets:
-        return aggregate(
-            template("Direct", ("" if array.is_output else "const ") + types[0]), *fields
-        )
-    if way == "Results" and _is_slight(problem, array):
-        types.append("false")
-    if way in ("Constant", "Spread"):
-        types += [
-            _map(array.shape[side], problem.shape[side])
-            for side in (slice(axis), slice(axis + 1, None))
-        ]
-    if way in ("Constant", "Spread", "LineResults"):
+        element = template("Pack", element, array.pack)
+        pointer = call(template("as_packs", element), pointer)
+    if array.is_output and not binds_outputs:
+        pointer = "nullptr"
+    is_dense = accessor in (_Accessor.DENSE_INPUT, _Accessor.DENSE_OUTPUT)
+    if is_dense and offset is None:
+        qualified = element if array.is_output else f"const {element}"
+        return aggregate(template("DirectArray", qualified), pointer)
+    options: list[int | str] = []
+    if accessor is _Accessor.DENSE_OUTPUT:
+        options = [not _is_too_narrow_for_vectors(scan, array)]
+    elif accessor in (_Accessor.PER_LINE_INPUT, _Accessor.GATHERED_INPUT):
+        sides = slice(axis), slice(axis + 1, None)
+        options = [_broadcast_map(array.shape[side], scan.shape[side]) for side in sides]
+    fields: list[Argument] = [pointer]
+    if not is_dense:
         fields.append(Scalar(View.of(array.shape, axis).inner))
-    if array in offsets:
-        fields.append(aggregate("", Scalar(offsets[array])))
-    return aggregate(template(way, *types), *fields)
+    if offset is not None:
+        fields.append(aggregate("", Scalar(offset)))
+    return aggregate(template(accessor.value, element, *options), *fields)
 
 
-def merged_axes(own: Sequence[int], full: Sequence[int]) -> list[tuple[int, bool]]:
-    """The sizes of `full`, each with whether `own`, which broadcasts to it, varies there.
+def _broadcast_map(own: Sequence[int], full: Sequence[int]) -> str:
+    """Returns the C++ type that maps a flat index into the shape `full` to one into `own`.
 
-    Axes of size 1 are dropped, and neighbours of one kind become one axis.
-    """
-    axes = [(size, mine > 1) for mine, size in zip(own, full, strict=True) if size > 1]
-    return [
-        (math.prod(size for size, _ in group), varies)
-        for varies, group in itertools.groupby(axes, key=lambda axis: axis[1])
-    ]
-
-
-def _map(own: Sequence[int], full: Sequence[int]) -> str:
-    """From a flat index into `full` to one into `own`, which broadcasts to it.
-
-    Sizes are compiled in, so that dividing by them is cheap, but the first is never needed.
+    Sizes are compiled in, so that dividing by them is cheap. The outermost size is never needed, so
+    it is left out, and shapes that differ only there share a kernel.
     """
     terms, period, stride = [], 1, 1
     for index, (size, varies) in reversed(list(enumerate(merged_axes(own, full)))):
         if varies:
-            terms.append(template("Varies", period, size if index else 0, stride))
+            terms.append(template("VaryingAxis", period, size if index else 0, stride))
             stride *= size
         period *= size
-    return template("Map", *terms)
+    return template("BroadcastMap", *terms)

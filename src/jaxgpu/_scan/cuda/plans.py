@@ -1,61 +1,87 @@
-"""The scan planner, which chooses a tiling and a schedule."""
+"""This module plans a scan for the GPU: it chooses a schedule, and a tiling if that has tiles."""
 
 import functools
-from dataclasses import replace
 
 from jaxgpu._program.model import Program, Role
 from jaxgpu._program.sizes import SECTOR_BYTES, VECTOR_BYTES
 from jaxgpu._program.target import Target
-from jaxgpu._scan.cuda import arrays, schedules, tuning
-from jaxgpu._scan.cuda.serial import serial
+from jaxgpu._scan.cuda import arrays
+from jaxgpu._scan.cuda.adapters import AdaptedScan, built_in_adapter
+from jaxgpu._scan.cuda.tiled import TiledPrograms
 from jaxgpu._scan.cuda.tiling import cut
+from jaxgpu._scan.cuda.tuning import Tuning
+from jaxgpu._scan.cuda.untiled import serial_program, small_program
 from jaxgpu._scan.problem import Problem
 
 
+def plan(problem: Problem, target: Target, tuning: Tuning) -> Program:
+    """Returns the Program of a cumulative function or a recurrence."""
+    adapter = built_in_adapter(problem, tuning)
+    scan = AdaptedScan(
+        adapter, problem.shape, problem.axis, problem.reverse, problem.method, tuning
+    )
+    return plan_adapted(scan, target)
+
+
 @functools.lru_cache(maxsize=128)
-def plan(problem: Problem, target: Target) -> Program:
-    view, adapter = problem.view, problem.adapter
-    costly = adapter.cost > tuning.SERIAL_COST and adapter.state_bytes > tuning.SERIAL_COSTLY_BYTES
-    if costly or adapter.state_bytes > tuning.SERIAL_BYTES:
-        return serial(problem, target)
-    most = tuning.SMALL_ROWS_ELEMENTS if view.inner == 1 else tuning.SMALL_COLUMNS_ELEMENTS
-    small = view.size <= most and view.length <= tuning.SMALL_LENGTH
-    light = adapter.state_bytes <= tuning.WIDE_BYTES and adapter.cost <= tuning.SMALL_COST
-    if small and light and not arrays.needs_tiles(problem):
-        return schedules.small(problem)
-    tiled = _choose(problem, target)
-    inputs = sum(buffer.nbytes for buffer in tiled.with_role(Role.INPUT))
-    wasteful = tiled.statistics.workspace_bytes > 4 * tuning.WORKSPACE_SHARE * inputs
-    if wasteful and adapter.state_bytes > tuning.SERIAL_SHARED_BYTES:
-        return serial(problem, target)
+def plan_adapted(scan: AdaptedScan, target: Target) -> Program:
+    """Returns the Program of a scan with any adapter, such as that of a compiled combine."""
+    tuning, state_bytes = scan.tuning, scan.operator.state_bytes
+    costly = scan.operator.is_costly(tuning) and state_bytes > tuning.serial_costly_bytes
+    if costly or state_bytes > tuning.serial_bytes:
+        return serial_program(scan, target)
+    if _is_small(scan):
+        return small_program(scan)
+    tiled = _tiled_program(scan, target)
+    input_bytes = sum(buffer.nbytes for buffer in tiled.with_role(Role.INPUT))
+    most_workspace = tuning.wasteful_workspace_factor * tuning.workspace_share * input_bytes
+    wasteful = tiled.statistics.workspace_bytes > most_workspace
+    if wasteful and state_bytes > tuning.serial_wasteful_bytes:
+        return serial_program(scan, target)
     return tiled
 
 
-def _widths(problem: Problem) -> tuple[int, ...]:
-    """The bytes of the strips to try, best first."""
-    size = max(array.element_bytes for array in arrays.copied_by_vector(problem))
-    if arrays.slot_bytes(problem) > tuning.WIDE_BYTES and size > VECTOR_BYTES:
-        return tuning.PACK_STRIP_BYTES
-    whole = problem.view.inner * size
-    if whole % SECTOR_BYTES == 0:
-        return tuning.STRIP_BYTES
-    if tuning.UNALIGNED_STRIP_BYTES[0] < whole <= tuning.UNALIGNED_WHOLE_BYTES:
-        return whole, *tuning.UNALIGNED_STRIP_BYTES
-    return tuning.UNALIGNED_STRIP_BYTES
+def _is_small(scan: AdaptedScan) -> bool:
+    view, tuning = scan.view, scan.tuning
+    most = tuning.small_rows_elements if view.inner == 1 else tuning.small_columns_elements
+    return (
+        view.size <= most
+        and view.length <= tuning.small_chunk_steps * tuning.small_line_threads
+        and not tuning.is_wide(scan.operator.state_bytes)
+        and scan.operator.cost <= tuning.small_cost
+        and not arrays.needs_shared_memory(scan)
+    )
 
 
-def _choose(problem: Problem, target: Target) -> Program:
-    """The widest tiles that have sequences enough to relay, or else a tree within the workspace."""
-    candidates = [schedules.Tiled(problem, cut(problem, target, w)) for w in _widths(problem)]
-    frugal = next((each for each in candidates if each.affords(each.entry_words)), candidates[-1])
-    if problem.method == "three_pass":
-        return frugal.three_pass()
+def _strip_widths(scan: AdaptedScan) -> tuple[int, ...]:
+    """Returns the widths of the strips to try, in bytes, with the best first."""
+    tuning = scan.tuning
+    element_bytes = max(array.element_bytes for array in arrays.copied_by_vector(scan))
+    if tuning.is_wide(arrays.slot_bytes(scan)) and element_bytes > VECTOR_BYTES:
+        return tuning.pack_strip_bytes
+    full_width = scan.view.inner * element_bytes
+    if full_width % SECTOR_BYTES == 0:
+        return tuning.strip_bytes
+    if tuning.unaligned_strip_bytes[0] < full_width <= tuning.unaligned_full_width_bytes:
+        return full_width, *tuning.unaligned_strip_bytes
+    return tuning.unaligned_strip_bytes
+
+
+def _tiled_program(scan: AdaptedScan, target: Target, long_chunks: bool = False) -> Program:
+    """Takes the widest tiles with enough sequences to chain, or else the widest whose tree fits."""
+    tuning = scan.tuning
+    candidates = [
+        TiledPrograms(scan, cut(scan, target, width, long_chunks)) for width in _strip_widths(scan)
+    ]
+    for_tree = next((each for each in candidates if each.affords(each.tree_words)), candidates[-1])
+    if scan.method == "three_pass":
+        return for_tree.three_pass()
     for each in candidates:
-        if each.can_relay:
-            long = each.tiling.tiles > tuning.WALK_TILES
-            return each.relay() if long and each.affords(each.box_words) else each.walk()
-    if frugal.tiling.tiles <= tuning.WALK_TILES:
-        return frugal.walk()
-    if problem.adapter.has_gains and not problem.long_chunks:
-        return _choose(replace(problem, long_chunks=True), target)
-    return frugal.look_back()
+        if each.can_chain:
+            long = each.tiling.tiles > tuning.tile_loop_tiles
+            return each.chained() if long and each.affords(each.chain_words) else each.tile_loop()
+    if for_tree.tiling.tiles <= tuning.tile_loop_tiles:
+        return for_tree.tile_loop()
+    if scan.operator.has_gains and not long_chunks:
+        return _tiled_program(scan, target, long_chunks=True)
+    return for_tree.look_back()

@@ -1,8 +1,9 @@
-"""Cuts a scan into tiles of a given width. csrc/cuda/scan/tile.cuh describes them."""
+"""This module cuts a scan into tiles of a given width. csrc/cuda/scan/tile.cuh describes them."""
 
 from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from jaxgpu._program.sizes import (
     CACHE_LINE_BYTES,
@@ -13,31 +14,36 @@ from jaxgpu._program.sizes import (
     round_up,
 )
 from jaxgpu._program.target import WARP_SIZE, Target
-from jaxgpu._scan.cuda import arrays, tuning
-from jaxgpu._scan.problem import Array, Problem
+from jaxgpu._scan.cuda import arrays
+from jaxgpu._scan.cuda.adapters import AdaptedScan, KernelArray
 
 
 @dataclass(frozen=True)
 class Tiling:
+    """A Tiling gives the size of a full tile, and says how a block's threads share one."""
+
     view: View
     threads: int
     lines: int
-    """Along the outer axis, in a tile."""
+    """A tile spans this many indices of the outer axis."""
     steps: int
+    """A tile has this many steps, counted over all its `lines`."""
     columns: int
     pitch: int
-    """The slots in shared memory from one step to the next."""
-    items: int
-    """The consecutive steps that a thread scans."""
+    """One step lies this many slots after the previous one in shared memory."""
+    chunk_steps: int
+    """A thread scans this many consecutive steps of a column."""
     resident_blocks: int
 
     @property
-    def lanes(self) -> int:
+    def thread_columns(self) -> int:
+        """The threads work on this many columns at a time."""
         return min(self.columns, self.threads)
 
     @property
     def chunks(self) -> int:
-        return self.threads // self.lanes
+        """This many threads share a column."""
+        return self.threads // self.thread_columns
 
     @property
     def strips(self) -> int:
@@ -45,104 +51,124 @@ class Tiling:
 
     @property
     def ragged(self) -> bool:
-        """Whether the steps of a strip may start or end within a vector."""
+        """A tiling is ragged if the steps of a strip may start or end within a vector."""
         return self.pitch != self.columns
 
     @property
     def sequences(self) -> int:
+        """A sequence consists of the tiles that continue one another's lines."""
         return ceil_div(self.view.outer, self.lines) * self.strips
 
     @property
     def tiles(self) -> int:
-        """In each sequence."""
+        """Each sequence has this many tiles."""
         return ceil_div(self.view.length, self.steps)
 
 
-def most_threads(problem: Problem) -> int:
-    words = problem.adapter.state_words
-    most = tuning.THREADS // 2 if problem.long_chunks else tuning.THREADS
-    return next((count for least, count in tuning.WIDE_THREADS if words >= least), most)
+class _BlockBudget(NamedTuple):
+    """A block may have at most this many threads, and a tile of at most this many bytes."""
+
+    threads: int
+    tile_bytes: int
 
 
-def _tile_bytes(problem: Problem) -> int:
-    return int(tuning.TILE_BYTES * (tuning.LONG_CHUNKS_SHARE if problem.long_chunks else 1))
+def _budget(scan: AdaptedScan, long_chunks: bool) -> _BlockBudget:
+    tuning, state_bytes = scan.tuning, scan.operator.state_bytes
+    if state_bytes > tuning.very_wide_bytes:
+        threads = tuning.very_wide_threads
+    elif tuning.is_wide(state_bytes):
+        threads = tuning.wide_threads
+    else:
+        threads = tuning.threads // 2 if long_chunks else tuning.threads
+    share = tuning.long_chunks_tile_share if long_chunks else 1
+    return _BlockBudget(threads, int(tuning.tile_bytes * share))
 
 
-def board_bytes(problem: Problem, threads: int) -> int:
-    """See csrc/cuda/scan/block.cuh."""
-    return 4 * (problem.adapter.state_words + 1) * threads
+def scratch_bytes(scan: AdaptedScan, threads: int) -> int:
+    """Returns the size of the BlockScratch in csrc/cuda/scan/block.cuh."""
+    return 4 * (scan.operator.state_words + 1) * threads
 
 
-def _wanted_blocks(problem: Problem, threads: int) -> int:
-    """How many blocks of that many threads are meant to share a multiprocessor."""
-    return tuning.RESIDENT_BLOCKS * most_threads(problem) // threads
+def _wanted_blocks(scan: AdaptedScan, budget: _BlockBudget, threads: int) -> int:
+    """Returns how many blocks of that many threads are meant to share a multiprocessor."""
+    return scan.tuning.resident_blocks * budget.threads // threads
 
 
-def _shared_bytes(problem: Problem, threads: int, slots: int) -> int:
-    return arrays.place(problem, slots, board_bytes(problem, threads))[1]
+def _shared_bytes(scan: AdaptedScan, threads: int, slots: int) -> int:
+    return arrays.lay_out(scan, slots, scratch_bytes(scan, threads))[1]
 
 
-def _most_slots(problem: Problem, target: Target, threads: int) -> int:
-    """The size of the largest tile whose blocks are all resident, with their boards and padding."""
-    room = target.shared_bytes_each(_wanted_blocks(problem, threads))
-    sizes = range(1, _tile_bytes(problem) // arrays.slot_bytes(problem) + 1)
-    return bisect_right(sizes, room, key=lambda slots: _shared_bytes(problem, threads, slots))
+def _most_slots(scan: AdaptedScan, target: Target, budget: _BlockBudget, threads: int) -> int:
+    """Returns the slots of the largest tile that lets all the wanted blocks be resident."""
+    room = target.shared_bytes_each(_wanted_blocks(scan, budget, threads))
+    sizes = range(1, budget.tile_bytes // arrays.slot_bytes(scan) + 1)
+    return bisect_right(sizes, room, key=lambda slots: _shared_bytes(scan, threads, slots))
 
 
-def cut(problem: Problem, target: Target, strip_bytes: int) -> Tiling:
-    """Tiles are about `strip_bytes` wide, or wider if whole lines still fit."""
-    view = problem.view
-    largest = max(arrays.copied_by_vector(problem), key=lambda array: array.element_bytes)
-    size, slot_bytes = largest.element_bytes, arrays.slot_bytes(problem)
-    grain, threads = arrays.grain(problem), most_threads(problem)
-    most = _most_slots(problem, target, threads)
+def cut(scan: AdaptedScan, target: Target, strip_bytes: int, long_chunks: bool) -> Tiling:
+    """Returns tiles that are about `strip_bytes` wide, or wider if whole lines still fit.
 
-    def slots(least_bytes: int, most_bytes: int) -> int:
-        """A small array gets small tiles, so that it spreads over the GPU."""
-        share = view.size // tuning.BUSY_BLOCKS
-        return min(max(share, least_bytes // slot_bytes), most_bytes // slot_bytes, most)
+    With `long_chunks`, each thread gets as many steps as it can.
+    """
+    view, tuning, budget = scan.view, scan.tuning, _budget(scan, long_chunks)
+    largest = max(arrays.copied_by_vector(scan), key=lambda array: array.element_bytes)
+    slot_bytes, vector = arrays.slot_bytes(scan), arrays.vector_elements(scan)
+    threads = budget.threads
+    most_slots = _most_slots(scan, target, budget, threads)
 
-    packing = slots(*tuning.PACKED_TILE_BYTES)
-    strip = min(max(1 << (ceil_div(strip_bytes, size) - 1).bit_length(), grain), threads)
-    columns = min(view.inner, max(strip, packing // view.length // strip * strip))
+    def slots_between(least_bytes: int, most_bytes: int) -> int:
+        """Gives a small array small tiles, so that it spreads over the GPU."""
+        share = view.size // tuning.busy_blocks
+        return min(max(share, least_bytes // slot_bytes), most_bytes // slot_bytes, most_slots)
+
+    # First the tile gets its columns.
+    whole_lines_slots = slots_between(*tuning.whole_lines_tile_bytes)
+    power_of_two = 1 << (ceil_div(strip_bytes, largest.element_bytes) - 1).bit_length()
+    strip = min(max(power_of_two, vector), threads)
+    columns = min(view.inner, max(strip, whole_lines_slots // view.length // strip * strip))
     strips = ceil_div(view.inner, columns)
     columns = min(
-        columns, round_up(ceil_div(view.inner, strips), grain * SECTOR_BYTES // VECTOR_BYTES)
+        columns, round_up(ceil_div(view.inner, strips), vector * SECTOR_BYTES // VECTOR_BYTES)
     )
     pitch = columns
-    if strips > 1 and (view.inner % grain or columns % grain):
+    if strips > 1 and (view.inner % vector or columns % vector):
         # Steps must not share a vector, and each must be aligned as it is in global memory.
-        pitch = columns + grain - 1 + (view.inner - columns + 1) % grain
+        pitch = columns + vector - 1 + (view.inner - columns + 1) % vector
 
-    if view.length * pitch <= most or columns > threads:
-        short = view.length * columns * slot_bytes < tuning.LONE_LINE_BYTES
-        lines = max(1, min(view.outer, packing // (view.length * pitch))) if short else 1
+    # Then the tile gets its steps, which are whole lines or an even share of one.
+    if view.length * pitch <= most_slots or columns > threads:
+        short = view.length * columns * slot_bytes < tuning.own_tile_line_bytes
+        lines = max(1, min(view.outer, whole_lines_slots // (view.length * pitch))) if short else 1
         steps = lines * view.length
     else:
-        lines, steps = 1, max(1, slots(tuning.LEAST_PART_BYTES, _tile_bytes(problem)) // pitch)
+        slots = slots_between(tuning.least_partial_tile_bytes, budget.tile_bytes)
+        lines, steps = 1, max(1, slots // pitch)
         even = ceil_div(view.length, ceil_div(view.length, steps))
         steps = min(steps, round_up(even, CACHE_LINE_BYTES // largest.unit_bytes))
 
-    halved = steps >= view.length and steps * columns <= most // 2
-    if halved and steps * pitch <= _most_slots(problem, target, threads // 2):
+    # Last, the threads share the tile out.
+    is_half_empty = steps >= view.length and steps * columns <= most_slots // 2
+    if is_half_empty and steps * pitch <= _most_slots(scan, target, budget, threads // 2):
         threads //= 2
-    lanes = min(columns, threads)
-    least = ceil_div(steps, threads // lanes)
-    items = min(
-        range(least, least + 8), key=lambda n: n * (1 + _bank_conflicts(n * pitch, lanes, largest))
+    thread_columns = min(columns, threads)
+    least = ceil_div(steps, threads // thread_columns)
+    chunk_steps = min(
+        range(least, least + tuning.chunk_lengths_tried),
+        key=lambda n: n * (1 + _bank_conflicts(n * pitch, thread_columns, largest)),
     )
-    # A tile has at least one step, even where that is more than its share.
-    fitting = target.resident_blocks(threads, _shared_bytes(problem, threads, steps * pitch))
-    resident = min(fitting, _wanted_blocks(problem, threads))
-    return Tiling(view, threads, lines, steps, columns, pitch, items, resident)
+    # A tile has at least one step, even if fewer blocks than were wanted then fit.
+    fitting = target.resident_blocks(threads, _shared_bytes(scan, threads, steps * pitch))
+    resident = min(fitting, _wanted_blocks(scan, budget, threads))
+    return Tiling(view, threads, lines, steps, columns, pitch, chunk_steps, resident)
 
 
-def _bank_conflicts(chunk_slots: int, lanes: int, array: Array) -> int:
-    """How many turns shared memory takes over one step of the threads that it serves together."""
+def _bank_conflicts(chunk_slots: int, columns: int, array: KernelArray) -> int:
+    """Returns the most words that one bank serves when neighbouring threads each read a step."""
     size, units = array.unit_bytes, array.element_bytes // array.unit_bytes
     together = min(WARP_SIZE, CACHE_LINE_BYTES // size)
-    firsts = [(t // lanes * chunk_slots + t % lanes) * units for t in range(together)]
-    if units > 1 and units.bit_count() == 1:  # see Slots in csrc/cuda/scan/packs.cuh
+    firsts = [(t // columns * chunk_slots + t % columns) * units for t in range(together)]
+    if units > 1 and units.bit_count() == 1:
+        # This is the swizzle of Slots in csrc/cuda/scan/packs.cuh.
         firsts = [first ^ first // max(units, 8) % 8 for first in firsts]
     words = {first * size // 4 for first in firsts}
     return max(Counter(word % WARP_SIZE for word in words).values())

@@ -1,87 +1,143 @@
-"""The scan planner's constants, from timings on an H100."""
+"""This module holds the constants of the GPU's scan planner, which come from timings on an H100."""
 
 import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from jaxgpu._program.target import WARP_SIZE
 
-# A block idles while its tile arrives and while it waits for others, so three share a
-# multiprocessor, with tiles as large as that allows. A thread's fixed costs call for long chunks,
-# so tiles of half the size get half the threads.
-RESIDENT_BLOCKS = 3
-TILE_BYTES = 64 * 1024
-THREADS = 256
-# A look-back joins its threads' totals twice over, and gains are slow to join. So its tiles then
-# have half the threads, and this share of TILE_BYTES, for which their smaller board leaves room.
-LONG_CHUNKS_SHARE = 1.125
 
-# A wide state needs more registers, and a tile of them has few elements to share out. These are the
-# threads for states of at least so many words.
-WIDE_BYTES = 32
-WIDE_THREADS = ((17, 64), (9, 128))
+class SerialOccupancy(NamedTuple):
+    """The serial schedules run this many threads for states of up to `state_bytes`."""
 
-# Up to these sizes, the instructions that tiles need take longer than uncoalesced accesses do.
-SMALL_ROWS_ELEMENTS = 2**20
-SMALL_COLUMNS_ELEMENTS = 2**16
-SMALL_ITEMS = 4  # steps in a thread: with more, tiles are as fast
-SMALL_LENGTH = SMALL_ITEMS * WARP_SIZE
-SMALL_THREADS = 128
-SMALL_COST = 100  # of the operator, of which that kernel has up to 17 copies
+    state_bytes: float
+    block_threads: int
+    multiprocessor_threads: int
 
-BUSY_BLOCKS = 256  # about two for each multiprocessor
-PACKED_TILE_BYTES = (512, 32 * 1024)  # least and most, for whole lines, which wait for nothing
-LONE_LINE_BYTES = 8 * 1024  # from here a line has its own tile, whose threads need watch for no end
-LEAST_PART_BYTES = 16 * 1024  # of a tile that holds part of a line
 
-# The widths of a strip, best first. Where its edges split sectors, two blocks write parts of each,
-# which is slow, and wider strips have fewer edges.
-STRIP_BYTES = (256, 128)
-UNALIGNED_STRIP_BYTES = (512, 256)
-UNALIGNED_WHOLE_BYTES = 1024  # tried before those, to have no edges, if there are threads enough
-PACK_STRIP_BYTES = (512, 256)  # of elements wider than a vector
-# An array goes element by element if one vector of it spans more than this of the largest array.
-VECTOR_SPAN_BYTES = 512
+@dataclass(frozen=True)
+class Tuning:
+    """These constants choose a scan's schedule and shape its tiles.
 
-# A sequence of this many tiles costs a block less than the tickets and flags for sharing it would.
-WALK_TILES = 2
-# A relay's hand-overs take about a microsecond each, and are hidden only among this many sequences.
-# With few lanes, a look-back is cheap enough to be the better choice for longer.
-RELAY_SEQUENCES = 96
-NARROW_RELAY_SEQUENCES = 256
-NARROW_LANES = 8
-RELAY_TILES = 256  # each hand-over rounds once, and the tree's rounding errors grow more slowly
+    An operator's cost is about the number of instructions that it takes to combine two states.
+    """
 
-RADIX_BITS = (3, 7)  # least and most: between them, the tree has about an entry a chunk on a level
-WORKSPACE_SHARE = 0.01  # of the inputs
+    # These fields size a block and its tile.
+    resident_blocks: int = 3
+    """A block idles while its tile arrives and while it waits for others, so this many blocks
+    share a multiprocessor."""
+    tile_bytes: int = 64 * 1024
+    """A tile is as large as those resident blocks allow."""
+    threads: int = 256
+    """A thread's fixed costs call for long chunks, so a full tile has only this many threads, and a
+    tile of half the size has half as many."""
+    long_chunks_tile_share: float = 1.125
+    """A look-back combines its threads' totals twice, and gains are slow to combine. Its blocks
+    then have half the threads, whose smaller scratch leaves room for this share of `tile_bytes`."""
+    busy_blocks: int = 256
+    """A small array is cut into at least this many tiles, which is about two a multiprocessor."""
+    whole_lines_tile_bytes: tuple[int, int] = (512, 32 * 1024)
+    """A tile of whole lines waits for no other tile, so it may be as small as the first size, and
+    needs no more than the second."""
+    own_tile_line_bytes: int = 8 * 1024
+    """A line this long has a tile to itself, whose threads need not watch for the ends of lines."""
+    least_partial_tile_bytes: int = 16 * 1024
+    """A tile that holds part of a line is at least this large, since it exchanges totals."""
+    chunk_lengths_tried: int = 8
+    """The planner tries this many lengths of a thread's chunk, to avoid bank conflicts."""
 
-# Where tiles wait on close neighbours, a block has the L2 cache fetch this far ahead. From about
-# 10 MB, the cache drops data before it is used.
-PREFETCH_BYTES = 2 * 2**20
-PREFETCH_SEQUENCES = 8
+    # These fields adapt the kernels to the operator.
+    wide_bytes: int = 32
+    """A larger state is *wide*. A thread has no registers for several wide states, and a tile of
+    them has few elements to share out."""
+    wide_threads: int = 128
+    """A block of wide states has this many threads, so that each has more registers."""
+    very_wide_bytes: int = 64
+    very_wide_threads: int = 64
+    """A block has only this many threads if its states are larger than `very_wide_bytes`."""
+    light_cost: int = 32
+    """An operator is *light* if it costs no more than this and its state is not wide. Kernels
+    unroll their loops only for a light operator, since each copy of it adds compile time."""
+    high_cost: int = 400
+    """An operator that costs more is *costly*. A tiled kernel combines in a dozen places, so it
+    calls a costly operator out of line, or else it would be slow to compile."""
 
-# Past this size of state, a kernel of tiles spills, and is slower than three serial passes. So is
-# one whose state and operator are past both of the next, since it combines twice as often.
-SERIAL_BYTES = 144
-SERIAL_COSTLY_BYTES = 40
-SERIAL_COST = 400
-# Past this one, so is a kernel whose tiles are so short that their totals take several times
-# WORKSPACE_SHARE, as when lines share a matrix.
-SERIAL_SHARED_BYTES = 64
-# For states of up to so many bytes: the threads in a block, and on a multiprocessor.
-SERIAL_THREADS = ((200, 64, 512), (400, 64, 256), (math.inf, 32, 192))
-SERIAL_MULTIPROCESSORS = 128  # to fill once: more chunks than that only take more workspace
-SERIAL_ITEMS = 4  # the fewest steps in a chunk
+    # These fields choose and shape the small scan.
+    small_rows_elements: int = 2**20
+    """Up to this size, the instructions that tiles need take longer than uncoalesced accesses."""
+    small_columns_elements: int = 2**16
+    """This size applies instead where the scanned axis is not the last, since accesses coalesce
+    even less there."""
+    small_chunk_steps: int = 4
+    """A thread holds this many steps. With more, tiles are as fast."""
+    small_line_threads: int = WARP_SIZE
+    """At most this many threads share a line. They must lie in one warp."""
+    small_block_threads: int = 128
+    """The kernel has no barrier, so its blocks are small, which spreads them over the GPU."""
+    small_cost: int = 100
+    """The operator may cost this much at most, since the kernel has up to 17 copies of it."""
 
-# The CPU's planner. A task has at least this much of the input, since waking a thread can take
-# half as long as scanning that. Costlier operators count their bytes several times.
-CPU_TASK_BYTES = 2**20
-CPU_COSTS = {"Affine": 2, "LogSumExp": 16}
-CPU_MOST_TASKS = 64
-# With this many, more are not worth narrower strips.
-CPU_ENOUGH_TASKS = 16
-# Three passes are up to twice the work, so they have to multiply the tasks by more than this.
-CPU_GAIN = 8
-# Narrower strips waste the memory's bandwidth, and wider ones have states that leave the cache.
-CPU_STRIP_BYTES = 256
-CPU_WIDEST_BYTES = 4096
-# So that a chunk's total is under 1% of it.
-CPU_CHUNK_STEPS = 512
+    # These fields give the widths of strips, in bytes. The planner tries the first one first.
+    strip_bytes: tuple[int, ...] = (256, 128)
+    """These widths serve where a step is a whole number of sectors."""
+    unaligned_strip_bytes: tuple[int, ...] = (512, 256)
+    """Where a strip's edges split sectors, two blocks write parts of each, which is slow. Wider
+    strips have fewer edges. Long scans of a few dozen such columns are still the slowest."""
+    unaligned_full_width_bytes: int = 1024
+    """An unaligned array up to this wide is first tried at its full width, which has no edges."""
+    pack_strip_bytes: tuple[int, ...] = (512, 256)
+    """These widths serve elements that are wider than a vector, so that a strip holds several."""
+    vector_span_bytes: int = 512
+    """An array is copied element by element if one vector of it spans more than this much of the
+    array with the largest elements, since strips would otherwise have to be that wide."""
+
+    # These fields choose among the tiled schedules.
+    tile_loop_tiles: int = 2
+    """One block takes a sequence of this many tiles faster than several blocks that need tickets
+    and tile statuses to share it."""
+    chained_sequences: int = 96
+    """Each link of a chained scan takes about a microsecond, which only this many sequences
+    hide."""
+    narrow_columns: int = 8
+    narrow_chained_sequences: int = 256
+    """In tiles of up to `narrow_columns` columns a look-back is cheap, so a chained scan needs this
+    many sequences to be faster."""
+    most_chained_tiles: int = 256
+    """Each link of a chain rounds once. The look-back's tree has errors that grow more slowly, so
+    it takes any longer sequence."""
+    radix_bits: tuple[int, int] = (3, 7)
+    """The tree's radix has from the first to the second number of bits. Between them, a level has
+    about one entry for each chunk of a column, so each thread reads about one."""
+    workspace_share: float = 0.01
+    """The planner prefers tiles whose totals take at most this share of the inputs' bytes."""
+    prefetch_bytes: int = 2 * 2**20
+    """Where tiles wait for close neighbours, a block has the L2 cache fetch this far ahead. From
+    about 10 MB, the cache drops data before it is used."""
+    prefetch_sequences: int = 8
+    """A tile's predecessor counts as a close neighbour among at most this many sequences."""
+
+    # These fields choose and shape the serial schedules.
+    serial_bytes: int = 144
+    """With a larger state, a tiled kernel spills, and is slower than three serial passes."""
+    serial_costly_bytes: int = 40
+    """A costly operator is serial past this size of state, since tiles combine twice as often."""
+    serial_wasteful_bytes: int = 64
+    wasteful_workspace_factor: int = 4
+    """A state larger than `serial_wasteful_bytes` is also serial if its tiles' totals would take
+    this many times `workspace_share`, as they do when lines share a matrix."""
+    serial_occupancy: tuple[SerialOccupancy, ...] = (
+        SerialOccupancy(200, 64, 512),
+        SerialOccupancy(400, 64, 256),
+        SerialOccupancy(math.inf, 32, 192),
+    )
+    """A larger state needs more registers, so fewer threads share a multiprocessor."""
+    serial_multiprocessors: int = 128
+    """The chunks fill this many multiprocessors once. More chunks would only take workspace."""
+    serial_least_chunks: int = 3
+    """A line is cut into at least this many chunks if there is room for that many, and is otherwise
+    left whole, since two chunks would be twice the work for twice the threads."""
+    serial_least_chunk_steps: int = 4
+    """A chunk has at least this many steps, so that the totals stay smaller than the input."""
+
+    def is_wide(self, state_bytes: int) -> bool:
+        return state_bytes > self.wide_bytes
