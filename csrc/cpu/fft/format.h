@@ -1,142 +1,178 @@
-// The records in the bytecode of `fft_passes`. jaxgpu/_fft/cpu/encoding.py writes them, and exports
-// hold them, so a record never changes: a new meaning takes a new Code or a new kernel.
+// This file defines the bytecode of the kernel `fft_passes`. schedule.py and encoding.py in
+// jaxgpu/_fft/cpu/ write it, and passes.py there repeats this file's numbers. Exports hold the
+// bytecode, so a record never changes: a new meaning takes a new Opcode or a new kernel.
 //
-//   bytecode   Header, Storage for each storage, then the passes
-//   pass       Pass, the size of each dimension, then the operations
-//   operation  Code, the count of words after that one, its record, and what the record says
-//   follows
+// The bytecode is a list of 64-bit words, in this layout:
 //
-// A pass's *lines* are numbered by its first dimensions, and the *terms* of a sum by the others. An
-// *affine* is a start, a step for each position, and then a coefficient for each dimension.
+//   bytecode     a Header, a StorageRecord for each storage, and then the passes
+//   pass         a PassHeader, the size of each dimension, and then the instructions
+//   instruction  an Opcode, the count of the words after that count, the Opcode's record, and any
+//                words that the record's comment says follow it
+//   affine       a start, a coefficient for the position, and a coefficient for each dimension
+//
+// A pass's first dimensions number its *lines*, and the others number the *terms* of a sum. An
+// *affine* is an integer function of the position along a line, the line and the term.
+//
+// A *tile* is an array of SIMD vectors, which are called its *slots*. Each lane holds one line. An
+// instruction acts on the first `count` positions of every line. A record's `storage` field is an
+// index into the StorageRecords, or -1 if the instruction needs no storage.
 #pragma once
 
 #include "cpu/bytecode.h"
 
 namespace jaxgpu::cpu::fft {
 
+// The kernel has unrolled butterflies for the radices from 2 to 13, and for 16. A stage may also
+// have any larger prime radix up to kLargestRadix.
+constexpr int kLargestUnrolledRadix = 16, kLargestRadix = 127;
+// A pass loads at most this many lines together.
+constexpr int kMaxLinesAtOnce = 128;
+
 // Each pass's lines divide evenly among the pieces, and no piece depends on another. A task takes
-// `granule` pieces at a time through all the passes.
+// `pieces_at_once` of them at a time through all the passes.
 struct Header {
-  i64 is_double, pieces, granule, scratch_bytes, storages, passes;
+  i64 is_double, pieces, pieces_at_once, scratch_bytes, storages, passes;
 };
 
-// For a storage that is too large for the caches. It changes no result.
-enum class Advice : i64 { kNone, kFetch, kStream };
+// MemoryAdvice says how to treat a storage that is too large for the caches. It changes no result.
+enum class MemoryAdvice : i64 { kNone, kPrefetch, kStream };
 
-struct Storage {
-  i64 argument;  // or -1 for the task's scratch
-  i64 offset;    // in bytes
-  i64 piece;     // scratch holds only the pieces in hand, which are this many numbers each
-  Advice advice;
+// A StorageRecord says where an array lies.
+struct StorageRecord {
+  // The array is in this argument of the launch, or in the task's scratch if this is -1.
+  i64 argument;
+  // The array starts this many bytes into that memory.
+  i64 offset;
+  // Scratch holds only the pieces that the task is working on, which have this many real numbers
+  // each. The field is 0 for an array in an argument.
+  i64 numbers_per_piece;
+  MemoryAdvice advice;
 };
 
-struct Pass {
+struct PassHeader {
   i64 line_dimensions, term_dimensions;
-  i64 width;     // the fewest lines to move together
-  i64 slots;     // in a tile. Slot 0 is zero, and slot 1 takes what is discarded.
-  i64 longest;   // of its transforms
-  i64 repeated;  // the words of the first operations, which run once for each term
-  i64 words;     // of all its operations
+  // The pass loads this many lines together, rounded up to whole tiles.
+  i64 lines_at_once;
+  // Each tile has this many slots. Slot 0 holds zero, and slot 1 takes discarded values.
+  i64 slots;
+  // The pass's longest DFT has this many points.
+  i64 longest_dft;
+  // The instructions in the first `term_words` words run once for each term, and the rest once.
+  i64 term_words;
+  // All the instructions together take this many words.
+  i64 words;
 };
 
-// Position p of a line is in slot start + p * step.
-struct View {
-  i64 start, step;
+// A SlotView puts position p of a line in slot `start + p * stride`.
+struct SlotView {
+  i64 start, stride;
 };
 
-struct Pair {
-  View re, im;
+struct ComplexView {
+  SlotView re, im;
 };
 
-// In the tile if `storage` is -1. Otherwise all lines share it, and the views count its numbers.
-struct Factor {
+// A Multiplier is in the tile if `storage` is -1. Otherwise it is a table that all lines share, and
+// the view counts that table's real numbers in place of slots.
+struct Multiplier {
   i64 storage;
-  Pair at;
+  ComplexView view;
 };
 
-enum class Code : i64 {
+// kLoad and kStore have a TransferRecord, and kScaledDft has a DftRecord. Every other Opcode has
+// the record of its own name.
+enum class Opcode : i64 {
   kLoad,
   kStore,
   kCopy,
   kAdd,
   kAccumulate,
-  kProduct,
+  kMultiply,
   kTwiddle,
-  kUntangle,
+  kRealFftProcess,
   kPermute,
-  kRoots,
-  kTransform,
-  kScaledTransform,
+  kComputeRoots,
+  kDft,
+  kScaledDft,
 };
 
-// Loads or stores `parts` neighbouring numbers for each position, times their scales. An affine
-// for their address follows, and then a size and an affine for each limit. A position exists only
-// where every limit's affine is from 0 up to its size: others load as zero and are not stored.
-struct Transfer {
+// This instruction loads or stores `parts` adjacent numbers for each position, times their scales.
+// An affine for their address follows the record, and then a size and an affine for each limit. A
+// position exists only where `0 <= affine < size` for every limit. Any other position loads as
+// zero and is not stored.
+struct TransferRecord {
   i64 count, storage;
   Type type;
   i64 parts, limits;
-  View views[2];
+  SlotView views[2];
   double scales[2];
 };
 
-struct Copy {
+// This instruction sets `to = from * scale`.
+struct CopyRecord {
   i64 count;
-  View to, from;
+  SlotView to, from;
   double scale;
 };
 
-struct Add {
+// This instruction sets `to = a + b`.
+struct AddRecord {
   i64 count;
-  View to, a, b;
+  SlotView to, a, b;
 };
 
-// Adds `from` to `total`, which the first term sets. `error` has what rounding has added so far.
-struct Accumulate {
+// This instruction adds `from` to `total`, which starts from zero at the first term. `error` keeps
+// what rounding has added to the total so far.
+struct AccumulateRecord {
   i64 count;
-  View total, error, from;
+  SlotView total, error, from;
 };
 
-struct Product {
+// This instruction sets `to = a * b`, or `to = a * conjugate(b)`.
+struct MultiplyRecord {
   i64 count, conjugates_b;
-  Pair to, a;
-  Factor b;
+  ComplexView to, a;
+  Multiplier b;
 };
 
-// Multiplies position p by coarse[p / run] * (1 + fine[p % run]).
-struct Twiddle {
-  i64 count, run;
-  Pair values, coarse, fine;
+// This instruction multiplies `values[p]` by `coarse[p / fine_count] * (1 + fine[p % fine_count])`.
+struct TwiddleRecord {
+  i64 count, fine_count;
+  ComplexView values, coarse, fine;
 };
 
-// `untangled_pair` of core/real.h, times `scale`.
-struct Untangle {
+// This instruction does the real-FFT post-processing of core/real.h, or with other roots the
+// pre-processing of the inverse, and multiplies by `scale`.
+struct RealFftProcessRecord {
   i64 count;
   double scale;
-  Pair to, to_mirror, from, from_mirror;
-  Factor roots;
+  ComplexView to, to_mirror, from, from_mirror;
+  Multiplier roots;
 };
 
-// `to[p] = from[index[p]]`, or `to[index[p]] = from[p]`. The storage holds uint16.
-struct Permute {
+// This instruction sets `to[p] = from[index[p]]`, or `to[index[p]] = from[p]` if it scatters. The
+// storage holds the index as uint16.
+struct PermuteRecord {
   i64 count, storage, scatters;
-  Pair to, from;
+  ComplexView to, from;
 };
 
-// exp(-2 pi i u v / order) - less. Affines for u and v follow, and neither is ever negative. The
-// storage holds 2^bits fine steps less one, and then the coarse steps, in complex128.
-struct Roots {
+// This instruction sets `to = exp(-2 pi i u v / order) - minus`. Affines for u and v follow the
+// record, and neither is ever negative. The storage holds complex128 roots of that order: first the
+// 2^bits lowest powers, each less one, and then every power that is a multiple of 2^bits.
+struct ComputeRootsRecord {
   i64 count, order, storage, bits;
-  double less;
-  Pair to;
+  double minus;
+  ComplexView to;
 };
 
-// A forward DFT. Both parts of a Pair have one step. The radix of each stage follows, and
-// stages.h says what the storage holds. In a kScaledTransform, a double for each stage follows
-// those: what the stage multiplies its inputs by. That of the innermost is 1.
-struct Transform {
+// This instruction is a forward DFT. The two parts of each view must have the same stride. The
+// radix of each stage follows the record, and stages.h says what the storage holds. With
+// kScaledDft, the radices are followed by a double for each stage, by which the stage multiplies
+// its inputs. The innermost stage's scale is 1.
+struct DftRecord {
   i64 count, storage, stages;
-  Pair to, from;
+  ComplexView to, from;
 };
 
 }  // namespace jaxgpu::cpu::fft

@@ -1,111 +1,122 @@
-// Forward DFTs of a tile: one line in each lane, so that no butterfly needs a shuffle.
+// This file computes the forward DFT of each line of a tile. Each lane holds its own line, so no
+// butterfly needs a shuffle.
 //
-// This is decimation in time, depth first. A stage of radix R has every R-th point transformed into
-// a row of its own buffer, for each of R rows in turn, and then combines the rows. So the deeper
-// buffers stay in the first cache, only reads are scattered, and the source may be the destination.
-// Rows are padded by a point, as their lengths are often powers of two.
+// The algorithm is a mixed-radix Cooley-Tukey FFT, by decimation in time and depth first. A stage
+// of radix R splits its points into R subsequences, each of every R-th point. It has each
+// subsequence transformed into one row of the stage's own buffer, and then combines the rows with
+// butterflies. As a result, the inner stages' buffers stay in the L1 cache, only reads are
+// scattered, and the source may be the destination. Rows are padded by one point, since their
+// lengths are often powers of two.
 //
-// The table has, for each stage from the outermost: the R roots of unity if R has no butterfly of
-// its own, and unless it is the innermost, the twiddles of legs 1 to R - 1 for each butterfly.
-// Those include the stage's scale, which leg 0 is multiplied by.
+// The table lists the stages from the outermost to the innermost. If R has no unrolled butterfly, a
+// stage's entry starts with the R roots of unity. Every stage but the innermost then has the
+// twiddles of points 1 to R - 1 of each butterfly. The twiddles include the stage's scale, and
+// point 0 is multiplied by that scale alone.
 #pragma once
 
 #include "core/butterfly.h"
-#include "cpu/fft/ahead.h"
+#include "cpu/fft/format.h"
+#include "cpu/fft/prefetch.h"
 #include "cpu/lanes.h"
 
 namespace jaxgpu::cpu::fft {
 
-constexpr int kLargestButterfly = 16, kLargestRadix = 127;
-
-// Point r of butterfly j has its real part at re[j * next + r * leg].
+// ButterflyPoints locates a stage's inputs or outputs. Point r of butterfly j has its real part at
+// `re[j * butterfly_stride + r * point_stride]`, and its imaginary part `im` slots after that.
 template <class T>
-struct Legs {
+struct ButterflyPoints {
   Lanes<T>* re;
-  i64 im, leg, next;  // `im` is how far the imaginary part is from the real one
+  i64 im, point_stride, butterfly_stride;
 };
 
-// A pointer that really is stepped. A compiler would keep every offset, and spill them.
+// A StridedPointer hides its value from the optimiser, so that it really is advanced by additions.
+// A compiler would otherwise keep the offset of every point, and spill them to the stack.
 template <class T>
-struct Walk {
+struct StridedPointer {
   T* at;
   i64 stride;
-  JAXGPU_INLINE Walk(T* first, i64 by) : at(first), stride(by) {}
-  JAXGPU_INLINE void step() {
+  JAXGPU_INLINE StridedPointer(T* first, i64 by) : at(first), stride(by) {}
+  JAXGPU_INLINE void advance() {
     at += stride;
     asm("" : "+r"(at));
   }
 };
 
 template <class T>
-JAXGPU_INLINE Complex<Lanes<T>> splat(const T* number) {
+JAXGPU_INLINE Complex<Lanes<T>> broadcast_complex(const T* number) {
   return {Lanes<T>(number[0]), Lanes<T>(number[1])};
 }
 
+// Runs `count` butterflies of a radix that is known at compile time.
 template <int Radix, bool Twiddled, class T>
-JAXGPU_NO_INLINE void stage(const Legs<T>& source, const Legs<T>& target, i64 count,
-                            const T* twiddles, T scale, Ahead& ahead) {
-  Legs<T> from = source, to = target;
+JAXGPU_NO_INLINE void unrolled_stage(const ButterflyPoints<T>& source,
+                                     const ButterflyPoints<T>& destination, i64 count,
+                                     const T* twiddles, T scale, Prefetcher& prefetcher) {
+  ButterflyPoints<T> from = source, to = destination;
   // A stage with twiddles reads the rows of a buffer.
-  if constexpr (Twiddled) from.im = 1, from.next = 2;
+  if constexpr (Twiddled) from.im = 1, from.butterfly_stride = 2;
   for (i64 j = 0; j < count; ++j) {
-    ahead.fetch(Radix);
+    prefetcher.fetch(Radix);
     Complex<Lanes<T>> v[Radix];
-    Walk<const Lanes<T>> in(from.re + j * from.next, from.leg);
+    StridedPointer<const Lanes<T>> in(from.re + j * from.butterfly_stride, from.point_stride);
     JAXGPU_UNROLL
-    for (int r = 0; r < Radix; ++r, in.step()) {
+    for (int r = 0; r < Radix; ++r, in.advance()) {
       v[r] = {in.at[0], in.at[from.im]};
-      if (Twiddled && r > 0) v[r] = v[r] * splat(twiddles + 2 * (j * (Radix - 1) + r - 1));
+      if (Twiddled && r > 0)
+        v[r] = v[r] * broadcast_complex(twiddles + 2 * (j * (Radix - 1) + r - 1));
     }
     if constexpr (Twiddled) v[0] = {v[0].re * Lanes<T>(scale), v[0].im * Lanes<T>(scale)};
     butterfly<Radix>(v);
-    Walk<Lanes<T>> out(to.re + j * to.next, to.leg);
+    StridedPointer<Lanes<T>> out(to.re + j * to.butterfly_stride, to.point_stride);
     JAXGPU_UNROLL
-    for (int r = 0; r < Radix; ++r, out.step()) out.at[0] = v[r].re, out.at[to.im] = v[r].im;
+    for (int r = 0; r < Radix; ++r, out.advance()) out.at[0] = v[r].re, out.at[to.im] = v[r].im;
   }
 }
 
-// odd_prime_butterfly, for a radix that is known only now.
+// Runs a stage whose radix is an odd prime that is known only at run time. The arithmetic is that
+// of odd_prime_butterfly in core/butterfly.h.
 template <class T>
-JAXGPU_NO_INLINE void odd_stage(i64 radix, const Legs<T> from, const Legs<T> to, i64 count,
-                                const T* roots, const T* twiddles, T scale, Ahead& ahead) {
-  using Point = Complex<Lanes<T>>;
+JAXGPU_NO_INLINE void generic_stage(i64 radix, const ButterflyPoints<T> from,
+                                    const ButterflyPoints<T> to, i64 count, const T* roots,
+                                    const T* twiddles, T scale, Prefetcher& prefetcher) {
+  using ComplexLanes = Complex<Lanes<T>>;
   const i64 pairs = radix / 2;
-  Point sums[kLargestRadix / 2], differences[kLargestRadix / 2];
+  ComplexLanes sums[kLargestRadix / 2], differences[kLargestRadix / 2];
   for (i64 j = 0; j < count; ++j) {
     const auto get = [&](i64 r) {
-      const Lanes<T>* in = from.re + j * from.next + r * from.leg;
-      const Point v{in[0], in[from.im]};
-      return twiddles && r > 0 ? v * splat(twiddles + 2 * (j * (radix - 1) + r - 1)) : v;
+      const Lanes<T>* in = from.re + j * from.butterfly_stride + r * from.point_stride;
+      const ComplexLanes v{in[0], in[from.im]};
+      return twiddles && r > 0 ? v * broadcast_complex(twiddles + 2 * (j * (radix - 1) + r - 1))
+                               : v;
     };
-    const auto put = [&](i64 r, Point v) {
-      Lanes<T>* out = to.re + j * to.next + r * to.leg;
+    const auto put = [&](i64 r, ComplexLanes v) {
+      Lanes<T>* out = to.re + j * to.butterfly_stride + r * to.point_stride;
       out[0] = v.re;
       out[to.im] = v.im;
     };
-    ahead.fetch(radix);
-    const Point first = scaled(get(0), scale);
-    Point total = first;
+    prefetcher.fetch(radix);
+    const ComplexLanes first = scaled(get(0), scale);
+    ComplexLanes total = first;
     for (i64 r = 0; r < pairs; ++r) {
-      const Point low = get(r + 1), high = get(radix - 1 - r);
+      const ComplexLanes low = get(r + 1), high = get(radix - 1 - r);
       sums[r] = low + high;
       differences[r] = times_minus_i(low - high);
       total = total + sums[r];
     }
     put(0, total);
-    // Two outputs at a time keep enough sums in flight. The last may be done twice.
+    // Two pairs of outputs at a time keep enough sums in flight. The last may be computed twice.
     for (i64 k = 1; k <= pairs; k += 2) {
       const i64 bins[2] = {k, smaller(k + 1, pairs)};
-      Point even[2] = {first, first}, odd[2] = {};
+      ComplexLanes even[2] = {first, first}, odd[2] = {};
       i64 powers[2] = {};
       for (i64 r = 0; r < pairs; ++r) {
         JAXGPU_UNROLL
         for (int i = 0; i < 2; ++i) {
           powers[i] += bins[i];
           powers[i] -= powers[i] >= radix ? radix : 0;
-          const Point root = splat(roots + 2 * powers[i]);
-          even[i] = even[i] + Point{sums[r].re * root.re, sums[r].im * root.re};
-          odd[i] = odd[i] - Point{differences[r].re * root.im, differences[r].im * root.im};
+          const ComplexLanes root = broadcast_complex(roots + 2 * powers[i]);
+          even[i] = even[i] + ComplexLanes{sums[r].re * root.re, sums[r].im * root.re};
+          odd[i] = odd[i] - ComplexLanes{differences[r].re * root.im, differences[r].im * root.im};
         }
       }
       JAXGPU_UNROLL
@@ -118,49 +129,59 @@ JAXGPU_NO_INLINE void odd_stage(i64 radix, const Legs<T> from, const Legs<T> to,
 }
 
 template <bool Twiddled, class T>
-JAXGPU_INLINE void any_stage(i64 radix, const Legs<T>& from, const Legs<T>& to, i64 count,
-                             const T* table, T scale, Ahead& ahead) {
+JAXGPU_INLINE void run_stage(i64 radix, const ButterflyPoints<T>& from,
+                             const ButterflyPoints<T>& to, i64 count, const T* table, T scale,
+                             Prefetcher& prefetcher) {
   switch (radix) {
-    case 2: return stage<2, Twiddled>(from, to, count, table, scale, ahead);
-    case 3: return stage<3, Twiddled>(from, to, count, table, scale, ahead);
-    case 4: return stage<4, Twiddled>(from, to, count, table, scale, ahead);
-    case 5: return stage<5, Twiddled>(from, to, count, table, scale, ahead);
-    case 6: return stage<6, Twiddled>(from, to, count, table, scale, ahead);
-    case 7: return stage<7, Twiddled>(from, to, count, table, scale, ahead);
-    case 8: return stage<8, Twiddled>(from, to, count, table, scale, ahead);
-    case 9: return stage<9, Twiddled>(from, to, count, table, scale, ahead);
-    case 10: return stage<10, Twiddled>(from, to, count, table, scale, ahead);
-    case 11: return stage<11, Twiddled>(from, to, count, table, scale, ahead);
-    case 12: return stage<12, Twiddled>(from, to, count, table, scale, ahead);
-    case 13: return stage<13, Twiddled>(from, to, count, table, scale, ahead);
-    case 16: return stage<16, Twiddled>(from, to, count, table, scale, ahead);
+    case 2: return unrolled_stage<2, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 3: return unrolled_stage<3, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 4: return unrolled_stage<4, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 5: return unrolled_stage<5, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 6: return unrolled_stage<6, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 7: return unrolled_stage<7, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 8: return unrolled_stage<8, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 9: return unrolled_stage<9, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 10: return unrolled_stage<10, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 11: return unrolled_stage<11, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 12: return unrolled_stage<12, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 13: return unrolled_stage<13, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 16: return unrolled_stage<16, Twiddled>(from, to, count, table, scale, prefetcher);
     default:
-      return odd_stage(radix, from, to, count, table, Twiddled ? table + 2 * radix : nullptr, scale,
-                       ahead);
+      return generic_stage(radix, from, to, count, table, Twiddled ? table + 2 * radix : nullptr,
+                           scale, prefetcher);
   }
 }
 
-// The slots that the buffers of any transform of `points` take.
-constexpr i64 work_slots(i64 points) { return 6 * points; }
+// Returns a number of slots that suffices for the buffers of any DFT of that many points.
+constexpr i64 stage_buffer_slots(i64 points) { return 6 * points; }
 
-// In `from` and `to`, `leg` is the step from one point to the next. Without `scales` they are 1.
+// Computes a DFT of `points` points, whose stages have the `radices`, from the outermost on. It
+// ignores the `butterfly_stride` of `from` and `to`. If `scales` is null, every stage has a scale
+// of 1.
 template <class T>
-void transform(i64 points, const i64* radices, const double* scales, i64 stages, const T* table,
-               const Legs<T>& from, const Legs<T>& to, Lanes<T>* work, Ahead& ahead) {
-  if (stages == 1) return any_stage<false>(points, from, to, 1, table, T(1), ahead);
-  const i64 radix = radices[0], rest = i64(u32(points) / u32(radix)), row = 2 * (rest + 1);
-  const T* deeper = table + 2 * (rest * (radix - 1) + (radix > kLargestButterfly ? radix : 0));
+void cooley_tukey(i64 points, const i64* radices, const double* scales, i64 stages, const T* table,
+                  const ButterflyPoints<T>& from, const ButterflyPoints<T>& to, Lanes<T>* buffers,
+                  Prefetcher& prefetcher) {
+  if (stages == 1) return run_stage<false>(points, from, to, 1, table, T(1), prefetcher);
+  const i64 radix = radices[0], inner_points = i64(u32(points) / u32(radix));
+  const i64 row = 2 * (inner_points + 1);
+  const T* inner_table =
+      table + 2 * (inner_points * (radix - 1) + (radix > kLargestUnrolledRadix ? radix : 0));
+  // The innermost stage transforms all the subsequences in one call, as one butterfly each.
   if (stages == 2) {
-    any_stage<false, T>(rest, {from.re, from.im, from.leg * radix, from.leg}, {work, 1, 2, row},
-                        radix, deeper, 1, ahead);
+    run_stage<false, T>(inner_points,
+                        {from.re, from.im, from.point_stride * radix, from.point_stride},
+                        {buffers, 1, 2, row}, radix, inner_table, 1, prefetcher);
   }
   for (i64 r = 0; stages > 2 && r < radix; ++r) {
-    transform<T>(rest, radices + 1, scales ? scales + 1 : nullptr, stages - 1, deeper,
-                 {from.re + r * from.leg, from.im, from.leg * radix, 0}, {work + r * row, 1, 2, 0},
-                 work + radix * row, ahead);
+    cooley_tukey<T>(inner_points, radices + 1, scales ? scales + 1 : nullptr, stages - 1,
+                    inner_table,
+                    {from.re + r * from.point_stride, from.im, from.point_stride * radix, 0},
+                    {buffers + r * row, 1, 2, 0}, buffers + radix * row, prefetcher);
   }
-  any_stage<true, T>(radix, {work, 1, row, 2}, {to.re, to.im, to.leg * rest, to.leg}, rest, table,
-                     T(scales ? scales[0] : 1), ahead);
+  run_stage<true, T>(radix, {buffers, 1, row, 2},
+                     {to.re, to.im, to.point_stride * inner_points, to.point_stride}, inner_points,
+                     table, T(scales ? scales[0] : 1), prefetcher);
 }
 
 }  // namespace jaxgpu::cpu::fft

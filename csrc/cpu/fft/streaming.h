@@ -1,4 +1,5 @@
-// Stores that go past the caches, and so need not read the memory that they overwrite.
+// This file has non-temporal stores. They go past the caches, and so need not read the memory that
+// they overwrite.
 #pragma once
 
 #ifdef __AVX2__
@@ -22,7 +23,7 @@ JAXGPU_INLINE void stream(float* to, Lanes<float> value) {
 #endif
 }
 
-// Other threads may not see what was streamed until this.
+// Makes the streamed values visible to other threads, which may not see them before this call.
 inline void end_streaming() { _mm_sfence(); }
 #else
 constexpr bool kCanStream = false;
@@ -30,18 +31,20 @@ JAXGPU_INLINE void stream(float* to, Lanes<float> value) { value.store(to); }
 inline void end_streaming() {}
 #endif
 
-constexpr i64 kLineBytes = 64;
+constexpr i64 kCacheLineBytes = 64;
 
-// How far into its cache line an address is.
-inline i64 skew(const void* address) { return i64(std::uintptr_t(address) % kLineBytes); }
+// Returns how many bytes into its cache line an address is.
+inline i64 cache_line_offset(const void* address) {
+  return i64(std::uintptr_t(address) % kCacheLineBytes);
+}
 
-// memcpy, which streams whole cache lines.
+// Copies bytes as memcpy does, but writes the whole cache lines with non-temporal stores.
 JAXGPU_INLINE void stream_bytes(char* to, const char* from, i64 bytes) {
-  i64 done = smaller(bytes, (kLineBytes - skew(to)) % kLineBytes);
+  i64 done = smaller(bytes, (kCacheLineBytes - cache_line_offset(to)) % kCacheLineBytes);
   if (done > 0) memcpy(to, from, size_t(done));
-  for (; done + kLineBytes <= bytes; done += kLineBytes) {
+  for (; done + kCacheLineBytes <= bytes; done += kCacheLineBytes) {
     JAXGPU_UNROLL
-    for (int i = 0; i < kLineBytes; i += kVectorBytes) {
+    for (int i = 0; i < kCacheLineBytes; i += kVectorBytes) {
       stream(reinterpret_cast<float*>(to + done + i),
              Lanes<float>::load(reinterpret_cast<const float*>(from + done + i)));
     }

@@ -1,4 +1,4 @@
-// Loads and stores of some of a vector's lanes, which touch no memory for the others.
+// This file has masked loads and stores, which touch no memory for the lanes that they leave out.
 #pragma once
 
 #ifdef __AVX2__
@@ -9,14 +9,15 @@
 
 namespace jaxgpu::cpu::fft {
 
-// The lanes from `begin` up to `end`. Lane l is at `at[l - begin]`.
+// A PartialVector moves only the lanes from `begin` up to `end`. Lane l is at `at[l - begin]`, and
+// a load takes the remaining lanes from `others`.
 template <class T>
-class Mask {
+class PartialVector {
   using V = Lanes<T>;
 
  public:
-  Mask() = default;
-  Mask(i64 begin, i64 end) : begin_(begin), end_(end) {}
+  PartialVector() = default;
+  PartialVector(i64 begin, i64 end) : begin_(begin), end_(end) {}
 
 #if defined(__AVX512F__) && !defined(JAXGPU_VECTOR_BYTES)
   JAXGPU_INLINE V load(const T* at, V others) const {
