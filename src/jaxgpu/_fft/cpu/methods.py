@@ -125,6 +125,8 @@ def stage_shift(n: int, tuning: Tuning, power: float = 1) -> int:
 
 def _four_step_options(n: int, lines: int, tuning: Tuning) -> Iterator[PassLengths]:
     """Yields the cheapest factorisation of n into passes, for each length of the first pass."""
+    lengths = [d for d in divisors(n) if d <= tuning.max_tile_points and (d > 1 or n == 1)]
+    dfts = {length: tile_dft(length, tuning) for length in lengths}
 
     @functools.cache
     def cheapest(remaining: int) -> PassLengths | None:
@@ -132,9 +134,7 @@ def _four_step_options(n: int, lines: int, tuning: Tuning) -> Iterator[PassLengt
 
     def options(remaining: int) -> Iterator[PassLengths]:
         for length in divisors(remaining):
-            if length > tuning.max_tile_points or (length == 1 and n > 1):
-                continue
-            if not (dft := tile_dft(length, tuning)):
+            if not (dft := dfts.get(length)):
                 continue
             # Every pass loads and stores both parts of each point.
             cost = dft.cost + 2 * (tuning.transfer_cost + 2 * tuning.move_cost * length)
