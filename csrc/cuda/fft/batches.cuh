@@ -1,4 +1,6 @@
-// Arrays whose batch is not that of the lines: broadcast over some axes, or summed over them.
+// These adapters reach arrays whose batch differs from that of the lines, because it is broadcast
+// or summed over some axes. The kernel at the end finishes such a sum, in two levels and with no
+// atomic additions.
 #pragma once
 
 #include "core/complex.h"
@@ -7,13 +9,13 @@
 
 namespace jaxgpu::fft {
 
-// One axis of a flat index, `below` being the product of the later axes. The first axis needs no
-// `size`, and has 0.
+// A Digit is one axis of a flat index, and `below` is the product of the later axes' sizes. The
+// first axis needs no `size`, and has 0.
 struct Digit {
   i64 below, size, stride;
 };
 
-// From a flat index to an offset in an array that has those axes elsewhere, or lacks some.
+// Digits turn a flat index into an offset in an array that has those axes elsewhere, or lacks some.
 template <int Count>
 struct Digits {
   Digit digits[larger(Count, 1)];
@@ -29,8 +31,8 @@ struct Digits {
   }
 };
 
-// Reads the line of a smaller array that broadcasts to the given one. A column past its last, as
-// those that pad the lines' last axis can be, reads that instead.
+// This adapter reads the line of a smaller array that broadcasts to the given line. A column that
+// pads the lines' last axis can lie past that array's last column, and then reads the last.
 template <class Adapter, int Outer, int Column>
 struct Broadcast {
   Adapter adapter;
@@ -39,59 +41,60 @@ struct Broadcast {
   i64 inner;
 
   template <class Index>
-  JAXGPU_INLINE auto load(const Line& line, Index p) const {
+  JAXGPU_INLINE auto load(const LineId& line, Index p) const {
     const i64 own = smaller(column(line.column), inner - 1);
-    return adapter.load(Line{outer(line.outer), line.part, own, inner, line.slot}, p);
+    return adapter.load(LineId{outer(line.outer), line.part, own, inner, line.slot}, p);
   }
 };
 template <class Adapter, int Outer, int Column>
 Broadcast(Adapter, Digits<Outer>, Digits<Column>, i64) -> Broadcast<Adapter, Outer, Column>;
 
-// As a placement: an axis of one value.
-struct Constant {
-  JAXGPU_INLINE i64 position(const Line&, i64) const { return 0; }
+// This placement broadcasts an axis that has one value.
+struct FirstPosition {
+  JAXGPU_INLINE i64 position(const LineId&, i64) const { return 0; }
 };
 
-// In a sum, a line's `part` is the number of a term. This moves to that term's line.
+// In a sum, a line's `part` is the number of a term. This adapter moves to that term's line.
 template <class Adapter, int Outer, int Column>
-struct Term {
+struct AtTerm {
   Adapter adapter;
   Digits<Outer> outer;
   Digits<Column> column;
 
   template <class Index>
-  JAXGPU_INLINE auto load(const Line& line, Index p) const {
+  JAXGPU_INLINE auto load(const LineId& line, Index p) const {
     const i64 own = line.column + column(line.part);
-    return adapter.load(Line{line.outer + outer(line.part), 0, own, line.inner, line.slot}, p);
+    return adapter.load(LineId{line.outer + outer(line.part), 0, own, line.inner, line.slot}, p);
   }
 };
 template <class Adapter, int Outer, int Column>
-Term(Adapter, Digits<Outer>, Digits<Column>) -> Term<Adapter, Outer, Column>;
+AtTerm(Adapter, Digits<Outer>, Digits<Column>) -> AtTerm<Adapter, Outer, Column>;
 
-// Every line has `least` terms. Those whose digit is under `rest` go on to `most`.
+// Every line of a sum has `least` terms. A line whose digit is under `rest` has `most`.
 template <int Outer, int Column>
-struct Terms {
+struct TermCounts {
   i64 most, least, rest;
   Digits<Outer> outer;
   Digits<Column> column;
 
-  JAXGPU_INLINE bool has(const Line& line, i64 term) const {
+  JAXGPU_INLINE bool has(const LineId& line, i64 term) const {
     return term < least || outer(line.outer) + column(line.column) < rest;
   }
 };
 template <int Outer, int Column>
-Terms(i64, i64, i64, Digits<Outer>, Digits<Column>) -> Terms<Outer, Column>;
+TermCounts(i64, i64, i64, Digits<Outer>, Digits<Column>) -> TermCounts<Outer, Column>;
 
-// sums[i] is the sum of parts[of_sum(i) + of_term(j)] over j, in an order that the sizes fix.
+// Sets sums[i] to the sum of partials[of_sum(i) + of_term(j)] over j, in an order that the sizes
+// fix.
 //
-// A block is `rows` threads for each of its sums. Each takes every rows-th term, and after one
-// barrier the first row adds up their results.
+// A block has `rows` threads for each of its sums. Each thread takes every rows-th term, and after
+// one barrier the first row adds up their results.
 template <int Block, class Value, class OfSum, class OfTerm>
-JAXGPU_INLINE void total(const Value* parts, Value* sums, i64 count, i64 terms, i64 rows,
-                         OfSum of_sum, OfTerm of_term) {
+JAXGPU_INLINE void add_partial_sums(const Value* partials, Value* sums, i64 count, i64 terms,
+                                    i64 rows, OfSum of_sum, OfTerm of_term) {
   const int columns = Block / int(rows), row = thread_index() / columns;
   const i64 index = block_index() * columns + thread_index() % columns;
-  const Value* mine = parts + of_sum(smaller(index, count - 1));
+  const Value* mine = partials + of_sum(smaller(index, count - 1));
   Value sum = {};
   JAXGPU_UNROLL_4
   for (i64 term = row; term < terms; term += rows) sum = sum + mine[of_term(term)];

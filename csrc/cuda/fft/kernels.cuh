@@ -1,106 +1,113 @@
-// The FFT kernels, which deal tiles out to blocks. A *pass* here is a function that does the tasks
-// of tasks.cuh and products.cuh for the tile at a Place.
+// The two FFT kernels deal tiles out to blocks. `each_tile` gives every block one tile of a pass or
+// a plane. `pipeline` runs several passes in one launch.
+//
+// Here a *pass* is a function of a TileId, which does tasks from tasks.cuh and products.cuh for
+// that tile.
 #pragma once
 
 #include "cuda/fft/cosine.cuh"
-#include "cuda/fft/phases.cuh"
 #include "cuda/fft/products.cuh"
 #include "cuda/fft/real.cuh"
+#include "cuda/fft/roots.cuh"
 #include "cuda/fft/tasks.cuh"
 #include "cuda/fft/windows.cuh"
 
 namespace jaxgpu::fft {
 
-// An *order* permutes the tiles of a launch, or the groups of a pipeline.
+// An *order* permutes the tiles of a launch, or the groups of a pipeline. This one changes nothing.
 struct InOrder {
-  JAXGPU_INLINE i64 operator()(i64 turn) const { return turn; }
+  JAXGPU_INLINE i64 operator()(i64 index) const { return index; }
 };
 
-// The first `members * each` are taken as that many rows: `stretch` from the start of every row,
-// then the next `stretch` of every row, and so on. Any others follow.
+// This order takes the first `members * each` indices as `members` rows. It visits `stretch` from
+// the start of every row, then the next `stretch` of every row, and so on. Any other indices
+// follow.
 struct Interleaved {
   i64 members, each, stretch;
 
-  JAXGPU_INLINE i64 operator()(i64 turn) const {
-    if (turn >= members * each) return turn;
-    const u32 start = u32(turn) / u32(members * stretch) * u32(stretch);
+  JAXGPU_INLINE i64 operator()(i64 index) const {
+    if (index >= members * each) return index;
+    const u32 start = u32(index) / u32(members * stretch) * u32(stretch);
     const u32 own = smaller(u32(stretch), u32(each) - start);
-    const u32 within = u32(turn) - start * u32(members);
+    const u32 within = u32(index) - start * u32(members);
     return within / own * u32(each) + start + within % own;
   }
 };
 
-// The grid has more blocks than tiles if it is made of clusters.
+// Runs `pass` on the block's tile. A grid that is made of clusters may have more blocks than tiles.
 template <class TileOrder, class Pass>
-JAXGPU_INLINE void single(i64 tiles, TileOrder order, Pass pass) {
-  if (block_index() < tiles) pass(Place{0, order(block_index())});
+JAXGPU_INLINE void each_tile(i64 tiles, TileOrder order, Pass pass) {
+  if (block_index() < tiles) pass(TileId{0, order(block_index())});
 }
 
-// The tiles of one pass of a pipeline. The last group may have fewer than the others.
-struct Tiles {
+// One pass of a pipeline has this many tiles in each group. The last group may have fewer.
+struct GroupTiles {
   i64 per_group, in_last_group;
 };
 
+// A round of a pipeline has one group's tiles for each of its Count passes.
 template <int Count>
-struct Round {
-  Tiles passes[Count];
+struct PipelineRound {
+  GroupTiles passes[Count];
 };
 
-// Runs pass number `turn`, of those from number First on. All but the last announce their tile.
+// Runs the pass with that `index`, among passes that are numbered from First. Every pass but the
+// last then counts its tile as finished.
 template <int First, class Pass, class... Later>
-JAXGPU_INLINE void take_turn(int turn, Place place, u64* finished, Pass pass, Later... later) {
+JAXGPU_INLINE void run_pass(int index, TileId id, u64* finished, Pass pass, Later... later) {
   if constexpr (sizeof...(Later) == 0) {
-    pass(place);
-  } else if (turn == First) {
-    pass(place);
+    pass(id);
+  } else if (index == First) {
+    pass(id);
     block_barrier();
     if (thread_index() == 0) count_release(finished + First);
   } else {
-    take_turn<First + 1>(turn, place, finished, later...);
+    run_pass<First + 1>(index, id, finished, later...);
   }
 }
 
-// Passes in one launch, so that each finds the results of the one before in the L2 cache.
+// Runs several passes in one launch, so that each finds the results of the one before in the L2
+// cache.
 //
-// The batch is cut into independent groups. Round r is the first pass's tiles of the r-th, then the
-// second's of the one `lag` before, and so on. Blocks take tiles in that order by ticket, so
-// whatever a block waits for belongs to blocks that started before it. `counters` starts as zeros,
-// and has the ticket counter and then, for each group, the finished tiles of each pass but the
+// The batch is cut into independent groups. Round r has the first pass's tiles of group r, then the
+// second pass's tiles of group r - lag, and so on. Blocks take tiles in that order by ticket, so
+// whatever a block waits for belongs to blocks that started before it. `counters` starts as zeros.
+// It holds the ticket counter and then, for each group, the finished tiles of each pass but the
 // last.
 //
-// Barriers. Two pass the ticket round, and the second also holds the block until its group is
-// ready. One more precedes the announcement of a finished tile.
+// Two barriers hand the ticket round, and the second also holds the block until its group is ready.
+// One more barrier comes before a tile is counted as finished.
 template <int Count, class GroupOrder, class... Passes>
 JAXGPU_INLINE void pipeline(u64* counters, i64 groups, GroupOrder order, i64 lag,
-                            Round<Count> round, Passes... passes) {
+                            PipelineRound<Count> round, Passes... passes) {
   u32& shared_ticket = *shared_memory<u32>();
   if (thread_index() == 0) shared_ticket = u32(take_ticket(counters));
   block_barrier();
   u32 per_round = 0;
   JAXGPU_UNROLL
   for (int i = 0; i < Count; ++i) per_round += u32(round.passes[i].per_group);
-  Place place{shared_ticket / per_round, shared_ticket % per_round};
-  int turn = 0;
-  Tiles own = round.passes[0], before = {};
+  TileId id{shared_ticket / per_round, shared_ticket % per_round};
+  int pass_index = 0;
+  GroupTiles own = round.passes[0], before = {};
   JAXGPU_UNROLL
   for (int i = 1; i < Count; ++i) {
-    if (place.tile < own.per_group) break;
-    place = {place.group - lag, place.tile - own.per_group};
-    turn = i, before = own, own = round.passes[i];
+    if (id.tile < own.per_group) break;
+    id = {id.group - lag, id.tile - own.per_group};
+    pass_index = i, before = own, own = round.passes[i];
   }
-  const auto count = [&](Tiles tiles) {
-    return place.group == groups - 1 ? tiles.in_last_group : tiles.per_group;
+  const auto count = [&](GroupTiles tiles) {
+    return id.group == groups - 1 ? tiles.in_last_group : tiles.per_group;
   };
-  if (place.group < 0 || place.group >= groups) return;
-  place.group = order(place.group);
-  if (place.tile >= count(own)) return;
+  if (id.group < 0 || id.group >= groups) return;
+  id.group = order(id.group);
+  if (id.tile >= count(own)) return;
 
-  u64* finished = counters + 1 + place.group * (Count - 1);
-  if (turn > 0 && thread_index() == 0) {
-    while (load_acquire(finished + turn - 1) < u64(count(before))) back_off();
+  u64* finished = counters + 1 + id.group * (Count - 1);
+  if (pass_index > 0 && thread_index() == 0) {
+    while (load_acquire(finished + pass_index - 1) < u64(count(before))) back_off();
   }
   block_barrier();
-  take_turn<0>(turn, place, finished, passes...);
+  run_pass<0>(pass_index, id, finished, passes...);
 }
 
 }  // namespace jaxgpu::fft

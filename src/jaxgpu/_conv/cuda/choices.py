@@ -1,6 +1,7 @@
-"""Chooses a Layout for each axis, and the *middle* one, whose pass multiplies the spectra.
+"""This module chooses a Layout for each axis, and the *multiply axis*.
 
-The others are transformed before that pass and inverted after it.
+One pass transforms the multiply axis, multiplies the spectra and inverts the axis. The other axes,
+called *outer* here, are transformed before that pass and inverted after it.
 """
 
 import functools
@@ -9,105 +10,112 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from jaxgpu._conv.cuda import estimates
-from jaxgpu._conv.cuda.estimates import Choice
+from jaxgpu._conv.cuda.estimates import AxisChoice
+from jaxgpu._conv.cuda.tuning import Tuning
 from jaxgpu._conv.problem import Problem
 from jaxgpu._conv.windows import Layout
-from jaxgpu._fft.cuda import splits
-from jaxgpu._fft.cuda.tile_search import MAX_TILE_BYTES
-from jaxgpu._fft.lengths import convolution_lengths, next_smooth
+from jaxgpu._fft.lengths import convolution_lengths, smooth_lengths_near
 from jaxgpu._program.target import Target
-
-_NEAR_SIZES = 8  # smooth ones to try, besides those that are nearly powers of two
-_REFINED, _DOUBT = 16, 1.1  # the most to cost by their tiles, and how high a rough cost may be
-_SHARING = 0.85  # the share of their time that passes take in an order that suits planes
 
 
 @dataclass(frozen=True)
 class Arrangement:
-    axes: Mapping[int, Choice]
-    """In the order in which they are transformed."""
-    has_middle: bool
-    """If so it is the last. If not, the product is a pass of its own or part of another's load."""
+    """An Arrangement has a choice for every convolved axis."""
+
+    axes: Mapping[int, AxisChoice]
+    """The axes are transformed in this order."""
+    has_multiply_axis: bool
+    """This is set if the last of `axes` is the multiply axis. Otherwise the product is a pass of
+    its own, or a part of another pass's load."""
 
     @property
     def layouts(self) -> list[Layout]:
         return [choice.layout for choice in self.axes.values()]
 
     @property
-    def has_whole_middle(self) -> bool:
-        return self.has_middle and not list(self.axes.values())[-1].ladder
+    def multiplies_whole_lines(self) -> bool:
+        """Says whether there is a multiply axis, and one pass takes the whole of it."""
+        return self.has_multiply_axis and not list(self.axes.values())[-1].four_step
 
 
-def arrangements(problem: Problem, target: Target) -> list[Arrangement]:
-    """The cheapest first. Blocks may be unable to hold a middle, but one of them has none."""
-    cost = functools.partial(_cost, problem)
-    rough = sorted(_candidates(problem, target), key=cost)
-    # Sizes that are close in theory differ in how well they divide among threads. That takes longer
-    # to find out, so it is done only for those that might still be the best.
+def arrangements(problem: Problem, target: Target, tuning: Tuning) -> list[Arrangement]:
+    """Returns the arrangements to try, with the cheapest first.
+
+    A block may be unable to hold a multiply pass, but one arrangement always has no multiply axis.
+    """
+    cost = functools.partial(_cost, problem, tuning)
+    rough = sorted(_candidates(problem, target, tuning), key=cost)
+    # Lengths that are close in theory differ in how well they divide among threads. That takes
+    # longer to find out, so it is done only for the arrangements that might still be the best.
     refined: list[Arrangement] = []
-    while rough and len(refined) < _REFINED:
-        if cost(rough[0]) > _DOUBT * min(map(cost, refined), default=math.inf):
+    while rough and len(refined) < tuning.refined_arrangements:
+        if cost(rough[0]) > tuning.rough_error * min(map(cost, refined), default=math.inf):
             break
-        refined.append(_refined(problem, rough.pop(0), target))
-    return sorted(refined + [each for each in rough if not each.has_whole_middle], key=cost)
+        refined.append(_refined(problem, rough.pop(0), target, tuning))
+    return sorted(refined + [each for each in rough if not each.multiplies_whole_lines], key=cost)
 
 
-def _candidates(problem: Problem, target: Target) -> Iterator[Arrangement]:
-    """Every Choice for every middle, each with the best for the other axes."""
-    axes = problem.ordered_axes
-    layouts = {axis: problem.layouts(axis, _fast_lengths) for axis in axes}
-    outer = {i: [estimates.as_outer(problem, i, each, target) for each in layouts[i]] for i in axes}
-    for middle in axes[problem.is_real and len(axes) > 1 :]:
+def _candidates(problem: Problem, target: Target, tuning: Tuning) -> Iterator[Arrangement]:
+    """Yields every choice for every multiply axis, each with the best choices for the others."""
+    axes, fast_lengths = problem.ordered_axes, functools.partial(_fast_lengths, tuning)
+    layouts = {axis: problem.layouts(axis, fast_lengths) for axis in axes}
+    outer = {
+        axis: [estimates.as_outer(problem, axis, each, target, tuning) for each in layouts[axis]]
+        for axis in axes
+    }
+    # Among several axes, the one that sees real values has to go first, and so cannot multiply.
+    for multiplied in axes[problem.is_real and len(axes) > 1 :]:
         choices = [
             choice
-            for layout in layouts[middle]
-            for choice in estimates.as_middle(problem, middle, layout, target)
+            for layout in layouts[multiplied]
+            for choice in estimates.as_multiply_axis(problem, multiplied, layout, target, tuning)
         ]
         if choices:
-            options = {axis: outer[axis] for axis in axes if axis != middle} | {middle: choices}
-            best = _best(problem, options)
-            yield from (Arrangement(best | {middle: choice}, True) for choice in choices)
-    yield Arrangement(_best(problem, outer), False)
+            others = {axis: outer[axis] for axis in axes if axis != multiplied}
+            best = _best(problem, others | {multiplied: choices}, tuning)
+            yield from (Arrangement(best | {multiplied: choice}, True) for choice in choices)
+    yield Arrangement(_best(problem, outer, tuning), False)
 
 
-def _best(problem: Problem, options: Mapping[int, list[Choice]]) -> dict[int, Choice]:
-    """Improves one axis at a time, twice over."""
+def _best(
+    problem: Problem, options: Mapping[int, list[AxisChoice]], tuning: Tuning
+) -> dict[int, AxisChoice]:
+    """Chooses among `options` by two sweeps of coordinate descent, one axis at a time."""
     best = {axis: choices[0] for axis, choices in options.items()}
     for axis in [*options, *options]:
         others = (Arrangement(best | {axis: choice}, False) for choice in options[axis])
-        best = dict(min(others, key=functools.partial(_cost, problem)).axes)
+        best = dict(min(others, key=functools.partial(_cost, problem, tuning)).axes)
     return best
 
 
-def _fast_lengths(least: int) -> list[int]:
+def _fast_lengths(tuning: Tuning, least: int) -> list[int]:
     found = convolution_lengths(least)
-    if least <= splits.MAX_POINTS:
-        near = [next_smooth(least)]
-        while len(near) < _NEAR_SIZES and near[-1] < 1.25 * least:
-            near.append(next_smooth(near[-1] + 1))
-        found += near
+    if least <= tuning.transforms.max_pass_points:
+        found += smooth_lengths_near(least, tuning.near_lengths, tuning.near_ratio)
     return sorted(set(found))
 
 
-def _refined(problem: Problem, arrangement: Arrangement, target: Target) -> Arrangement:
-    if not arrangement.has_whole_middle:
+def _refined(
+    problem: Problem, arrangement: Arrangement, target: Target, tuning: Tuning
+) -> Arrangement:
+    """Returns the arrangement with its multiply pass costed by the tile that it would get."""
+    if not arrangement.multiplies_whole_lines:
         return arrangement
     *_, (axis, choice) = arrangement.axes.items()
-    summed = estimates.sums(problem, *arrangement.layouts)
-    choice = estimates.with_tile(problem, axis, choice.layout, summed, target)
+    sums = estimates.sums_products(problem, *arrangement.layouts)
+    choice = estimates.by_tile(problem, axis, choice.layout, sums, target, tuning)
     return replace(arrangement, axes={**arrangement.axes, axis: choice})
 
 
-def _cost(problem: Problem, arrangement: Arrangement) -> float:
-    """Each of the three arrays goes one way along every axis."""
+def _cost(problem: Problem, tuning: Tuning, arrangement: Arrangement) -> float:
+    """Returns the cost of taking each of the three arrays one way along every axis."""
     axes, layouts, points = arrangement.axes, arrangement.layouts, 0
     for role, array in enumerate(problem.arrays):
         lines = math.prod(size for i, size in enumerate(array.shape) if i not in axes)
         points += lines * math.prod(each.points * each.windows[role].segments for each in layouts)
     # Planes and pipelines do best when the last axes of the array go first.
     nbytes = math.prod(each.points for each in layouts) * problem.precision.itemsize
-    shares = arrangement.has_middle and (
-        len(axes) > 2 or (len(axes) == 2 and nbytes <= MAX_TILE_BYTES)
-    )
-    shares = shares and list(axes) == sorted(axes, reverse=True)
-    return points * sum(choice.cost for choice in axes.values()) * (_SHARING if shares else 1)
+    may_share = len(axes) > 2 or (len(axes) == 2 and nbytes <= tuning.transforms.max_tile_bytes)
+    in_order = arrangement.has_multiply_axis and list(axes) == sorted(axes, reverse=True)
+    fraction = tuning.shared_launch_fraction if may_share and in_order else 1
+    return points * sum(choice.cost for choice in axes.values()) * fraction

@@ -1,8 +1,8 @@
-"""The convolution planner: strings the Legs and the middle pass together.
+"""This module plans a convolution for the GPU, from each axis's passes and the multiply pass.
 
-There are two shapes of plan. If one operand is shared, or is a response, its spectrum lies in
-memory and the other *streams* past it. If neither is, or the products are summed, one launch
-*crosses* the two: it transforms both for each product.
+There are two shapes of plan. If one operand is shared or is a response, its spectrum lies in
+memory, and the other operand is multiplied by that on its way through. If neither operand is, or if
+the products are summed, one launch has two sources and transforms both for each product.
 """
 
 import functools
@@ -10,183 +10,216 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jaxgpu._conv.cuda import choices, estimates, middles
+from jaxgpu._conv.cuda import choices, estimates, multiply_pass
+from jaxgpu._conv.cuda.axis_passes import AxisPasses, StoredArray, UnorderedPasses, passes_of_axes
 from jaxgpu._conv.cuda.choices import Arrangement
-from jaxgpu._conv.cuda.legs import Data, LadderLeg, Leg, legs_of
-from jaxgpu._conv.cuda.middles import Response
-from jaxgpu._conv.cuda.sums import Sum
+from jaxgpu._conv.cuda.multiply_pass import Response
+from jaxgpu._conv.cuda.sums import BatchSum
+from jaxgpu._conv.cuda.tuning import Tuning
 from jaxgpu._conv.problem import Form, Problem
 from jaxgpu._conv.windows import RESULT, A, B
 from jaxgpu._fft.cuda import launches, tile_search
+from jaxgpu._fft.cuda.kernels import FftLaunch
 from jaxgpu._fft.cuda.passes import Pass
-from jaxgpu._fft.cuda.plans import Algorithm
+from jaxgpu._fft.cuda.plans import PassChain
 from jaxgpu._fft.cuda.schedule import schedule
 from jaxgpu._fft.cuda.tile import Tile
 from jaxgpu._fft.scaling import Scaling, shift_for
-from jaxgpu._program.model import Buffer, Launch, Program, Role
+from jaxgpu._program.model import Buffer, Program, Role
 from jaxgpu._program.sizes import checked_product
 from jaxgpu._program.target import Target
 
 
 @functools.lru_cache(maxsize=128)
-def plan(problem: Problem, target: Target) -> Program:
-    programs = (program(problem, each, target) for each in choices.arrangements(problem, target))
-    return next(filter(None, programs))
+def plan(problem: Problem, target: Target, tuning: Tuning) -> Program:
+    """Returns the Program that computes `problem` on `target`."""
+    arrangements = choices.arrangements(problem, target, tuning)
+    return next(filter(None, (_program(problem, each, target, tuning) for each in arrangements)))
 
 
-def program(problem: Problem, arrangement: Arrangement, target: Target) -> Program | None:
-    """None if blocks cannot hold its middle pass."""
-    # The spectrum of b reversed is the conjugate of that of its conjugate. A response is reversed
-    # by conjugating all three arrays.
+def _program(
+    problem: Problem, arrangement: Arrangement, target: Target, tuning: Tuning
+) -> Program | None:
+    """Returns the arrangement's Program, or None if a block cannot hold its multiply pass."""
+    # The spectrum of b reversed is the conjugate of the spectrum of b's conjugate. A response is
+    # reversed by conjugating all three arrays.
     flipped = (A, B, RESULT) if problem.form is Form.RESPONSE else (B,)
-    data = [
-        Data.of(*array, role, problem.correlates and role in flipped)
+    arrays = [
+        StoredArray.of(*array, role, problem.correlates and role in flipped)
         for role, array in enumerate(problem.arrays)
     ]
-    if not (legs := legs_of(problem, arrangement, data[:RESULT], target)):
+    axes = passes_of_axes(problem, arrangement, arrays[:RESULT], target, tuning.transforms)
+    if not axes:
         return None
-    builder = functools.partial(_Builder, problem, data, legs, target)
-    if estimates.sums(problem, *arrangement.layouts):
-        built = builder().crossed(sums=True)
+    builder = functools.partial(_ConvolutionBuilder, problem, arrays, axes, target, tuning)
+    multiplies = arrangement.has_multiply_axis
+    if estimates.sums_products(problem, *arrangement.layouts):
+        built = builder().with_two_sources(sums=True)
     else:
-        # A halved axis would cross with twice the arithmetic.
-        may_cross = (
-            problem.form is Form.SIGNALS and arrangement.has_middle and not legs[-1].is_halved
-        )
-        is_unshared = may_cross and data[A].after(legs).shape == data[B].after(legs).shape
-        built = builder().crossed(sums=False) if is_unshared else None
-        built = built or builder().streamed(arrangement.has_middle)
-    name = problem.algorithm({axis: each.layout for axis, each in arrangement.axes.items()})
-    return Program.of(name, built.buffers, built.launches) if built else None
+        # With two sources, an axis that has a half spectrum would take twice the arithmetic.
+        may_pair = problem.form is Form.SIGNALS and multiplies and not axes[-1].has_half_spectrum
+        is_unshared = may_pair and arrays[A].after(axes).shape == arrays[B].after(axes).shape
+        built = builder().with_two_sources(sums=False) if is_unshared else None
+        built = built or builder().with_response(multiplies)
+    algorithm = problem.algorithm({axis: each.layout for axis, each in arrangement.axes.items()})
+    return Program.of(algorithm, problem.buffers, built) if built else None
 
 
-def _early_shifts(problem: Problem, legs: Sequence[Leg]) -> list[int]:
-    """The shift of a cotangent's transform along each Leg. JAX divides a complex one as soon as it
-    has transformed an axis, so here its sums do not wait for the middle either."""
+def _early_shifts(problem: Problem, axes: Sequence[AxisPasses]) -> list[int]:
+    """Returns the shift of a cotangent's transform along each axis.
+
+    JAX divides a complex cotangent as soon as it has transformed an axis. To have the same range,
+    the division here does not wait for the multiply pass either.
+    """
     divides = problem.normalised_role != RESULT and not problem.is_real
-    early = (divides and not isinstance(leg, LadderLeg) and leg is not legs[-1] for leg in legs)
-    return [shift_for(leg.gain, 1) * each for leg, each in zip(legs, early, strict=True)]
+    return [
+        shift_for(along.gain, 1)
+        if divides and not isinstance(along, UnorderedPasses) and along is not axes[-1]
+        else 0
+        for along in axes
+    ]
 
 
-class _Builder:
-    """Gathers the launches of one plan. Both shapes give None if their middle cannot fit."""
+class _ConvolutionBuilder:
+    """A builder gathers the launches of one plan, and is used once.
+
+    Each of its two public methods returns the launches, or None if the multiply pass has no tile.
+    """
 
     def __init__(
-        self, problem: Problem, data: Sequence[Data], legs: Sequence[Leg], target: Target
+        self,
+        problem: Problem,
+        arrays: Sequence[StoredArray],
+        axes: Sequence[AxisPasses],
+        target: Target,
+        tuning: Tuning,
     ) -> None:
-        self.problem, self.data, self.legs, self.target = problem, data, legs, target
+        self.problem, self.arrays, self.axes = problem, arrays, axes
+        self.target, self.tuning = target, tuning
         self.buffers = problem.buffers
-        self.launches: list[Launch] = []
-        self.shifts = _early_shifts(problem, legs)
-        self.scale = 2 ** sum(self.shifts) / math.prod(leg.gain for leg in legs)
-        """What those shifts leave to multiply by."""
+        self.launches: list[FftLaunch] = []
+        self.shifts = _early_shifts(problem, axes)
+        self.scale = 2 ** sum(self.shifts) / math.prod(along.gain for along in axes)
+        """The early shifts leave this factor to multiply by."""
 
-    def streamed(self, has_middle: bool) -> "_Builder | None":
-        data, legs, correlates = self.data, self.legs, self.problem.correlates
-        # The two spectra share the scale, since all of it could send a small one to zero.
-        shift = shift_for(1 / self.scale, 1, 0.5) if has_middle else 0
+    def with_response(self, has_multiply_axis: bool) -> list[FftLaunch] | None:
+        """Plans to keep the smaller operand's spectrum in memory, and to filter the other by it."""
+        arrays, axes, correlates = self.arrays, self.axes, self.problem.correlates
+        # The two spectra share the scale, since all of it could send a small spectrum to zero.
+        shift = shift_for(1 / self.scale, 1, 0.5) if has_multiply_axis else 0
         scale = self.scale * 2**shift
         if self.problem.form is Form.RESPONSE:
-            role, response = A, Response(data[B], self.buffers[B], scale)
+            role, response = A, Response(arrays[B], self.buffers[B], scale)
         else:
-            role, shared = sorted((A, B), key=lambda i: -math.prod(data[i].after(legs).shape))
-            spectrum = replace(data[shared].after(legs), conjugated=correlates and shared == B)
-            response = Response(spectrum, self._prepared(shared, legs, scale))
+            role, shared = sorted((A, B), key=lambda i: -math.prod(arrays[i].after(axes).shape))
+            spectrum = replace(arrays[shared].after(axes), conjugated=correlates and shared == B)
+            response = Response(spectrum, self._transformed(shared, axes, scale))
         conjugates = correlates and role == B
 
-        *outer, last = legs
-        result = data[RESULT].after(outer)
-        if has_middle:
-            signal = data[role].after(outer)
-            turn = middles.filtering(last, signal, response, result, conjugates, shift)
-            if not self._tile(turn):
+        *outer, last = axes
+        result = arrays[RESULT].after(outer)
+        if has_multiply_axis:
+            signal = arrays[role].after(outer)
+            multiply = multiply_pass.with_response(
+                last, signal, response, result, conjugates, shift
+            )
+            if not self._tile(multiply):
                 return None
-            passes = [*self._forward(role, outer), turn]
+            passes = [*self._forward(role, outer), multiply]
         else:
-            shapes = data[role].after(legs).shape, last.after(result).shape
-            product = middles.filtered_spectrum(last, *shapes, response, conjugates)
-            passes = self._forward(role, legs)
-            passes += self._passes(last.inverse(result, self.target, product))
-        self._run(passes + self._inverse(outer), self.buffers[role], self.buffers[RESULT])
-        return self
+            shapes = arrays[role].after(axes).shape, last.after(result).shape
+            product = multiply_pass.product_on_load(last, *shapes, response, conjugates)
+            passes = self._forward(role, axes)
+            passes += self._prepared(last.inverse(result, self.target, product))
+        self._schedule(passes + self._inverse(outer), self.buffers[role], self.buffers[RESULT])
+        return self.launches
 
-    def crossed(self, sums: bool) -> "_Builder | None":
-        data, legs, form = self.data, self.legs, self.problem.form
-        *outer, last = legs
-        # A correlation conjugates the spectrum of the first operand, so that is b if it has one.
+    def with_two_sources(self, sums: bool) -> list[FftLaunch] | None:
+        """Plans one launch that reads both operands for each product, and may sum the products."""
+        arrays, axes, form = self.arrays, self.axes, self.problem.form
+        *outer, last = axes
+        # The launch can conjugate only its first source's spectrum, and a correlation needs b's.
         first = A if form is Form.RESPONSE else B
-        source = self._prepared(first, outer)
-        crossing = functools.partial(
-            middles.crossing,
+        source = self._transformed(first, outer)
+        multiply_for = functools.partial(
+            multiply_pass.with_two_sources,
             last,
-            data[first].after(outer),
-            Response(data[B], self.buffers[B])
+            arrays[first].after(outer),
+            Response(arrays[B], self.buffers[B])
             if form is Form.RESPONSE
-            else (data[A].after(outer), self._prepared(A, outer)),
+            else (arrays[A].after(outer), self._transformed(A, outer)),
             self.scale,
             self.problem.correlates and first == B,
         )
 
-        # The Legs that are left to invert after the launch, and the shape of the spectrum.
-        left = [] if form is Form.CROSS_SPECTRUM else legs
-        shape = data[RESULT].after(left).shape
-        other = data[RESULT].after(legs) if form is Form.RESPONSE else data[B].after(legs)
-        terms = tuple(map(max, data[A].after(legs).shape, other.shape))
-        how = Sum(terms, shape, shape, last.axis)
-        if not (tile := self._tile(crossing(how))):
+        to_invert = [] if form is Form.CROSS_SPECTRUM else axes
+        shape = arrays[RESULT].after(to_invert).shape
+        other = arrays[RESULT if form is Form.RESPONSE else B].after(axes)
+        terms = tuple(map(max, arrays[A].after(axes).shape, other.shape))
+        if not (tile := self._tile(multiply_for(BatchSum(terms, shape, shape, last.axis)))):
             return None
-        how = Sum.of(terms, shape, last.axis, tile)
-        # The parts may have other columns, and so other tiles.
-        if not self._tile(each := crossing(how)):
+        batch_sum = BatchSum.of(terms, shape, last.axis, tile, self.tuning)
+        # The partial sums may have other columns than the result, and so other tiles.
+        if not self._tile(multiply := multiply_for(batch_sum)):
             return None
-        if left and how.parts == shape:
-            if self._tile(inverting := crossing(how, data[RESULT].after(outer))):
-                each, left = inverting, outer
+        is_complete = batch_sum.partials == shape
+        if to_invert and is_complete:
+            if self._tile(inverting := multiply_for(batch_sum, arrays[RESULT].after(outer))):
+                multiply, to_invert = inverting, outer
             elif not sums:
                 return None
 
-        output = self.buffers[RESULT]
-        total = self._workspace("sums", data[RESULT].after(left).shape) if left else output
-        parts = total if how.parts == shape else self._workspace("parts", how.parts)
-        self.launches.append(launches.alone(each, source, parts, self.target))
-        if parts != total:
-            self.launches.append(how.total(parts, total))
-        self._run(self._inverse(left), total, output)
-        return self
+        total = output = self.buffers[RESULT]
+        if to_invert:
+            total = self._workspace("sums", arrays[RESULT].after(to_invert).shape)
+        partials = total if is_complete else self._workspace("partial_sums", batch_sum.partials)
+        transforms = self.tuning.transforms
+        self.launches.append(launches.alone(multiply, source, partials, self.target, transforms))
+        if not is_complete:
+            self.launches.append(batch_sum.adding_launch(partials, total, self.tuning))
+        self._schedule(self._inverse(to_invert), total, output)
+        return self.launches
 
-    def _tile(self, middle: Pass) -> Tile | None:
-        return next(iter(tile_search.ranked(middle.demand(), self.target)), None)
+    def _tile(self, multiply: Pass) -> Tile | None:
+        tuning = self.tuning.transforms
+        return next(iter(tile_search.ranked(multiply.request(tuning), self.target, tuning)), None)
 
-    def _prepared(self, role: int, legs: Sequence[Leg], scale: float = 1) -> Buffer:
-        """Launches the transform of an operand along `legs`, and gives where it then lies."""
+    def _transformed(self, role: int, axes: Sequence[AxisPasses], scale: float = 1) -> Buffer:
+        """Launches the transform of an operand along `axes`, and returns the buffer it lies in."""
         source = self.buffers[role]
-        if not legs:
+        if not axes:
             return source
-        spectrum = self._workspace(f"{source.name}_spectrum", self.data[role].after(legs).shape)
-        self._run(self._forward(role, legs, scale), source, spectrum, f"{source.name}_")
+        spectrum = self._workspace(f"{source.name}_spectrum", self.arrays[role].after(axes).shape)
+        self._schedule(self._forward(role, axes, scale), source, spectrum, f"{source.name}_")
         return spectrum
 
-    def _forward(self, role: int, legs: Sequence[Leg], scale: float = 1) -> list[Pass]:
+    def _forward(self, role: int, axes: Sequence[AxisPasses], scale: float = 1) -> list[Pass]:
         passes: list[Pass] = []
-        for i, leg in enumerate(legs):
-            signal, own = self.data[role].after(legs[:i]), scale if i == len(legs) - 1 else 1
+        for i, along in enumerate(axes):
+            signal = self.arrays[role].after(axes[:i])
             shift = self.shifts[i] if role == self.problem.normalised_role else 0
-            passes += self._passes(leg.forward(signal, Scaling(1, shift, own), self.target))
+            scaling = Scaling(1, shift, scale if i == len(axes) - 1 else 1)
+            passes += self._prepared(along.forward(signal, scaling, self.target))
         return passes
 
-    def _inverse(self, legs: Sequence[Leg]) -> list[Pass]:
+    def _inverse(self, axes: Sequence[AxisPasses]) -> list[Pass]:
         passes: list[Pass] = []
-        for i, leg in reversed(list(enumerate(legs))):
-            passes += self._passes(leg.inverse(self.data[RESULT].after(legs[:i]), self.target))
+        for i, along in reversed(list(enumerate(axes))):
+            signal = self.arrays[RESULT].after(axes[:i])
+            passes += self._prepared(along.inverse(signal, self.target))
         return passes
 
-    def _passes(self, algorithm: Algorithm) -> Sequence[Pass]:
-        # Every Leg of one length shares a Bluestein filter.
-        self.launches += [each for each in algorithm.preparation if each not in self.launches]
-        return algorithm.passes
+    def _prepared(self, chain: PassChain) -> Sequence[Pass]:
+        """Launches a chain's preparation, unless an equal length has had it. Returns its passes."""
+        self.launches += [each for each in chain.preparation if each not in self.launches]
+        return chain.passes
 
-    def _run(self, passes: Sequence[Pass], first: Buffer, last: Buffer, prefix: str = "") -> None:
-        self.launches += schedule(passes, first, last, self.target, prefix) if passes else []
+    def _schedule(
+        self, passes: Sequence[Pass], first: Buffer, last: Buffer, prefix: str = ""
+    ) -> None:
+        if passes:
+            tuning = self.tuning.transforms
+            self.launches += schedule(passes, first, last, self.target, tuning, prefix)
 
     def _workspace(self, name: str, shape: Sequence[int]) -> Buffer:
         return Buffer(name, Role.WORKSPACE, self.problem.precision, checked_product(*shape))

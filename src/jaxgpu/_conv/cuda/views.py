@@ -1,4 +1,4 @@
-"""Arrays that a pass sees through windows, or broadcast to a larger batch."""
+"""This module lets a pass see an array through windows, or broadcast to a larger batch."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxgpu._conv.windows import Layout, Packing, Window
-from jaxgpu._fft.cuda.adapters import HOLE, filled, roots
-from jaxgpu._fft.cuda.arrays import Array
+from jaxgpu._fft.cuda.adapters import HOLE, AdapterTree, filled, roots
+from jaxgpu._fft.cuda.arrays import PassArray
+from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._program.expression import Expression, aggregate
 from jaxgpu._program.model import Scalar
 from jaxgpu._program.sizes import View
@@ -19,13 +20,16 @@ Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Viewed(Array):
-    around: Expression = HOLE
-    """The adapters between the array and a pass."""
+class ViewedArray(PassArray):
+    """A ViewedArray has adapters of its own, which may give a pass other lines than it holds."""
+
+    adapter: AdapterTree = HOLE
+    """This adapter stands between the array and the pass's own adapters."""
     lines: View
+    """The `outer` and `inner` of this view count the lines that the pass sees."""
     has_window: bool = False
-    """If so, that keeps the pass within the axis."""
-    is_twisted: bool = False
+    """This is set if a window already keeps the pass within the axis."""
+    is_right_angle_packed: bool = False
 
     @property
     def batch(self) -> View:
@@ -37,67 +41,72 @@ class Viewed(Array):
 
     @property
     def value(self) -> np.dtype[Any]:
-        return self.precision if self.is_twisted else self.element
+        return self.precision if self.is_right_angle_packed else self.element
 
-    def _bounded(self, adapter: Expression) -> Expression:
-        return filled(self.around, adapter if self.has_window else super()._bounded(adapter))
+    def _bounded(self, adapter: Expression) -> AdapterTree:
+        return filled(self.adapter, adapter if self.has_window else super()._bounded(adapter))
 
 
-def through(array: Array, adapter: Expression, **changes: Any) -> Viewed:
-    """`array` with one more adapter around it."""
-    if not isinstance(array, Viewed):
+def through(array: PassArray, adapter: AdapterTree) -> ViewedArray:
+    """Returns `array` with one more adapter around it."""
+    if not isinstance(array, ViewedArray):
         own = {field.name: getattr(array, field.name) for field in fields(array)}
-        array = Viewed(**own, lines=array.view)
-    return replace(array, around=filled(adapter, array.around), **changes)
+        array = ViewedArray(**own, lines=array.view)
+    return replace(array, adapter=filled(adapter, array.adapter))
 
 
-def windowed(array: Array, layout: Layout, role: int) -> Array:
-    """The positions of `layout`, from the array that plays `role` in it."""
+def windowed(array: PassArray, layout: Layout, role: int, tuning: Tuning) -> PassArray:
+    """Returns `array` laid over the positions of `layout`, through the window of its `role`."""
     window, view = layout.windows[role], array.view
     if layout.packing is Packing.HALF_SPECTRUM or (
         layout.packing is Packing.COMPLEX and window == Window(0, layout.size)
     ):
         return replace(array, size=layout.size)
-    # With one block the compiler drops the padding, and with more one kernel serves all lengths.
+    # With one segment the sizes are compiled in, so the compiler drops the padding. With more they
+    # are run-time arguments, so one kernel serves all lengths.
     sizes = view.length, window.segments, window.start
     given = sizes if window.segments == 1 else tuple(map(Scalar, sizes))
-    adapter = aggregate("Windowed", HOLE, *given, window.hop, *window[:2], window.period)
-    m, is_twisted = layout.points, layout.packing is Packing.RIGHT_ANGLE
-    if is_twisted:
-        twists = roots(4 * m, range(m), array.precision)
-        adapter = aggregate("Twisted", adapter, twists, m, window.first + window.positions)
+    fixed = window.hop, window.first, window.positions, window.period
+    adapter = aggregate("Windowed", HOLE, *given, *fixed)
+    m, packs = layout.points, layout.packing is Packing.RIGHT_ANGLE
+    if packs:
+        weights = roots(4 * m, range(m), array.precision, tuning)
+        used = window.first + window.positions
+        adapter = aggregate("RightAnglePacked", adapter, weights, m, used)
     lines = replace(view, outer=view.outer * window.segments)
-    return through(array, adapter, size=m, lines=lines, has_window=True, is_twisted=is_twisted)
+    viewed = through(array, adapter)
+    return replace(viewed, size=m, lines=lines, has_window=True, is_right_angle_packed=packs)
 
 
-def broadcast(array: Array, own: Shape, seen: Shape, axis: int) -> Array:
-    """The lines along `axis` of an array of shape `own`, for each line of the shape `seen`."""
+def broadcast(array: PassArray, own: Shape, seen: Shape, axis: int) -> PassArray:
+    """Returns an array of shape `own` with its lines along `axis` broadcast to the shape `seen`."""
     if all(n == m for i, (n, m) in enumerate(zip(own, seen, strict=True)) if i != axis):
         return array
     sides = slice(axis), slice(axis + 1, None)
     outer, column = (digits(seen[side], strides(own[side])) for side in sides)
     adapter = aggregate("Broadcast", HOLE, outer, column, array.view.inner)
-    return through(array, adapter, lines=View.of(seen, axis))
+    return replace(through(array, adapter), lines=View.of(seen, axis))
 
 
 def strides(shape: Shape) -> list[int]:
-    """0 where the array broadcasts."""
+    """Returns an array's strides in elements, with 0 along each axis that can broadcast."""
     return [math.prod(shape[i + 1 :]) * (size > 1) for i, size in enumerate(shape)]
 
 
-def digits(sizes: Sequence[int], steps: Sequence[int]) -> Expression:
-    """The Digits of csrc/cuda/fft/batches.cuh that move by `steps` along axes of those `sizes`."""
+def digits(sizes: Sequence[int], axis_strides: Sequence[int]) -> Expression:
+    """Returns the Digits of csrc/cuda/fft/batches.cuh for axes with those sizes and strides."""
     merged: list[tuple[int, int]] = []
-    for size, step in zip(sizes, steps, strict=True):
+    for size, stride in zip(sizes, axis_strides, strict=True):
         if size == 1:
             continue
-        joins = merged and merged[-1][1] == step * size
-        merged.append((size * merged.pop()[0] if joins else size, step))
+        joins = merged and merged[-1][1] == stride * size
+        merged.append((size * merged.pop()[0] if joins else size, stride))
     found = [
-        (math.prod(size for size, _ in merged[i + 1 :]), size if i else 0, step)
-        for i, (size, step) in enumerate(merged)
-        if step
+        (math.prod(size for size, _ in merged[i + 1 :]), size if i else 0, stride)
+        for i, (size, stride) in enumerate(merged)
+        if stride
     ]
-    # A lone digit takes any batch. More are compiled in, since a kernel has only so many arguments.
+    # A lone digit has run-time arguments, and so serves any batch. Several digits are compiled in,
+    # since a kernel can have only so many arguments.
     given = ((Scalar(n) if n > 1 and len(found) == 1 else n for n in each) for each in found)
     return aggregate(template("Digits", len(found)), *(aggregate("Digit", *each) for each in given))

@@ -1,50 +1,53 @@
-"""Expressions for the load and store adapters in csrc/cuda/fft/.
+"""This module builds C++ expressions for the load and store adapters in csrc/cuda/fft/.
 
-They are built around HOLE, which stands for an array until it is known where that array lies.
+An adapter wraps an array or another adapter. The planner builds it around HOLE, and fills that in
+once it knows where the array lies.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from jaxgpu._fft import tables
-from jaxgpu._program.expression import Expression, aggregate
+from jaxgpu._fft.cuda.tuning import Tuning
+from jaxgpu._program.expression import Argument, Expression, Placeholder, aggregate
 from jaxgpu._program.model import Buffer, Scalar, read
 
-HOLE = aggregate("")
-# More roots than this would crowd the L1 cache, so they come as products from two short tables.
-_LISTED_ROOTS = 4097
+AdapterTree: TypeAlias = Expression | Placeholder
+HOLE = Placeholder()
 
 
-def filled(adapter: Expression, content: Expression) -> Expression:
-    """`adapter` with `content` for its HOLE."""
-    if adapter is HOLE:
-        return content
-    fields = (filled(f, content) if isinstance(f, Expression) else f for f in adapter.arguments)
-    return Expression(adapter.name, tuple(fields), adapter.syntax)
+def filled(adapter: AdapterTree, content: AdapterTree) -> AdapterTree:
+    """Returns `adapter` with `content` in place of its HOLE."""
+    return content if isinstance(adapter, Placeholder) else adapter.filled(lambda _: content)
 
 
-def at(adapter: Expression, placement: str, *fields: int) -> Expression:
+def at(adapter: AdapterTree, placement: str, *fields: int) -> Expression:
+    """Sends each position through the C++ placement of that name, on its way to `adapter`."""
     return aggregate("At", adapter, aggregate(placement, *fields))
 
 
-def strided(adapter: Expression, points: int, stride: int) -> Expression:
+def strided(adapter: AdapterTree, points: int, stride: int) -> Expression:
+    """Cuts the axis into lines of `points` points, which lie `stride` positions apart."""
     return at(adapter, "Strided", points, stride)
 
 
-def head(adapter: Expression, count: int | Scalar) -> Expression:
-    return aggregate("Head", adapter, count)
+def truncated(adapter: AdapterTree, count: int | Scalar) -> Expression:
+    """Loads zeros, and stores nothing, from position `count` on."""
+    return aggregate("Truncated", adapter, count)
 
 
-def changed(adapter: Expression, change: str, *fields: Expression | Scalar | int) -> Expression:
+def changed(adapter: AdapterTree, change: str, *fields: Argument) -> Expression:
+    """Applies the C++ function object of that name to each value that is loaded or stored."""
     return aggregate("With", adapter, aggregate(change, *fields))
 
 
-def scaled(adapter: Expression, factor: float) -> Expression:
+def scaled(adapter: AdapterTree, factor: float) -> AdapterTree:
     return adapter if factor == 1 else changed(adapter, "Scale", Scalar(float(factor)))
 
 
-def times(adapter: Expression, factor: Expression) -> Expression:
+def times(adapter: AdapterTree, factor: AdapterTree) -> Expression:
+    """Multiplies each value by what `factor` loads for the same position."""
     return changed(adapter, "Times", factor)
 
 
@@ -52,15 +55,19 @@ def table(buffer: Buffer) -> Expression:
     return aggregate("Table", read(buffer))
 
 
-def roots(order: int, powers: range, dtype: np.dtype[Any], scale: float = 1) -> Expression:
+def roots(
+    order: int, powers: range, dtype: np.dtype[Any], tuning: Tuning, scale: float = 1
+) -> Expression:
     """Loads scale * exp(-2 pi i powers[p] / order) at position p."""
-    if len(powers) <= _LISTED_ROOTS:
+    if len(powers) <= tuning.listed_roots:
         return table(tables.roots(order, powers, dtype, scale))
     split, bits = tables.split_roots(order, powers, dtype, scale)
     return aggregate("Roots", read(split), bits)
 
 
-def twiddled(adapter: Expression, points: int, stride: int, dtype: np.dtype[Any]) -> Expression:
-    """`adapter` with the twiddle that joins lines at `strided(points, stride)` to shorter ones."""
+def twiddled(
+    adapter: AdapterTree, points: int, stride: int, dtype: np.dtype[Any], tuning: Tuning
+) -> Expression:
+    """Multiplies lines that lie at `strided(points, stride)` by the twiddles between two passes."""
     order = points * stride
-    return aggregate("Twiddled", adapter, roots(order, range(order), dtype), stride)
+    return aggregate("Twiddled", adapter, roots(order, range(order), dtype, tuning), stride)

@@ -1,4 +1,4 @@
-"""An Array as one pass sees it, and the adapters that reach it in global or shared memory."""
+"""This module describes an array as one pass sees it, in global or in shared memory."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxgpu._fft.cuda import adapters
+from jaxgpu._fft.cuda.adapters import HOLE, AdapterTree
 from jaxgpu._fft.problem import number_type
 from jaxgpu._program import expression
 from jaxgpu._program.expression import Expression, aggregate
@@ -16,7 +17,10 @@ from jaxgpu._program.stub import c_type, template
 
 @dataclass(frozen=True)
 class Slabs:
-    """A layout in shared memory: see Shared in csrc/cuda/fft/adapters.cuh."""
+    """Slabs say how lines lie in shared memory, where each slab interleaves `columns` of them.
+
+    The strides are in values. SharedArray in csrc/cuda/fft/adapters.cuh uses them.
+    """
 
     columns: int
     slab_stride: int
@@ -24,19 +28,21 @@ class Slabs:
 
 
 @dataclass(frozen=True)
-class Array:
+class PassArray:
+    """A PassArray is an array seen as (outer, length, inner) around the axis of a pass."""
+
     view: View
     scalar: np.dtype[Any]
-    """The type of an element, or of its parts."""
+    """Memory holds this type, or pairs of it if the array is complex."""
     is_complex: bool
     size: int
-    """How many positions adapters visit. Any past the end of the axis are zeros."""
+    """Adapters visit this many positions. Any past the end of the axis are zeros."""
     precision: np.dtype[Any]
-    """The complex type of the arithmetic."""
+    """The arithmetic uses this complex type."""
     widened: tuple[int, int] | None = None
-    """The length of its last axis in memory and in `view`, if an input is read as padded."""
-    fixed: bool = False
-    """Whether `inner` is compiled in, which saves arithmetic but takes a kernel for each width."""
+    """If an input is read as padded, its last axis has these lengths in memory and in `view`."""
+    fixed_inner: bool = False
+    """This compiles `inner` in, which saves arithmetic but takes a kernel for each width."""
 
     @classmethod
     def of(
@@ -45,17 +51,18 @@ class Array:
         dtype: np.dtype[Any],
         size: int,
         precision: np.dtype[Any],
-        fixed: bool = False,
-    ) -> "Array":
-        return cls(view, number_type(dtype), dtype.kind == "c", size, precision, fixed=fixed)
+        fixed_inner: bool = False,
+    ) -> "PassArray":
+        is_complex = dtype.kind == "c"
+        return cls(view, number_type(dtype), is_complex, size, precision, fixed_inner=fixed_inner)
 
-    def scratch(self, length: int) -> "Array":
-        """Complex values in the same batch."""
+    def scratch(self, length: int) -> "PassArray":
+        """Returns a complex array that has the same batch, and an axis of that length."""
         view = replace(self.batch, length=length)
-        return Array.of(view, self.precision, length, self.precision, self.fixed)
+        return PassArray.of(view, self.precision, length, self.precision, self.fixed_inner)
 
-    def paired(self) -> "Array | None":
-        """A real array as complex values, if its neighbours are aligned pairs in memory."""
+    def paired(self) -> "PassArray | None":
+        """Returns this real array as a complex one, if its neighbours make aligned pairs."""
         if self.view.inner > 1 or self.view.length % 2:
             return None
         view = replace(self.view, length=self.view.length // 2)
@@ -63,17 +70,17 @@ class Array:
 
     @property
     def batch(self) -> View:
-        """Its `outer` and `inner` are those of the lines that a pass sees."""
+        """Returns a view whose `outer` and `inner` count the lines that a pass sees."""
         return self.view
 
     @property
     def is_plain(self) -> bool:
-        """Whether each position is simply the element there, if there is one."""
+        """Says whether each position is simply the element there, if the axis has one."""
         return True
 
     @property
     def keeps_lines(self) -> bool:
-        """Whether each line of a pass has one of the array's to itself."""
+        """Says whether the lines of a pass match the array's one for one."""
         return (self.batch.outer, self.batch.inner) == (self.view.outer, self.view.inner)
 
     @property
@@ -86,60 +93,65 @@ class Array:
 
     @property
     def element(self) -> np.dtype[Any]:
-        """An element's type in the arithmetic."""
+        """Returns the type that an element has in the arithmetic."""
         return self.precision if self.is_complex else np.finfo(self.precision).dtype
 
     @property
     def value(self) -> np.dtype[Any]:
-        """What adapters find at a position."""
+        """Returns the type that adapters find at a position."""
         return self.element
 
     def in_memory(
         self, binding: Binding, once: bool = False, whole_lines: bool = False
-    ) -> Expression:
-        """A length other than `size` is a run-time argument, so one kernel serves them all.
+    ) -> AdapterTree:
+        """Returns the adapter that reaches the array in global memory.
 
-        The flags are the hints of load_hinted and store_whole in csrc/cuda/intrinsics.cuh.
+        A length other than `size` is a run-time argument, so one kernel serves all such lengths.
+        The flags are the cache hints of load_hinted and store_whole in csrc/cuda/intrinsics.cuh.
         """
         stored = c_type(self.scalar)
         stored = template("Complex", stored) if self.is_complex else stored
         stored = stored if binding.writes else f"const {stored}"
         pointer = expression.call(template("reinterpret_cast", f"{stored}*"), binding)
         length = self.size if self.view.length == self.size else Scalar(self.view.length)
-        fixed = self.fixed or self.view.inner == 1
-        memory = template("Memory", stored, c_type(self.element), fixed, once, whole_lines)
+        fixed = self.fixed_inner or self.view.inner == 1
+        memory = template("GlobalArray", stored, c_type(self.element), fixed, once, whole_lines)
         adapter = aggregate(memory, pointer, length)
         return self._bounded(
             aggregate("Widened", adapter, *self.widened) if self.widened else adapter
         )
 
-    def in_shared(self, slabs: Slabs) -> Expression:
+    def in_shared(self, slabs: Slabs) -> AdapterTree:
+        """Returns the adapter that reaches a block's part of the array in shared memory."""
         return self._bounded(shared(self.element, slabs))
 
-    def _bounded(self, adapter: Expression) -> Expression:
+    def _bounded(self, adapter: Expression) -> AdapterTree:
         short = self.view.length < self.size
-        return adapters.head(adapter, Scalar(self.view.length)) if short else adapter
+        return adapters.truncated(adapter, Scalar(self.view.length)) if short else adapter
 
 
 def shared(value: np.dtype[Any], slabs: Slabs) -> Expression:
+    """Returns the adapter for a block's lines of that type in shared memory."""
     layout = slabs.columns, slabs.slab_stride, slabs.position_stride
-    return aggregate(template("Shared", c_type(value), *layout))
+    return aggregate(template("SharedArray", c_type(value), *layout))
 
 
 @dataclass(frozen=True)
-class End:
-    """Where a pass or a whole step loads from or stores to."""
+class Endpoint:
+    """An Endpoint is what a pass or a whole axis transform loads from, or stores to."""
 
-    array: Array
-    adapter: Expression = adapters.HOLE
-    """Around the array, for which HOLE stands."""
+    array: PassArray
+    adapter: AdapterTree = HOLE
+    """This adapter wraps the array, for which HOLE stands."""
     scattered: bool = False
-    """Whether neighbouring points go to positions that are not neighbours, or to several each."""
+    """This is set if neighbouring points go to positions that lie apart, or to several each."""
     is_dense: bool = False
-    """Whether the lines of a pass are all of the array, each following the one before."""
+    """This is set if the lines of a pass cover the array, and each follows the one before."""
 
-    def through(self, adapter: Expression) -> "End":
+    def through(self, adapter: AdapterTree) -> "Endpoint":
+        """Returns this endpoint with another adapter."""
         return replace(self, adapter=adapter)
 
-    def scattering(self, adapter: Expression) -> "End":
+    def scattering(self, adapter: AdapterTree) -> "Endpoint":
+        """Returns this endpoint with another adapter, which scatters its points."""
         return replace(self, adapter=adapter, scattered=True)

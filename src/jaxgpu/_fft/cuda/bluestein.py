@@ -1,23 +1,25 @@
-"""A long transform of any length, as a convolution at a smooth one.
+"""This module builds the passes of Bluestein's algorithm, for lengths that no block can hold.
 
 With the chirp c[j] = exp(-pi i j^2 / n), X[k] = c[k] * sum_j (x[j] c[j]) conj(c[k - j]). The filter
 conj(c) is even, so a circular convolution of 2n - 2 points or more gives that sum.
 
-methods.py has the convolution that fits a block. This one goes down through its factors and back
-up, in place and with no reordering. It computes the chirp as it goes, and the filter's spectrum by
-the same passes, so its tables stay near sqrt(n) entries.
+The convolution is an unordered four-step FFT, in place. It takes three or five passes at twice the
+length, which makes long primes the slowest lengths, and odd real ones the slowest of those. The
+passes compute the chirp and the filter's spectrum on each call, so their tables stay near sqrt(n)
+entries. dft_methods.py has the version that fits a block.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxgpu._fft.cuda import adapters
-from jaxgpu._fft.cuda.adapters import HOLE, at, changed, head, times
-from jaxgpu._fft.cuda.arrays import Array, End
-from jaxgpu._fft.cuda.as_complex import Reduction
-from jaxgpu._fft.cuda.ladder import Ladder
-from jaxgpu._fft.cuda.methods import Convolution, Finished, Method, shifted
-from jaxgpu._fft.cuda.passes import Pass
+from jaxgpu._fft.cuda.adapters import HOLE, at, changed, times, truncated
+from jaxgpu._fft.cuda.arrays import Endpoint, PassArray
+from jaxgpu._fft.cuda.as_complex import AsComplexDft
+from jaxgpu._fft.cuda.dft_methods import AdaptedStockham, Convolution, Method, shifted
+from jaxgpu._fft.cuda.four_step import UnorderedFourStep
+from jaxgpu._fft.cuda.passes import Pass, SharedSpectrum
+from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._fft.lengths import convolution_lengths
 from jaxgpu._fft.scaling import response_shift, shift_for
 from jaxgpu._program.expression import Expression
@@ -25,58 +27,71 @@ from jaxgpu._program.model import Buffer, Role
 from jaxgpu._program.sizes import View
 
 
-def length(reduction: Reduction) -> int:
-    return convolution_lengths(2 * reduction.points - 2)[0]
+def length(dft: AsComplexDft) -> int:
+    """Returns the number of points of the convolution."""
+    return convolution_lengths(2 * dft.points - 2)[0]
 
 
-def spectrum(reduction: Reduction, split: Sequence[Method]) -> Buffer:
-    """The filter's, in the order in which these passes leave it."""
+def spectrum(dft: AsComplexDft, split: Sequence[Method]) -> Buffer:
+    """Returns the workspace for the filter's spectrum, whose order depends on `split`."""
     lengths = "x".join(str(method.points) for method in split)
-    name = f"filter_{reduction.points}_{lengths}_{_regained(reduction)}"
-    return Buffer(name, Role.WORKSPACE, reduction.source.array.precision, length(reduction))
+    name = f"filter_{dft.points}_{lengths}_{_response_shift(dft)}"
+    return Buffer(name, Role.WORKSPACE, dft.source.array.precision, length(dft))
 
 
-def filter_passes(reduction: Reduction, split: Sequence[Method]) -> list[Pass]:
-    """These work in place in `spectrum`, and read nothing else."""
-    size, dtype = length(reduction), reduction.source.array.precision
-    ladder = Ladder(Array.of(View(1, size, 1), dtype, size, dtype), split)
-    taps = at(changed(head(_chirp(reduction), reduction.points), "Conjugate"), "Reflected", size)
-    rows = ladder.end(-1)
-    normalised = rows.through(adapters.scaled(rows.adapter, 2 ** _regained(reduction) / size))
-    return [*ladder.down(End(ladder.array, taps)), ladder.rung(split[-1], -1, rows, normalised)]
+def filter_passes(dft: AsComplexDft, split: Sequence[Method], tuning: Tuning) -> list[Pass]:
+    """Returns the passes that fill `spectrum`. They work in place, and read no other array."""
+    size, dtype = length(dft), dft.source.array.precision
+    fft = UnorderedFourStep(PassArray.of(View(1, size, 1), dtype, size, dtype), split, tuning)
+    chirp = truncated(_chirp(dft, tuning), dft.points)
+    taps = Endpoint(fft.array, at(changed(chirp, "Conjugate"), "Reflected", size))
+    rows = fft.endpoint(-1)
+    normalised = rows.through(adapters.scaled(rows.adapter, 2 ** _response_shift(dft) / size))
+    return [*fft.forward(taps), fft.factor_pass(split[-1], -1, rows, normalised)]
 
 
-def passes(reduction: Reduction, split: Sequence[Method]) -> list[Pass]:
-    n, source, target = reduction.points, reduction.source, reduction.target
-    falling, chirp = shifted(split, reduction.shift), _chirp(reduction)
-    ladder = Ladder(source.array.scratch(length(reduction)), falling)
-    down = ladder.down(source.through(head(times(source.adapter, chirp), n)))
-    filter_ = spectrum(reduction, split)
-    response = ladder.placed(adapters.table(filter_), -1)
+def passes(dft: AsComplexDft, split: Sequence[Method], tuning: Tuning) -> list[Pass]:
+    """Returns the passes that convolve, once `filter_passes` have run."""
+    n, source, destination = dft.points, dft.source, dft.destination
+    forward_split = shifted(split, dft.shift)
+    fft = UnorderedFourStep(source.array.scratch(length(dft)), forward_split, tuning)
+    chirped = truncated(times(source.adapter, _chirp(dft, tuning)), n)
+    first, *forward = fft.forward(source.through(chirped))
+
     # The last pass has no registers to spare for a shift, so its chirp divides by as much as it
     # lets noise grow. That needs room above the result, which only a mean has.
-    back = _regained(reduction)
-    late = min(back, reduction.shift - back, shift_for(split[0].points, 1, 0.5))
-    rising = [split[0], *reversed(shifted(split[:0:-1], back - late))]
-    middle = Convolution(split[-1].points, response, rising[-1].shift, shift=falling[-1].shift)
-    turn = ladder.rung(middle, -1, ladder.end(-1), ladder.end(-1))
-    turn = replace(turn, sharing=(turn.outer, filter_.nbytes))
-    *up, last = replace(ladder, split=rising).up()
-    finish = changed(times(HOLE, ladder.placed(head(_chirp(reduction, 2.0**-late), n), 0)), "Swap")
+    reverse_shift = _response_shift(dft)
+    late = min(reverse_shift, dft.shift - reverse_shift, shift_for(split[0].points, 1, 0.5))
+    reverse_split = [split[0], *reversed(shifted(split[:0:-1], reverse_shift - late))]
+
+    filter_ = spectrum(dft, split)
+    convolution = Convolution(
+        split[-1].points,
+        fft.placed(adapters.table(filter_), -1),
+        inverts=False,
+        shift=forward_split[-1].shift,
+        reverse_shift=reverse_split[-1].shift,
+    )
+    multiply = fft.factor_pass(convolution, -1, fft.endpoint(-1), fft.endpoint(-1))
+    multiply = replace(multiply, shared_spectrum=SharedSpectrum(multiply.outer, filter_.nbytes))
+
+    *reverse, last = replace(fft, split=reverse_split).reverse()
+    last_chirp = fft.placed(truncated(_chirp(dft, tuning, 2.0**-late), n), 0)
+    bins = truncated(destination.adapter, n + dft.post_processes)
     last = replace(
         last,
-        method=Finished(split[0].points, finish),
-        target=target.through(ladder.placed(head(target.adapter, n + reduction.untangles), 0)),
+        method=AdaptedStockham(split[0].points, changed(times(HOLE, last_chirp), "SwapParts")),
+        destination=destination.through(fft.placed(bins, 0)),
         in_place=False,
-        untangled=n if reduction.untangles else None,
+        packed_points=n if dft.post_processes else None,
     )
-    return [replace(down[0], in_place=False), *down[1:], turn, *up, last]
+    return [replace(first, in_place=False), *forward, multiply, *reverse, last]
 
 
-def _regained(reduction: Reduction) -> int:
-    return response_shift(reduction.shift, reduction.points)
+def _response_shift(dft: AsComplexDft) -> int:
+    return response_shift(dft.shift, dft.points)
 
 
-def _chirp(reduction: Reduction, scale: float = 1) -> Expression:
-    n, dtype = reduction.points, reduction.source.array.precision
-    return at(adapters.roots(2 * n, range(2 * n), dtype, scale), "Chirp", n)
+def _chirp(dft: AsComplexDft, tuning: Tuning, scale: float = 1) -> Expression:
+    n, dtype = dft.points, dft.source.array.precision
+    return at(adapters.roots(2 * n, range(2 * n), dtype, tuning, scale), "Chirp", n)

@@ -1,62 +1,94 @@
-"""Makes launches of the kernels in csrc/cuda/fft/kernels.cuh."""
+"""This module makes launches of the kernels in csrc/cuda/fft/kernels.cuh."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
-from jaxgpu._fft.cuda import orders, tile_search
-from jaxgpu._fft.cuda.demands import WIDE
-from jaxgpu._fft.cuda.passes import Pass, Work, calls
-from jaxgpu._fft.cuda.tile import Tile
-from jaxgpu._program import expression, stub
-from jaxgpu._program.expression import Argument, Expression
-from jaxgpu._program.model import Buffer, Launch, Scalar, read, write
+from jaxgpu._fft.cuda import tile_search
+from jaxgpu._fft.cuda.kernels import FftLaunch, KernelKind
+from jaxgpu._fft.cuda.pass_code import PassCode, tile_function
+from jaxgpu._fft.cuda.passes import Pass
+from jaxgpu._fft.cuda.tile import WIDE, Tile
+from jaxgpu._fft.cuda.tuning import Tuning
+from jaxgpu._program import stub
+from jaxgpu._program.expression import Argument, Expression, aggregate
+from jaxgpu._program.model import Buffer, Scalar, read, write
 from jaxgpu._program.sizes import CACHE_LINE_BYTES, SECTOR_BYTES, ceil_div
 from jaxgpu._program.target import Target
 
-
-def alone(each: Pass, source: Buffer, destination: Buffer, target: Target) -> Launch:
-    """A pass in a launch of its own."""
-    return single(each, tile_search.ranked(each.demand(), target)[0], source, destination, target)
+_IN_ORDER = aggregate("InOrder")
 
 
-def single(each: Pass, tile: Tile, source: Buffer, destination: Buffer, target: Target) -> Launch:
-    array, demand = each.source.array, each.demand()
+def alone(
+    pass_: Pass,
+    source: Buffer,
+    destination: Buffer,
+    target: Target,
+    tuning: Tuning,
+    tile: Tile | None = None,
+) -> FftLaunch:
+    """Returns a launch of one pass, with the cheapest tile unless `tile` is given."""
+    array, request = pass_.source.array, pass_.request(tuning)
+    tile = tile or tile_search.ranked(request, target, tuning)[0]
     # A block that takes a part of each cache line fetches the rest for its neighbours.
-    run = math.gcd(tile.lines * array.itemsize, each.alignment(array))
-    whole_lines = demand.load.columns == WIDE and run % CACHE_LINE_BYTES != 0
+    run_bytes = math.gcd(tile.lines * array.itemsize, pass_.alignment(array))
+    whole_lines = request.load.columns == WIDE and run_bytes % CACHE_LINE_BYTES != 0
     load = array.in_memory(read(source), whole_lines=whole_lines)
-    work = each.work(tile, load, each.target.array.in_memory(write(destination)))
-    # Blocks that store to parts of the same sectors are much faster if they keep in step,
-    # unless the array is small enough for the cache.
-    narrow = demand.store.columns == WIDE and tile.lines * demand.store.itemsize < SECTOR_BYTES
-    in_step = target.cluster_blocks if demand.store.ragged else 2 if narrow else 1
-    cluster = 1 if demand.share else min(in_step, target.cluster_blocks)
-    tiles = ceil_div(each.lines, tile.lines)
-    # Such narrow runs wait for the L2 cache itself, and not for what it has to fetch.
-    order = orders.order([] if narrow else [each], tiles)
-    arguments: list[Argument] = [Scalar(tiles), order, function(work)]
-    return launch(each.method.function, "single", arguments, [work], tiles, target, cluster)
+    store = pass_.destination.array.in_memory(write(destination))
+    code = PassCode(pass_, tile, load, store, tuning)
+
+    # Blocks that store to parts of the same sectors are much faster if they keep together in a
+    # cluster, unless the array is small enough for the cache.
+    narrow = request.store.columns == WIDE and tile.lines * request.store.itemsize < SECTOR_BYTES
+    if request.share_bytes:
+        cluster = 1
+    elif request.store.misaligned:
+        cluster = target.cluster_blocks
+    else:
+        cluster = min(tuning.narrow_cluster_blocks, target.cluster_blocks) if narrow else 1
+
+    tiles = ceil_div(pass_.lines, tile.lines)
+    # Narrow runs wait for the L2 cache itself, and not for what the cache has to fetch.
+    order = _IN_ORDER if narrow else tile_order([pass_], tiles, tuning)
+    arguments: list[Argument] = [Scalar(tiles), order, tile_function(code)]
+    made = launch(pass_.method.task, arguments, [code], tiles, target, cluster=cluster)
+    return replace(made, sums=request.totals)
 
 
-def function(*works: Work) -> Expression:
-    """What a kernel calls a pass."""
-    return expression.lambda_("Place place", *calls(works))
+def tile_order(passes: Sequence[Pass], count: int, tuning: Tuning) -> Expression:
+    """Returns the order in which a launch takes `count` tiles, or a pipeline `count` groups.
+
+    A batch may share a spectrum that is too large to stay in the L2 cache from one member to the
+    next. The whole batch then passes each stretch of the spectrum before any member goes on, so the
+    spectrum is read from memory once.
+    """
+    for members, nbytes in (each.shared_spectrum for each in passes if each.shared_spectrum):
+        per_member = count // members
+        is_large = nbytes > tuning.cached_spectrum_bytes
+        # Interleaved does its arithmetic in 32 bits.
+        if members > 1 and is_large and per_member > 1 and count < 2**31:
+            stretch = max(1, per_member * tuning.stretch_bytes // nbytes)
+            return aggregate("Interleaved", *map(Scalar, (members, per_member, stretch)))
+    return _IN_ORDER
 
 
 def launch(
-    name: str,
-    kernel: str,
+    kind: KernelKind,
     arguments: Sequence[Argument],
-    works: Sequence[Work],
+    codes: Sequence[PassCode],
     grid: int,
     target: Target,
+    *,
+    least_shared_bytes: int = 0,
     cluster: int = 1,
-) -> Launch:
-    tile, shared_bytes = works[0].tile, max(work.shared_bytes for work in works)
-    return stub.launch(
-        f"jaxgpu_{name}_{'_'.join(str(work.tile.length) for work in works)}",
+) -> FftLaunch:
+    """Returns a launch whose blocks run `codes`. `arguments` are those of the kernel's function."""
+    tile = codes[0].tile
+    shared_bytes = max(least_shared_bytes, *(code.shared_bytes for code in codes))
+    made = stub.launch(
+        f"jaxgpu_{kind.value}_{'_'.join(str(code.tile.length) for code in codes)}",
         header="cuda/fft/kernels.cuh",
-        function=kernel,
+        function="pipeline" if kind is KernelKind.PIPELINE else "each_tile",
         arguments=arguments,
         grid=grid,
         block=tile.block,
@@ -65,3 +97,4 @@ def launch(
         resident_blocks=min(tile.resident_blocks, target.resident_blocks(tile.block, shared_bytes)),
         cluster=cluster,
     )
+    return FftLaunch(**vars(made), kind=kind, cluster=cluster, interleaved=_IN_ORDER not in arguments)

@@ -1,66 +1,49 @@
-"""A Pass: one trip of an axis through the blocks, as tasks from csrc/cuda/fft/tasks.cuh."""
+"""This module defines a Pass, which is one trip of an axis through the blocks of a kernel.
+
+A Pass does not yet know its Tile or its buffers. pass_code.py writes its C++ once it has both.
+"""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgpu._fft import tables
-from jaxgpu._fft.cuda import adapters, arrays
-from jaxgpu._fft.cuda.adapters import filled
-from jaxgpu._fft.cuda.arrays import Array, End, Slabs
-from jaxgpu._fft.cuda.demands import WIDE, Access, Demand
-from jaxgpu._fft.cuda.methods import Method
-from jaxgpu._fft.cuda.tile import Order, Stage, Tile
-from jaxgpu._fft.cuda.tile_search import FLAT_BYTES, SPARSE_FLAT_BYTES, share_of, takes_slabs
-from jaxgpu._fft.scaling import distribute_shift
-from jaxgpu._program import expression
-from jaxgpu._program.expression import Argument, Expression, aggregate
-from jaxgpu._program.model import Scalar, read
+from jaxgpu._fft.cuda.arrays import Endpoint, PassArray
+from jaxgpu._fft.cuda.dft_methods import Method
+from jaxgpu._fft.cuda.tile import WIDE, MemoryAccess, ThreadOrder, TileRequest
+from jaxgpu._fft.cuda.tile_search import multiprocessor_share, takes_slabs
+from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._program.sizes import CACHE_LINE_BYTES, SECTOR_BYTES
-from jaxgpu._program.stub import c_type, template
 
 
-@dataclass(frozen=True)
-class Task:
-    function: str
-    parameters: Sequence[int | str]
-    """Of the template, after those that all tasks have."""
-    arguments: Sequence[Argument]
+class SharedSpectrum(NamedTuple):
+    """The lines of a pass make `members` equal runs, which all multiply by the same spectrum."""
 
-
-@dataclass
-class Work:
-    """What a block does for a pass."""
-
-    tile: Tile
-    lines: Expression
-    shared_bytes: int
-    tasks: list[Task] = field(default_factory=list)
+    members: int
+    nbytes: int
 
 
 @dataclass(frozen=True)
 class Pass:
-    """Cuts the axis into `parts` lines, and takes each from `source` to `target` by `method`."""
+    """A Pass cuts the axis into `parts` lines, and applies `method` to each."""
 
     method: Method
-    source: End
-    target: End
+    source: Endpoint
+    destination: Endpoint
     parts: int = 1
     loads_rows: bool = True
+    """This is set if the points of a line are neighbours along the source's axis."""
     stores_rows: bool = True
-    """Whether the points of a line are neighbours along the axis there."""
+    """This is set if the points of a line are neighbours along the destination's axis."""
     in_place: bool = False
-    """Whether source and target may be the same memory."""
-    untangled: int | None = None
-    """If the pass ends the transform of a packed real axis, its number of points. The target then
-    takes that axis's bins, at `strided(points, parts)`."""
+    """This is set if the source and the destination may be the same memory."""
+    packed_points: int | None = None
+    """If this is given, the pass finishes a real axis that is packed into so many points. It does
+    the real-FFT post-processing, and the destination takes the bins at `strided(points, parts)`."""
     kept_apart: int = 1
-    """Points whose positions differ modulo this are not mixed by this pass or the next."""
-    sharing: tuple[int, int] = (1, 0)
-    """How many equal runs of its lines multiply by the same spectrum, and the bytes of that."""
+    """Neither this pass nor the next mixes points whose positions differ modulo this number."""
+    shared_spectrum: SharedSpectrum | None = None
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -76,177 +59,72 @@ class Pass:
 
     @property
     def lines(self) -> int:
-        return self.outer * self.inner * (2 * self._pairs if self.has_twins else self.parts)
+        each_axis = 2 * self.mirrored_pairs if self.has_mirrored_lines else self.parts
+        return self.outer * self.inner * each_axis
 
     @property
     def keeps_lines(self) -> bool:
-        return self.source.array.keeps_lines and self.target.array.keeps_lines
+        return self.source.array.keeps_lines and self.destination.array.keeps_lines
 
     @property
-    def has_twins(self) -> bool:
-        return self.untangled is not None and self.parts > 1
+    def has_mirrored_lines(self) -> bool:
+        """Says whether a block takes its lines in pairs, so that bins k and m - k can meet."""
+        return self.packed_points is not None and self.parts > 1
 
     @property
-    def _pairs(self) -> int:
-        assert self.untangled is not None
-        return (self.parts + 2 - self.untangled % self.parts % 2) // 2
+    def mirrored_pairs(self) -> int:
+        """Returns the number of pairs along the axis. A line may be paired with itself."""
+        assert self.packed_points is not None
+        return (self.parts + 2 - self.packed_points % self.parts % 2) // 2
 
-    def alignment(self, array: Array) -> int:
-        """In bytes, of the places where all the neighbouring columns of a point start."""
-        if self.has_twins or array.widened:
+    def alignment(self, array: PassArray) -> int:
+        """Returns the alignment in bytes of the places where a point's run of columns starts."""
+        if self.has_mirrored_lines or array.widened:
             return array.itemsize
         return self.inner * math.gcd(self.parts, array.view.length) * array.itemsize
 
-    def demand(self, whole_slabs: bool = False) -> Demand:
-        """What a Tile has to do for it. With `whole_slabs`, no slab is split between blocks."""
-        line_bytes = self.method.length * self.dtype.itemsize
-        whole_slabs = whole_slabs or takes_slabs(self.inner, line_bytes)
+    def request(self, tuning: Tuning, whole_slabs: bool = False) -> TileRequest:
+        """Returns what a Tile has to do for this pass. `whole_slabs` keeps each slab in a block."""
+        method = self.method
+        line_bytes = method.length * self.dtype.itemsize
+        whole_slabs = whole_slabs or takes_slabs(self.inner, line_bytes, tuning)
+        sparse = tuning.inverting_copied_bytes if method.inverts else tuning.sparse_copied_bytes
 
-        def side(end: End, rows: bool, staged: bool, scattered: bool) -> Access:
-            array = end.array
+        def access(endpoint: Endpoint, rows: bool, copied: bool, scattered: bool) -> MemoryAccess:
+            array = endpoint.array
             columns = self.inner if rows and whole_slabs else WIDE
-            direct = Order.ALONG if columns == 1 else Order.ACROSS
+            direct = ThreadOrder.ALONG if columns == 1 else ThreadOrder.ACROSS
             narrow = columns != WIDE and columns * array.itemsize < CACHE_LINE_BYTES
-            # A copy pays for short lines only if it is a dense one.
-            short = columns * line_bytes <= FLAT_BYTES and (self.parts == 1 or end.is_dense)
-            sparse = SPARSE_FLAT_BYTES // (4 if self.method.turns else 1)
+            # A copy pays for short lines only if the copy is dense.
+            short = columns * line_bytes <= tuning.copied_bytes
+            short = short and (self.parts == 1 or endpoint.is_dense)
             short = short and (array.is_plain or columns * line_bytes <= sparse)
-            orders = (direct, Order.FLAT) if narrow and short else (direct,)
-            if staged or (narrow and scattered):
-                orders = (Order.FLAT,)
-            ragged = columns == WIDE and self.alignment(array) % SECTOR_BYTES != 0
-            return Access(columns, array.itemsize, orders, end.scattered, ragged)
+            orders = (direct, ThreadOrder.COPIED) if narrow and short else (direct,)
+            if copied or (narrow and scattered):
+                orders = (ThreadOrder.COPIED,)
+            misaligned = columns == WIDE and self.alignment(array) % SECTOR_BYTES != 0
+            return MemoryAccess(columns, array.itemsize, orders, endpoint.scattered, misaligned)
 
-        permutes, untangles = self.method.permutes, self.untangled is not None
         # Across the lines of a wide tile, each slab would get only a few points at a time.
-        turns = self.inner > 1 and not self.loads_rows
-        scattered = permutes or turns or self.target.scattered
-        load = side(self.source, self.loads_rows, False, permutes)
-        store = side(self.target, self.stores_rows, untangles, scattered)
-        length, runs = self.method.length, 1 + self.has_twins
-        demand = Demand(length, self.dtype.itemsize, load, store, self.method.round_trip, runs)
-        demand = replace(demand, turns=self.method.turns, heavy=self.method.heavy)
-        if WIDE in (load.columns, store.columns):
-            return replace(demand, share=share_of(self.lines * line_bytes))
-        return demand
-
-    def work(
-        self, tile: Tile, source: Expression, target: Expression, lines: Expression | None = None
-    ) -> Work:
-        """Between two array adapters. `lines` takes the place of the pass's own numbering."""
-        work = Work(tile, lines or self.numbering(tile, self.lines), tile.shared_bytes)
-        load, store = filled(self.source.adapter, source), filled(self.target.adapter, target)
-        closing = []
-        if tile.load is Order.FLAT:
-            load, fetch = self._staged(self.source, source, work, loads=True)
-            work.tasks.append(fetch)
-        if (m := self.untangled) is not None:
-            size = m // self.parts + 1
-            held, _ = self._shared(self.dtype, max(size, self.method.points), work, False)
-            turns = adapters.roots(2 * m, range(size * self.parts), self.dtype)
-            bins = aggregate("ToHalf", held, turns, m, self.parts)
-            closing = [Task("copy", [size, self._columns(work), False, False], [bins, store])]
-            store = held
-        elif tile.store is Order.FLAT:
-            store, flush = self._staged(self.target, target, work, loads=False)
-            closing = [flush]
-
-        stage_lists = [tile.forward, tile.backward] if tile.round_trip else [tile.forward]
-        shifts = list(map(_stage_shifts, stage_lists, self.method.shifts))
-        arguments = [
-            *map(self._twiddles, stage_lists, shifts),
-            *self.method.arguments(load, store, self.dtype),
-        ]
-        parameters: list[int | str] = [*map(_stages_type, stage_lists, shifts), *self.method.flags]
-        work.tasks += [Task(self.method.function, parameters, arguments), *closing]
-        work.shared_bytes = max(work.shared_bytes, self.method.shared_bytes(tile))
-        return work
-
-    def _staged(
-        self, end: End, memory: Expression, work: Work, loads: bool
-    ) -> tuple[Expression, Task]:
-        """The stages' adapter, and the copy that goes before or after them.
-
-        A whole axis is copied as it lies, so that the adapters jump about in shared memory.
-        """
-        whole, array, columns = self.parts == 1, end.array, self._columns(work)
-        size = array.size if whole else self.method.points
-        outside = memory if whole else filled(end.adapter, memory)
-        dense = array.is_plain and (array.view.length == size if whole else end.is_dense)
-        dense = dense and columns == self.inner
-        held, packed = self._shared(array.value if whole else self.dtype, size, work, dense)
-        sides = [(outside, dense), (held, packed)][:: 1 if loads else -1]
-        copy = Task("copy", [size, columns, *(d for _, d in sides)], [side for side, _ in sides])
-        return (filled(end.adapter, held) if whole else held), copy
-
-    def _columns(self, work: Work) -> int:
-        """How many of the tile's lines interleave in memory, on a side that is staged.
-
-        Only the plain numbering gives a block whole slabs.
-        """
-        whole = work.tile.lines % self.inner == 0 and work.lines.name == "Lines"
-        return self.inner if whole else work.tile.lines
-
-    def _shared(
-        self, value: np.dtype[Any], size: int, work: Work, dense: bool
-    ) -> tuple[Expression, bool]:
-        """Room for `size` values of each line, and whether it has no padding."""
-        columns = self._columns(work)
-        stride = work.tile.slab_stride(size, columns, value.itemsize, dense)
-        slabs = work.tile.lines // columns
-        work.shared_bytes = max(work.shared_bytes, slabs * stride * value.itemsize)
-        return arrays.shared(value, Slabs(columns, stride, columns)), stride == size * columns
-
-    def numbering(self, tile: Tile, group: int) -> Expression:
-        """Of the lines, taken `group` at a time: see csrc/cuda/fft/lines.cuh."""
-        counts = Scalar(self.lines), Scalar(group)
-        fixed = self.source.array.fixed or tile.lines % self.inner == 0
-        inner = self.inner if fixed else Scalar(self.inner)
-        if self.untangled is None or self.parts == 1:
-            return aggregate("Lines", *counts, self.parts, inner)
-        return aggregate(
-            "Twins", *counts, self.parts, inner, self._pairs, self.untangled % self.parts
+        transposes = self.inner > 1 and not self.loads_rows
+        scatters = method.permutes or transposes or self.destination.scattered
+        load = access(self.source, self.loads_rows, False, method.permutes)
+        store = access(self.destination, self.stores_rows, self.packed_points is not None, scatters)
+        is_wide = WIDE in (load.columns, store.columns)
+        return TileRequest(
+            method.length,
+            self.dtype.itemsize,
+            load,
+            store,
+            convolves=method.convolves,
+            inverts=method.inverts,
+            heavy=method.heavy,
+            runs=1 + self.has_mirrored_lines,
+            share_bytes=multiprocessor_share(self.lines * line_bytes, tuning) if is_wide else None,
         )
 
-    def _twiddles(self, stages: Sequence[Stage], shifts: tuple[int, ...]) -> Argument:
-        if len(stages) == 1:
-            return "nullptr"
-        radices = tuple(stage.radix for stage in stages)
-        return read(tables.stage_twiddles(radices, shifts, self.dtype))
 
-
-def calls(works: Sequence[Work]) -> list[Expression]:
-    """The statements that do `works` in turn, each task handing on through shared memory."""
-    tasks = [(work, task) for work in works for task in work.tasks]
-    statements = []
-    for index, (work, task) in enumerate(tasks):
-        ends = index > 0, index < len(tasks) - 1
-        function = template(task.function, _tile_type(work.tile), *ends, *task.parameters)
-        statements.append(expression.call(function, "place", work.lines, *task.arguments))
-    return statements
-
-
-def _tile_type(tile: Tile) -> str:
-    orders = (order is Order.ALONG for order in (tile.load, tile.store))
-    return template(
-        "Tile",
-        c_type(np.dtype(f"f{tile.itemsize // 2}")),
-        *(tile.length, tile.threads, tile.lines, tile.block, tile.points, tile.pitch),
-        *("Order::kAlong" if along else "Order::kAcross" for along in orders),
-    )
-
-
-def _stage_shifts(stages: Sequence[Stage], shift: int) -> tuple[int, ...]:
-    """The first stage has no twiddles to hide a shift in, so it takes one only if it is alone."""
-    if len(stages) == 1:
-        return (shift,)
-    return 0, *distribute_shift(shift, [stage.radix for stage in stages[1:]])
-
-
-def _stages_type(stages: Sequence[Stage], shifts: Sequence[int]) -> str:
-    types, offset = [], 0
-    for stage, shift in zip(stages, shifts, strict=True):
-        types.append(template("Stage", stage.radix, stage.span, stage.pad, offset, shift))
-        if stage.span > 1:
-            offset += len(tables.twiddle_powers(stage.radix)) * stage.span
-    return template("Stages", *types)
+def may_overwrite(source: Endpoint, destination: Endpoint) -> bool:
+    """Says whether a pass over whole lines may work in place between those endpoints."""
+    layouts = {(each.array.view, each.array.itemsize) for each in (source, destination)}
+    return len(layouts) == 1 and source.array.keeps_lines and destination.array.keeps_lines

@@ -1,145 +1,162 @@
-"""Passes in one launch, whose blocks take turns so that the intermediates stay in the L2 cache.
+"""This module runs several passes in one launch, so that their intermediates stay in the L2 cache.
 
-The passes' work falls into independent *pieces*: whole transforms or planes, or strips of their
-columns where those are too large. A few pieces make a *group*, and csrc/cuda/fft/kernels.cuh has
-the order in which the groups' tiles run. Sizes here are of the first intermediate.
+The passes' work falls into independent *pieces*. A piece is a whole transform or plane, or a strip
+of its columns if the whole is too large. A few pieces make a *group*, and
+csrc/cuda/fft/kernels.cuh has the order in which the groups' tiles run. Sizes in bytes here are
+those of the first intermediate.
 """
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxgpu._fft.cuda import launches, orders, tile_search
-from jaxgpu._fft.cuda.passes import Pass, Work
+from jaxgpu._fft.cuda import launches, tile_search
+from jaxgpu._fft.cuda.kernels import FftLaunch, KernelKind
+from jaxgpu._fft.cuda.pass_code import PassCode, line_numbering, tile_function
+from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.cuda.tile import Tile
+from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._fft.lengths import floor_power_of_two
 from jaxgpu._program.expression import Argument, aggregate
-from jaxgpu._program.model import Buffer, Launch, Role, Scalar, read, write
-from jaxgpu._program.sizes import ceil_div
+from jaxgpu._program.model import Buffer, Role, Scalar, read, write
+from jaxgpu._program.sizes import CACHE_LINE_BYTES, ceil_div
 from jaxgpu._program.stub import template
 from jaxgpu._program.target import Target
 
-PIPELINE_BYTES = 32 * 2**20  # anything smaller stays in the cache between two launches
-GROUP_BYTES = 2**20  # to aim for
-MAX_GROUP_BYTES = 9 * 2**20  # a larger group starts to leave the cache before its second pass
-MAX_PIECE_BYTES = 17 * 2**20  # up to here, enough stays for two passes of a piece with no strips
-# How far each later pass trails: about what the resident blocks have in hand, so it seldom waits.
-LAG_BYTES = 7 * 2**20
-_STRIP_WIDTHS = (128, 64, 40, 32, 24, 20, 16, 12, 8)  # whole sectors of complex numbers
-_TICKET_BYTES = 16
+_TICKET_BYTES = 16  # A block hands its ticket round in this much shared memory.
+_CACHE_LINE_COLUMNS = CACHE_LINE_BYTES // 8  # This many columns of complex64 fill a cache line.
 
 
-def pays(nbytes: int, target: Target) -> bool:
-    return target.large_cache and nbytes >= PIPELINE_BYTES
+def pays(nbytes: int, target: Target, tuning: Tuning) -> bool:
+    """Says whether a pipeline is worthwhile for an intermediate of that size."""
+    has_cache = target.large_cache or not tuning.pipelines_need_large_cache
+    return has_cache and nbytes >= tuning.least_pipeline_bytes
 
 
-def strip_width(columns: int, column_bytes: int) -> int | None:
-    """Of the strips that wide rows divide into, if any will do."""
-    if columns <= 64:  # they may be slabs, which have to stay whole
+def strip_width(columns: int, column_bytes: int, tuning: Tuning) -> int | None:
+    """Returns the columns of each strip that wide rows divide into, or None if no width will do."""
+    if columns <= tuning.max_slab_columns:  # The columns may be a slab, which has to stay whole.
         return None
-    widths = [width for width in _STRIP_WIDTHS if columns % width == 0]
-    # A cache line of columns at least, and more while the strip stays small.
-    good = [w for w in widths if w * column_bytes <= max(2 * GROUP_BYTES, 16 * column_bytes)]
-    choices = [*good, *widths[::-1]]
-    return next((width for width in choices if width * column_bytes <= MAX_GROUP_BYTES), None)
+    widths = [width for width in tuning.strip_widths if columns % width == 0]
+    # A strip should have a cache line of columns, and more as long as it stays small.
+    most_bytes = max(2 * tuning.group_bytes, _CACHE_LINE_COLUMNS * column_bytes)
+    choices = [*(width for width in widths if width * column_bytes <= most_bytes), *widths[::-1]]
+    return next((w for w in choices if w * column_bytes <= tuning.max_group_bytes), None)
 
 
 @dataclass(frozen=True)
 class Pipeline:
+    """A Pipeline is two or three passes whose blocks work side by side, one pass behind another."""
+
     passes: Sequence[Pass]
     tiles: Sequence[Tile]
     buffers: Sequence[Buffer]
-    """Before, between and after the passes."""
+    """These buffers lie before, between and after the passes."""
     batch: int
-    """How many whole transforms or planes there are."""
+    """The array has this many whole transforms or planes."""
     columns: int
+    """Each of those has this many columns that no pass mixes."""
     width: int
-    """Each has `columns` that no pass mixes, and a piece is `width` of them."""
+    """A piece has this many of those columns."""
+    tuning: Tuning
 
     @classmethod
     def of(
-        cls, passes: Sequence[Pass], buffers: Sequence[Buffer], target: Target
+        cls, passes: Sequence[Pass], buffers: Sequence[Buffer], target: Target, tuning: Tuning
     ) -> "Pipeline | None":
-        nbytes, batch = passes[0].target.array.nbytes, min(each.outer for each in passes)
-        if not pays(nbytes, target) or not all(each.keeps_lines for each in passes):
+        """Returns a pipeline of those passes, or None if they are better off without one."""
+        nbytes, batch = passes[0].destination.array.nbytes, min(each.outer for each in passes)
+        if not pays(nbytes, target, tuning) or not all(each.keeps_lines for each in passes):
             return None
         # One group's results must not land on what a later group has yet to read.
         for (i, first), (j, second) in itertools.combinations(enumerate(passes), 2):
-            arrays = first.source.array, second.target.array
+            arrays = first.source.array, second.destination.array
             if buffers[i] == buffers[j + 1] and len({(a.nbytes, a.itemsize) for a in arrays}) > 1:
                 return None
-        # A transform that convolves keeps the multiprocessors busy as it is, and would cost the
-        # other pass its occupancy.
-        if any(each.method.round_trip and not each.method.turns for each in passes):
+        # Rader's and Bluestein's algorithms keep the multiprocessors busy as it is, and would cost
+        # the other pass its occupancy.
+        if any(each.method.convolves and not each.method.inverts for each in passes):
             return None
         columns = min(each.inner for each in passes) * passes[0].kept_apart
         width: int | None = columns
-        if nbytes // batch > MAX_GROUP_BYTES:
-            twins = any(each.has_twins for each in passes)
-            width = None if twins else strip_width(columns, nbytes // batch // columns)
-            if not width and len(passes) == 2 and nbytes // batch <= MAX_PIECE_BYTES:
+        if nbytes // batch > tuning.max_group_bytes:
+            mirrored = any(each.has_mirrored_lines for each in passes)
+            width = None if mirrored else strip_width(columns, nbytes // batch // columns, tuning)
+            if not width and len(passes) == 2 and nbytes // batch <= tuning.max_piece_bytes:
                 width = columns
-        best = width and tile_search.best_together([each.demand() for each in passes], target)
-        if not (best and width):
+        if not width:
             return None
+        best = tile_search.best_together([each.request(tuning) for each in passes], target, tuning)
         # With a convolution's arithmetic, awkward tiles can be slower than a trip for each pass.
-        if any(each.method.turns for each in passes) and best[0] > len(passes):
+        if not best or (any(each.method.inverts for each in passes) and best.cost > len(passes)):
             return None
-        return cls(passes, best[1], buffers, batch, columns, width)
+        return cls(passes, best.tiles, buffers, batch, columns, width, tuning)
 
     @property
     def pieces(self) -> int:
         return self.batch * (self.columns // self.width)
 
     @property
-    def least_group_bytes(self) -> int:
-        return self.passes[0].target.array.nbytes // self.pieces
+    def piece_bytes(self) -> int:
+        return self.passes[0].destination.array.nbytes // self.pieces
 
     @property
-    def group(self) -> int:
-        """In pieces."""
-        return floor_power_of_two(GROUP_BYTES // self.least_group_bytes)
+    def group_pieces(self) -> int:
+        return floor_power_of_two(self.tuning.group_bytes // self.piece_bytes)
 
     @property
     def groups(self) -> int:
-        return ceil_div(self.pieces, self.group)
+        return ceil_div(self.pieces, self.group_pieces)
 
-    def launch(self, name: str, target: Target) -> Launch:
-        """`name` is for its counters."""
-        lag = min(self.groups, ceil_div(LAG_BYTES, self.group * self.least_group_bytes))
-        sizes = self.group, self.pieces - (self.groups - 1) * self.group
+    @property
+    def in_strips(self) -> bool:
+        return self.width < self.columns
+
+    def launch(self, counters_name: str, target: Target) -> FftLaunch:
+        groups, group_bytes = self.groups, self.group_pieces * self.piece_bytes
+        lag = min(groups, ceil_div(self.tuning.lag_bytes, group_bytes))
+        # Each pass has one count of tiles for a full group, and another for the last group.
+        sizes = self.group_pieces, self.pieces - (groups - 1) * self.group_pieces
         counts = [
             [ceil_div(size * each.lines // self.pieces, tile.lines) for size in sizes]
             for each, tile in zip(self.passes, self.tiles, strict=True)
         ]
         waits = len(self.passes) - 1
-        counters = Buffer(name, Role.FLAGS, np.dtype(np.uint64), 1 + waits * self.groups)
-        works = list(map(self._work, range(len(self.passes))))
-        works[0].shared_bytes = max(works[0].shared_bytes, _TICKET_BYTES)
-        tiles = (aggregate("Tiles", *map(Scalar, count)) for count in counts)
+        counters = Buffer(counters_name, Role.FLAGS, np.dtype(np.uint64), 1 + waits * groups)
+        codes = list(map(self._code, range(len(self.passes))))
+        tiles = (aggregate("GroupTiles", *map(Scalar, count)) for count in counts)
         arguments: list[Argument] = [
-            *(write(counters), Scalar(self.groups), orders.order(self.passes, self.groups)),
+            write(counters),
+            Scalar(groups),
+            launches.tile_order(self.passes, groups, self.tuning),
             Scalar(lag),
-            aggregate(template("Round", len(counts)), *tiles),
-            *map(launches.function, works),
+            aggregate(template("PipelineRound", len(counts)), *tiles),
+            *map(tile_function, codes),
         ]
-        grid = (self.groups + waits * lag) * sum(count for count, _ in counts)
-        return launches.launch("pipeline", "pipeline", arguments, works, grid, target)
+        grid = (groups + waits * lag) * sum(count for count, _ in counts)
+        made = launches.launch(
+            KernelKind.PIPELINE, arguments, codes, grid, target, least_shared_bytes=_TICKET_BYTES
+        )
+        return replace(made, in_strips=self.in_strips)
 
-    def _work(self, turn: int) -> Work:
-        each, (source, target) = self.passes[turn], self.buffers[turn : turn + 2]
-        # The source passes through the cache without pushing the intermediate out, unless other
+    def _code(self, index: int) -> PassCode:
+        pass_, tile = self.passes[index], self.tiles[index]
+        source, destination = self.buffers[index : index + 2]
+        last = len(self.passes) - 1
+        # The source goes through the cache without pushing the intermediate out, unless other
         # blocks want the same sectors.
-        shared = each.demand().load.ragged or (each.source.scattered and each.parts > 1)
-        # So does the result, where the intermediates leave no room to spare.
-        waits = len(self.passes) - 1
-        leaves = turn == waits and (waits > 1 or self.least_group_bytes > MAX_GROUP_BYTES)
-        once = (turn == 0 and source != target) or (turn == waits > 1)
-        load = each.source.array.in_memory(read(source), once and not shared)
-        store = each.target.array.in_memory(write(target), leaves)
-        lines = each.numbering(self.tiles[turn], self.group * each.lines // self.pieces)
-        if self.width < self.columns:
-            lines = aggregate("Strips", lines, each.lines // self.batch, self.columns, self.width)
-        return each.work(self.tiles[turn], load, store, lines)
+        reads_once = (index == 0 and source != destination) or (index == last > 1)
+        shares_sectors = pass_.request(self.tuning).load.misaligned or (
+            pass_.source.scattered and pass_.parts > 1
+        )
+        # The result leaves the cache early too, if the intermediates have no room to spare.
+        is_crowded = last > 1 or self.piece_bytes > self.tuning.max_group_bytes
+        load = pass_.source.array.in_memory(read(source), reads_once and not shares_sectors)
+        store = pass_.destination.array.in_memory(write(destination), index == last and is_crowded)
+        numbering = line_numbering(pass_, tile, self.group_pieces * pass_.lines // self.pieces)
+        if self.in_strips:
+            together = pass_.lines // self.batch
+            numbering = aggregate("Strips", numbering, together, self.columns, self.width)
+        return PassCode(pass_, tile, load, store, self.tuning, numbering)

@@ -1,4 +1,4 @@
-"""The FFT planner: orders a Problem's transforms, and picks the algorithm for each."""
+"""This module plans a transform for the GPU: it chooses each axis's passes, and schedules them."""
 
 import functools
 import math
@@ -7,90 +7,111 @@ from dataclasses import dataclass, replace
 
 from jaxgpu._fft.algorithms import AxisAlgorithm, Dft, DftFactor, TransformAlgorithm
 from jaxgpu._fft.axis_transforms import AxisTransform, Kind
-from jaxgpu._fft.cuda import as_complex, bluestein, four_step, halving, launches, splits
-from jaxgpu._fft.cuda.arrays import Array
-from jaxgpu._fft.cuda.as_complex import Reduction
-from jaxgpu._fft.cuda.methods import Method
+from jaxgpu._fft.cuda import bluestein, four_step, launches, radix2_prepass, splits
+from jaxgpu._fft.cuda.arrays import PassArray
+from jaxgpu._fft.cuda.as_complex import AsComplexDft, as_complex_dft
+from jaxgpu._fft.cuda.dft_methods import Method
+from jaxgpu._fft.cuda.kernels import FftLaunch
 from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.cuda.schedule import schedule
+from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._fft.problem import Problem, number_type
 from jaxgpu._fft.scaling import Scaling, headroom
-from jaxgpu._program.model import Launch, Program
+from jaxgpu._program.model import Program
 from jaxgpu._program.sizes import View, round_up
 from jaxgpu._program.target import Target
 
-_PADDED_BINS = 128  # from which rounding a row up to 64 bytes wastes little
-_FIRST_RADIX = 32  # about the most points that a stage sums before any shift
-_CONVOLUTION_PASSES = 3  # the fewest that a long one takes
+_LEAST_BLUESTEIN_PASSES = 3  # A convolution that no block can hold takes at least this many passes.
 
 
 @dataclass(frozen=True)
-class Algorithm:
-    name: AxisAlgorithm
+class PassChain:
+    """A PassChain holds the passes along one axis."""
+
     passes: Sequence[Pass]
-    preparation: Sequence[Launch] = ()
+    preparation: Sequence[FftLaunch] = ()
+    """These launches have to run first. They transform the filter of Bluestein's algorithm."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DftChain(PassChain):
+    """A DftChain computes a whole DFT, and knows the algorithm that `explain` reports for it."""
+
+    algorithm: AxisAlgorithm
 
 
 @functools.lru_cache(maxsize=128)
-def plan(problem: Problem, target: Target) -> Program:
+def plan(problem: Problem, target: Target, tuning: Tuning) -> Program:
+    """Returns the Program that computes `problem` on `target`."""
     first, last = problem.buffers
-    chosen = algorithms(problem, target)
-    passes = [each for one in chosen for each in one.passes]
-    # Axes that are split alike share a filter.
-    preparation = dict.fromkeys(each for one in chosen for each in one.preparation)
-    name = TransformAlgorithm(tuple(each.name for each in chosen))
-    return Program.of(name, [first, last], [*preparation, *schedule(passes, first, last, target)])
+    chains = axis_chains(problem, target, tuning)
+    passes = [each for chain in chains for each in chain.passes]
+    # Axes that are split alike share a Bluestein filter.
+    preparation = dict.fromkeys(each for chain in chains for each in chain.preparation)
+    scheduled = schedule(passes, first, last, target, tuning)
+    algorithm = TransformAlgorithm(tuple(chain.algorithm for chain in chains))
+    return Program.of(algorithm, [first, last], [*preparation, *scheduled])
 
 
-def padded_bins(bins: int) -> int:
-    """For the rows of a half spectrum in workspace. Their own lengths are odd, and stores to parts
-    of sectors are slow."""
-    return round_up(bins, 8) if bins >= _PADDED_BINS else bins
+def padded_bins(bins: int, tuning: Tuning) -> int:
+    """Returns the length in workspace of a half spectrum's rows.
+
+    Their own length is usually odd, and stores to parts of sectors are slow.
+    """
+    return round_up(bins, tuning.padded_bins_multiple) if bins >= tuning.least_padded_bins else bins
 
 
-def algorithms(problem: Problem, target: Target) -> list[Algorithm]:
+def axis_chains(problem: Problem, target: Target, tuning: Tuning) -> list[DftChain]:
+    """Returns the passes of each axis transform, in the order in which they run."""
     problem.check_lengths()
-    chosen = [algorithm(reduction, target) for reduction in _reductions(problem)]
-    match chosen, [transform.kind for _, transform in problem.ordered_transforms()]:
-        case [Algorithm(name, [rows]), Algorithm(_, [columns]), *_], [_, Kind.COMPLEX, *_]:
-            if pair := halving.halved(rows, columns, target):
-                split = _name([Method(2), pair[1].method])
-                chosen[:2] = Algorithm(name, pair[:1]), Algorithm(split, pair[1:])
-    return chosen
+    chains = [dft_chain(dft, target, tuning) for dft in _complex_dfts(problem, tuning)]
+    match chains, [transform.kind for _, transform in problem.ordered_transforms()]:
+        case [DftChain([rows]), DftChain([columns]), *_], [_, Kind.COMPLEX, *_]:
+            if pair := radix2_prepass.with_prepass(rows, columns, target, tuning):
+                chains[0] = replace(chains[0], passes=pair[:1])
+                chains[1] = DftChain(pair[1:], algorithm=_algorithm([Method(2), pair[1].method]))
+    return chains
 
 
-def _reductions(problem: Problem) -> Iterator[Reduction]:
+def _complex_dfts(problem: Problem, tuning: Tuning) -> Iterator[AsComplexDft]:
+    """Yields each axis transform as a complex DFT, between the arrays that it reads and writes."""
     ordered = problem.ordered_transforms()
     precision, shape = problem.precision, list(problem.shape)
     dtypes = [problem.dtype, *[precision] * (len(ordered) - 1), problem.result_dtype]
     if not problem.transforms[0].kind.is_fourier:
         if problem.dtype.kind == "c":
-            shape.append(2)  # the parts are two more columns
+            shape.append(2)  # The real and imaginary parts count as two columns.
         dtypes = list(map(number_type, dtypes))
     widened = None
     last_axis, last = ordered[-1]
-    halved = last.kind is Kind.FROM_HALF and last_axis == len(shape) - 1
-    if halved and len(ordered) > 1 and shape[-1] >= max(_PADDED_BINS, last.input_size):
-        widened = shape[-1], padded_bins(shape[-1])  # the last transform crops them
+    rows_are_bins = last.kind is Kind.FROM_HALF and last_axis == len(shape) - 1
+    is_long = rows_are_bins and shape[-1] >= max(tuning.least_padded_bins, last.input_size)
+    if is_long and len(ordered) > 1:
+        # The first transform pads the rows, and the last one crops them.
+        widened = shape[-1], padded_bins(shape[-1], tuning)
         shape[-1] = widened[1]
-    scalings = _scalings([transform for _, transform in ordered])
+    scalings = _scalings([transform for _, transform in ordered], tuning)
     for index, (axis, transform) in enumerate(ordered):
         view = View.of(tuple(shape), axis)
-        source = Array.of(view, dtypes[index], transform.input_size, precision)
+        source = PassArray.of(view, dtypes[index], transform.input_size, precision)
         source = replace(source, widened=None if index else widened)
         kept = replace(view, length=transform.keep)
-        result = Array.of(kept, dtypes[index + 1], transform.output_size, precision)
-        yield as_complex.reduced(transform, source, result, scalings[index])
+        result = PassArray.of(kept, dtypes[index + 1], transform.output_size, precision)
+        yield as_complex_dft(transform, source, result, tuning, scalings[index])
         shape[axis] = transform.keep
 
 
-def _scalings(transforms: Sequence[AxisTransform]) -> list[Scaling]:
-    """Shifts do all the dividing. A load may divide besides, to leave the first stage of every pass
-    some room. The last store undoes that, and multiplies by what the shifts have overdone."""
+def _scalings(transforms: Sequence[AxisTransform], tuning: Tuning) -> list[Scaling]:
+    """Spreads the transforms' factors over their loads, shifts and stores.
+
+    Shifts do all the dividing. A load may divide besides, to leave room for the first stage of
+    every pass, which sums about `max_radix` points before any shift. The last store undoes that
+    division, and multiplies by as much as the shifts have divided too much.
+    """
     scalings: list[Scaling] = []
     owed = room = 1.0
     for index, transform in enumerate(transforms):
-        more = max(1, headroom(transforms, index, _FIRST_RADIX) / room)
+        more = max(1, headroom(transforms, index, tuning.max_radix) / room)
         room *= more
         owed *= transform.dft_scale / transform.prescale
         shift = max(0, math.ceil(-math.log2(owed)))
@@ -99,26 +120,30 @@ def _scalings(transforms: Sequence[AxisTransform]) -> list[Scaling]:
     return [*scalings[:-1], scalings[-1]._replace(after=owed * room)]
 
 
-def algorithm(reduction: Reduction, target: Target) -> Algorithm:
-    array, size = reduction.source.array, bluestein.length(reduction)
-    outer, inner, itemsize = array.batch.outer, array.batch.inner, array.precision.itemsize
-    axis = splits.Axis(outer, reduction.points, inner, itemsize, reduction.untangles)
-    direct = splits.cheapest(axis, functools.partial(four_step.passes, reduction), target)
-    convolved, growth = None, size / reduction.points
-    if not direct or direct.cost > _CONVOLUTION_PASSES * growth:
-        axis = replace(axis, points=size, convolves=True)
-        convolved = splits.cheapest(axis, functools.partial(bluestein.passes, reduction), target)
+def dft_chain(dft: AsComplexDft, target: Target, tuning: Tuning) -> DftChain:
+    """Returns the cheaper of a DFT's four-step passes and those of Bluestein's algorithm."""
+    batch, itemsize = dft.source.array.batch, dft.source.array.precision.itemsize
+    axis = splits.SplitRequest(batch.outer, dft.points, batch.inner, itemsize, dft.post_processes)
+    build = functools.partial(four_step.passes, dft, tuning=tuning)
+    direct = splits.cheapest(axis, build, target, tuning)
+
+    size = bluestein.length(dft)
+    convolved, growth = None, size / dft.points
+    if not direct or direct.cost > _LEAST_BLUESTEIN_PASSES * growth:
+        build = functools.partial(bluestein.passes, dft, tuning=tuning)
+        padded = replace(axis, points=size, convolves=True)
+        convolved = splits.cheapest(padded, build, target, tuning)
     if convolved and not (direct and direct.cost <= convolved.cost * growth):
-        taps = bluestein.spectrum(reduction, convolved.methods)
-        passes = bluestein.filter_passes(reduction, convolved.methods)
-        name = AxisAlgorithm(
-            tuple(DftFactor(Dft.BLUESTEIN, each.points) for each in convolved.methods)
-        )
-        preparation = [launches.alone(each, taps, taps, target) for each in passes]
-        return Algorithm(name, convolved.passes, preparation)
-    assert direct, "three passes hold any convolution up to the limit"
-    return Algorithm(_name(direct.methods), direct.passes)
+        spectrum = bluestein.spectrum(dft, convolved.methods)
+        preparation = [
+            launches.alone(each, spectrum, spectrum, target, tuning)
+            for each in bluestein.filter_passes(dft, convolved.methods, tuning)
+        ]
+        factors = tuple(DftFactor(Dft.BLUESTEIN, each.points) for each in convolved.methods)
+        return DftChain(convolved.passes, preparation, algorithm=AxisAlgorithm(factors))
+    assert direct, "three factors hold any convolution up to the longest length"
+    return DftChain(direct.passes, algorithm=_algorithm(direct.methods))
 
 
-def _name(split: Sequence[Method]) -> AxisAlgorithm:
-    return AxisAlgorithm(tuple(DftFactor(Dft(method.name), method.length) for method in split))
+def _algorithm(split: Sequence[Method]) -> AxisAlgorithm:
+    return AxisAlgorithm(tuple(DftFactor(method.dft, method.length) for method in split))

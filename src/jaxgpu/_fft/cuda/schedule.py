@@ -1,4 +1,7 @@
-"""Turns a chain of passes into launches: which share a kernel, and where their arrays lie."""
+"""This module turns a chain of passes into launches.
+
+It decides which passes share a kernel, and which buffer holds each intermediate.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,56 +9,73 @@ from typing import Any
 
 import numpy as np
 
+from jaxgpu._fft.cuda.kernels import FftLaunch
 from jaxgpu._fft.cuda.launches import alone
 from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.cuda.pipelines import Pipeline
 from jaxgpu._fft.cuda.planes import Plane
-from jaxgpu._program.model import Buffer, Launch, Role
+from jaxgpu._fft.cuda.tuning import Tuning
+from jaxgpu._program.model import Buffer, Role
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._program.target import Target
 
-Hop = Pass | Plane  # from one array in device memory to the next
+Trip = Pass | Plane  # A trip goes from one array in global memory to the next.
 
 
 def schedule(
-    passes: Sequence[Pass], first: Buffer, last: Buffer, target: Target, prefix: str = ""
-) -> list[Launch]:
-    """`prefix` starts the names of its own buffers, if a Program has several chains."""
-    hops: list[Hop] = list(passes)
-    for index in range(1, len(passes) - 1):
-        if passes[index].method.turns and (
-            plane := Plane.of(passes[index - 1 : index + 2], target)
-        ):
-            hops[index - 1 : index + 2] = [plane]
-    for index in range(len(passes) - 1):
-        match hops[index : index + 2]:
-            case [Pass() as one, Pass() as other] if plane := Plane.of([one, other], target):
-                hops[index : index + 2] = [plane]
-    buffers = [first, *_intermediates(hops, last, passes[0].dtype, prefix), last]
-    pipelines = _pipelines(hops, buffers, target)
+    passes: Sequence[Pass],
+    first: Buffer,
+    last: Buffer,
+    target: Target,
+    tuning: Tuning,
+    prefix: str = "",
+) -> list[FftLaunch]:
+    """Returns the launches that take the array in `first` through `passes` to `last`.
 
-    result, index = [], 0
-    while index < len(hops):
-        hop, (source, destination) = hops[index], buffers[index : index + 2]
+    `prefix` starts the names of the new buffers, which keeps several chains in one Program apart.
+    """
+    trips = _trips(passes, target, tuning)
+    buffers = [first, *_intermediates(trips, last, passes[0].dtype, prefix), last]
+    pipelines = _pipelines(trips, buffers, target, tuning)
+
+    launches, index = [], 0
+    while index < len(trips):
+        trip, (source, destination) = trips[index], buffers[index : index + 2]
         if pipeline := pipelines.get(index):
-            result.append(pipeline.launch(f"{prefix}counters_{index}", target))
-        elif isinstance(hop, Plane):
-            result.append(hop.launch(source, destination, target))
+            launches.append(pipeline.launch(f"{prefix}counters_{index}", target))
+        elif isinstance(trip, Plane):
+            launches.append(trip.launch(source, destination, target, tuning))
         else:
-            result.append(alone(hop, source, destination, target))
+            launches.append(alone(trip, source, destination, target, tuning))
         index += len(pipeline.passes) if pipeline else 1
-    return result
+    return launches
+
+
+def _trips(passes: Sequence[Pass], target: Target, tuning: Tuning) -> list[Trip]:
+    """Joins passes into planes: first a multiply pass with both its neighbours, and then pairs."""
+    trips: list[Trip] = list(passes)
+    for index in range(1, len(passes) - 1):
+        three = slice(index - 1, index + 2)
+        if passes[index].method.inverts and (plane := Plane.of(passes[three], target, tuning)):
+            trips[three] = [plane]
+    for index in range(len(passes) - 1):
+        match trips[index : index + 2]:
+            case [Pass() as one, Pass() as other]:
+                if plane := Plane.of([one, other], target, tuning):
+                    trips[index : index + 2] = [plane]
+    return trips
 
 
 def _intermediates(
-    hops: Sequence[Hop], output: Buffer, dtype: np.dtype[Any], prefix: str
+    trips: Sequence[Trip], output: Buffer, dtype: np.dtype[Any], prefix: str
 ) -> list[Buffer]:
-    """The buffer that each hop but the first starts from: the output wherever that will do."""
-    places, sizes = [0], [output.nbytes, 0, 0]  # the output and two workspaces
-    for hop in reversed(hops[1:]):
-        nbytes = (hop.passes[0] if isinstance(hop, Plane) else hop).source.array.nbytes
+    """Returns the source of each trip but the first, which is the output wherever that will do."""
+    # Place 0 is the output, and places 1 and 2 are workspaces.
+    places, sizes = [0], [output.nbytes, 0, 0]
+    for trip in reversed(trips[1:]):
+        nbytes = (trip.passes[0] if isinstance(trip, Plane) else trip).source.array.nbytes
         free = [i for i in range(3) if i != places[0] and (i or nbytes <= output.nbytes)]
-        places.insert(0, places[0] if hop.in_place else free[0])
+        places.insert(0, places[0] if trip.in_place else free[0])
         sizes[places[0]] = max(sizes[places[0]], nbytes)
     workspace = Buffer(f"{prefix}workspace", Role.WORKSPACE, dtype, 0)
     buffers = [
@@ -69,22 +89,25 @@ def _intermediates(
 
 
 def _pipelines(
-    hops: Sequence[Hop], buffers: Sequence[Buffer], target: Target
+    trips: Sequence[Trip], buffers: Sequence[Buffer], target: Target, tuning: Tuning
 ) -> dict[int, Pipeline]:
-    """By the index of their first hop. The three passes of a convolution are best all together.
-    Of pairs, those with the smallest groups have first choice."""
+    """Returns the pipelines to use, by the index of their first trip.
+
+    The three passes of a convolution are best all together. Among pairs that overlap, the pair with
+    the smallest pieces wins.
+    """
 
     def pipeline(index: int, count: int) -> Pipeline | None:
-        passes = [hop for hop in hops[index : index + count] if isinstance(hop, Pass)]
-        ends = buffers[index : index + count + 1]
-        return Pipeline.of(passes, ends, target) if len(passes) == count else None
+        passes = [trip for trip in trips[index : index + count] if isinstance(trip, Pass)]
+        around = buffers[index : index + count + 1]
+        return Pipeline.of(passes, around, target, tuning) if len(passes) == count else None
 
-    turns = len(hops) == 3 and isinstance(hops[1], Pass) and hops[1].method.turns
-    if turns and (whole := pipeline(0, 3)):
+    convolves = len(trips) == 3 and isinstance(trips[1], Pass) and trips[1].method.inverts
+    if convolves and (whole := pipeline(0, 3)):
         return {0: whole}
-    possible = {i: pair for i in range(len(hops) - 1) if (pair := pipeline(i, 2))}
+    possible = {i: pair for i in range(len(trips) - 1) if (pair := pipeline(i, 2))}
     chosen: dict[int, Pipeline] = {}
-    for index in sorted(possible, key=lambda index: possible[index].least_group_bytes):
+    for index in sorted(possible, key=lambda index: possible[index].piece_bytes):
         if not {index - 1, index + 1} & chosen.keys():
             chosen[index] = possible[index]
     return chosen

@@ -1,6 +1,7 @@
-"""A Tile: how one block lays its lines over threads, registers and shared memory.
+"""This module defines a Tile, and the TileRequest that a pass makes for one.
 
-csrc/cuda/fft/stages.cuh describes the layout. This module works out what follows from it.
+A Tile says how a block lays its lines over threads, registers and shared memory.
+csrc/cuda/fft/stages.cuh describes that layout, and this module works out what follows from it.
 """
 
 import collections
@@ -13,39 +14,89 @@ from functools import cached_property
 from jaxgpu._program.sizes import CACHE_LINE_BYTES, ceil_div
 from jaxgpu._program.target import WARP_SIZE
 
+WIDE = 0  # As a number of columns, this stands for more than one block takes whole.
 
-class Order(enum.Enum):
-    """How points travel between memory and registers."""
 
-    ALONG = enum.auto()  # neighbouring threads take neighbouring points of one line
-    ACROSS = enum.auto()  # they take the same point of neighbouring lines
-    FLAT = enum.auto()  # as ACROSS, but through a copy of the block's lines in shared memory
+class ThreadOrder(enum.Enum):
+    """A ThreadOrder says how points travel between memory and registers."""
+
+    ALONG = enum.auto()
+    """Neighbouring threads take neighbouring points of one line."""
+    ACROSS = enum.auto()
+    """Neighbouring threads take the same point of neighbouring lines."""
+    COPIED = enum.auto()
+    """Threads work across the lines, on a copy of the block's lines in shared memory."""
+
+
+@dataclass(frozen=True)
+class MemoryAccess:
+    """A MemoryAccess says how the source or the destination of a pass lies in memory."""
+
+    columns: int
+    """This many lines interleave: 1 for rows, a few that make a *slab*, or WIDE."""
+    itemsize: int
+    """An element has this many bytes in global memory. It is 0 for lines in shared memory."""
+    orders: tuple[ThreadOrder, ...]
+    """The tile may use any of these orders."""
+    scattered: bool = False
+    """This is set if neighbouring points go to positions that lie apart, or to several each."""
+    misaligned: bool = False
+    """This is set if runs of WIDE columns start within sectors, however long the runs are."""
+
+
+@dataclass(frozen=True)
+class TileRequest:
+    """A TileRequest holds all that bears on the choice of a pass's Tile, and nothing else."""
+
+    length: int
+    itemsize: int
+    load: MemoryAccess
+    store: MemoryAccess
+    convolves: bool = False
+    """This flag, `inverts` and `heavy` are those of the pass's Method."""
+    inverts: bool = False
+    heavy: bool = False
+    runs: int = 1
+    """A block's lines make this many separate runs of columns."""
+    lines: int | None = None
+    """A block has to hold exactly this many lines, if the number is given."""
+    shares_kernel: bool = False
+    """This is set if the pass shares its kernel with another."""
+    share_bytes: int | None = None
+    """Each multiprocessor gets this much of an array that is too small for the widest tiles."""
+    second_operand: bool = False
+    """This is set if threads keep the points of one line while they transform another."""
+    totals: bool = False
+    """This is set if threads also keep a running total of each point in shared memory."""
 
 
 @dataclass(frozen=True)
 class Stage:
+    """A Stage is one round of Stockham butterflies over a whole line."""
+
     radix: int
     span: int
-    """The product of the earlier radices."""
+    """The earlier stages' radices have this product."""
     pad: int
-    """Spare elements in shared memory after every `span * radix` of its output."""
+    """This many spare elements follow every `span * radix` of its output in shared memory."""
 
 
 @dataclass(frozen=True)
 class Tile:
+    """A Tile gives a block `lines` lines, and puts `threads` threads on each."""
+
     itemsize: int
     radices: tuple[int, ...]
     threads: int
-    """On each line."""
     lines: int
-    load: Order
-    store: Order
-    round_trip: bool = False
-    """Whether the stages run a second time, in reverse, as in a convolution."""
+    load: ThreadOrder
+    store: ThreadOrder
+    convolves: bool = False
+    """This is set if the stages run a second time, with their radices in reverse."""
     resident_blocks: int = 1
-    """How many blocks should share a multiprocessor. This caps the registers of a thread."""
+    """This many blocks should share a multiprocessor, which caps the registers of a thread."""
     idle: int = 0
-    """Threads that the block has only because another tile of its kernel needs them."""
+    """The block has this many more threads, only because another tile of its kernel needs them."""
 
     @cached_property
     def length(self) -> int:
@@ -53,15 +104,20 @@ class Tile:
 
     @property
     def block(self) -> int:
+        """Returns the number of threads in the block."""
         return self.threads * self.lines + self.idle
 
+    @property
+    def nbytes(self) -> int:
+        return self.lines * self.length * self.itemsize
+
     def rounds(self, radix: int) -> int:
-        """How many butterflies of this radix the busiest thread does."""
+        """Returns the number of butterflies of this radix that the busiest thread does."""
         return ceil_div(self.length // radix, self.threads)
 
     @cached_property
     def points(self) -> int:
-        """The most that a thread holds at once."""
+        """Returns the most points that a thread holds at once."""
         return max(radix * self.rounds(radix) for radix in self.radices)
 
     @cached_property
@@ -69,40 +125,43 @@ class Tile:
         return self._stages(self.radices)
 
     @cached_property
-    def backward(self) -> tuple[Stage, ...]:
-        return self._stages(self.radices[::-1]) if self.round_trip else ()
+    def reverse(self) -> tuple[Stage, ...]:
+        return self._stages(self.radices[::-1]) if self.convolves else ()
 
     @cached_property
     def shared_bytes(self) -> int:
-        """With room for any pitch, so that candidates compare without the search for the best."""
+        """Leaves room for any pitch, so that tiles compare without a search for the best pitch."""
         pitch = self._pitches[-1] if len(self.radices) > 1 else 0
-        if Order.FLAT in (self.load, self.store):
+        if ThreadOrder.COPIED in (self.load, self.store):
             # A line may have a Nyquist bin and Rader's first point as well.
             pitch = max(pitch, self.length + 2 + ceil_div(self._banks, self.lines))
         return self.lines * pitch * self.itemsize
 
     @property
     def shared_bytes_with_totals(self) -> int:
-        """Of the lines, even if there is no exchange, and one more value for each point held."""
+        """Leaves room for the lines, even with no exchange, and for a total of each point held."""
         return self.lines * (self._pitches[-1] + self.threads * self.points) * self.itemsize
 
     @cached_property
     def pitch(self) -> int:
-        """The distance between lines in shared memory that gives the fewest bank conflicts."""
+        """Returns the distance between lines in shared memory with the fewest bank conflicts."""
         return min(self._pitches, key=lambda pitch: _cycles(self._accesses, pitch, self._banks))
 
-    def slab_stride(self, size: int, columns: int, itemsize: int, dense: bool) -> int:
-        """The same for a copy of `size` values a line, as slabs of `columns` interleaved lines."""
+    def slab_stride(self, size: int, columns: int, itemsize: int, tolerance: int) -> int:
+        """Returns the distance between the slabs of a copy in shared memory, in values.
+
+        A slab interleaves `columns` lines of `size` values. It has no padding unless its bank
+        conflicts would then take more than `tolerance` times as long as with the best padding.
+        """
         least, banks = size * columns, CACHE_LINE_BYTES // itemsize
         room = self.shared_bytes // itemsize // (self.lines // columns)
         accesses = [
-            [(line // columns, line % columns + t * columns) for line, t in seats]
-            for seats in self._seats(Order.ACROSS, banks)
+            [(line // columns, line % columns + t * columns) for line, t in threads]
+            for threads in self._coordinates(ThreadOrder.ACROSS, banks)
         ]
         strides = range(least, max(least, min(least + banks, room)) + 1)
         best = min(strides, key=lambda stride: _cycles(accesses, stride, banks))
-        # Padding costs a dense copy some arithmetic, which only many conflicts are worth.
-        tolerated = _cycles(accesses, best, banks) * (2 if dense else 1)
+        tolerated = _cycles(accesses, best, banks) * tolerance
         return least if _cycles(accesses, least, banks) <= tolerated else best
 
     @property
@@ -115,24 +174,27 @@ class Tile:
             if span * radix == self.length or span >= self._banks or self._lines_fill_banks:
                 pad = 0
             elif span == 1:
-                pad = 1 - radix % 2  # neighbouring threads then write an odd distance apart
+                # Neighbouring threads then write an odd distance apart.
+                pad = 1 - radix % 2
             else:
-                pad = (span - span * radix) % self._banks  # their runs then follow on, bank by bank
+                # Each run of `span` threads then starts in the bank after the last run's.
+                pad = (span - span * radix) % self._banks
             stages.append(Stage(radix, span, pad))
             span *= radix
         return tuple(stages)
 
     @property
     def _lines_fill_banks(self) -> bool:
-        """Threads that share a cycle are all on different lines, so only the pitch matters."""
-        across = Order.ALONG not in (self.load, self.store)
+        """Says whether threads that share a cycle all have different lines. Only the pitch then
+        bears on their conflicts."""
+        across = ThreadOrder.ALONG not in (self.load, self.store)
         return self.threads == 1 or (across and self.lines % self._banks == 0)
 
     @cached_property
     def _pitches(self) -> range:
         least = max(
             self.length + self.length // (stage.span * stage.radix) * stage.pad
-            for stage in self.forward + self.backward
+            for stage in self.forward + self.reverse
         )
         if self._lines_fill_banks:
             return range(least | 1, (least | 1) + 1)
@@ -140,33 +202,33 @@ class Tile:
 
     @cached_property
     def _accesses(self) -> list[list[tuple[int, int]]]:
-        """The (line, index) pairs that the first warps touch in one cycle of each exchange."""
+        """Lists the (line, index) pairs that the first warps touch in a cycle of each exchange."""
         accesses = []
-        for stages in (self.forward, self.backward):
+        for stages in (self.forward, self.reverse):
             for number, stage in enumerate(stages[:-1]):
                 first = number == 0 and stages is self.forward
                 group = stage.span * stage.radix
-                for seats in self._seats(self.load if first else self.store, self._banks):
-                    step = group + stage.pad
+                stride = group + stage.pad
+                for threads in self._coordinates(self.load if first else self.store, self._banks):
                     accesses.append(
-                        [(i, t // stage.span * step + t % stage.span) for i, t in seats]
+                        [(i, t // stage.span * stride + t % stage.span) for i, t in threads]
                     )
-                for seats in self._seats(self.store, self._banks):
-                    accesses.append([(i, t + t // group * stage.pad) for i, t in seats])
+                for threads in self._coordinates(self.store, self._banks):
+                    accesses.append([(i, t + t // group * stage.pad) for i, t in threads])
         return accesses
 
-    def _seats(self, order: Order, banks: int) -> Iterator[list[tuple[int, int]]]:
-        """The (line, thread) of the first warps' threads, in the groups that share a cycle."""
+    def _coordinates(self, order: ThreadOrder, banks: int) -> Iterator[list[tuple[int, int]]]:
+        """Yields the (line, thread) pairs of the first warps, in the groups that share a cycle."""
         working = self.threads * self.lines
         for first in range(0, min(working, 2 * WARP_SIZE), banks):
             indices = range(first, min(first + banks, working))
-            if order is Order.ALONG:
+            if order is ThreadOrder.ALONG:
                 yield [divmod(index, self.threads) for index in indices]
             else:
                 yield [(index % self.lines, index // self.lines) for index in indices]
 
 
 def _cycles(accesses: list[list[tuple[int, int]]], pitch: int, banks: int) -> int:
-    """How long shared memory takes over groups of (row, index) pairs."""
+    """Counts the cycles that shared memory takes over groups of (row, index) pairs."""
     hits = (collections.Counter((row * pitch + i) % banks for row, i in each) for each in accesses)
     return sum(max(counts.values()) for counts in hits)

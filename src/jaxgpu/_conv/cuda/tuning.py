@@ -1,0 +1,58 @@
+"""This module holds every constant of the GPU's convolution planner.
+
+The figures come from timings on an H100. Costs are in the trips of _fft/cuda/tuning.py.
+"""
+
+from dataclasses import dataclass, field
+
+from jaxgpu._fft.cuda import tuning as fft_tuning
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A Tuning holds the thresholds and cost weights that shape a convolution's plan."""
+
+    transforms: fft_tuning.Tuning = field(default_factory=fft_tuning.Tuning)
+    """A convolution is built from the transforms' passes, which this tuning shapes."""
+
+    # These fields bound the search for each axis's length.
+
+    near_lengths: int = 8
+    """The planner tries this many smooth lengths, besides those that are nearly powers of two."""
+    near_ratio: float = 1.25
+    """It stops sooner at a length that is this many times the least, as longer ones seldom win."""
+    refined_arrangements: int = 16
+    """At most this many arrangements are costed by their tiles, because that is slow."""
+    rough_error: float = 1.1
+    """A rough cost may be too high by this factor, so such an arrangement might still be best."""
+
+    # These fields weigh the choices. A convolution in one kernel is limited by its arithmetic, so
+    # bfloat16 takes as long as float32. A block holds only four columns of 4096 points, and so uses
+    # half of each sector: by Nsight Compute the L2 cache is then 78% busy, and the multiprocessors
+    # 39%.
+
+    bluestein_trips: float = 8.0
+    """A long transform that has no split costs this much, by Bluestein's algorithm."""
+    half_spectrum_instructions: int = 30
+    """A multiply pass takes this many more instructions for each point to pair bins k and m - k."""
+    convolution_busy_factor: float = 0.64
+    """A convolution's arithmetic takes this multiple of the time that the tile model gives it."""
+    sum_busy_factor: float = 1.4
+    """Two transforms and a sum take this multiple of the tile model's time for one transform."""
+    shared_launch_fraction: float = 0.85
+    """Passes take this fraction of their time in an order that suits planes and pipelines."""
+
+    # These fields spread a sum over the GPU.
+
+    waves: int = 2
+    """A sum aims for this many waves of resident blocks. Each wave's partial sums take 8 MiB."""
+    least_terms: int = 8
+    """Beyond the first wave, each partial sum has at least this many terms to pay for its store."""
+    summed_columns: int = 32
+    """This many columns of a summed last axis stay apart, so that a warp's loads coalesce."""
+    adding_block: int = 256
+    """The kernel that adds up the partial sums has blocks of this many threads."""
+    adding_rows: int = 32
+    """At most this many threads share one sum, because one of them adds up the others' results."""
+    adding_threads: int = 2**18
+    """Threads share sums only until there are this many, which fill a large GPU."""

@@ -1,0 +1,179 @@
+"""This module writes the C++ that a block runs for a Pass: calls of csrc/cuda/fft/tasks.cuh."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxgpu._fft import tables
+from jaxgpu._fft.cuda import adapters, arrays
+from jaxgpu._fft.cuda.adapters import AdapterTree, filled
+from jaxgpu._fft.cuda.arrays import Endpoint, Slabs
+from jaxgpu._fft.cuda.passes import Pass
+from jaxgpu._fft.cuda.tile import Stage, ThreadOrder, Tile
+from jaxgpu._fft.cuda.tuning import Tuning
+from jaxgpu._fft.scaling import distribute_shift
+from jaxgpu._program import expression
+from jaxgpu._program.expression import Argument, Expression, aggregate
+from jaxgpu._program.model import Scalar, read
+from jaxgpu._program.stub import c_type, template
+
+
+@dataclass(frozen=True)
+class TaskCall:
+    """A TaskCall holds the arguments of one task, apart from those that every task starts with."""
+
+    function: str
+    template_arguments: Sequence[int | str]
+    arguments: Sequence[Argument]
+
+
+class PassCode:
+    """A PassCode holds the tasks that a block does for a pass, and the shared memory they need.
+
+    `source` and `destination` are the adapters that reach the pass's two arrays. `numbering` takes
+    the place of the pass's own numbering of its lines.
+    """
+
+    def __init__(
+        self,
+        pass_: Pass,
+        tile: Tile,
+        source: AdapterTree,
+        destination: AdapterTree,
+        tuning: Tuning,
+        numbering: Expression | None = None,
+    ) -> None:
+        self.pass_, self.tile, self._tuning = pass_, tile, tuning
+        self.numbering = numbering or line_numbering(pass_, tile, pass_.lines)
+        self.shared_bytes = max(tile.shared_bytes, pass_.method.shared_bytes(tile))
+
+        load = filled(pass_.source.adapter, source)
+        store = filled(pass_.destination.adapter, destination)
+        before: list[TaskCall] = []
+        after: list[TaskCall] = []
+        if tile.load is ThreadOrder.COPIED:
+            load, before = self._copied(pass_.source, source, loads=True)
+        if pass_.packed_points is not None:
+            store, after = self._post_processed(store, pass_.packed_points)
+        elif tile.store is ThreadOrder.COPIED:
+            store, after = self._copied(pass_.destination, destination, loads=False)
+        self.tasks = [*before, self._method_task(load, store), *after]
+
+    def _method_task(self, load: AdapterTree, store: AdapterTree) -> TaskCall:
+        tile, method, dtype = self.tile, self.pass_.method, self.pass_.dtype
+        stage_lists = [tile.forward, tile.reverse] if tile.convolves else [tile.forward]
+        shifts = list(map(_stage_shifts, stage_lists, method.shifts))
+        twiddles = [_twiddles(*each, dtype) for each in zip(stage_lists, shifts, strict=True)]
+        return TaskCall(
+            method.task.value,
+            [*map(_stages_type, stage_lists, shifts), *method.flags],
+            [*twiddles, *method.arguments(load, store, dtype)],
+        )
+
+    def _post_processed(self, store: AdapterTree, m: int) -> tuple[AdapterTree, list[TaskCall]]:
+        """Returns the stages' store, and the copy that makes a half spectrum of their m points."""
+        parts, dtype = self.pass_.parts, self.pass_.dtype
+        size = m // parts + 1
+        held, _ = self._reserve(dtype, max(size, self.pass_.method.points), dense=False)
+        twiddles = adapters.roots(2 * m, range(size * parts), dtype, self._tuning)
+        bins = aggregate("RealPostProcessed", held, twiddles, m, parts)
+        return held, [TaskCall("copy", [size, self._columns, False, False], [bins, store])]
+
+    def _copied(
+        self, endpoint: Endpoint, memory: AdapterTree, loads: bool
+    ) -> tuple[AdapterTree, list[TaskCall]]:
+        """Returns the stages' adapter, and the copy that goes before or after the stages.
+
+        A whole axis is copied as it lies, so that its adapters jump about in shared memory.
+        """
+        pass_, array, columns = self.pass_, endpoint.array, self._columns
+        whole = pass_.parts == 1
+        size = array.size if whole else pass_.method.points
+        outside = memory if whole else filled(endpoint.adapter, memory)
+        dense = array.is_plain and (array.view.length == size if whole else endpoint.is_dense)
+        dense = dense and columns == pass_.inner
+        held, unpadded = self._reserve(array.value if whole else pass_.dtype, size, dense)
+        if loads:
+            copy = TaskCall("copy", [size, columns, dense, unpadded], [outside, held])
+        else:
+            copy = TaskCall("copy", [size, columns, unpadded, dense], [held, outside])
+        return (filled(endpoint.adapter, held) if whole else held), [copy]
+
+    @property
+    def _columns(self) -> int:
+        """Returns how many of the tile's lines interleave in memory, on a side that is copied.
+
+        Only the plain numbering gives a block whole slabs.
+        """
+        whole_slabs = self.tile.lines % self.pass_.inner == 0 and self.numbering.name == "Lines"
+        return self.pass_.inner if whole_slabs else self.tile.lines
+
+    def _reserve(self, value: np.dtype[Any], size: int, dense: bool) -> tuple[Expression, bool]:
+        """Makes room in shared memory for `size` values of each line.
+
+        Returns the adapter that reaches them, and whether they have no padding.
+        """
+        columns, tolerance = self._columns, self._tuning.dense_conflict_ratio if dense else 1
+        stride = self.tile.slab_stride(size, columns, value.itemsize, tolerance)
+        slabs = self.tile.lines // columns
+        self.shared_bytes = max(self.shared_bytes, slabs * stride * value.itemsize)
+        return arrays.shared(value, Slabs(columns, stride, columns)), stride == size * columns
+
+
+def line_numbering(pass_: Pass, tile: Tile, group: int) -> Expression:
+    """Returns the numbering, from csrc/cuda/fft/lines.cuh, of lines taken `group` at a time."""
+    fixed = pass_.source.array.fixed_inner or tile.lines % pass_.inner == 0
+    inner = pass_.inner if fixed else Scalar(pass_.inner)
+    fields = Scalar(pass_.lines), Scalar(group), pass_.parts, inner
+    if pass_.packed_points is None or pass_.parts == 1:
+        return aggregate("Lines", *fields)
+    rest = pass_.packed_points % pass_.parts
+    return aggregate("MirroredLines", *fields, pass_.mirrored_pairs, rest)
+
+
+def tile_function(*codes: PassCode) -> Expression:
+    """Returns the lambda that does all the tasks of `codes` for one tile.
+
+    Each task hands its results to the next through shared memory.
+    """
+    tasks = [(code, task) for code in codes for task in code.tasks]
+    statements = []
+    for index, (code, task) in enumerate(tasks):
+        in_shared = index > 0, index < len(tasks) - 1
+        name = template(task.function, _tile_type(code.tile), *in_shared, *task.template_arguments)
+        statements.append(expression.call(name, "id", code.numbering, *task.arguments))
+    return expression.lambda_("TileId id", *statements)
+
+
+def _tile_type(tile: Tile) -> str:
+    orders = (order is ThreadOrder.ALONG for order in (tile.load, tile.store))
+    return template(
+        "Tile",
+        c_type(np.dtype(f"f{tile.itemsize // 2}")),
+        *(tile.length, tile.threads, tile.lines, tile.block, tile.points, tile.pitch),
+        *("ThreadOrder::kAlong" if along else "ThreadOrder::kAcross" for along in orders),
+    )
+
+
+def _stage_shifts(stages: Sequence[Stage], shift: int) -> tuple[int, ...]:
+    """Shares out a shift. The first stage has no twiddles, so it takes one only if it is alone."""
+    if len(stages) == 1:
+        return (shift,)
+    return 0, *distribute_shift(shift, [stage.radix for stage in stages[1:]])
+
+
+def _twiddles(stages: Sequence[Stage], shifts: tuple[int, ...], dtype: np.dtype[Any]) -> Argument:
+    if len(stages) == 1:
+        return "nullptr"
+    return read(tables.stage_twiddles(tuple(stage.radix for stage in stages), shifts, dtype))
+
+
+def _stages_type(stages: Sequence[Stage], shifts: Sequence[int]) -> str:
+    types, offset = [], 0
+    for stage, shift in zip(stages, shifts, strict=True):
+        types.append(template("Stage", stage.radix, stage.span, stage.pad, offset, shift))
+        if stage.span > 1:
+            offset += len(tables.twiddle_powers(stage.radix)) * stage.span
+    return template("Stages", *types)

@@ -1,0 +1,261 @@
+"""This module holds every constant of the GPU's transform planner.
+
+The figures come from timings on an H100. `python -m benchmarks.tiles 1000 4096` times the tiles
+that the planner could have chosen for those lengths, and prints its choice beside the best. The
+weights of the tile model are fitted to such timings.
+
+Both cost models count in *trips*. One trip is the time that it takes to read an array and write it
+again at the memory's full speed.
+"""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+_KIB, _MIB = 2**10, 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """A Tuning holds the thresholds and cost weights that shape a transform's plan."""
+
+    # These fields limit what one block holds.
+
+    max_radix: int = 32
+    """A stage has at most this radix, unless the radix is a prime, which cannot be split."""
+    max_thread_bytes: int = 400
+    """A thread holds at most this many bytes of points, which is a hundred registers."""
+    max_tile_bytes: int = 128 * _KIB
+    """A tile of several lines may fill half of a multiprocessor's registers."""
+    max_line_bytes: int = 200 * _KIB
+    """A tile of one line may fill most of the registers, because that beats a second pass."""
+    max_pass_points: int = max_line_bytes // 8
+    """A pass transforms at most this many points, which is the longest line of complex64."""
+    max_slab_columns: int = 64
+    """A block may take all the columns of an array that has up to this many, as one slab."""
+    narrow_slab_columns: int = 16
+    """A slab with fewer columns than this may fill a tile. A wider slab may fill only half, because
+    a part of its columns would already make whole cache lines."""
+    multiprocessors: int = 128
+    """A large GPU has about this many multiprocessors, and plans try to occupy them all."""
+    least_share_bytes: int = 16 * _KIB
+    """A small array is spread over blocks of at least this size. Smaller blocks are no faster."""
+
+    # These fields say how points reach a block.
+
+    copied_bytes: int = 2048
+    """Rows up to this size may be copied through shared memory. Longer rows coalesce anyway."""
+    sparse_copied_bytes: int = 384
+    """This lower limit applies if the copy has to find each position through adapters."""
+    inverting_copied_bytes: int = 96
+    """This limit takes its place in a multiply pass, which has little arithmetic to spare."""
+    dense_conflict_ratio: int = 2
+    """Padding costs a dense copy some arithmetic, so the copy is padded only if its bank conflicts
+    would otherwise take more than this many times as long."""
+    narrow_cluster_blocks: int = 2
+    """This many blocks start together if each stores less than a sector of every row."""
+    listed_roots: int = 4097
+    """A longer table of roots would crowd the L1 cache, so two short tables stand for it."""
+    least_padded_bins: int = 128
+    """A half spectrum in workspace is padded from this many bins on, where that wastes little."""
+    padded_bins_multiple: int = 8
+    """A padded row has a multiple of this many bins, which is 64 bytes of complex64."""
+
+    # These fields bound the search for a tile.
+
+    block_threads: tuple[int, ...] = (64, 128, 256)
+    """A block that holds several lines aims for one of these numbers of threads."""
+    max_rounds: int = 4
+    """The search tries thread counts that give a thread up to this many butterflies of a stage."""
+    max_squeezed_stages: int = 4
+    """With more stages than this, a row that barely fits a block can spill hundreds of bytes."""
+    shortlist: int = 8
+    """This many of a pass's best tiles are tried with those of the passes that share its kernel."""
+
+    # These fields estimate the registers that a thread needs beside those for its points.
+
+    roomy_registers: int = 56
+    """The compiler is content with this many."""
+    tight_registers: int = 32
+    """The compiler nearly always manages with this many, and more blocks then fit."""
+    squeezed_registers: int = 20
+    """With this many a few words may spill, which costs a long row less than a second pass."""
+    copied_store_registers: int = 8
+    """A store through shared memory keeps this many more addresses alive."""
+    scattered_load_registers: int = 16
+    """A scattered load from global memory keeps this many more addresses alive."""
+    many_points: int = 40
+    """A thread with more points than this needs `many_points_registers` more."""
+    many_points_registers: int = 8
+    """These registers hold such a thread's extra addresses and twiddles."""
+    convolution_registers: tuple[int, int] = (16, 32)
+    """A second run of the stages takes one more register for each point, within these bounds."""
+
+    # The tile model adds up the multiprocessor's work with these fitted weights, in trips.
+
+    prime_butterfly: tuple[float, float] = (3.5, 3.3)
+    """An odd prime's butterfly is a dense product. With these as (a, b), a point of radix p costs
+    (p + a) / b times as much as a point of radix 2."""
+    butterfly_weight: float = 0.123
+    """A radix-2 butterfly costs this much, divided by the bytes of a point."""
+    thread_weight: float = 4.4
+    """A thread's fixed work costs this much, divided by the bytes of its points."""
+    exchange_weight: float = 0.069
+    """An exchange through shared memory costs this much."""
+    conflict_weight: float = 0.034
+    """An exchange costs this much more if no pitch avoids its bank conflicts."""
+    copy_weight: float = 0.015
+    """A copy through shared memory costs this much."""
+    ragged_stage_weight: float = 0.004
+    """A stage costs this much more if its butterflies do not divide among the threads."""
+    scattered_weight: float = 0.0083
+    """A scattered load costs this much for each point that the first butterfly waits for."""
+    row_overfetch_weight: float = 0.015
+    """A load of rows costs this much for each unused byte that it touches with a useful one."""
+    heavy_points: int = 20
+    """With more points for each thread than this, heavy code outgrows the instruction cache."""
+    instruction_miss_factor: float = 1.2
+    """Such code takes this many times as long."""
+
+    # The tile model enlarges that work by these fitted fractions, for the time that warps stall.
+
+    block_stall: float = 0.57
+    """This fraction is divided by the number of resident blocks."""
+    warp_stall: float = 10.7
+    """This fraction is divided by the number of resident warps."""
+    barrier_stall: float = 0.72
+    """The barriers of the largest block add this fraction, and smaller blocks add less."""
+    tight_stall: float = 0.1
+    """A thread that has fewer than its roomy registers adds this fraction."""
+
+    # The tile model adds up the time that the memory system wastes with these fitted weights.
+
+    block_waste: float = 0.064
+    """This waste is divided by the number of resident blocks."""
+    thread_waste: float = 0.037
+    """This much is wasted for each 256 bytes that a thread holds."""
+    tiny_block_bytes: int = 2048
+    """Blocks that move less than this finish faster than the GPU starts them."""
+    tiny_block_waste: float = 0.053
+    """A block of half that size wastes this much."""
+    load_overfetch_waste: float = 0.03
+    """A load of columns wastes this much for each unused byte that it touches with a useful one."""
+    store_overfetch_waste: float = 0.08
+    """A store of columns wastes this much for each such byte."""
+    partial_load_waste: float = 0.5
+    """A load of half of each sector wastes this much."""
+    partial_store_waste: float = 1.2
+    """A store to half of each sector wastes this much."""
+    misaligned_row_waste: float = 0.11
+    """A store of rows that start within sectors wastes this, divided by the sectors of a run."""
+    misaligned_column_waste: float = 0.4
+    """Columns waste more than rows do there, because another block has the rest of the sector."""
+
+    # These fields combine the two times into a tile's cost.
+
+    overlap_norm: int = 4
+    """Arithmetic and memory overlap imperfectly, so their times combine as this p-norm."""
+    idle_exponent: float = 0.8
+    """A block that takes k times its share of a small array costs k to this power as much."""
+    shared_waste_weight: float = 1.2
+    """Waste has this weight in a kernel of several passes, where arithmetic sets the pace."""
+    ticket_weight: float = 0.06 * 32 * _KIB
+    """A pipeline's ticket costs this much over a block's bytes, or 0.06 trips for 32 KiB."""
+
+    # The split model counts the instructions for each point with these estimates.
+
+    butterfly_instructions: float = 3.3
+    """A radix-2 butterfly takes this many."""
+    exchange_instructions: int = 9
+    """The twiddle and the exchange between two stages take this many."""
+    uneven_factor: float = 1.15
+    """Three or more stages take this much longer unless their length is a power of two, because
+    they seldom keep all their threads busy."""
+    response_instructions: int = 6
+    """Bluestein's algorithm takes this many to multiply a bin by its filter's."""
+    chirp_instructions: int = 12
+    """Bluestein's algorithm takes this many for its two chirps."""
+    permutation_instructions: int = 55
+    """Rader's two permutations collide in the banks of shared memory, and cost this many."""
+    address_instructions: int = 20
+    """Addresses and adapters take this many."""
+    trip_instructions: int = 160
+    """A multiprocessor issues this many in the time of a point's trip."""
+
+    # The split model costs a pass, in trips, with these estimates.
+
+    trips_by_width: tuple[tuple[int, float], ...] = (
+        (128, 1.03),
+        (64, 1.1),
+        (32, 1.35),
+        (16, 3.3),
+        (8, 6.0),
+    )
+    """A pass over columns takes these trips if its block has at least these bytes of each row."""
+    shared_fraction: float = 7 / 8
+    """Lines may fill this fraction of shared memory, which leaves room for their padding."""
+    full_tile_slowdown: float = 0.4
+    """The largest tile's arithmetic is slower by this fraction, because few blocks then overlap."""
+    full_tile_trips: float = 0.03
+    """The largest tile also costs this much more, and smaller tiles by the square of their size."""
+    misaligned_trips: float = 0.15
+    """Runs of columns that start within sectors add this much to an axis's last or only pass."""
+    misaligned_early_trips: float = 0.05
+    """Such runs add this much to an earlier pass."""
+    misaligned_unclustered_trips: float = 0.4
+    """Such runs add this much to an only pass on a GPU without clusters. Stores suffer most, unless
+    they are in place or come from a cluster."""
+    misaligned_line_bytes: int = 8 * _KIB
+    """For lines longer than this, those three costs grow with the square root of the length."""
+    straddle_trips: float = 0.5
+    """An odd length has no aligned rows, so its last pass costs this much over its row's length.
+    That favours long rows, in which few tiles straddle two."""
+    pipelined_fraction: float = 0.7
+    """Two passes in one pipeline take this fraction of the time that they take apart."""
+    large_group_fraction: float = 0.15
+    """The largest group crowds the cache, and adds this much to that fraction."""
+    least_extra_trips: float = 0.3
+    """Any split costs at least this much more than its passes would in a perfect pipeline."""
+    tried_splits: int = 12
+    """This many splits into each number of factors are tried, in case the cheapest has no tiles."""
+
+    # These fields say when passes share a launch. Two passes take two trips unless their
+    # intermediate stays in shared memory or the L2 cache. A 4096 x 4096 plane fits neither.
+
+    plane_bytes: tuple[int, ...] = (8 * _KIB, 32 * _KIB)
+    """A block that holds several planes aims for one of these sizes."""
+    least_pipeline_bytes: int = 32 * _MIB
+    """A smaller intermediate stays in the L2 cache between two launches, and needs no pipeline."""
+    pipelines_need_large_cache: bool = True
+    """Only a GPU with tens of MiB of L2 cache can keep a pipeline's groups there."""
+    group_bytes: int = _MIB
+    """A pipeline aims for groups of this size."""
+    max_group_bytes: int = 9 * _MIB
+    """A larger group starts to leave the cache before its second pass."""
+    max_piece_bytes: int = 17 * _MIB
+    """Up to this size, enough of a piece that has no strips stays in the cache for two passes."""
+    lag_bytes: int = 7 * _MIB
+    """Each pass trails the one before by this much. That is about what the resident blocks have in
+    hand, so a block seldom waits."""
+    strip_widths: tuple[int, ...] = (128, 64, 40, 32, 24, 20, 16, 12, 8)
+    """A strip has one of these numbers of columns, which are whole sectors of complex values."""
+    cached_spectrum_bytes: int = 9 * _MIB
+    """A shared spectrum of up to this size stays in the L2 cache, whatever streams past it."""
+    stretch_bytes: int = 2 * _MIB
+    """The whole batch passes a larger spectrum in stretches of this size."""
+
+    # A Tuning is part of the keys of the planner's busiest caches, so it compares and hashes by
+    # values that it works out once.
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tuning) and self._values == other._values
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _values(self) -> tuple[object, ...]:
+        return tuple(getattr(self, field.name) for field in fields(self))
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self._values)
