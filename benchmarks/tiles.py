@@ -1,4 +1,7 @@
-"""Times the FFT planner's candidate tiles on this GPU, to show how near the best its choice is."""
+"""This script times the FFT planner's candidate tiles, to show how near the best its choice is.
+
+The tile model's weights in jaxgpu/_fft/cuda/tuning.py are fitted to such timings.
+"""
 
 import argparse
 import dataclasses
@@ -18,9 +21,10 @@ from jax.core import ShapedArray
 from benchmarks.throughput import distance, floor_seconds, probe
 from jaxgpu._compile import cache, compiler, nvrtc
 from jaxgpu._fft.axis_transforms import AxisTransform, Kind
-from jaxgpu._fft.cuda import costs, launches, plans, tile_search
+from jaxgpu._fft.cuda import launches, plans, tile_search
 from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.cuda.tile import Tile
+from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._fft.primitive import Transform
 from jaxgpu._fft.problem import Problem
 from jaxgpu._measure import random_array, seconds_per_call
@@ -30,6 +34,7 @@ from jaxgpu._runtime.devices import cuda_target
 from jaxgpu._runtime.primitive import define_primitive
 
 ARRAY_BYTES = 2**29
+TUNING = Tuning()
 
 
 def _problem(x: Any) -> Problem:
@@ -38,10 +43,10 @@ def _problem(x: Any) -> Problem:
 
 
 def _only_pass(x: Any, target: Target) -> Pass:
-    (algorithm,) = plans.algorithms(_problem(x), target)
-    if len(algorithm.passes) > 1:
-        raise SystemExit(f"{x.shape[1]} points take several passes: {algorithm.name}")
-    return algorithm.passes[0]
+    (chain,) = plans.axis_chains(_problem(x), target, TUNING)
+    if len(chain.passes) > 1:
+        raise SystemExit(f"{x.shape[1]} points take several passes: {chain.algorithm}")
+    return chain.passes[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +56,7 @@ class TiledParams:
 
 
 class TiledTransform(Transform):
-    """The forward transform of axis 1, with the tile that its `tile` parameter gives."""
+    """This operation is the forward transform of axis 1, with the tile that its params give."""
 
     name = "tiled_fft"
 
@@ -60,9 +65,9 @@ class TiledTransform(Transform):
 
     def plan(self, operands: Sequence[ShapedArray], target: Target, params: Any) -> Program:
         (x,) = operands
-        ends = _problem(x).buffers
-        launch = launches.single(_only_pass(x, target), params.tile, *ends, target)
-        return Program.of(self.name, ends, [launch])
+        buffers = _problem(x).buffers
+        launch = launches.alone(_only_pass(x, target), *buffers, target, TUNING, params.tile)
+        return Program.of(self.name, buffers, [launch])
 
 
 tiled_p = define_primitive(TiledTransform())
@@ -71,7 +76,7 @@ tiled_p = define_primitive(TiledTransform())
 def _prepare(
     x: jax.Array, target: Target, tile: Tile
 ) -> tuple[Callable[[], Any], nvrtc.Compilation]:
-    """The jitted call, and NVRTC's report, from one compilation."""
+    """Returns the jitted call and NVRTC's report on its kernel, which is compiled only once."""
     (kernel,) = TiledTransform().plan([jax.typeof(x)], target, TiledParams(tile)).kernels
     compiled = compiler.compile_kernel(kernel, target)
     key = compiler.kernel_key(kernel, target, nvrtc.load().identity)
@@ -81,12 +86,13 @@ def _prepare(
 
 
 def sweep(length: int, dtype: str, inner: int, count: int) -> list[dict[str, Any]]:
-    """The planner's choice comes first. Half of the rest rank next to it, and half are random."""
+    """Times `count` tiles, and returns a row for each.
+
+    The planner's choice comes first. Half of the tiles rank next to it, and half are random.
+    """
     target, itemsize = cuda_target(), jnp.dtype(dtype).itemsize
     x = random_array((ARRAY_BYTES // (itemsize * length * inner), length, inner), dtype)
-    demand = _only_pass(x, target).demand()
-    cost = functools.partial(costs.cost, demand=demand, target=target)
-    ranked = sorted(tile_search.candidates(demand, target), key=cost)
+    ranked = tile_search.candidates(_only_pass(x, target).request(TUNING), target, TUNING)
     best, others = ranked[: count - count // 2], ranked[count - count // 2 :]
     tiles = best + random.Random(0).sample(others, min(len(others), count // 2))
 

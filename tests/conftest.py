@@ -26,7 +26,6 @@ from jaxgpu._runtime.tuning import tuned  # noqa: E402
 from tests import routes  # noqa: E402
 from tests.checks import has_gpu  # noqa: E402
 from tests.emulator import emulating  # noqa: E402
-from tests.small_cache import small_cache  # noqa: E402, F401
 
 
 def pytest_configure(config):

@@ -12,6 +12,17 @@ from jaxgpu._compile.compiler import options
 from jaxgpu._program.target import target_named
 from tests.checks import program_of
 from tests.compile.versions import nvrtc_of, unavailable
+from tests.fft.cuda_plans import (
+    ADD_PARTIAL_SUMS,
+    CONVOLVE,
+    PIPELINE,
+    PLANE,
+    RADER,
+    has_entry,
+    has_launch,
+    has_radix2_prepass,
+    has_segments,
+)
 
 causal = partial(jaxgpu.fftconvolve, mode="causal", axes=1)
 many_filters = partial(jaxgpu.fftconvolve, mode="causal", axes=2)
@@ -27,6 +38,14 @@ def filter_gradient(u, k):
     return jax.linear_transpose(partial(causal, u), k)(u)
 
 
+def has_clusters(program):
+    return any(launch.cluster > 1 for launch in program.launches)
+
+
+def is_overlap_save(program):
+    return has_segments(program) and has_launch(CONVOLVE)(program)
+
+
 def log_affine(a, b):
     return jaxgpu.associative_scan(combines.log_affine, (a, b))
 
@@ -35,22 +54,46 @@ def log_affine(a, b):
 # planner has chosen that family. Before sm_80 the headers have other code for copies, minima and
 # half precision.
 SAMPLE = {
-    "one pass, sm_75": (75, jaxgpu.ifft, "complex64", [(8, 4096)], "transform_4096"),
-    "one pass, sm_86": (86, jaxgpu.ifft, "complex64", [(8, 4096)], "transform_4096"),
-    "real": (75, jaxgpu.rfft, "bfloat16", [(8, 64)], "ToHalf"),
-    "real inverse": (100, jaxgpu.irfft, "complex128", [(8, 33)], "FromHalf"),
-    "cosine": (89, jaxgpu.dct, "float16", [(8, 64)], "Cosine"),
-    "cosine inverse": (120, jaxgpu.idct, "float32", [(8, 64)], "Cosine"),
-    "plane": (86, jaxgpu.rfft2, "float32", [(8, 32, 32)], "plane"),
-    "pipeline": (80, jaxgpu.fft2, "complex64", [(512, 256, 256)], "pipeline"),
-    "cluster, sm_90": (90, column_fft, "complex64", [(64, 256, 1001)], "__cluster_dims__"),
-    "cluster, sm_120": (120, column_fft, "complex64", [(64, 256, 1001)], "__cluster_dims__"),
-    "halved columns": (120, jaxgpu.fft2, "complex64", [(2, 2160, 2048)], "Butterflied"),
-    "interleaved": (89, many_filters, "float32", [(4, 8192, 256), (1, 8192, 256)], "Interleaved"),
-    "Rader": (89, jaxgpu.fft, "complex64", [(8, 127)], "rader"),
-    "Bluestein": (100, jaxgpu.fft, "complex64", [(8, 107)], "convolve_224"),
-    "convolution": (80, windowed, "float32", [(2**22,), (33,)], "filter Windowed"),
-    "filter's sum": (120, filter_gradient, "float32", [(16384, 128), (1, 128)], "cross total"),
+    "one pass, sm_75": (
+        75,
+        jaxgpu.ifft,
+        "complex64",
+        [(8, 4096)],
+        has_entry("jaxgpu_transform_4096"),
+    ),
+    "one pass, sm_86": (
+        86,
+        jaxgpu.ifft,
+        "complex64",
+        [(8, 4096)],
+        has_entry("jaxgpu_transform_4096"),
+    ),
+    "real": (75, jaxgpu.rfft, "bfloat16", [(8, 64)], has_entry("jaxgpu_transform_32")),
+    "real inverse": (100, jaxgpu.irfft, "complex128", [(8, 33)], has_entry("jaxgpu_transform_32")),
+    "cosine": (89, jaxgpu.dct, "float16", [(8, 64)], has_entry("jaxgpu_transform_32")),
+    "cosine inverse": (120, jaxgpu.idct, "float32", [(8, 64)], has_entry("jaxgpu_transform_32")),
+    "plane": (86, jaxgpu.rfft2, "float32", [(8, 32, 32)], has_launch(PLANE)),
+    "pipeline": (80, jaxgpu.fft2, "complex64", [(512, 256, 256)], has_launch(PIPELINE)),
+    "cluster, sm_90": (90, column_fft, "complex64", [(64, 256, 1001)], has_clusters),
+    "cluster, sm_120": (120, column_fft, "complex64", [(64, 256, 1001)], has_clusters),
+    "radix-2 pre-pass": (120, jaxgpu.fft2, "complex64", [(2, 2160, 2048)], has_radix2_prepass),
+    "interleaved": (
+        89,
+        many_filters,
+        "float32",
+        [(4, 8192, 256), (1, 8192, 256)],
+        has_launch(CONVOLVE, interleaved=True),
+    ),
+    "Rader": (89, jaxgpu.fft, "complex64", [(8, 127)], has_launch(RADER)),
+    "Bluestein": (100, jaxgpu.fft, "complex64", [(8, 107)], has_entry("jaxgpu_convolve_224")),
+    "convolution": (80, windowed, "float32", [(2**22,), (33,)], is_overlap_save),
+    "filter's sum": (
+        120,
+        filter_gradient,
+        "float32",
+        [(16384, 128), (1, 128)],
+        has_launch(ADD_PARTIAL_SUMS),
+    ),
     "small scan": (90, cumsum, "int8", [(10**5, 3)], "scan_small"),
     "tile loop": (120, cumsum, "float32", [(1000, 12000)], "scan_tile_loop"),
     "chained scan": (89, recurrence, "complex64", [(8, 4096, 2048)] * 2, "scan_chained"),
@@ -73,8 +116,10 @@ def test_a_family_compiles_cleanly(x64, family, major):
     if capability not in compiler.capabilities:
         unavailable(f"NVRTC {compiler.version} is older than {target.name}")
     args = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
-    kernels = program_of(function, *args, target=target).kernels
-    for word in words.split():
+    program = program_of(function, *args, target=target)
+    kernels = program.kernels
+    assert not callable(words) or words(program)
+    for word in [] if callable(words) else words.split():
         assert any(word in kernel.source for kernel in kernels), word
     for kernel in kernels:
         included = headers.included_by(kernel.source)

@@ -8,7 +8,7 @@ from jaxgpu._compile import nvrtc
 from jaxgpu._compile.compiler import compile_kernel, compile_kernels
 from jaxgpu._program.model import Kernel
 from jaxgpu._program.target import target_named
-from tests.checks import program_of, run_python
+from tests.checks import program_of, run_python, sweep
 from tests.conv.oracles import pair
 from tests.programs import ADD
 
@@ -27,7 +27,7 @@ def assert_clean(program, local_bytes=0):
         assert compiled.local_bytes <= local_bytes, compiled.log
 
 
-@pytest.mark.parametrize("n", [16, 1000, 1024, 16384, 19683, 25000, 127, 107])
+@pytest.mark.parametrize("n", sweep([1024, 25000, 127, 107], [16, 1000, 16384, 19683]))
 def test_transforms_stay_in_registers(n):
     assert_clean(fft(n))
 
@@ -41,32 +41,40 @@ def test_doubles_and_columns_stay_in_registers(x64, dtype, inner):
 
 @pytest.mark.parametrize(
     ("function", "dtype", "shape"),
-    [
-        (jaxgpu.rfft, "bfloat16", (8, 400)),
-        (jaxgpu.irfft, "complex64", (8, 8193)),
-        (jaxgpu.idct, "float32", (8, 1024)),
-        (jaxgpu.rfft2, "float32", (8, 64, 64)),
-        (jaxgpu.fft2, "complex128", (512, 256, 256)),
-        (jaxgpu.fft2, "complex64", (64, 1024, 1024)),
-        (jaxgpu.fft2, "complex64", (4, 4096, 4096)),
-        (jaxgpu.rfft, "float32", (128, 2**20)),
-    ],
+    sweep(
+        [
+            (jaxgpu.rfft, "bfloat16", (8, 400)),
+            (jaxgpu.rfft2, "float32", (8, 64, 64)),
+            (jaxgpu.fft2, "complex64", (64, 1024, 1024)),
+            (jaxgpu.fft2, "complex64", (4, 4096, 4096)),
+        ],
+        [
+            (jaxgpu.irfft, "complex64", (8, 8193)),
+            (jaxgpu.idct, "float32", (8, 1024)),
+            (jaxgpu.fft2, "complex128", (512, 256, 256)),
+            (jaxgpu.rfft, "float32", (128, 2**20)),
+        ],
+    ),
 )
-def test_the_rest_of_the_family_stays_in_registers(x64, function, dtype, shape):
+def test_real_and_multi_axis_transforms_stay_in_registers(x64, function, dtype, shape):
     assert_clean(program_of(function, jax.ShapeDtypeStruct(shape, dtype)))
 
 
 @pytest.mark.parametrize(
     ("mode", "axes", "shapes"),
-    [
-        ("causal", 2, [(1024, 64, 1024), (1, 64, 1024)]),
-        ("causal", 2, [(128, 64, 6400), (1, 64, 6400)]),
-        ("causal", 1, [(64, 1024, 1024), (1, 1024, 1024)]),
-        ("causal", 2, [(16, 64, 65536), (1, 64, 65536)]),
-        ("causal", 1, [(512, 1024), (512, 1024)]),
-        ("same", 0, [(2**26,), (1025,)]),
-        ("filter", 1, [(4096, 1024), (513,)]),
-    ],
+    sweep(
+        [
+            ("causal", 2, [(1024, 64, 1024), (1, 64, 1024)]),
+            ("causal", 2, [(16, 64, 65536), (1, 64, 65536)]),
+            ("causal", 1, [(512, 1024), (512, 1024)]),
+            ("filter", 1, [(4096, 1024), (513,)]),
+        ],
+        [
+            ("causal", 2, [(128, 64, 6400), (1, 64, 6400)]),
+            ("causal", 1, [(64, 1024, 1024), (1, 1024, 1024)]),
+            ("same", 0, [(2**26,), (1025,)]),
+        ],
+    ),
 )
 def test_convolutions_spill_a_few_words_at_most(mode, axes, shapes):
     function, _ = pair(mode, axes)
@@ -75,7 +83,7 @@ def test_convolutions_spill_a_few_words_at_most(mode, axes, shapes):
 
 
 def test_a_row_that_barely_fits_a_block_keeps_its_points_in_registers():
-    # It may spill a little, which costs less than two more passes. Its points would take 400 bytes.
+    # A small spill costs less than two more passes. A thread's points would take 400 bytes.
     u, k = (jax.ShapeDtypeStruct((rows, 24000), "float32") for rows in (2000, 1))
     assert_clean(program_of(pair("causal", 1)[0], u, k), local_bytes=128)
 
@@ -90,14 +98,14 @@ def test_a_shared_filter_s_gradient_spills_a_few_words_at_most():
 
 @pytest.mark.parametrize("radix", [7, 17])
 def test_nvrtc_works_out_the_roots_of_unity(radix):
-    # The emulator cannot show this, since another compiler evaluates them there.
+    # The emulator cannot show this, since another compiler evaluates the roots there.
     (kernel,) = fft(radix).kernels
     code = compile_kernel(kernel, H100).cubin
     for cosine in np.cos(2 * np.pi * np.arange(1, radix) / radix).astype("float32"):
         assert cosine.tobytes() in code or (-cosine).tobytes() in code
 
 
-@pytest.mark.parametrize("n", [2**26, 100003])
+@pytest.mark.parametrize("n", sweep([2**26], [100003]))
 def test_long_transforms_spill_a_few_words_at_most(n):
     assert_clean(fft(n), local_bytes=32)
 

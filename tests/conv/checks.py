@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jaxgpu._measure import precise
 from tests.checks import assert_close, planned_program, platform, programs_of, random, run_kernels
 from tests.conv.oracles import in_doubles, pair
-from tests.fft.checks import kernels_of
 
 # These are the documented limits on the relative error, by the number of bits in the result's type.
 LIMITS = {16: None, 32: 8e-7, 64: 2e-15}
@@ -34,12 +33,6 @@ def operands(shapes, dtypes):
     return random(shapes[0], names[0], seed=1), random(shapes[1], names[-1], seed=2)
 
 
-def kinds(function, *args):
-    """Returns the kinds of each operation's kernels as one string, such as "transform filter"."""
-    programs = programs_of(function, *args, target=platform())
-    return [" ".join(kernels_of(program)) for program in programs]
-
-
 def check(mode, axes, *shapes, dtypes="float32"):
     """Checks that a convolution has the documented accuracy, and returns its Program."""
     (ours, oracle), args = pair(mode, axes), operands(shapes, dtypes)
@@ -49,7 +42,7 @@ def check(mode, axes, *shapes, dtypes="float32"):
 
 
 def check_vjp(mode, axes, *shapes, dtypes="float32"):
-    """Checks the result and both cotangents, and returns the `kinds` of their three Programs."""
+    """Checks the result and both cotangents, and returns their three Programs."""
     (ours, oracle), args = pair(mode, axes), operands(shapes, dtypes)
     with jax.enable_x64("float64" in dtypes or "complex128" in dtypes):
         y = jax.eval_shape(ours, *args)
@@ -58,4 +51,4 @@ def check_vjp(mode, axes, *shapes, dtypes="float32"):
         assert [x.dtype for x in results[1:]] == [x.dtype for x in args[:2]]
         for got, expected in zip(results, in_doubles(with_vjp, oracle, *args), strict=True):
             assert_accurate(got, expected)
-        return kinds(with_vjp(ours), *args)
+        return programs_of(with_vjp(ours), *args, target=platform())

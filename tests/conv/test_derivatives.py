@@ -11,14 +11,22 @@ import jaxgpu
 from tests.checks import (
     assert_close,
     planned_program,
+    platform,
+    programs_of,
     random,
     run_kernels,
     run_route,
     runs_cuda,
     sweep,
 )
-from tests.conv.checks import kinds, operands, with_vjp
+from tests.conv.checks import operands, with_vjp
 from tests.conv.oracles import in_doubles, pair
+from tests.fft.checks import kernels_of
+from tests.fft.cuda_plans import (
+    ADD_PARTIAL_SUMS,
+    CROSS_SPECTRUM,
+    TRANSFORM,
+)
 from tests.routes import on_meshes
 
 # Each case is a mode, the convolved axes, the operands' shapes and their types.
@@ -111,7 +119,9 @@ def test_under_vmap_a_shared_filter_is_transformed_once(any_platform):
     ours, oracle = pair("causal", -1)
     mapped = jax.vmap(ours, (0, None))
     assert planned_program(mapped, u, k).statistics.workspace_bytes < 2.1 * k.nbytes
-    assert not runs_cuda() or "cross total transform" in kinds(with_vjp(mapped), u, k, u)
+    if runs_cuda():
+        programs = programs_of(with_vjp(mapped), u, k, u, target=platform())
+        assert [CROSS_SPECTRUM, ADD_PARTIAL_SUMS, TRANSFORM] in map(kernels_of, programs)
     assert_close(run_kernels(mapped, u, k), oracle(u, k[None].astype("float64")), 8e-7)
 
 

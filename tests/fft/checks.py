@@ -27,8 +27,8 @@ def check(name, shape, dtype=None, double=False, **options):
 
 
 def kernels_of(program):
-    """Returns the kind of each launch's kernel, such as "plane" for the entry jaxgpu_plane_8_8."""
-    return [launch.kernel.entry.split("_")[1] for launch in program.launches]
+    """Returns the KernelKind of each launch of a CUDA Program."""
+    return [launch.kind for launch in program.launches]
 
 
 def assert_cuda_kernels(program, kinds):

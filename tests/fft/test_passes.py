@@ -1,82 +1,95 @@
-"""Plans that only large arrays or other cards get, at sizes that the emulator can run."""
+"""These tests run, at small sizes, the plans that only large arrays or other cards get."""
 
-import jax
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import jaxgpu
-from jaxgpu._fft.cuda import orders, passes, pipelines, splits
+from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._measure import precise
-from tests.checks import assert_close, program_of, random, run_kernels
+from tests.checks import assert_close, program_of, random, run_kernels, sweep
 from tests.emulator import emulating
 from tests.fft.checks import check, kernels_of
-from tests.fft.oracles import ours
+from tests.fft.cuda_plans import PIPELINE, SMALL_CACHE, TRANSFORM
 
 
 @pytest.mark.parametrize(
     ("name", "n", "inner", "launches"),
-    [("ifft", 7 * 11 * 13, 3, 3), ("rfft", 2 * 7 * 11 * 13, 1, 3), ("rfft", 2 * 631, 1, 8)],
+    sweep(
+        [("rfft", 2 * 7 * 11 * 13, 1, 3), ("rfft", 2 * 631, 1, 8)], [("ifft", 7 * 11 * 13, 3, 3)]
+    ),
 )
-def test_three_passes(kernels, limits, name, n, inner, launches):
-    limits(splits, MAX_POINTS=16)
+def test_three_passes(kernels, tune, name, n, inner, launches):
+    tune(Tuning(max_pass_points=16))
     assert len(check(name, (2, n - 4, inner), n=n, axis=1).launches) == launches
 
 
 @pytest.mark.parametrize(
     ("name", "shape"),
-    [
-        ("ifft", (7, 30000)),  # groups of two, and a last one of one
-        ("rfft", (7, 60000)),
-        ("fft2", (5, 200, 150)),
-        ("irfft2", (5, 200, 151)),
-    ],
+    sweep(
+        [
+            ("ifft", (7, 30000)),  # Its last group has one row, and the others two.
+            ("rfft", (7, 60000)),
+        ],
+        [
+            ("fft2", (5, 200, 150)),
+            ("irfft2", (5, 200, 151)),
+        ],
+    ),
 )
-def test_pipelines(kernels, small_cache, name, shape):
-    assert kernels_of(check(name, shape)) == ["pipeline"]
+def test_pipelines(kernels, tune, name, shape):
+    tune(SMALL_CACHE)
+    assert kernels_of(check(name, shape)) == [PIPELINE]
 
 
 @pytest.mark.parametrize(
     ("name", "shape", "options", "kinds"),
-    [
-        ("fft", (2, 80 * 30 * 32), {}, ["transform", "pipeline"]),
-        ("fft", (2, 1000, 96), {"axis": 1}, ["pipeline"]),
-        ("rfft2", (3, 40, 30, 96), {"axes": (1, 2)}, ["pipeline"]),
-        # A tile has a multiple of 128 lines, but they are not slabs.
-        ("rfft2", (2, 75, 6, 128), {"axes": (1, 2)}, ["pipeline"]),
-    ],
+    sweep(
+        [
+            ("fft", (2, 80 * 30 * 32), {}, [TRANSFORM, PIPELINE]),
+            # A tile has a multiple of 128 lines, but they are not slabs.
+            ("rfft2", (2, 75, 6, 128), {"axes": (1, 2)}, [PIPELINE]),
+        ],
+        [
+            ("fft", (2, 1000, 96), {"axis": 1}, [PIPELINE]),
+            ("rfft2", (3, 40, 30, 96), {"axes": (1, 2)}, [PIPELINE]),
+        ],
+    ),
 )
-def test_pipelines_of_strips(kernels, small_cache, limits, name, shape, options, kinds):
-    limits(pipelines, GROUP_BYTES=2**17, MAX_GROUP_BYTES=2**18)
-    limits(splits, MAX_POINTS=80)
-    assert kernels_of(check(name, shape, **options)) == kinds
-    program = program_of(ours(name, **options), jax.ShapeDtypeStruct(shape, "float32"))
-    assert "Strips" in program.kernels[-1].source
+def test_pipelines_of_strips(kernels, tune, name, shape, options, kinds):
+    tune(replace(SMALL_CACHE, group_bytes=2**17, max_group_bytes=2**18, max_pass_points=80))
+    program = check(name, shape, **options)
+    assert kernels_of(program) == kinds
+    assert program.launches[-1].in_strips
 
 
-def test_a_pipeline_of_pieces_larger_than_a_group(kernels, small_cache, limits):
-    limits(pipelines, MAX_GROUP_BYTES=2**17)
-    assert kernels_of(check("irfft2", (3, 200, 151))) == ["pipeline"]
+def test_a_pipeline_of_pieces_larger_than_a_group(kernels, tune):
+    tune(replace(SMALL_CACHE, max_group_bytes=2**17))
+    assert kernels_of(check("irfft2", (3, 200, 151))) == [PIPELINE]
 
 
 @pytest.mark.parametrize(
     ("name", "shape", "dtype", "options"),
-    [
-        ("ifft2", (2, 4096, 270), "complex64", {}),
-        ("rfft2", (3600, 530), "int16", {"s": (3600, 540)}),
-    ],
+    sweep(
+        [
+            ("rfft2", (3600, 530), "int16", {"s": (3600, 540)}),
+        ],
+        [
+            ("ifft2", (2, 4096, 270), "complex64", {}),
+        ],
+    ),
 )
-def test_rows_that_halve_the_columns(kernels, limits, monkeypatch, name, shape, dtype, options):
-    monkeypatch.setattr(pipelines, "pays", lambda nbytes, target: False)
-    monkeypatch.setattr(passes, "share_of", lambda nbytes: None)
-    limits(pipelines, MAX_PIECE_BYTES=2**20)
-    assert f"2 x {shape[-2] // 2}" in check(name, shape, dtype, **options).reason
+def test_the_radix_2_prepass(kernels, tune, name, shape, dtype, options):
+    # These small planes get no pipeline, and get the widest tiles, as if they were large.
+    tune(Tuning(least_pipeline_bytes=2**62, least_share_bytes=2**62, max_piece_bytes=2**20))
+    columns = check(name, shape, dtype, **options).algorithm.axes[1]
+    assert [factor.length for factor in columns.factors] == [2, shape[-2] // 2]
 
 
-def test_a_batch_that_takes_turns_at_a_long_filter(kernels, limits):
-    limits(orders, CACHED_BYTES=2**16, STRETCH_BYTES=2**16)
-    check("fft", (3, 10007))
-    program = program_of(jaxgpu.fft, jax.ShapeDtypeStruct((3, 10007), "complex64"))
-    assert "Interleaved" in program.launches[-2].kernel.source
+def test_a_batch_that_interleaves_over_a_long_filter(kernels, tune):
+    tune(Tuning(cached_spectrum_bytes=2**16, stretch_bytes=2**16))
+    assert check("fft", (3, 10007)).launches[-2].interleaved
 
 
 @pytest.mark.parametrize(
@@ -86,6 +99,5 @@ def test_a_batch_that_takes_turns_at_a_long_filter(kernels, limits):
 def test_cards_with_less_shared_memory(card, n, launches):
     x = random((2, n))
     with emulating(card):
-        (entry,) = jaxgpu.explain(jaxgpu.fft, x, target="cpu").operations
-        assert len(entry.launches) == launches
+        assert len(program_of(jaxgpu.fft, x, target="cpu").launches) == launches
         assert_close(run_kernels(jaxgpu.fft, x), np.fft.fft(precise(x)), 4e-7)

@@ -1,4 +1,6 @@
-"""Complex transforms along one axis, by each algorithm."""
+"""These tests check complex transforms along one axis, by each algorithm."""
+
+from collections import Counter
 
 import jax
 import numpy as np
@@ -7,51 +9,64 @@ import pytest
 import jaxgpu
 from jaxgpu._fft.lengths import is_smooth
 from jaxgpu._measure import precise
-from tests.checks import assert_close, random, run_kernels, runs_cuda
+from tests.checks import assert_close, random, run_kernels, runs_cuda, sweep
 from tests.fft.checks import assert_cuda_kernels, check, kernels_of
+from tests.fft.cuda_plans import (
+    CONVOLVE,
+    RADER,
+    TRANSFORM,
+)
 
 pytestmark = pytest.mark.usefixtures("every_kernel")
 
-# One for each of a short row, a long one, two passes, Rader, Bluestein and Bluestein in passes.
-REGIMES = [16, 1000, 30000, 127, 107, 10007]
+# These lengths take a short row, two passes, Bluestein's algorithm in passes, and then a long row,
+# Rader's algorithm and Bluestein's in one block.
+REGIMES = sweep([16, 30000, 10007], [1000, 127, 107])
 
 
-@pytest.mark.parametrize("n", [1, 2, 3, 5, 7, 11, 13, 17, 23, 24, 25, 27, 30, 32, 47])
+@pytest.mark.parametrize("n", sweep([1, 2, 7, 30, 32, 47], [3, 5, 11, 13, 17, 23, 24, 25, 27]))
 def test_short_lengths(n):
-    assert_cuda_kernels(check("fft", (131, n)), ["transform"])
+    assert_cuda_kernels(check("fft", (131, n)), [TRANSFORM])
 
 
 @pytest.mark.parametrize(
     ("n", "double"),
-    [
-        *((n, False) for n in (49, 243, 1001, 1024, 1920, 19 * 64, 43 * 47, 15625, 16384, 25000)),
-        *((n, True) for n in (100, 169, 23 * 19, 4096, 10000)),
-    ],
+    sweep(
+        [(1001, False), (1024, False), (25000, False), (23 * 19, True)],
+        [
+            *((n, False) for n in (49, 243, 1920, 19 * 64, 43 * 47, 15625, 16384)),
+            *((n, True) for n in (100, 169, 4096, 10000)),
+        ],
+    ),
 )
 def test_one_kernel(n, double):
-    assert_cuda_kernels(check("fft", (3, n), double=double), ["transform"])
+    assert_cuda_kernels(check("fft", (3, n), double=double), [TRANSFORM])
 
 
 @pytest.mark.parametrize(
     ("n", "double", "kinds"),
-    [
-        (1009, False, ["rader"]),
-        (257, True, ["rader"]),
-        (4099, False, ["convolve"]),
-        (2 * 107, True, ["convolve"]),
-        (44100, False, ["transform", "transform"]),
-        (2**14, True, ["transform", "transform"]),
-        (107 * 256, False, ["convolve", "transform"]),
-        (127 * 211, False, ["rader", "rader"]),
-        (20011, True, ["transform", "transform", "transform", "convolve", "transform"]),
-    ],
+    sweep(
+        [
+            (1009, False, [RADER]),
+            (4099, False, [CONVOLVE]),
+            (44100, False, [TRANSFORM, TRANSFORM]),
+            (107 * 256, False, [CONVOLVE, TRANSFORM]),
+        ],
+        [
+            (257, True, [RADER]),
+            (2 * 107, True, [CONVOLVE]),
+            (2**14, True, [TRANSFORM, TRANSFORM]),
+            (127 * 211, False, [RADER, RADER]),
+            (20011, True, [TRANSFORM, TRANSFORM, TRANSFORM, CONVOLVE, TRANSFORM]),
+        ],
+    ),
 )
 def test_large_primes_and_long_rows(n, double, kinds):
-    entry = check("fft", (2, n), double=double)
-    assert not runs_cuda() or sorted(kernels_of(entry)) == sorted(kinds)
+    program = check("fft", (2, n), double=double)
+    assert not runs_cuda() or Counter(kernels_of(program)) == Counter(kinds)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", sweep([0], range(1, 6)))
 def test_a_seeded_sample_of_lengths(seed):
     n = int(2 ** np.random.default_rng(seed).uniform(5, 15))
     check("fft", (3, n))
@@ -67,17 +82,20 @@ def test_direction_scale_padding_and_cropping(n):
 
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [
-        *(((3, n, inner), 1) for n, inner in [(1, 5), (16, 3), (100, 17), (1024, 3), (53, 513)]),
-        *(((n, 3), 0) for n in (20000, 1009, 10007)),
-        ((2, 3, 107, 8, 16), -3),
-    ],
+    sweep(
+        [((3, 16, 3), 1), ((3, 100, 17), 1), ((3, 53, 513), 1), ((20000, 3), 0)],
+        [
+            *(((3, n, inner), 1) for n, inner in [(1, 5), (1024, 3)]),
+            *(((n, 3), 0) for n in (1009, 10007)),
+            ((2, 3, 107, 8, 16), -3),
+        ],
+    ),
 )
 def test_other_axes(shape, axis):
     check("ifft", shape, axis=axis, n=shape[axis] + (shape[axis] == 16))
 
 
-@pytest.mark.parametrize("n", [1000, 30000, 127, 10007])
+@pytest.mark.parametrize("n", sweep([1000, 30000], [127, 10007]))
 def test_transposes_crop_in_the_store(n):
     x, cotangent = random((3, n - 5)), random((3, n), seed=1)
     (got,) = run_kernels(jax.linear_transpose(lambda x: jaxgpu.fft(x, n), x), cotangent)
@@ -88,7 +106,7 @@ def test_more_rows_than_a_grid_dimension_of_16_bits():
     check("fft", (70001, 3))
 
 
-@pytest.mark.parametrize("n", [24, 1024, 44100, 1009])
+@pytest.mark.parametrize("n", sweep([24, 1009], [1024, 44100]))
 def test_a_nan_stays_in_its_row(n):
     x = random((5, n))
     clean = run_kernels(jaxgpu.fft, x)

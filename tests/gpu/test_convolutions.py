@@ -1,4 +1,4 @@
-"""More shapes and larger arrays than the emulator has time for, and real races between blocks."""
+"""These tests try more shapes and larger arrays than the emulator can, and race real blocks."""
 
 import jax
 import numpy as np
@@ -31,7 +31,8 @@ def test_a_seeded_sample_of_shapes(seed):
     for axis in axes:
         n = int(2 ** rng.uniform(2, 17 / count))
         a[axis] = jaxgpu.next_fast_len(n) if rng.random() < 0.5 else n
-        b[axis] = max(2, int(a[axis] ** rng.choice([1, rng.uniform(0.2, 1)])))  # 1 needs no kernel
+        # A filter of length 1 would need no kernel.
+        b[axis] = max(2, int(a[axis] ** rng.choice([1, rng.uniform(0.2, 1)])))
     if mode == "filter":
         b = list(a)
         b[axes[-1]] = a[axes[-1]] if dtypes.startswith("complex") else a[axes[-1]] // 2 + 1

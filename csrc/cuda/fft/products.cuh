@@ -122,9 +122,7 @@ JAXGPU_INLINE void convolve_pairs(TileId id, Numbering lines,
   static_assert(!FromShared && !ToShared);
   ThreadPoints<Tile, false, false, Numbering> points(lines, id);
   sum_products<Tile, Forward, Flags...>(points, forward_twiddles, terms, scale, first, second);
-  points.swap_parts();
-  points.template transform_again<Forward, Reverse>(reverse_twiddles);
-  points.swap_parts();
+  points.template invert<Forward, Reverse>(reverse_twiddles);
   points.template store<Reverse>(store);
 }
 

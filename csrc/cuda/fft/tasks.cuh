@@ -62,8 +62,13 @@ struct ThreadPoints {
     run_stages<Tile, true>(Reverse{}, v, twiddles, to, to);
   }
 
-  // A forward DFT between two such swaps is an inverse DFT.
-  JAXGPU_INLINE void swap_parts() {
+  // Undoes the Forward stages, unnormalised. A forward DFT between two swaps of the real and
+  // imaginary parts is an inverse DFT.
+  template <class Forward, class Reverse>
+  JAXGPU_INLINE void invert(const Value* twiddles) {
+    JAXGPU_UNROLL
+    for (int i = 0; i < Tile::kPoints; ++i) v[i] = swapped(v[i]);
+    transform_again<Forward, Reverse>(twiddles);
     JAXGPU_UNROLL
     for (int i = 0; i < Tile::kPoints; ++i) v[i] = swapped(v[i]);
   }
@@ -108,11 +113,14 @@ JAXGPU_INLINE void convolve(TileId id, Numbering lines,
   points.template load_and_transform<Forward>(load, forward_twiddles);
   const LineId line = points.line();
   each_point<Tile, typename Forward::Last>(points.to, [&](int i, auto k) {
-    points.v[i] = multiplied<Conjugates>(points.v[i], response.load(line, k));
+    const auto product = multiplied<Conjugates>(points.v[i], response.load(line, k));
+    points.v[i] = Inverts ? product : swapped(product);
   });
-  points.swap_parts();
-  points.template transform_again<Forward, Reverse>(reverse_twiddles);
-  if constexpr (Inverts) points.swap_parts();
+  if constexpr (Inverts) {
+    points.template invert<Forward, Reverse>(reverse_twiddles);
+  } else {
+    points.template transform_again<Forward, Reverse>(reverse_twiddles);
+  }
   points.template store<Reverse>(store);
 }
 

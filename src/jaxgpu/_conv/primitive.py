@@ -17,6 +17,7 @@ from jaxgpu._conv import distributed, reference
 from jaxgpu._conv.cpu import plans
 from jaxgpu._conv.cpu.tuning import Tuning as CpuTuning
 from jaxgpu._conv.cuda.plans import plan
+from jaxgpu._conv.cuda.tuning import Tuning
 from jaxgpu._conv.params import ConvolveParams
 from jaxgpu._conv.problem import Form, Problem, ShapeAndDtype
 from jaxgpu._conv.transposes import ConvolveTranspose
@@ -63,7 +64,7 @@ class Convolve(Operation[ConvolveParams]):
     def plan(
         self, operands: Sequence[ShapedArray], target: Target, params: ConvolveParams
     ) -> Program:
-        return plan(self.problem(operands, params), target)
+        return plan(self.problem(operands, params), target, in_force(Tuning))
 
     def plan_on_cpu(self, operands: Sequence[ShapedArray], params: ConvolveParams) -> Program:
         return plans.plan(self.problem(operands, params), in_force(CpuTuning))

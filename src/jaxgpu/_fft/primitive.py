@@ -18,6 +18,7 @@ from jaxgpu._fft.axis_transforms import AxisTransform
 from jaxgpu._fft.cpu import plans as cpu_plans
 from jaxgpu._fft.cpu.tuning import Tuning as CpuTuning
 from jaxgpu._fft.cuda.plans import plan
+from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._fft.params import TransformParams
 from jaxgpu._fft.problem import Problem
 from jaxgpu._fft.reference import run_transforms
@@ -48,7 +49,7 @@ class Transform(Operation[TransformParams]):
     def plan(
         self, operands: Sequence[ShapedArray], target: Target, params: TransformParams
     ) -> Program:
-        return plan(self.problem(operands, params), target)
+        return plan(self.problem(operands, params), target, in_force(Tuning))
 
     def plan_on_cpu(self, operands: Sequence[ShapedArray], params: TransformParams) -> Program:
         return cpu_plans.plan(self.problem(operands, params), in_force(CpuTuning))

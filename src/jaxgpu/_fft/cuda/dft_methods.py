@@ -21,7 +21,7 @@ from jaxgpu._fft.cuda.tile_costs import butterfly_work
 from jaxgpu._fft.cuda.tile_search import fewest_stages, largest_prime_radix
 from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._fft.lengths import convolution_lengths, is_smooth, prime_factors
-from jaxgpu._fft.scaling import response_shift, distribute_shift, shift_for
+from jaxgpu._fft.scaling import distribute_shift, response_shift, shift_for
 from jaxgpu._program.expression import Argument, aggregate
 from jaxgpu._program.model import read
 

@@ -97,4 +97,6 @@ def launch(
         resident_blocks=min(tile.resident_blocks, target.resident_blocks(tile.block, shared_bytes)),
         cluster=cluster,
     )
-    return FftLaunch(**vars(made), kind=kind, cluster=cluster, interleaved=_IN_ORDER not in arguments)
+    return FftLaunch(
+        **vars(made), kind=kind, cluster=cluster, interleaved=_IN_ORDER not in arguments
+    )
