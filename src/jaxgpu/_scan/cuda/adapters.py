@@ -89,7 +89,7 @@ class KernelOperator:
     state_bytes: int
     cost: int = 1
     """Combining two states takes about this many instructions. The built-in operators take at most
-    about 30, which is under every threshold, so they all keep the default."""
+    about 30, which is under every default threshold, so they all count as 1."""
     has_gains: bool = False
     """This is set if a state holds a product of gates as a Gain (csrc/core/gains.h)."""
     definition: Definition | None = None

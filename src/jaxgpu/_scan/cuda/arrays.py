@@ -56,7 +56,7 @@ def copied_by_vector(scan: AdaptedScan) -> list[KernelArray]:
 
 
 def vector_elements(scan: AdaptedScan) -> int:
-    """Returns the fewest elements that make whole vectors of every array that is copied so."""
+    """Returns the fewest elements that make whole vectors of every `copied_by_vector` array."""
     return VECTOR_BYTES // min(array.unit_bytes for array in copied_by_vector(scan))
 
 

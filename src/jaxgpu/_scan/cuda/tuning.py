@@ -32,10 +32,11 @@ class Tuning:
     """A thread's fixed costs call for long chunks, so a full tile has only this many threads, and a
     tile of half the size has half as many."""
     long_chunks_tile_share: float = 1.125
-    """A look-back combines its threads' totals twice, and gains are slow to combine. Its blocks
-    then have half the threads, whose smaller scratch leaves room for this share of `tile_bytes`."""
+    """A look-back combines its threads' totals twice, and gains are slow to combine, which sets the
+    pace of one long recurrence. Such blocks therefore have half the threads, whose smaller scratch
+    leaves room for this share of `tile_bytes`."""
     busy_blocks: int = 256
-    """A small array is cut into at least this many tiles, which is about two a multiprocessor."""
+    """A small array gets tiles small enough to make this many, about two a multiprocessor."""
     whole_lines_tile_bytes: tuple[int, int] = (512, 32 * 1024)
     """A tile of whole lines waits for no other tile, so it may be as small as the first size, and
     needs no more than the second."""
@@ -53,6 +54,7 @@ class Tuning:
     wide_threads: int = 128
     """A block of wide states has this many threads, so that each has more registers."""
     very_wide_bytes: int = 64
+    """A larger state needs still more registers."""
     very_wide_threads: int = 64
     """A block has only this many threads if its states are larger than `very_wide_bytes`."""
     light_cost: int = 32
@@ -82,7 +84,8 @@ class Tuning:
     """These widths serve where a step is a whole number of sectors."""
     unaligned_strip_bytes: tuple[int, ...] = (512, 256)
     """Where a strip's edges split sectors, two blocks write parts of each, which is slow. Wider
-    strips have fewer edges. Long scans of a few dozen such columns are still the slowest."""
+    strips have fewer edges. Long scans of a few dozen such columns are still the slowest scans, and
+    the benchmark group `sweeps` looks for those shapes."""
     unaligned_full_width_bytes: int = 1024
     """An unaligned array up to this wide is first tried at its full width, which has no edges."""
     pack_strip_bytes: tuple[int, ...] = (512, 256)
@@ -99,9 +102,9 @@ class Tuning:
     """Each link of a chained scan takes about a microsecond, which only this many sequences
     hide."""
     narrow_columns: int = 8
+    """A tile of up to this many columns is *narrow*, and its look-back is cheap."""
     narrow_chained_sequences: int = 256
-    """In tiles of up to `narrow_columns` columns a look-back is cheap, so a chained scan needs this
-    many sequences to be faster."""
+    """With narrow tiles, a chained scan needs this many sequences to beat the look-back."""
     most_chained_tiles: int = 256
     """Each link of a chain rounds once. The look-back's tree has errors that grow more slowly, so
     it takes any longer sequence."""
@@ -122,9 +125,10 @@ class Tuning:
     serial_costly_bytes: int = 40
     """A costly operator is serial past this size of state, since tiles combine twice as often."""
     serial_wasteful_bytes: int = 64
+    """A larger state is also serial if its tiles would waste workspace."""
     wasteful_workspace_factor: int = 4
-    """A state larger than `serial_wasteful_bytes` is also serial if its tiles' totals would take
-    this many times `workspace_share`, as they do when lines share a matrix."""
+    """Tiles waste workspace if their totals take this many times `workspace_share`, as they do when
+    lines share a matrix."""
     serial_occupancy: tuple[SerialOccupancy, ...] = (
         SerialOccupancy(200, 64, 512),
         SerialOccupancy(400, 64, 256),
@@ -134,10 +138,10 @@ class Tuning:
     serial_multiprocessors: int = 128
     """The chunks fill this many multiprocessors once. More chunks would only take workspace."""
     serial_least_chunks: int = 3
-    """A line is cut into at least this many chunks if there is room for that many, and is otherwise
-    left whole, since two chunks would be twice the work for twice the threads."""
+    """A line stays whole unless there are threads for this many chunks of it, since two chunks
+    would be twice the work for twice the threads."""
     serial_least_chunk_steps: int = 4
-    """A chunk has at least this many steps, so that the totals stay smaller than the input."""
+    """A chunk has at least this many steps, so that the totals are a fraction of the input."""
 
     def is_wide(self, state_bytes: int) -> bool:
         return state_bytes > self.wide_bytes
