@@ -10,6 +10,7 @@ from benchmarks import combines
 from jaxgpu._compile import headers
 from jaxgpu._compile.compiler import options
 from jaxgpu._program.target import target_named
+from jaxgpu._scan.algorithms import Schedule
 from tests.checks import program_of
 from tests.compile.versions import nvrtc_of, unavailable
 from tests.fft.cuda_plans import (
@@ -50,7 +51,13 @@ def log_affine(a, b):
     return jaxgpu.associative_scan(combines.log_affine, (a, b))
 
 
-# The card, a function with its operands' type and shapes, and words that show in its stubs if the
+def has_schedule(schedule):
+    return lambda program: program.algorithm is schedule
+
+
+looks_back = has_schedule(Schedule.LOOK_BACK)
+
+# Each sample has a card, a function with its operands' type and shapes, and a check that the
 # planner has chosen that family. Before sm_80 the headers have other code for copies, minima and
 # half precision.
 SAMPLE = {
@@ -94,16 +101,28 @@ SAMPLE = {
         [(16384, 128), (1, 128)],
         has_launch(ADD_PARTIAL_SUMS),
     ),
-    "small scan": (90, cumsum, "int8", [(10**5, 3)], "scan_small"),
-    "tile loop": (120, cumsum, "float32", [(1000, 12000)], "scan_tile_loop"),
-    "chained scan": (89, recurrence, "complex64", [(8, 4096, 2048)] * 2, "scan_chained"),
-    "three passes": (80, three_pass, "float64", [(1, 10**8)], "totals level from_totals"),
-    "float16, sm_75": (75, jaxgpu.cummin, "float16", [(10**6,)], "look_back"),
-    "bfloat16, sm_75": (75, jaxgpu.cummin, "bfloat16", [(10**6,)], "look_back"),
-    "float16, sm_86": (86, jaxgpu.cummin, "float16", [(10**6,)], "look_back"),
-    "bfloat16, sm_86": (86, jaxgpu.cummin, "bfloat16", [(10**6,)], "look_back"),
-    "combine": (100, log_affine, "float32", [(16384, 64)] * 2, "CompiledAdapter look_back"),
-    "large state": (75, matrices, "float32", [(16384, 64, 7, 7)], "chunk_level scan_chunks"),
+    "small scan": (90, cumsum, "int8", [(10**5, 3)], has_schedule(Schedule.SMALL)),
+    "tile loop": (120, cumsum, "float32", [(1000, 12000)], has_entry("jaxgpu_scan_tile_loop")),
+    "chained scan": (
+        89,
+        recurrence,
+        "complex64",
+        [(8, 4096, 2048)] * 2,
+        has_schedule(Schedule.CHAINED),
+    ),
+    "three passes": (80, three_pass, "float64", [(1, 10**8)], has_entry("jaxgpu_scan_level")),
+    "float16, sm_75": (75, jaxgpu.cummin, "float16", [(10**6,)], looks_back),
+    "bfloat16, sm_75": (75, jaxgpu.cummin, "bfloat16", [(10**6,)], looks_back),
+    "float16, sm_86": (86, jaxgpu.cummin, "float16", [(10**6,)], looks_back),
+    "bfloat16, sm_86": (86, jaxgpu.cummin, "bfloat16", [(10**6,)], looks_back),
+    "combine": (100, log_affine, "float32", [(16384, 64)] * 2, looks_back),
+    "large state": (
+        75,
+        matrices,
+        "float32",
+        [(16384, 64, 7, 7)],
+        has_entry("jaxgpu_scan_chunk_level"),
+    ),
 }
 LOCAL_BYTES = {"convolution": 32, "filter's sum": 32, "combine": 32, "large state": 512}
 
@@ -111,17 +130,14 @@ LOCAL_BYTES = {"convolution": 32, "filter's sum": 32, "combine": 32, "large stat
 @pytest.mark.parametrize("major", [12, 13])
 @pytest.mark.parametrize("family", SAMPLE)
 def test_a_family_compiles_cleanly(x64, family, major):
-    capability, function, dtype, shapes, words = SAMPLE[family]
+    capability, function, dtype, shapes, has_plan = SAMPLE[family]
     compiler, target = nvrtc_of(major), target_named(f"sm_{capability}")
     if capability not in compiler.capabilities:
         unavailable(f"NVRTC {compiler.version} is older than {target.name}")
     args = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
     program = program_of(function, *args, target=target)
-    kernels = program.kernels
-    assert not callable(words) or words(program)
-    for word in [] if callable(words) else words.split():
-        assert any(word in kernel.source for kernel in kernels), word
-    for kernel in kernels:
+    assert has_plan(program)
+    for kernel in program.kernels:
         included = headers.included_by(kernel.source)
         compiled = compiler.compile(kernel.entry, kernel.source, included, options(target))
         assert "warning" not in compiled.log

@@ -11,6 +11,7 @@ from jaxgpu._program.target import target_named
 from tests.checks import program_of, run_python, sweep
 from tests.conv.oracles import pair
 from tests.programs import ADD
+from tests.scan.sweeps import each_combination
 
 H100 = target_named("sm_90")
 
@@ -112,26 +113,38 @@ def test_long_transforms_spill_a_few_words_at_most(n):
 
 @pytest.mark.parametrize(
     ("function", "dtype", "shape", "method"),
-    [
-        (jaxgpu.cumsum, "float32", (1, 10**7), "auto"),
-        (jaxgpu.cumsum, "bfloat16", (8, 4096, 4095), "auto"),
-        (jaxgpu.cumsum, "int8", (10**5, 3), "auto"),
-        (jaxgpu.cumprod, "complex128", (2, 10**6, 3), "three_pass"),
-        (jaxgpu.cummax, "bool", (2, 10**6), "auto"),
-        (jaxgpu.cummax, "float32", (2, 10**6), "auto"),
-        (jaxgpu.cummin, "float64", (2, 10**6), "auto"),
-        (jaxgpu.cummin, "uint64", (2, 100, 100), "auto"),
-        (jaxgpu.cumlogsumexp, "float16", (1000, 16384), "auto"),
-        (jaxgpu.cumlogsumexp, "float64", (1, 10**6), "auto"),
-    ],
+    sweep(
+        [
+            (jaxgpu.cumsum, "float32", (1, 10**7), "auto"),
+            (jaxgpu.cumsum, "bfloat16", (8, 4096, 4095), "auto"),
+            (jaxgpu.cumprod, "complex128", (2, 10**6, 3), "three_pass"),
+            (jaxgpu.cummax, "float32", (2, 10**6), "auto"),
+            (jaxgpu.cumlogsumexp, "float16", (1000, 16384), "auto"),
+        ],
+        [
+            (jaxgpu.cumsum, "int8", (10**5, 3), "auto"),
+            (jaxgpu.cummax, "bool", (2, 10**6), "auto"),
+            (jaxgpu.cummin, "float64", (2, 10**6), "auto"),
+            (jaxgpu.cummin, "uint64", (2, 100, 100), "auto"),
+            (jaxgpu.cumlogsumexp, "float64", (1, 10**6), "auto"),
+        ],
+    ),
 )
 def test_cumulative_scans_stay_in_registers(x64, function, dtype, shape, method):
     x = jax.ShapeDtypeStruct(shape, dtype)
     assert_clean(program_of(lambda x: function(x, 1, method=method), x))
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "complex64", "complex128"])
-@pytest.mark.parametrize("shape", [(8, 4096, 2048), (1, 10**6, 5), (10**4, 30, 2), (4, 128, 1)])
+@each_combination(
+    dtype=["bfloat16", "complex64", "complex128"],
+    shape=[(8, 4096, 2048), (1, 10**6, 5), (10**4, 30, 2), (4, 128, 1)],
+    quick=[
+        ("bfloat16", (8, 4096, 2048)),
+        ("complex128", (1, 10**6, 5)),
+        ("complex64", (10**4, 30, 2)),
+        ("complex64", (4, 128, 1)),
+    ],
+)
 def test_recurrences_stay_in_registers(x64, dtype, shape):
     def function(a, b):
         resets = b[..., :1] != 0

@@ -30,21 +30,21 @@ struct BlockScan {
   const ThreadCoordinates<Threads> coords{tiling};
 
   // Tiles are numbered across the sequences first, so that a tile's predecessors have a head start.
-  JAXGPU_INLINE TileId tile_id(u32 number) const {
+  JAXGPU_INLINE TileInSequence numbered_tile(u32 number) const {
     return {number % u32(tiling.sequences), number / u32(tiling.sequences)};
   }
 
   // Takes the next tile that no block has, by an atomic ticket. That tile's predecessors belong to
   // blocks that are running or done, whatever the order in which the GPU starts blocks, so it is
   // safe to wait for them.
-  JAXGPU_INLINE TileId claim(u64* counter) const {
+  JAXGPU_INLINE TileInSequence claim(u64* counter) const {
     u32& ticket = *shared_memory<u32>();  // The block scratch is free until the tile has arrived.
     if (thread_index() == 0) ticket = u32(take_ticket(counter));
     block_barrier();
-    return tile_id(ticket);
+    return numbered_tile(ticket);
   }
 
-  JAXGPU_INLINE void prefetch(TileId id) const {
+  JAXGPU_INLINE void prefetch(TileInSequence id) const {
     if (id.index >= u32(tiling.tiles)) return;
     const Tile tile(tiling, id);
     adapter.for_each_input([&](auto& input) { input.prefetch(tile, coords); });
@@ -59,7 +59,7 @@ struct BlockScan {
   // Scans one tile. `exchange` takes the tile's total and returns the total of the earlier tiles.
   // Every thread calls it, but only the leaders' arguments and results count.
   template <class Exchange>
-  JAXGPU_INLINE void scan_tile(TileId id, Exchange exchange) const {
+  JAXGPU_INLINE void scan_tile(TileInSequence id, Exchange exchange) const {
     const Tile tile(tiling, id);
     const ThreadChunk chunk(tile, coords);
     fetch(tile);
@@ -78,7 +78,7 @@ struct BlockScan {
   }
 
   JAXGPU_INLINE TreeNode<Threads, typename Adapter::Operator> node(const FenwickTree& tree,
-                                                                   TileId id) const {
+                                                                   TileInSequence id) const {
     return {tree, tiling, coords, id};
   }
 };
@@ -109,7 +109,7 @@ JAXGPU_INLINE void scan_chained(Adapter adapter, Tiling tiling, u64* statuses, i
   using Total = Subtotal<typename Adapter::Operator>;
   using Status = TileStatus<typename Adapter::Operator, Threads>;
   const BlockScan<Threads, PlannedWords, Adapter> block{adapter, tiling};
-  const TileId id = block.claim(statuses + counter);
+  const TileInSequence id = block.claim(statuses + counter);
   block.scan_tile(id, [&](Total total) {
     Total earlier;
     if (!block.coords.is_leader()) return earlier;
@@ -129,9 +129,9 @@ JAXGPU_INLINE void scan_look_back(Adapter adapter, Tiling tiling, FenwickTree tr
   const BlockScan<Threads, PlannedWords, Adapter> block{adapter, tiling};
   // A tile waits for the slowest load before it. Loads from the L2 cache all take about as long.
   if (tiling.full_width && tiles_ahead > 0) {
-    block.prefetch(block.tile_id(u32(block_index() + tiles_ahead)));
+    block.prefetch(block.numbered_tile(u32(block_index() + tiles_ahead)));
   }
-  const TileId id = block.claim(entries + counter);
+  const TileInSequence id = block.claim(entries + counter);
   const auto node = block.node(tree, id);
   block.scan_tile(id, [&](Total total) {
     JAXGPU_NO_UNROLL
@@ -153,7 +153,7 @@ JAXGPU_INLINE void scan_totals(Adapter adapter, Tiling tiling, FenwickTree tree,
   const BlockScan<Threads, PlannedWords, Adapter> block{adapter, tiling};
   // Going through the array backwards leaves its start in the L2 cache for the third pass.
   const i64 number = (tiling.tiles - 1) * tiling.sequences - 1 - block_index();
-  const TileId id = block.tile_id(u32(number));
+  const TileInSequence id = block.numbered_tile(u32(number));
   const Tile tile(tiling, id);
   block.fetch(tile);
   const auto total =
@@ -178,7 +178,7 @@ JAXGPU_INLINE void scan_level(Tiling tiling, FenwickTree tree, u64* entries, i64
 template <int Threads, int PlannedWords, class Adapter>
 JAXGPU_INLINE void scan_from_totals(Adapter adapter, Tiling tiling, FenwickTree tree) {
   const BlockScan<Threads, PlannedWords, Adapter> block{adapter, tiling};
-  const TileId id = block.tile_id(u32(block_index()));
+  const TileInSequence id = block.numbered_tile(u32(block_index()));
   block.scan_tile(id, [&](auto) { return block.node(tree, id).gather(0, int(tree.levels)); });
 }
 

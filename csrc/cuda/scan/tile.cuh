@@ -31,8 +31,8 @@ struct Tiling {
   bool ragged;         // The steps of a strip may start or end within a vector.
 };
 
-// A TileId names the tile that comes after `index` others in its sequence.
-struct TileId {
+// A TileInSequence names the tile that comes after `index` others in its sequence.
+struct TileInSequence {
   u32 sequence, index;
 };
 
@@ -67,7 +67,7 @@ struct Tile {
   int steps, columns;
   int line_steps;  // It has this many steps of each of its lines.
 
-  JAXGPU_INLINE Tile(const Tiling& t, TileId id) : tiling(t) {
+  JAXGPU_INLINE Tile(const Tiling& t, TileInSequence id) : tiling(t) {
     const u32 strips = t.full_width ? 1 : u32(t.strips);
     const i64 outer = id.sequence / strips * (t.several_lines ? t.lines : 1);
     const i64 lines = t.several_lines ? smaller(t.lines, t.outer - outer) : 1;

@@ -28,7 +28,7 @@ struct TreeNode {
   const FenwickTree& tree;
   const Tiling& tiling;
   const ThreadCoordinates<Threads>& coords;
-  TileId id;
+  TileInSequence id;
 
   JAXGPU_INLINE i64 status(u32 tile) const { return tile * tiling.sequences + id.sequence; }
   JAXGPU_INLINE u32 radix() const { return 1u << tree.radix_bits; }
