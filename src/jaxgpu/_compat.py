@@ -12,7 +12,7 @@ from jax._src import checkify, compiler, config, core, xla_bridge
 from jax._src.interpreters import ad, batching, mlir, partial_eval
 from jax._src.lib import xla_client
 from jax._src.lib.mlir.dialects import sdy
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 from jax.interpreters.mlir import SPMDAxisContext
 from jax.sharding import AbstractMesh, AxisType
 
@@ -35,12 +35,9 @@ def rebind(equation: JaxprEqn, *operands: Any) -> Sequence[Any]:
     return results if primitive.multiple_results else [results]
 
 
-def called(equation: JaxprEqn) -> Any:
-    """The closed jaxpr of a `jit` or a `checkpoint`, and None for any other equation."""
-    if equation.primitive.name not in ("jit", "remat2"):
-        return None
-    jaxpr = equation.params["jaxpr"]
-    return jaxpr if isinstance(jaxpr, ClosedJaxpr) else ClosedJaxpr(jaxpr, ())
+def called_jaxpr(call: JaxprEqn) -> Any:
+    """Returns the open or closed jaxpr of a call, whichever parameter its primitive keeps it in."""
+    return call.params.get("jaxpr", call.params.get("call_jaxpr"))
 
 
 def jax_function(equation: JaxprEqn) -> str | None:
@@ -58,7 +55,7 @@ def is_from_jax(call: JaxprEqn) -> bool:
 
 
 def _callee(call: JaxprEqn) -> Any:
-    callee: Any = call.params.get("jaxpr", call.params.get("call_jaxpr"))
+    callee = called_jaxpr(call)
     return getattr(callee, "jaxpr", callee).debug_info
 
 

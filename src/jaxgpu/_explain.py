@@ -10,6 +10,7 @@ from jax.core import ShapedArray
 from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxgpu import _compat, _config
+from jaxgpu._jaxprs import every_equation
 from jaxgpu._mesh.types import tracing_late
 from jaxgpu._program.model import Launch
 from jaxgpu._program.target import CpuTarget, Target, target_named
@@ -18,7 +19,6 @@ from jaxgpu._runtime.explicit_mesh import in_shard_map, is_explicit, mesh_of
 from jaxgpu._runtime.operation import JaxRoute
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
 from jaxgpu._runtime.routes import KernelRoute, choose_route, without_plan
-from jaxgpu._scalar.lowering.equations import every_equation
 
 _OTHER_PLATFORMS = ("cpu", "tpu", "rocm")
 

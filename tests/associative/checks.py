@@ -1,6 +1,7 @@
-"""A sequential oracle, and comparisons of pytrees and routes.
+"""This module has a sequential oracle for `associative_scan`, and compares pytrees and routes.
 
-Most tests write a function of a scan, and `check` calls it with ours and with the oracle.
+Most tests write a function whose first argument is a scan. `check` calls that function once with
+jaxgpu's scan and once with the oracle.
 """
 
 from functools import partial
@@ -18,6 +19,7 @@ scan = jaxgpu.associative_scan
 
 
 def in_turn(fn, elems, reverse=False, axis=0):
+    """Scans like `associative_scan`, but combines one step at a time in a loop."""
     leaves, tree = jax.tree.flatten(elems)
     axis %= leaves[0].ndim
     steps = [jnp.moveaxis(jnp.expand_dims(x, axis + 1), axis, 0) for x in leaves]
@@ -45,7 +47,7 @@ def loss(tree):
 
 
 def with_gradient(function):
-    """Gives the results, and the gradient of their loss in every argument."""
+    """Returns a function that gives the results and the gradient of their loss in each argument."""
 
     def both(*arguments):
         def scored(arguments):
@@ -68,7 +70,7 @@ def assert_same(got, expected, tolerance=1e-4):
 
 
 def quickly(function, *arguments):
-    """`jit`, less the optimizations that would take longer than they save on such small arrays."""
+    """Runs a function under `jit`, without optimisations that would not pay on small arrays."""
     options = {"xla_backend_optimization_level": 0}
     with jax.default_matmul_precision("highest"):
         return jax.jit(function, compiler_options=options)(*arguments)
@@ -88,18 +90,18 @@ def routes(function, *arguments):
 
 
 def assert_has_kernels(function, *arguments):
-    """Only the derivative of a compiled combine may run in JAX's operations."""
+    """Checks that nothing but the derivative of a compiled combine runs in JAX's operations."""
     entries = operations(function, *arguments)
     assert entries
     assert all(entry.route == "cuda" or entry.reason == DERIVATIVE.reason for entry in entries)
 
 
 def scaled(c):
-    """A combine that closes over `c`. It is a product of 1 + c x, in other coordinates."""
+    """Returns a combine that closes over `c`, and in effect multiplies the values of 1 + c x."""
     return lambda x, y: x + y + c * x * y
 
 
 def solving(earlier, later):
-    """A matrix product that no kernel can compute."""
+    """Computes half of a matrix product, by a triangular solve that no kernel supports."""
     eye = jnp.zeros_like(later) + jnp.eye(later.shape[-1])
     return lax.linalg.triangular_solve(2 * eye, later @ earlier, left_side=True)

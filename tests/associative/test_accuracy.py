@@ -1,4 +1,4 @@
-"""Long scans and their gradients, in which rounding errors could compound."""
+"""These tests check long scans and their gradients, in which rounding errors could compound."""
 
 import functools
 from functools import partial
@@ -11,6 +11,7 @@ from jax import lax
 
 from benchmarks.combines import log_matrix_product, matrix_affine
 from tests.associative.checks import assert_has_kernels, quickly, routes, scan
+from tests.checks import sweep
 
 STEPS = 16384
 
@@ -19,7 +20,7 @@ def log_decay(earlier, later):
     return earlier[0] + later[0], jnp.exp(later[0]) * earlier[1] + later[1]
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("dtype", sweep(["bfloat16"], ["float16"]))
 def test_a_decay_that_half_precision_cannot_hold(dtype):
     rates, terms = jnp.full(4096, -1e-3, dtype), jnp.ones(4096, dtype)
     gradient = jax.grad(lambda terms: scan(log_decay, (rates, terms))[1][-1])
@@ -32,14 +33,18 @@ def test_a_decay_that_half_precision_cannot_hold(dtype):
 
 @functools.cache
 def hmm(states, length):
-    """The steps' log probabilities, whose total is near -50 * length."""
+    """Returns the log probabilities of a hidden Markov model's steps, each near -50."""
     rng = np.random.default_rng(0)
     transitions = np.log(rng.dirichlet(np.ones(states), states))
     return (transitions + rng.normal(-50, 1, (length, 1, states))).astype("float32")
 
 
-def best_ways(steps, add):
-    """The total of the paths from state 0 to state 0 through each entry, less that of them all."""
+def forward_backward(steps, add):
+    """Runs the forward-backward algorithm in float64, in the semiring whose sum is `add`.
+
+    For each entry of `steps`, it returns the total of the paths from state 0 to state 0 that go
+    through that entry, minus the total of all such paths.
+    """
     steps, start = steps.astype(float), np.where(np.arange(steps.shape[1]) == 0, 0, -np.inf)
     forward, backward = [start], [start]
     for early, late in zip(steps, steps[::-1], strict=True):
@@ -78,23 +83,22 @@ _with_a_rule.defjvp(
 
 @pytest.mark.parametrize(
     ("combine", "route"),
-    [
-        (log_matrix_product, "cuda"),
-        pytest.param(_pairwise, "cuda", marks=pytest.mark.gpu),
-        (_with_a_rule, "cuda"),
-        (_in_a_loop, "jax"),
-    ],
+    sweep(
+        [(log_matrix_product, "cuda"), pytest.param(_pairwise, "cuda", marks=pytest.mark.gpu)],
+        [(_with_a_rule, "cuda"), (_in_a_loop, "jax")],
+    ),
 )
 def test_the_gradient_of_a_log_likelihood_is_the_posteriors(combine, route, monkeypatch):
     monkeypatch.setenv("JAXGPU_FALLBACK", "allow")
     steps = hmm(3, STEPS)
     assert routes(partial(scan, combine), steps) == {route}
-    expected = np.exp(best_ways(steps, np.logaddexp))
+    expected = np.exp(forward_backward(steps, np.logaddexp))
     assert np.abs(total_gradient(combine, steps) - expected).mean() < 2e-5
 
 
-@pytest.mark.parametrize("combine", [_pairwise, _in_base_2])
-def test_posteriors_add_up_to_one_however_large_the_total(combine):
+@pytest.mark.parametrize("combine", [_pairwise, _in_base_2, _in_a_loop])
+def test_posteriors_add_up_to_one_however_large_the_total(combine, monkeypatch):
+    monkeypatch.setenv("JAXGPU_FALLBACK", "allow")
     got = total_gradient(combine, 1000 * hmm(2, 16))
     np.testing.assert_allclose(got.sum((1, 2)), 1, rtol=1e-5)
 
@@ -102,19 +106,20 @@ def test_posteriors_add_up_to_one_however_large_the_total(combine):
 def test_the_gradient_of_the_best_score_is_the_viterbi_path():
     steps = hmm(3, STEPS)
     got = total_gradient(lambda a, b: _terms(a, b).max(-2), steps)
-    shortfalls = best_ways(steps, np.maximum)
+    shortfalls = forward_backward(steps, np.maximum)
     np.testing.assert_allclose(got.sum((1, 2)), 1, rtol=1e-6)
-    assert shortfalls[got > 0].min() > -0.1  # about a rounding of the total
+    assert shortfalls[got > 0].min() > -0.1  # That is about one rounding of the total.
     assert np.abs(got - (shortfalls > -1e-6)).sum() < 10
 
 
-def test_the_gradient_of_a_running_norm():
-    x = np.random.default_rng(0).standard_normal(2**20, "float32")
+@pytest.mark.parametrize("length", sweep([2**8], [2**20]))
+def test_the_gradient_of_a_running_norm(length):
+    x = np.random.default_rng(0).standard_normal(length, "float32")
     got = quickly(jax.grad(lambda x: scan(jnp.hypot, x)[-1]), x)
     np.testing.assert_allclose(got, x / np.linalg.norm(x.astype(float)), rtol=1e-5)
 
 
-def test_a_gradient_takes_the_memory_that_jax_s_does():
+def test_a_gradient_takes_the_memory_of_the_gradient_of_jax():
     def memory(s):
         gradient = jax.grad(lambda x: jnp.sin(s(matrix_affine, x)[1]).sum())
         elems = jnp.ones((16, 256, 4, 4)), jnp.ones((16, 256, 4))
@@ -132,7 +137,7 @@ def _sorted_sum(earlier, later):
 
 
 def drift(y):
-    """Of the running sums of float32's 0.1."""
+    """Returns the largest relative error in `y`, which holds the running sums of float32's 0.1."""
     exact = float(np.float32(0.1)) * np.arange(1, len(y) + 1)
     return np.abs(np.asarray(y, float).reshape(len(y), -1) / exact[:, None] - 1).max()
 

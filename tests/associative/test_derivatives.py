@@ -1,4 +1,4 @@
-"""Derivatives and `vmap` of compiled combines, alone and inside other transformations."""
+"""These tests check derivatives and `vmap` of compiled combines, alone and nested."""
 
 from functools import partial
 
@@ -24,6 +24,7 @@ from tests.associative.checks import (
     scan,
     with_gradient,
 )
+from tests.checks import sweep
 
 MAPS = data((5, 2, 2), (5, 2))
 X, C = data((5, 3), (3,))
@@ -40,14 +41,14 @@ def check_with_kernels(function, *arguments):
     check(function, *arguments)
 
 
-@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("reverse", sweep([True], [False]))
 def test_gradients(reverse):
     check_with_kernels(
         lambda s, x: with_gradient(partial(s, matrix_affine, reverse=reverse))(x), MAPS
     )
 
 
-@pytest.mark.parametrize(("length", "reverse"), [(2, True), (7, False), (12, True)])
+@pytest.mark.parametrize(("length", "reverse"), sweep([(2, True), (7, False)], [(12, True)]))
 def test_a_gradient_that_depends_on_the_grouping_is_that_of_jax(length, reverse):
     def function(s, decay, x):
         return s(lambda a, b: jnp.maximum(decay * a, b), x, reverse, 1)
@@ -74,7 +75,7 @@ def _rotating(earlier, later):
         on_gpu(jax.checkpoint(matrix_affine), MAPS),
     ],
 )
-def test_mixed_types_and_lanes(fn, elems):
+def test_mixed_types_and_independent_axes(fn, elems):
     check_with_kernels(lambda s, x: with_gradient(partial(s, fn))(x), elems)
 
 
@@ -104,7 +105,9 @@ TRANSFORMATIONS = {
 }
 
 
-@pytest.mark.parametrize("name", ["linearize", "hessian", "branch", "loop", on_gpu("second")])
+@pytest.mark.parametrize(
+    "name", sweep(["hessian", "loop", on_gpu("second")], ["linearize", "branch"])
+)
 def test_derivatives_in_a_closed_over_array(name):
     check_with_kernels(lambda s, c: TRANSFORMATIONS[name](lambda c: s(scaled(c), X), c), C)
 
@@ -143,7 +146,7 @@ def test_nested_vmap():
 
 
 @pytest.mark.parametrize("states", [2, 13])
-@pytest.mark.parametrize("axes", [(1, 2), (None, 1), (3, None)])
+@pytest.mark.parametrize("axes", sweep([(1, 2), (None, 1)], [((3, None),)]))
 def test_a_derivative_of_a_jitted_vmap(on_cpu, states, axes):
     """JAX has placed the results' mapped axes before it sees where the derivative's are."""
 
@@ -156,7 +159,7 @@ def test_a_derivative_of_a_jitted_vmap(on_cpu, states, axes):
     check(function, *(x if axis is None else np.stack([x, -2 * x], axis) for x, axis in pairs))
 
 
-def test_a_mapped_axis_between_the_lanes_and_the_matrices(on_cpu):
+def test_a_mapped_axis_between_the_independent_axes_and_the_matrices(on_cpu):
     def function(s, x):
         return jax.vmap(lambda x: jax.jvp(partial(s, matrix_product), (x,), (x,)), 2)(x)
 

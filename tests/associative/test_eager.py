@@ -1,4 +1,4 @@
-"""Eager calls: what they compile, and which values they use."""
+"""These tests check what an eager call compiles, and which values of its arrays it uses."""
 
 import contextlib
 from functools import partial
@@ -12,6 +12,7 @@ from jax import lax
 import jaxgpu
 from benchmarks.combines import affine, log_matrix_product
 from tests.associative.checks import assert_same, data, in_turn, quickly, routes, scaled, scan
+from tests.checks import sweep
 
 (X,) = data((3, 2, 2))
 
@@ -63,7 +64,7 @@ def _with_a_pullback(c, make=scaled):
     return function
 
 
-# Each makes a new function that computes `scaled(c)`.
+# Each entry makes a new function that computes `scaled(c)`, and names that function's route.
 COMBINES = {
     "kernel": (scaled, "cuda"),
     "jitted": (lambda c: jax.jit(scaled(c)), "cuda"),
@@ -76,6 +77,7 @@ COMBINES = {
     "rule with a loop": (partial(_with_a_rule, make=_looping), "jax"),
     "pullback with a loop": (partial(_with_a_pullback, make=_looping), "jax"),
 }
+RULES_WITH_LOOPS = ("rule with a loop", "pullback with a loop")
 TRANSFORMATIONS = {
     "call": lambda f, x: f(x),
     "grad": lambda f, x: jax.grad(lambda x: f(x).sum())(x),
@@ -86,10 +88,24 @@ TRANSFORMATIONS = {
 
 @pytest.mark.parametrize(
     ("name", "how"),
-    [
-        *((name, how) for name in COMBINES for how in ("call", "grad")),
-        *((name, how) for name in ("kernel", "solve") for how in ("jvp", "vmap")),
-    ],
+    sweep(
+        [
+            *((name, "call") for name in COMBINES if name not in RULES_WITH_LOOPS),
+            *((name, "grad") for name in ("kernel", "rule", "pullback with a loop")),
+            ("kernel", "vmap"),
+        ],
+        [
+            *((name, "call") for name in RULES_WITH_LOOPS),
+            *(
+                (name, "grad")
+                for name in ("jitted", "array", "scalar", "checkpoint", "solve", "loop")
+            ),
+            ("rule with a loop", "grad"),
+            ("kernel", "jvp"),
+            ("solve", "jvp"),
+            ("solve", "vmap"),
+        ],
+    ),
 )
 def test_a_new_function_or_number_compiles_nothing(any_platform, name, how):
     (make, route), transform, values = COMBINES[name], TRANSFORMATIONS[how], (0.5, 1.0, -3.0, 0.0)
@@ -180,7 +196,7 @@ def _root(slope):
 
 
 @pytest.mark.parametrize(
-    "make", [_forward, partial(_forward, symbolic_zeros=True), _reverse, _nested, _root]
+    "make", sweep([_forward, partial(_forward, symbolic_zeros=True), _reverse], [_nested, _root])
 )
 def test_functions_that_differ_only_in_their_rules_are_told_apart(on_cpu, make):
     def gradient(slope):
@@ -229,19 +245,18 @@ def test_a_rule_that_has_a_side_effect_has_it_once(on_cpu):
     assert (got.tolist(), len(seen)) == ([1, -1], 1)
 
 
-def test_a_number_that_gives_a_combine_its_form_is_kept(on_cpu, monkeypatch):
+def test_a_number_that_makes_a_combine_built_in_is_not_made_an_operand(on_cpu, monkeypatch):
     def fn(x, y):
         return x[0] | y[0], 1 * jnp.where(y[0], y[1], x[1] + y[1] * 1.0)
 
-    monkeypatch.setattr(
-        "jaxgpu._associative.partition.COMBINE_SCAN", None
-    )  # a use of it would raise
+    # Any use of the compiled primitive would raise.
+    monkeypatch.setattr("jaxgpu._associative.partition.COMBINE_SCAN", None)
     flags = np.array([False, False, True, False])
     np.testing.assert_array_equal(scan(fn, (flags, jnp.ones(4)))[1], [1, 2, 1, 2])
 
 
 def aligned(values):
-    """A copy that JAX's CPU client would use in place."""
+    """Returns a copy that is aligned so that JAX's CPU client would use it in place."""
     memory = np.empty(values.size + 16, "float32")
     start = -memory.ctypes.data % 64 // 4
     copy = memory[start : start + values.size].reshape(values.shape)
@@ -251,15 +266,10 @@ def aligned(values):
 
 @pytest.mark.parametrize(
     ("make", "shape"),
-    [
-        (scaled, ()),
-        (scaled, (2,)),
-        (scaled, (150, 1, 2)),
-        (lambda c: jax.jit(scaled(c)), (150, 1, 2)),
-        (_solving, (2,)),
-        (_with_a_rule, (2,)),
-        (_with_a_pullback, (2,)),
-    ],
+    sweep(
+        [(scaled, (150, 1, 2)), (lambda c: jax.jit(scaled(c)), (150, 1, 2)), (_with_a_rule, (2,))],
+        [(scaled, ()), (scaled, (2,)), (_solving, (2,)), (_with_a_pullback, (2,))],
+    ),
 )
 def test_later_changes_to_numpy_arrays_are_not_seen(on_cpu, make, shape):
     c, x = map(aligned, data(shape, (3, 150, 2, 2)))

@@ -1,4 +1,4 @@
-"""Combines and derivatives that get no kernel, and the route on the CPU."""
+"""These tests check the combines and derivatives that get no kernel, and the route on the CPU."""
 
 import re
 import warnings
@@ -36,8 +36,8 @@ def _nothing_reported_yet(monkeypatch):
 
 
 def lowered(function, x, platform):
-    """How often each operation occurs, other than constants."""
-    traced = jax.jit(lambda x: function(x)).trace(x)  # a new function, which JAX has not cached
+    """Counts the StableHLO operations of each kind that a function lowers to, except constants."""
+    traced = jax.jit(lambda x: function(x)).trace(x)  # JAX has not cached this new function.
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     return Counter(re.findall(r"stablehlo\.(?!constant)\w+", text))
 
@@ -88,7 +88,7 @@ def test_the_derivative_of_a_compiled_combine_is_no_fallback(monkeypatch):
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products)
-    assert "custom_call" not in text  # the results are not computed twice
+    assert "custom_call" not in text  # The results are not computed twice.
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_on_cuda_it_is_just_the_scan_of_jax(monkeypatch, wrap):
     monkeypatch.setenv("JAXGPU_TARGET", "sm_90")
     monkeypatch.setenv("JAXGPU_FALLBACK", "allow")
     ours, theirs = (wrap(partial(s, solving)) for s in (scan, lax.associative_scan))
-    if not has_gpu():  # it is traced for either platform, and lowered for one
+    if not has_gpu():  # The scan is traced for both platforms, and lowered for one.
         assert "while" not in str(lowered(wrap(partial(scan, solving)), X, "cuda"))
         assert "while" in str(lowered(partial(scan, solving), X, "cpu"))
         monkeypatch.setattr(fallback, "default_platform", lambda: "cuda")
@@ -142,9 +142,10 @@ def test_warnings(monkeypatch, policy, platform, count):
     assert sum("`triangular_solve`" in str(warning.message) for warning in caught) == count
 
 
-def test_a_fallback_can_be_an_error(monkeypatch):
+def test_a_fallback_can_be_an_error_that_says_where_the_limits_are_listed(monkeypatch):
     monkeypatch.setenv("JAXGPU_FALLBACK", "error")
     gradient = jax.grad(lambda x: scan(solving, x).sum())
     lowered(gradient, X[:2], "cpu")
-    with pytest.raises(jaxgpu.JaxGpuError, match="triangular_solve"):
+    with pytest.raises(jaxgpu.JaxGpuError, match="triangular_solve") as caught:
         lowered(gradient, X[:2], "cuda")
+    assert "help(jaxgpu.associative_scan)" in str(caught.value)

@@ -1,4 +1,4 @@
-"""jaxgpu's own scans within a combine, along an axis of the state."""
+"""These tests check jaxgpu's own scans where a combine calls them along an axis of its state."""
 
 from functools import partial
 
@@ -8,20 +8,24 @@ import pytest
 from jax import lax
 
 import jaxgpu
+from jaxgpu._associative import inner_scans
+from jaxgpu._scalar.lowering import driver
 from tests.checks import random
-from tests.scalar.checks import analysed, interpreted, routes, scanned_once
+from tests.scalar.checks import interpreted, lowered, scan_entries, scanned_once
 
 FUNCTIONS = ["cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp"]
 RESETS = np.array([False, False, True, False])
 
 
 def check(function, dtype="float32"):
+    """Checks that a function of two arrays gets a kernel, and is lowered to what it computes."""
+
     def fn(earlier, later):
         return [function(earlier[0], later[0]).astype(dtype)]
 
     leaves = [[random((2, 3, 4), dtype, seed)] for seed in (0, 1)]
-    assert [entry.route for entry in routes(fn, leaves[0])] == ["cuda"]
-    (got,) = interpreted(*analysed(fn, leaves[0]), *leaves)
+    assert [entry.route for entry in scan_entries(fn, leaves[0])] == ["cuda"]
+    (got,) = interpreted(*lowered(fn, leaves[0], rules=driver.RULES | inner_scans.RULES), *leaves)
     np.testing.assert_allclose(got, fn(*leaves)[0], rtol=1e-5, atol=1e-6)
 
 
@@ -70,5 +74,5 @@ def test_in_a_kernel(every_platform):
 
 
 def test_along_the_steps_it_is_refused():
-    *_, entry = routes(lambda x, y: jaxgpu.cumsum(x, 0) + y, np.ones((4, 3), "float32"))
+    *_, entry = scan_entries(lambda x, y: jaxgpu.cumsum(x, 0) + y, np.ones((4, 3), "float32"))
     assert "works across the scan axis" in entry.reason

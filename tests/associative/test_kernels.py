@@ -1,4 +1,4 @@
-"""Every schedule and layout with states of several numbers, in wrapping integers.
+"""These tests run every schedule and layout with states of several numbers, in wrapping integers.
 
 Matrices with odd diagonals and even entries below them do not commute and never lose rank, so any
 step out of place shows in an exact comparison. The layouts that share a kernel are tried together.
@@ -14,7 +14,7 @@ from benchmarks.combines import matrix_affine
 from jaxgpu._program.target import target_named
 from jaxgpu._scan.algorithms import Schedule
 from jaxgpu._scan.cuda.tuning import Tuning
-from tests.checks import planned_program, program_of, random, run_kernels
+from tests.checks import planned_program, program_of, random, run_kernels, sweep
 
 
 def matrices(shape, n, dtype):
@@ -39,7 +39,10 @@ def affine_leaves(shape, n, dtype, flags=None):
 
 
 def check(combine, leaves, schedule, reverse=False, method="auto", results=slice(None)):
-    """Scans axis 1, and holds every step to the definition. One call gives the `results`."""
+    """Scans axis 1, and checks that each result combines the result before it with its own step.
+
+    One call of a kernel must give the `results`, in `schedule` unless that is None.
+    """
 
     def function(*leaves):
         return jaxgpu.associative_scan(combine, leaves, reverse, 1, method=method)
@@ -55,14 +58,14 @@ def check(combine, leaves, schedule, reverse=False, method="auto", results=slice
 
 
 def everywhere_or_on_gpus(everywhere, on_gpus):
-    """The emulator takes a second to build each kernel."""
+    """Leaves some cases to real GPUs, because the emulator takes a second to build each kernel."""
     return [*everywhere, *(pytest.param(*case, marks=pytest.mark.gpu) for case in on_gpus)]
 
 
 @pytest.mark.parametrize(
     ("n", "dtype"),
     everywhere_or_on_gpus(
-        [(4, "int32"), (3, "int8")],
+        sweep([(3, "int8")], [(4, "int32")]),
         [(2, "int32"), (3, "int32"), (5, "int16"), (6, "int32"), (3, "int64"), (4, "uint8")],
     ),
 )
@@ -117,7 +120,7 @@ def test_large_states_in_chunks(kernels, x64, tune, n, dtype):
     ("n", "schedule"), [(2, Schedule.ONE_TILE), (6, Schedule.THREE_PASS_SERIAL)]
 )
 def test_arrays_that_lines_share(kernels, n, schedule):
-    """A flag for each step, and a closed-over number for each column."""
+    """The lines share a flag for each step, and a closed-over number for each column."""
     shape, scale = (3, 300, 5), random((5,), "int32") * 2
 
     def combine(earlier, later):

@@ -1,4 +1,4 @@
-"""Meshes of host devices, and exports."""
+"""These tests run `associative_scan` on meshes of CPU devices, and through an export."""
 
 import re
 from functools import partial
@@ -19,10 +19,11 @@ from tests.associative.checks import (
     solving,
     with_gradient,
 )
+from tests.checks import sweep
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
-# Each has an argument that is replicated, and then one that is split.
+# Each case has one argument that is replicated, and then one that is split.
 CASES = {
     "gate": (lambda s, a, b: s(affine, (a, b))[1], data((4, 1), (4, 4))),
     "gates": (lambda s, a, b: s(affine, (a, b))[1], data((16, 2), (16, 2))),
@@ -38,14 +39,19 @@ CASES = {
 
 @pytest.mark.parametrize(
     ("name", "mode", "spec"),
-    [
-        *((name, "shard_map", P(None, "x")) for name in CASES if name != "gates"),
-        ("matrix", "explicit", P(None, "x")),
-        ("closure", "explicit", P("x")),
-        ("closure", "auto", P("x")),
-        ("gates", "auto", P("x")),
-        ("gates", "explicit", P("x")),
-    ],
+    sweep(
+        [
+            *((name, "shard_map", P(None, "x")) for name in ("gate", "closure", "no kernel")),
+            ("closure", "explicit", P("x")),
+            ("closure", "auto", P("x")),
+        ],
+        [
+            *((name, "shard_map", P(None, "x")) for name in ("matrix", "flags")),
+            ("matrix", "explicit", P(None, "x")),
+            ("gates", "auto", P("x")),
+            ("gates", "explicit", P("x")),
+        ],
+    ),
 )
 def test_values_gradients_and_shardings(name, mode, spec):
     function, (shared, split) = CASES[name]
@@ -61,9 +67,13 @@ def test_values_gradients_and_shardings(name, mode, spec):
     assert mode == "auto" or got[0].sharding.is_equivalent_to(sharding, split.ndim)
 
 
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
-@pytest.mark.parametrize("states", [2, 13])
-def test_split_lanes_need_no_collective(kind, states):
+@pytest.mark.parametrize(
+    ("kind", "states"),
+    sweep(
+        [(AxisType.Auto, 2), (AxisType.Explicit, 13)], [(AxisType.Auto, 13), (AxisType.Explicit, 2)]
+    ),
+)
+def test_a_split_independent_axis_needs_no_collective(kind, states):
     mesh = jax.make_mesh((2,), ("x",), (kind,), devices=jax.devices("cpu")[:2])
     (x,), function = data((7, 4, states, states)), partial(scan, matrix_product)
     with jax.set_mesh(mesh):

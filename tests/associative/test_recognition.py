@@ -1,4 +1,4 @@
-"""Combines that are built-in scans, those that only look it, and arrays that are broadcast."""
+"""These tests check which combines count as built-in scans, and that broadcasts stay small."""
 
 from functools import partial
 

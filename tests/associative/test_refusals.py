@@ -1,4 +1,4 @@
-"""Which functions get no kernel, and the reasons given."""
+"""These tests check which combines get no kernel, and the reasons that `explain` gives."""
 
 import jax
 import jax.numpy as jnp
@@ -7,13 +7,20 @@ import pytest
 from jax import lax
 
 import jaxgpu
-from jaxgpu._scalar.ir import MAX_NODES, MAX_STATE_BYTES, MAX_STATE_NUMBERS, Unsupported
-from jaxgpu._scalar.lowering import driver
-from tests.scalar.checks import analysed, routes
+from jaxgpu._associative.analysis import (
+    MAX_STATE_ARRAYS,
+    MAX_STATE_BYTES,
+    MAX_STATE_NUMBERS,
+    analyse,
+    trace,
+)
+from jaxgpu._associative.combine import Combine
+from jaxgpu._scalar.ir import BOOL, INPUT, MAX_NODES, Node, PackType, ScalarFunction, Unsupported
+from tests.scalar.checks import scan_entries
 
 
 def reason(fn, shape, dtype="float32"):
-    (entry,) = routes(fn, jax.ShapeDtypeStruct(shape, dtype))
+    (entry,) = scan_entries(fn, jax.ShapeDtypeStruct(shape, dtype))
     assert entry.route == "jax"
     return entry.reason
 
@@ -63,7 +70,7 @@ def printing(x, y):
 @pytest.mark.parametrize(
     ("fn", "words"),
     [
-        (lambda x, y: jnp.sort(x + y), "calls `sort`"),
+        (lambda x, y: jnp.sort(x + y), "the combine calls `sort`"),
         (printing, "side effects"),
         (lambda x, y: x[:, :0].sum(1, keepdims=True) + y, "takes an empty array"),
         (lambda x, y: jnp.tile(x, (1, 10**6)).sum(1, keepdims=True) + y, "with `tile`"),
@@ -86,7 +93,7 @@ def test_the_limits_of_a_state(dtype, most, x64):
     def fn(x, y):
         return x[:, ::-1] + y
 
-    (entry,) = routes(fn, jax.ShapeDtypeStruct((4, most), dtype))
+    (entry,) = scan_entries(fn, jax.ShapeDtypeStruct((4, most), dtype))
     assert entry.route == "cuda"
     assert f"`rev` in the combine ties {most + 1} numbers" in reason(fn, (4, most + 1), dtype)
 
@@ -99,17 +106,25 @@ def test_the_limit_of_operations():
                 x = jnp.sin(x)
             return [x]
 
-        return analysed(fn, [np.zeros((2, 128), np.float32)])[0].combine([0])
+        return analyse(trace(fn, [jax.typeof(np.zeros((2, 128), np.float32))], 0), 0).combine([0])
 
-    assert len(combine(0).nodes) == MAX_NODES
+    assert len(combine(0).function.nodes) == MAX_NODES
     with pytest.raises(Unsupported, match="more than 8,192 operations"):
         combine(1)
 
 
-def test_the_passes_of_the_analysis_do_not_grow_with_the_leaves(monkeypatch):
-    passes, run = [], driver._Attempt.run
-    monkeypatch.setattr(driver._Attempt, "run", lambda *args: passes.append(0) or run(*args))
-    leaves = [np.zeros((2, 5, 2, 2), np.float32)] * 100
-    found, _ = analysed(lambda earlier, later: list(map(jnp.matmul, earlier, later)), leaves)
-    assert [len(part.results) for part in found.parts] == [4] * 100
-    assert len(passes) <= 3
+@pytest.mark.parametrize("count", [MAX_STATE_ARRAYS, MAX_STATE_ARRAYS + 1])
+def test_the_limit_of_arrays(count):
+    def fn(earlier, later):
+        return [x + y for x, y in zip(earlier[1:] + earlier[:1], later, strict=True)]
+
+    (entry,) = scan_entries(fn, [jax.ShapeDtypeStruct((4,), "int8")] * count)
+    assert (f"ties {count} arrays" in entry.reason) == (count > MAX_STATE_ARRAYS)
+
+
+@pytest.mark.parametrize("results", [(), ((1, 1),), ((2,),), ((1,), (1,))])
+def test_a_combine_must_return_a_state(results):
+    pack, flag = PackType(np.dtype("float32"), 1), Node("lt", BOOL, (0, 1))
+    inputs = [Node(INPUT, pack.dtype, (), (i, 0)) for i in range(2)]
+    with pytest.raises(ValueError, match="its results"):
+        Combine(ScalarFunction((pack, pack), (*inputs, flag), results))

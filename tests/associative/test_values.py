@@ -1,4 +1,4 @@
-"""What `associative_scan` takes and gives, beside `lax.associative_scan`."""
+"""These tests compare what `associative_scan` takes and returns with JAX's and with a loop."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ from jax import lax
 from benchmarks import combines
 from benchmarks.combines import affine, matrix_affine, matrix_product
 from tests.associative.checks import assert_same, check, data, in_turn, routes, scaled, scan
-from tests.checks import random
+from tests.checks import random, sweep
 
 TREE = lax.associative_scan
 COMMON = {
@@ -37,7 +37,8 @@ def test_common_combines_get_kernels_and_built_in_ones_for_gradients_too(name):
         return results, back(jax.tree.map(_as_cotangent, results))
 
     assert routes(partial(scan, fn), elems) == {"cuda"}
-    is_compiled = name not in ("affine", "resets", "segments", "maps")  # maps have no derivative
+    # The first three combines are built in, and maps of integers have no derivative.
+    is_compiled = name not in ("affine", "resets", "segments", "maps")
     assert routes(pullback, elems) == {"jax" if is_compiled else "cuda"}
 
 
@@ -69,16 +70,16 @@ def test_a_pytree_of_several_ranks_and_types(every_platform):
     check(lambda s, x: s(fn, x, True, 1), elems)
 
 
-@pytest.mark.parametrize("length", [2, 3, 31, 1025])
+@pytest.mark.parametrize("length", sweep([2, 3, 31], [1025]))
 def test_lengths(on_cpu, length):
     maps = np.random.default_rng(0).permuted(np.tile(np.int32(range(3)), (length, 1)), axis=1)
     check(lambda s, x: s(combines.compose_maps, x, length == 3), maps)
 
 
-@pytest.mark.parametrize("length", [2, 3, 5, 8, 23, 64, 1100])
+@pytest.mark.parametrize("length", sweep([2, 3, 8, 23], [5, 64, 1100]))
 def test_the_loops_of_the_cpu_group_steps_as_jax_does(on_cpu, length):
     def fn(earlier, later):
-        return 3 * earlier + 5 * later + earlier * later  # far from associative
+        return 3 * earlier + 5 * later + earlier * later  # This is far from associative.
 
     check(lambda s, x: s(fn, x, length > 9, 1), random((2, length), "int32"), oracle=TREE)
 

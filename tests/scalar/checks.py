@@ -1,4 +1,8 @@
-"""Ways to apply a combine once, so that any function can be compared with JAX's value of it."""
+"""These helpers apply a function once through the scalar compiler, for comparison with JAX.
+
+The functions under test take two lists of arrays of the same types, and return a third such list.
+`associative_scan` can then run any of them in a kernel, as the second step of a scan.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -6,21 +10,24 @@ import numpy as np
 from jax import lax
 
 import jaxgpu
-from jaxgpu._scalar.ir import CONSTANT, EARLIER, LATER, reached
-from jaxgpu._scalar.lowering.driver import STEPS, analyse, steps_for, trace
-from jaxgpu._scalar.lowering.equations import compute
+from jaxgpu._mesh.types import resized
+from jaxgpu._scalar.ir import CONSTANT, reached
+from jaxgpu._scalar.lowering import driver
+from jaxgpu._scalar.lowering.equations import compute, distinct_size
 from jaxgpu._scalar.ops import OPS
 from tests.checks import has_gpu
 
 
 def run_once(function, *args):
-    """XLA would spend far longer optimising it than running it."""
+    """Runs a function under `jit`, without optimisations that would take longer than it does."""
     options = None if has_gpu() else {"xla_backend_optimization_level": 0}
     with jax.default_matmul_precision("highest"):
         return jax.jit(function).lower(*args).compile(options)(*args)
 
 
-def routes(fn, elems, axis=0):
+def scan_entries(fn, elems, axis=0):
+    """Returns what `explain` reports for a scan with `fn` on an H100."""
+
     def scan(x):
         return jaxgpu.associative_scan(fn, x, axis=axis)
 
@@ -28,7 +35,7 @@ def routes(fn, elems, axis=0):
 
 
 def scanned_once(fn, earlier, later, axis=0, traced=()):
-    """`fn(earlier, later, *traced)` as a scan's second step, having checked its route."""
+    """Returns `fn(earlier, later, *traced)` as a scan computes it, which must have a kernel."""
     elems = jax.tree.map(lambda *pair: np.concatenate(pair, axis), earlier, later)
 
     def second(x, *more):
@@ -40,45 +47,49 @@ def scanned_once(fn, earlier, later, axis=0, traced=()):
     return jaxgpu.wait(run_once(second, elems, *traced))
 
 
-def analysed(fn, leaves, axis=0):
-    """The Analysis of a function of two lists of arrays, and its jaxpr's constants."""
-    avals = [jax.typeof(x) for x in leaves]
-    closed = trace(fn, avals, axis, steps_for([x.shape for x in leaves]))
-    return analyse(closed, axis), closed.consts
+def lowered(fn, arrays, axis=0, rules=driver.RULES):
+    """Returns the LoweredJaxpr of `fn` with `axis` pinned, and the constants of its jaxpr."""
+    size = distinct_size(x.shape for x in arrays)
+    avals = [resized(jax.typeof(x), axis, size) for x in arrays]
+    closed = jax.make_jaxpr(lambda first, second: fn(first, second))(avals, avals)
+    like = range(len(arrays))
+    contract = driver.AxisContract(axis, [*like, *like], like, max_pack_size=160)
+    return driver.lower(closed, contract, rules), closed.consts
 
 
-def interpreted(analysis, constants, earlier, later):
-    """What the analysis claims that its function gives, worked out without compiling it."""
-    parts, nodes = analysis.parts, analysis.graph.nodes
-    others = compute([part.variable for part in parts[analysis.leaves :]], constants)
-    arrays = {EARLIER: [*earlier, *others], LATER: [*later, *others]}
+def interpreted(jaxpr, constants, first, second):
+    """Returns the results that a LoweredJaxpr stands for, by evaluating its nodes one at a time."""
+    inputs, nodes = jaxpr.inputs, jaxpr.graph.nodes
+    captured = [each.variable for each in inputs[2 * len(first) :]]
+    arrays = [*first, *second, *compute(captured, constants)]
 
-    def state_first(part):
-        return np.argsort([-1 if lane is None else lane for lane in part.lanes], kind="stable")
+    def unrolled_first(array):
+        return np.argsort([-1 if label is None else label for label in array.labels], kind="stable")
 
-    def number(node, lanes):
-        (index, place), part = node.value, parts[node.value[0]]
-        x = np.asarray(arrays[node.op][index]).astype(node.dtype)
-        sizes = dict(zip(part.lanes, x.shape, strict=True))
-        assert sizes.keys() - {None} <= set(lanes)
-        shape = [len(part.results), *(sizes.get(lane, 1) for lane in lanes)]
-        return x.transpose(state_first(part)).reshape(shape)[place]
+    def read(node, labels):
+        """Returns the values of an INPUT node, with an axis for each of `labels`."""
+        pack, position = node.value
+        array, x = inputs[pack], np.asarray(arrays[pack]).astype(node.dtype)
+        sizes = dict(zip(array.labels, x.shape, strict=True))
+        assert sizes.keys() - {None} <= set(labels)
+        shape = [len(array.nodes), *(sizes.get(label, 1) for label in labels)]
+        return x.transpose(unrolled_first(array)).reshape(shape)[position]
 
     results = []
-    for part, leaf in zip(parts, later, strict=False):
-        lanes, values = sorted(set(part.lanes) - {None}), {}
-        assert lanes[0] == STEPS
-        shape = [leaf.shape[part.lanes.index(lane)] for lane in lanes]
-        for index in reached(nodes, part.results):
+    for result, array, x in zip(jaxpr.results, inputs, first, strict=False):
+        labels, values = sorted(set(array.labels) - {None}), {}
+        assert labels[0] == driver.PINNED
+        shape = [x.shape[array.labels.index(label)] for label in labels]
+        for index in reached(nodes, result):
             node = nodes[index]
             if node.operands:
                 value = _apply(node, *(values[operand] for operand in node.operands))
             else:
-                value = node.number if node.op == CONSTANT else number(node, lanes)
+                value = node.number if node.op == CONSTANT else read(node, labels)
             values[index] = np.broadcast_to(value, shape).astype(node.dtype)
-        order = state_first(part)
-        stacked = np.array([values[index] for index in part.results]).astype(leaf.dtype)
-        results.append(stacked.reshape(np.take(leaf.shape, order)).transpose(np.argsort(order)))
+        order = unrolled_first(array)
+        stacked = np.array([values[index] for index in result]).astype(x.dtype)
+        results.append(stacked.reshape(np.take(x.shape, order)).transpose(np.argsort(order)))
     return results
 
 

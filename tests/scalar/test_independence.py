@@ -1,4 +1,4 @@
-"""The proof of which axes are independent, and the rules for operations that mix the others."""
+"""These tests check the proof of independent axes, and the rules for operations that mix axes."""
 
 import jax
 import jax.numpy as jnp
@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.checks import assert_close, random
-from tests.scalar.checks import analysed, interpreted, routes, run_once, scanned_once
-from tests.scalar.expressions import Case
+from jaxgpu._scalar.lowering import driver
+from tests.checks import assert_close, random, sweep
+from tests.scalar.checks import interpreted, lowered, run_once, scan_entries, scanned_once
+from tests.scalar.random_functions import RandomFunction
 
 
 def assert_equal(got, expected):
@@ -16,21 +17,21 @@ def assert_equal(got, expected):
         np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", sweep(range(18), range(18, 36)))
 def test_a_random_function_is_lowered_to_what_it_computes(seed, on_cpu):
-    case = Case(seed)
-    got = interpreted(*analysed(case, case.earlier, case.axis), case.earlier, case.later)
+    case = RandomFunction(seed)
+    got = interpreted(*lowered(case, case.earlier, case.axis), case.earlier, case.later)
     assert_equal(got, run_once(case, case.earlier, case.later))
 
 
-@pytest.mark.parametrize("seed", range(100, 102))
+@pytest.mark.parametrize("seed", sweep([100], [101]))
 def test_a_random_function_that_closes_over_tracers_is_compiled(seed, every_platform):
-    case = Case(seed, steps=1)
+    case = RandomFunction(seed, steps=1)
     got = scanned_once(case, case.earlier, case.later, case.axis, [np.int32(0)])
     assert_equal(got, run_once(case, case.earlier, case.later))
 
 
-# Functions of 3 x 3 integers, and which of the two axes stay lanes.
+# Each function takes two 3 x 3 matrices of integers, and the flags say which axes stay independent.
 SQUARES = {
     "elementwise": (lambda x, y: x * y + jnp.arange(3) + jnp.eye(3, dtype=int), (True, True)),
     "transposed twice": (lambda x, y: (x.T - y.T).T, (True, True)),
@@ -54,15 +55,15 @@ SQUARES = {
 }
 
 
-@pytest.mark.parametrize(("function", "lanes"), SQUARES.values(), ids=SQUARES)
-def test_axes_of_equal_sizes_are_not_confused(function, lanes, on_cpu):
+@pytest.mark.parametrize(("function", "independent"), SQUARES.values(), ids=SQUARES)
+def test_axes_of_equal_sizes_are_not_confused(function, independent, on_cpu):
     def fn(earlier, later):
         return [jax.vmap(function)(*earlier, *later)]
 
     earlier, later = np.random.default_rng(0).integers(-5, 6, (2, 1, 3, 3, 3), np.int32)
-    analysis, constants = analysed(fn, list(earlier))
-    assert tuple(lane is not None for lane in analysis.parts[0].lanes[1:]) == lanes
-    got = interpreted(analysis, constants, earlier, later)
+    jaxpr, constants = lowered(fn, list(earlier))
+    assert tuple(label is not None for label in jaxpr.inputs[0].labels[1:]) == independent
+    got = interpreted(jaxpr, constants, earlier, later)
     assert_equal(got, run_once(fn, list(earlier), list(later)))
 
 
@@ -92,13 +93,14 @@ def max_product(earlier, later):
 @pytest.mark.parametrize("mapped", [False, True])
 def test_matrices_of_eight_rows_get_kernels(fn, dtypes, shapes, mapped, x64):
     elems = [jax.ShapeDtypeStruct((64, 500, *s), d) for s, d in zip(shapes, dtypes, strict=True)]
-    (entry,) = routes(jax.vmap(jax.vmap(fn)) if mapped else fn, elems)
+    (entry,) = scan_entries(jax.vmap(jax.vmap(fn)) if mapped else fn, elems)
     assert entry.route == "cuda"
 
 
-def test_the_widest_state_is_computed(x64, every_platform):
+@pytest.mark.parametrize("n", sweep([3], [8]))
+def test_complex_affine_maps_up_to_the_largest_are_computed(n, x64, every_platform):
     earlier, later = (
-        [random((1, 3, *shape), "complex128", seed) for shape in [(8, 8), (8,)]] for seed in (0, 1)
+        [random((1, 3, *shape), "complex128", seed) for shape in [(n, n), (n,)]] for seed in (0, 1)
     )
     got = scanned_once(affine, earlier, later)
     for ours, theirs in zip(got, run_once(affine, earlier, later), strict=True):
@@ -116,4 +118,13 @@ def test_a_narrow_index_reaches_only_its_own_places(on_cpu):
 
     leaves = [np.zeros((3, 140), np.int8), np.array([-128, 127, 3], np.int8)]
     expected = np.arange(140) == leaves[1][:, None]
-    np.testing.assert_array_equal(interpreted(*analysed(fn, leaves), leaves, leaves)[0], expected)
+    np.testing.assert_array_equal(interpreted(*lowered(fn, leaves), leaves, leaves)[0], expected)
+
+
+def test_the_attempts_at_lowering_do_not_grow_with_the_arguments(monkeypatch):
+    attempts, run = [], driver._Attempt.run
+    monkeypatch.setattr(driver._Attempt, "run", lambda *args: attempts.append(0) or run(*args))
+    arrays = [np.zeros((2, 5, 2, 2), np.float32)] * 100
+    jaxpr, _ = lowered(lambda xs, ys: list(map(jnp.matmul, xs, ys)), arrays)
+    assert [len(result) for result in jaxpr.results] == [4] * 100
+    assert len(attempts) <= 3

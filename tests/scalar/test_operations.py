@@ -1,4 +1,4 @@
-"""Each operation, in C++ and in `evaluate`, beside JAX's own at every pair of corner values."""
+"""These tests compare each operation, in C++ and in `evaluate`, with JAX's at corner values."""
 
 import functools
 from collections import defaultdict
@@ -10,17 +10,19 @@ import pytest
 from jax import lax
 
 from jaxgpu._scalar.ops import OPS
-from tests.scalar.checks import analysed, run_once, scanned_once
+from tests.checks import sweep
+from tests.scalar.checks import lowered, run_once, scanned_once
 
 pytestmark = [
     pytest.mark.usefixtures("x64"),
     pytest.mark.filterwarnings("ignore:Casting complex values"),
 ]
 
-DTYPES = list(map(np.dtype, ["bool", "int8", "uint64", "float32", "float64", "complex64"]))
+# These types cover every kind, and `make test-full` adds double precision.
+DTYPES = list(map(np.dtype, ["bool", "int8", "uint64", "float32", "complex64"]))
 CASTS = ["bool", "int8", "uint16", "int32", "uint64", "float32", "float64", "complex128"]
 
-# With the kinds that each is tried in.
+# Each of these functions takes several operations, and is tried in the given kinds of dtype.
 COMPOSITES = {
     "where": ("biufc", lambda x, y: jnp.where(x < y, x, y)),
     "clip": ("iuf", lambda x, y: jnp.clip(x, y, 2)),
@@ -70,7 +72,7 @@ def functions(dtype):
 
 @functools.cache
 def packed(dtype):
-    """One combine of every function, its operands, JAX's results, and the functions' names."""
+    """Returns one combine of every function, its two operands, JAX's results and their names."""
     x, y = (grid.reshape(1, -1) for grid in np.meshgrid(*[corners(dtype)] * 2))
     names = defaultdict(list)
 
@@ -93,22 +95,23 @@ def packed(dtype):
 
 
 def differs(name, got, expected, dtype):
+    """Returns a mask of the results that are further from JAX's than the function allows."""
     if expected.dtype.kind not in "fc":
         return got != expected
     if name.startswith(("cast", "bitcast", "to_", "round", "nextafter")):
         wrong = ~np.isclose(got, expected, 0, np.finfo(expected.dtype).tiny, equal_nan=True)
     else:
-        eps, tiny = np.finfo(dtype).eps, np.finfo(dtype).tiny  # XLA flushes subnormals
+        eps, tiny = np.finfo(dtype).eps, np.finfo(dtype).tiny  # XLA flushes subnormals.
         cancels = name in ("lgamma", "logaddexp", "logsumexp") or dtype.kind == "c"
         wrong = ~np.isclose(got, expected, 200 * eps, 8 * eps if cancels else tiny, equal_nan=True)
     if dtype.kind == "c" and name == "pow":
-        wrong &= np.isfinite(expected)  # XLA overflows sooner, and has no complex power of zero
+        wrong &= np.isfinite(expected)  # XLA overflows sooner, and lacks complex powers of 0.
     if expected.dtype.kind == "f" and name in OPS.keys() - {"max", "min"}:
         wrong |= (expected == 0) & (np.signbit(got) != np.signbit(expected))
     return wrong
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", sweep(DTYPES, [np.dtype("float64")]), ids=str)
 def test_operations_agree_with_jax(dtype, every_platform):
     fn, earlier, later, expected, names = packed(dtype)
     got = jax.device_get(scanned_once(fn, earlier, later)[1])
@@ -130,7 +133,7 @@ def test_every_operation_is_tried_in_every_kind():
         def flat(*pair, fn=fn, tree=tree):
             return jax.tree.leaves(fn(*map(tree.unflatten, pair)))
 
-        nodes = analysed(flat, leaves)[0].graph.nodes
+        nodes = lowered(flat, leaves)[0].graph.nodes
         tried |= {(node.op, nodes[node.operands[-1]].dtype.kind) for node in nodes if node.operands}
     assert tried == {(name, kind) for name, op in OPS.items() for kind in op.kinds}
 

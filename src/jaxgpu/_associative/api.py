@@ -1,32 +1,18 @@
-"""The public `associative_scan`: checks its arguments, traces the combine and chooses a route."""
+"""This module has the public `associative_scan`, which checks and flattens its arguments."""
 
-import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 import jax
 from jax import lax
 
-from jaxgpu import _compat
-from jaxgpu._associative.blocks import blockwise_scan
-from jaxgpu._associative.derivatives import Some, differentiable
-from jaxgpu._associative.fallback import DERIVATIVE, FIX, JaxScan, cpu_scan, is_on_cpu
-from jaxgpu._associative.partition import Scan
-from jaxgpu._associative.reference import Combiner
-from jaxgpu._associative.replay.interpreter import adds_logarithms
-from jaxgpu._associative.replay.step_trace import Stepwise
-from jaxgpu._dtypes import accumulator
-from jaxgpu._mesh.types import mesh_axes, settled, vary_like, whole_along, with_partitions
+from jaxgpu._associative import dispatch
+from jaxgpu._jaxprs import snapshot
+from jaxgpu._mesh.types import mesh_axes, settled, whole_along, with_partitions
 from jaxgpu._runtime.arguments import as_array, as_axis
-from jaxgpu._runtime.operation import JaxRoute
-from jaxgpu._runtime.routes import EMPTY, SYMBOLIC
-from jaxgpu._scalar.ir import Unsupported
-from jaxgpu._scalar.lowering.driver import MixesSteps, analyse, steps_for, trace
-from jaxgpu._scalar.lowering.equations import every_equation, snapshot
 from jaxgpu._scan.api.arguments import check_method
-from jaxgpu._scan.params import ScanMethod
+from jaxgpu._scan.params import ScanMethod, ScanParams
 
 _NAME = "associative_scan"
 _Tree = TypeVar("_Tree")
@@ -40,27 +26,113 @@ def associative_scan(
     *,
     method: ScanMethod = "auto",
 ) -> _Tree:
-    """Every prefix of `elems` along an axis, combined by an associative function.
+    """Computes every prefix of ``elems`` along an axis, combined by an associative function.
 
-        y[0] = elems[0],  y[t] = fn(y[t-1], elems[t])
+    The result is::
 
-    It replaces `lax.associative_scan`, and compiles `fn` into a kernel that reads each array once.
-    A function that no kernel can hold, such as one that solves linear systems, runs in JAX's
-    operations, and `explain` says why. Floats narrower than 32 bits are computed in float32. Unless
-    `fn` is that of a built-in scan, derivatives are those of JAX's tree, and run at JAX's speed.
+        y[0] = elems[0]
+        y[t] = fn(y[t-1], elems[t])
+
+    This function replaces ``jax.lax.associative_scan``. On a GPU it compiles ``fn`` into a kernel
+    that reads each array once, where JAX's tree passes over memory many times. Unlike JAX's, it
+    accepts a negative ``axis`` together with ``reverse``.
 
     Args:
-        fn: Takes two pytrees like `elems`, the earlier steps and the later ones, and gives a third.
-            Their leaves have the scan axis, at any length, and `fn` must treat its steps apart.
-        elems: An array, or a pytree of arrays that have one length along `axis`.
-        reverse: Run from the end. `fn` then gets the part that is nearer the end first.
-        axis: The axis to scan, of every leaf. A negative one counts in the first leaf.
-        method: As for `cumsum`.
+        fn: An associative function that takes two pytrees like ``elems`` and returns a third. The
+            first holds earlier steps, and the second holds later ones. As in JAX, their leaves
+            still have the scan axis, at any length, and ``fn`` must treat each step along it
+            separately. It is traced on every call.
+        elems: An array, or a pytree of arrays that have the same length along ``axis``. The leaves
+            may differ in rank and in type.
+        reverse: If true, the scan runs from the end, and the first argument of ``fn`` is the part
+            that is nearer the end.
+        axis: The axis to scan, which is the same in every leaf. A negative axis counts from the end
+            of the first leaf's shape.
+        method: ``"auto"``, ``"single_pass"`` or ``"three_pass"``, as for :func:`cumsum`. It has no
+            effect on a state of more than 144 bytes, or of more than 40 if ``fn`` is costly. Such a
+            scan takes three passes, or one pass without waits if it has tens of thousands of
+            independent sequences.
 
-    >>> def larger(a, b):
-    ...     return jax.tree.map(lambda x, y: jnp.where(b[0] > a[0], y, x), a, b)
-    >>> jaxgpu.associative_scan(larger, (jnp.array([3, 1, 4, 1]), jnp.arange(4)))
-    (Array([3, 3, 4, 4], dtype=int32), Array([0, 0, 2, 2], dtype=int32))
+    Returns:
+        A pytree with the structure, the shapes and the types of ``elems``.
+
+    Raises:
+        TypeError: If ``fn`` is not callable, a leaf is not an array or ``axis`` is not an integer.
+        ValueError: If a leaf lacks the axis, the leaves differ in length or ``method`` is unknown.
+
+    Examples:
+        This scan finds a running maximum together with its index.
+
+        >>> def larger(a, b):
+        ...     return jax.tree.map(lambda x, y: jnp.where(b[0] > a[0], y, x), a, b)
+        >>> jaxgpu.associative_scan(larger, (jnp.array([3, 1, 4, 1]), jnp.arange(4)))
+        (Array([3, 3, 4, 4], dtype=int32), Array([0, 0, 2, 2], dtype=int32))
+
+    **Independent axes and the state.** An axis is *independent* if ``fn`` only ever pairs equal
+    indices along it, as it does along a batch axis, and such an axis may have any size. The other
+    axes, such as the rows and columns of a matrix, hold the *state*. Put them last, or else the
+    leaf is transposed on its way in and out.
+
+    **Routes.** Each leaf takes one of three routes, which :func:`explain` shows.
+
+    1. A built-in scan takes a sum, a product, a maximum, a minimum, ``logaddexp``, a boolean *and*
+       or *or*, and the ``a * h + b`` of composed affine maps. The terms and the leaves may come in
+       any order, and the scan may restart at a boolean flag by ``where``.
+    2. A kernel compiled from ``fn`` takes the operations and sizes that are listed below. The CPU
+       has no such kernels, and runs the same computation in JAX's operations.
+    3. If ``fn`` does anything else, such as ``solve``, ``qr``, ``sort``, a loop or a side effect,
+       then all the leaves fall back to JAX's operations. The reason names the primitive, and
+       ``JAXGPU_FALLBACK`` says whether a fallback is a warning or an error.
+
+    **Supported operations.** A kernel can hold these:
+
+    - Real and complex arithmetic, comparisons, selects, bitwise operations, casts, powers,
+      exponentials, logarithms, and the trigonometric and hyperbolic functions and their inverses.
+    - ``erf``, ``erfc``, ``lgamma``, ``cbrt``, ``atan2`` and rounding, of real numbers only.
+    - Within the state: matrix products, reductions, ``argmax``, :func:`linear_recurrence`, and the
+      cumulative functions of JAX or jaxgpu (``cumlogsumexp`` of real numbers only).
+    - Within the state: transposes, reshapes, slices, stacks, pads, broadcasts, gathers and
+      ``.at[]`` updates, with computed indices too.
+    - Calls through ``vmap``, ``jit``, ``checkpoint``, ``custom_jvp``, ``custom_vjp`` and ``cond``.
+    - Any closed-over arrays and tracers. What depends on them alone is computed ahead of the scan,
+      by any operation, and what the kernel then reads counts as part of the state.
+
+    **State sizes.** Leaves that depend on one another may together have 160 numbers in their state,
+    in at most 1,280 bytes and 32 arrays, and ``fn`` may take 8,192 scalar operations to combine
+    them. That is enough for an 8 x 8 matrix and a vector of any type, or an 8 x 8 matrix product in
+    the log semiring.
+
+    **Memory.** A result that is not used is not written. A leaf that lacks some independent axes of
+    the others is not expanded in memory, and nor is a leaf that ``broadcast_to``, ``repeat`` or a
+    product with ``ones`` made in the same ``jit``. NumPy arrays, in ``elems`` or closed over, are
+    copied at the call, so later changes to them reach neither the result nor a pullback.
+
+    **Precision.** Matrix products in a kernel have full precision, where JAX's default on a GPU may
+    be TF32. Half precision is computed in ``float32`` and rounded once, so a cast in ``fn`` to a
+    leaf's own half type does not round. Complex functions can differ from XLA's at infinities, at
+    ``0 ** z`` and in the sign of a zero.
+
+    **Derivatives.** A leaf that a built-in scan computes has that scan's derivative, unless a
+    compiled leaf reads it or ``fn`` has derivative rules of its own. Every other leaf has JAX's
+    derivative of JAX's tree, which follows the rules in ``fn``, covers closed-over values, and runs
+    at JAX's speed. If ``fn`` is associative only for some inputs, such as symmetric matrices, then
+    its gradient off those inputs depends on how the steps are grouped. The grouping is JAX's,
+    unless an explicit mesh splits the axis.
+
+    **Compilation.** Under ``jit``, Python numbers and small NumPy arrays are compiled into the
+    kernel, which is faster, and that is the plan that :func:`explain` shows. A repeated eager call
+    compiles nothing, even with a new ``fn`` that does the same, or with new values of the numbers
+    and arrays that ``fn`` closes over. The exceptions are values that shape the code: integer
+    exponents, integers in an ``fn`` that indexes by arrays, infinities, a 0 or 1 that fills an
+    array, a value that makes ``fn`` a built-in scan, and numbers that ``fn`` uses in more than
+    about 30 places.
+
+    **Without a kernel.** The fallback is ``jax.lax.associative_scan`` itself, except on the CPU.
+    There, three loops of about sqrt(n) rounds combine the same pairs as JAX's tree, so they round
+    as it does. They compile in the same time at any length, but can run three times as long. The
+    loops are chosen at tracing, if JAX's default device is the CPU. If ``JAXGPU_TARGET`` is set
+    then, a lowering for a GPU still gets JAX's tree. The CPU also uses the tree for derivatives,
+    and for an ``fn`` that has side effects or works across the scan axis.
     """
     if not callable(fn):
         raise TypeError(f"jaxgpu.{_NAME}: fn must be callable, got {type(fn).__name__}.")
@@ -75,29 +147,34 @@ def associative_scan(
         return jax.tree.leaves(fn(*(jax.tree.unflatten(tree, x) for x in (earlier, later))))
 
     if leaves[0].shape[axis] not in (0, 1):
-        results = _scan(combine, _split_alike(leaves, axis), axis, bool(reverse), method)
+        params = ScanParams(axis, bool(reverse), method)
+        results = dispatch.scan(combine, _split_alike(leaves, axis), params)
         leaves = list(map(partial(_as_result, axis), results, leaves))
     scanned: _Tree = jax.tree.unflatten(tree, leaves)
     return scanned
 
 
 def _split_alike(leaves: list[jax.Array], axis: int) -> list[jax.Array]:
-    """Whole along the axis, unless those that are split there leave all free to be split so."""
+    """Gathers the leaves along the scan axis, unless an explicit mesh can split them all alike.
+
+    That needs one split of the scan axis, over mesh axes that split no other axis of any leaf.
+    """
     specs = [jax.typeof(x).sharding.spec for x in leaves]
     along = {spec[axis] for spec in specs if spec[axis]}
-    lanes = {name for spec in specs for name in mesh_axes(*spec[:axis], *spec[axis + 1 :])}
-    agree = len(along) < 2 and lanes.isdisjoint(mesh_axes(*along))
+    others = {name for spec in specs for name in mesh_axes(*spec[:axis], *spec[axis + 1 :])}
+    agree = len(along) < 2 and others.isdisjoint(mesh_axes(*along))
     return leaves if agree else [whole_along(x, [axis]) for x in leaves]
 
 
 def _as_result(axis: int, y: jax.Array, leaf: jax.Array) -> jax.Array:
-    """Split along the axis again, and strongly typed as JAX's results are."""
+    """Splits a result along the scan axis as its leaf was, and types it strongly as JAX does."""
     spec = jax.typeof(leaf).sharding.spec
     y = with_partitions(y, spec) if spec[axis] else y
     return lax.convert_element_type(y, y.dtype) if jax.typeof(y).weak_type else y
 
 
-def _common_axis(leaves: Sequence[jax.Array], axis: Any) -> int:
+def _common_axis(leaves: Sequence[jax.Array], axis: int) -> int:
+    """Returns the scan axis as a non-negative index, having checked that every leaf has it."""
     shapes = [x.shape for x in leaves]
     if not shapes or () in shapes:
         raise ValueError(
@@ -111,130 +188,3 @@ def _common_axis(leaves: Sequence[jax.Array], axis: Any) -> int:
             f"shapes {shapes}; broadcast them along it."
         )
     return index
-
-
-def _scan(
-    combine: Combiner, leaves: list[jax.Array], axis: int, reverse: bool, method: ScanMethod
-) -> list[jax.Array]:
-    shapes = [x.shape for x in leaves]
-    if any(jax.export.is_symbolic_dim(size) for shape in shapes for size in shape):
-        return JaxScan(SYMBOLIC, axis, reverse)(combine, leaves)
-    if any(0 in shape for shape in shapes):
-        return JaxScan(EMPTY, axis, reverse)(combine, leaves)
-    traced = _traces(combine, leaves, axis)
-    if isinstance(traced, str):  # JAX's own scan raises JAX's own error, if it has one
-        return JaxScan(JaxRoute(traced, FIX), axis, reverse)(combine, leaves)
-    leaves, closed, step = traced
-    try:
-        scan = _kernels(closed, leaves, axis, reverse, method)
-    except Unsupported as error:
-        fallback = JaxScan(JaxRoute(str(error), FIX), axis, reverse)
-        mixes_steps = isinstance(error, MixesSteps)
-    else:
-        constants = list(map(snapshot, closed.consts))
-        results = scan([i for i in range(len(leaves)) if i not in scan.tied], constants, leaves)
-        if scan.tied:
-            step = _widened_step(combine, leaves, axis) or step
-            results |= _tied(scan, constants, step, leaves, axis)
-        return [results[i] for i in range(len(leaves))]
-    if not mixes_steps and not any(map(_calls_out, every_equation(step.jaxpr))):
-        with contextlib.suppress(NotImplementedError):  # which `vmap` raises if it lacks a rule
-            return _without_kernels(fallback, combine, step, leaves)
-    return fallback(combine, leaves)
-
-
-def _kernels(
-    closed: Any, leaves: list[jax.Array], axis: int, reverse: bool, method: ScanMethod
-) -> Scan:
-    """An eager call's kernel takes the combine's parameters as operands, if it has room for them.
-
-    Under `jit` a new value compiles anyway, so there they stay in the kernel's code.
-    """
-    scan = Scan(analyse(closed, axis), leaves, reverse, method)
-    if _compat.is_eager() and scan.analysis.has_parameters and not scan.is_built_in:
-        with contextlib.suppress(Unsupported):
-            return Scan(analyse(closed, axis, takes_parameters=True), leaves, reverse, method)
-    return scan
-
-
-def _tied(scan: Scan, constants: list[Any], step: Any, leaves: list[jax.Array], axis: int) -> Some:
-    """The tree computes in the types of `step`, which are at least float32 if they can be."""
-    traced, dtypes = Stepwise.of(step, exact_products=True), [x.dtype for x in step.out_avals]
-    in_jax = JaxScan(DERIVATIVE, axis, scan.reverse, blockwise_scan)
-
-    def kernels(own: Any, _: Any, leaves: Sequence[jax.Array]) -> Some:
-        return scan(scan.tied, own, leaves)
-
-    def tree(closed_over: Any, leaves: Sequence[jax.Array]) -> list[jax.Array]:
-        wide = [x.astype(dtype) for x, dtype in zip(leaves, dtypes, strict=True)]
-        with jax.default_matmul_precision("highest"):  # for the combine's own rules
-            results = traced.scan(in_jax, closed_over, wide)
-        return [y.astype(x.dtype) for x, y in zip(leaves, results, strict=True)]
-
-    closed_over = list(map(snapshot, step.consts))
-    return differentiable(kernels, tree, scan.tied)(constants, closed_over, leaves)
-
-
-def _without_kernels(
-    fallback: JaxScan, combine: Combiner, step: Any, leaves: list[jax.Array]
-) -> list[jax.Array]:
-    """Scans with the trace at one step where that gains something, and else with `combine`."""
-    traced, closed_over = Stepwise.of(step), list(map(snapshot, step.consts))
-    tree = partial(traced.scan, fallback)
-    if not is_on_cpu():
-        gains = traced.is_eager or adds_logarithms(step.jaxpr)
-        return tree(closed_over, leaves) if gains else fallback(combine, leaves)
-
-    def looped(_: Any, closed_over: Any, leaves: Sequence[jax.Array]) -> Some:
-        results = traced.scan(replace(fallback, algorithm=cpu_scan), closed_over, leaves)
-        return dict(enumerate(results))
-
-    results = differentiable(looped, tree, range(len(leaves)))((), closed_over, leaves)
-    return list(results.values())
-
-
-def _calls_out(equation: Any) -> bool:
-    """Whether `vmap` might run it once for each step."""
-    return _compat.has_side_effects(equation) or equation.primitive.name == "pure_callback"
-
-
-def _traces(
-    combine: Combiner, leaves: list[jax.Array], axis: int
-) -> tuple[list[jax.Array], Any, Any] | str:
-    """Leaves of the types that the combine gives back, and its traces at many steps and at one.
-
-    Or else why there are none.
-    """
-    while True:
-        avals = [jax.typeof(x) for x in leaves]
-        try:
-            closed = trace(combine, avals, axis, steps_for([x.shape for x in leaves]))
-            step = trace(combine, avals, axis, 1)
-        except Exception as error:
-            return f"tracing the combine raises {type(error).__name__}"
-        if not (_keeps_types(closed) and _keeps_types(step)):
-            return "the combine's results differ in shape or type from its arguments"
-        settled = list(map(vary_like, leaves, closed.out_avals))
-        if all(new is old for new, old in zip(settled, leaves, strict=True)):
-            return leaves, closed, step
-        leaves = settled
-
-
-def _widened_step(combine: Combiner, leaves: list[jax.Array], axis: int) -> Any:
-    """The trace at one step with float32 for any half-precision leaves, if `combine` allows."""
-    if all(accumulator(x.dtype) == x.dtype for x in leaves):
-        return None
-    avals = [jax.typeof(x).update(dtype=accumulator(x.dtype)) for x in leaves]
-    try:
-        step = trace(combine, avals, axis, 1)
-    except Exception:
-        return None
-    return step if _keeps_types(step) else None
-
-
-def _keeps_types(closed: Any) -> bool:
-    return _types(closed.out_avals) * 2 == _types(closed.in_avals)
-
-
-def _types(avals: Sequence[Any]) -> list[Any]:
-    return [(aval.shape, aval.dtype, aval.sharding.spec) for aval in avals]

@@ -1,60 +1,41 @@
-"""The route of a combine that gets no kernel, and of the derivative of one that does.
+"""This module marks a scan that runs in JAX's operations, for `explain` and JAXGPU_FALLBACK to see.
 
-It calls the combine in JAX's own operations, so every transformation of it is JAX's. Its results
-pass through a primitive that computes nothing, for `explain` and JAXGPU_FALLBACK to see.
+A combine that gets no kernel takes this route, and so does the derivative of a compiled combine.
+Every transformation of such a scan is JAX's own. Its results pass through a *marker*, which is a
+primitive that computes nothing and carries the reason for the route.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import jax
-from jax import lax
 from jax.core import ShapedArray
 from jax.interpreters import ad, batching
-from jax.lax import associative_scan  # by this name, since programs replace JAX's with ours
 
-from jaxgpu import _config
-from jaxgpu._associative.reference import Combiner, rolled_scan
-from jaxgpu._mesh.types import whole_along, with_partitions
+from jaxgpu._associative.combine import CombineFunction
+from jaxgpu._associative.reference import ScanAlgorithm, tree_scan
+from jaxgpu._mesh.types import with_partitions
 from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
 from jaxgpu._runtime.devices import default_platform
 from jaxgpu._runtime.operation import JaxRoute, Operation
 from jaxgpu._runtime.primitive import define_primitive
 
-FIX = "keep to the operations and state sizes that docs/api.md lists"
+FIX = "keep to the operations and state sizes that help(jaxgpu.associative_scan) lists"
 DERIVATIVE = JaxRoute("the derivative of a compiled combine is JAX's, of JAX's tree")
-
-_Arrays = Sequence[jax.Array]
-
-
-def lax_scan(combine: Combiner, leaves: _Arrays, axis: int, reverse: bool) -> list[jax.Array]:
-    return list(associative_scan(combine, [whole_along(x, [axis]) for x in leaves], reverse, axis))
-
-
-def cpu_scan(combine: Combiner, leaves: _Arrays, axis: int, reverse: bool) -> list[jax.Array]:
-    """It suits no transformation, and is for a program that is likely to run on the CPU."""
-    leaves = [whole_along(x, [axis]) for x in leaves]
-    rolled, tree = (
-        partial(f, combine, axis=axis, reverse=reverse) for f in (rolled_scan, lax_scan)
-    )
-    if _config.target_name():  # only then, since tracing the tree takes longer with the length
-        return list(lax.platform_dependent(leaves, cpu=rolled, default=tree))
-    return rolled(leaves)
 
 
 @dataclass(frozen=True)
 class JaxScan:
-    """A scan in JAX's operations, whose results are marked with the reason for that."""
+    """A JaxScan runs `algorithm` in JAX's operations, and marks the results with `route`."""
 
     route: JaxRoute
     axis: int
     reverse: bool
-    algorithm: Callable[[Combiner, _Arrays, int, bool], list[jax.Array]] = lax_scan
+    algorithm: ScanAlgorithm = tree_scan
 
-    def __call__(self, combine: Combiner, leaves: _Arrays) -> list[jax.Array]:
+    def __call__(self, combine: CombineFunction, leaves: Sequence[jax.Array]) -> list[jax.Array]:
         axis, specs = self.axis, [jax.typeof(x).sharding.spec for x in leaves]
         results = self.algorithm(combine, leaves, axis, self.reverse)
         marked = _marker.bind(results, _MarkerParams(axis, self.route))
@@ -63,7 +44,7 @@ class JaxScan:
 
 
 def is_on_cpu() -> bool:
-    """A guess while tracing, on which only speed depends."""
+    """Guesses, while tracing, whether the CPU will run the scan. Only speed depends on this."""
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
     platform = getattr(device, "platform", device) or default_platform()
     return bool(platform == "cpu")
@@ -83,6 +64,8 @@ class _MarkerParams:
 
 
 class _Marker(Operation[_MarkerParams]):
+    """The marker returns its operands, and refuses every kernel with the reason in its params."""
+
     name = "fallback"
 
     def label(self, params: _MarkerParams) -> str:
@@ -99,7 +82,7 @@ class _Marker(Operation[_MarkerParams]):
     def plan(
         self, operands: Sequence[ShapedArray], target: Target, params: _MarkerParams
     ) -> Program:
-        raise AssertionError("it has a refusal, so it is never planned")
+        raise AssertionError("The marker has a refusal, so it is never planned.")
 
     def reference(self, operands: Sequence[jax.Array], params: _MarkerParams) -> list[jax.Array]:
         return list(operands)
@@ -112,7 +95,7 @@ class _Marker(Operation[_MarkerParams]):
     def jvp(
         self, operands: Sequence[jax.Array], tangents: Sequence[Any], params: _MarkerParams
     ) -> tuple[list[jax.Array], list[Any]]:
-        """A gradient may use no result of the scan, so a tangent is marked too."""
+        """Marks the tangents too, because a gradient may use no result of the scan."""
         return self.bind(operands, params), _marked(tangents, params)
 
     def transpose(
@@ -125,7 +108,7 @@ class _Marker(Operation[_MarkerParams]):
 
 
 def _marked(tangents: Sequence[Any], params: _MarkerParams) -> list[Any]:
-    """Zeros stay symbolic, since the derivative of a result that is not used may be infinite."""
+    """Marks tangents. Zeros stay symbolic, as an unused result's derivative may be infinite."""
     dense = [t for t in tangents if not isinstance(t, ad.Zero)]
     marked = iter(_marker.bind(dense, params) if dense else ())
     return [t if isinstance(t, ad.Zero) else next(marked) for t in tangents]
@@ -134,7 +117,7 @@ def _marked(tangents: Sequence[Any], params: _MarkerParams) -> list[Any]:
 def _batch(
     operands: Sequence[jax.Array], dims: Sequence[int | None], params: _MarkerParams
 ) -> tuple[list[jax.Array], Sequence[int | None]]:
-    """The operands have nothing to do with one another, so none need move."""
+    """Leaves each mapped axis where it is, since the marker's operands do not interact."""
     moved = params.renumbered(lambda axis: axis + (dims[0] is not None and dims[0] <= axis))
     return _marker.bind(operands, moved), dims
 

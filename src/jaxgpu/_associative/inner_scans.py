@@ -1,107 +1,81 @@
-"""How scans along an axis of the state become nodes, whether they are JAX's or jaxgpu's."""
+"""This module has the scalar compiler's rules for jaxgpu's own scans, where a combine calls one.
 
-from collections.abc import Callable, Sequence
+Such an inner scan runs along an axis of the state, and is unrolled into a chain of nodes.
+"""
+
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from jaxgpu._dtypes import accumulator
-from jaxgpu._scalar.ir import BOOL, Unsupported
-from jaxgpu._scalar.lowering.arithmetic import Rule
+from jaxgpu._scalar.ir import Unsupported
+from jaxgpu._scalar.lowering.cumulative import binary_operation
 from jaxgpu._scalar.lowering.equations import Equation
-from jaxgpu._scalar.lowering.independence import Proof, Value
-from jaxgpu._scalar.lowering.movement import joined, steps_of
+from jaxgpu._scalar.lowering.independence import NodeArray, Proof, Rule
+from jaxgpu._scalar.lowering.movement import concatenated, slices_of
 from jaxgpu._scan.functions import FUNCTIONS
-
-_OPS = {"cumsum": "add", "cumprod": "mul", "cummax": "max", "cummin": "min"}
-_BOOLEAN_OPS = {"add": "bit_or", "mul": "bit_and"}
+from jaxgpu._scan.params import CumulativeParams, RecurrenceParams, ScanParams
 
 
-def _params(equation: Equation) -> Any:
-    return vars(equation.params["params"]) if "params" in equation.params else equation.params
-
-
-def _log_add(proof: Proof, x: int, y: int) -> int:
-    apply = proof.graph.apply
-    if proof.graph.nodes[x].dtype.kind == "c":
-        raise Unsupported("the combine takes `cumlogsumexp` of complex numbers")
-    gap = apply("sub", x, y)
-    rest = apply("log1p", apply("exp", apply("neg", apply("abs", gap))))
-    total = apply("add", apply("max", x, y), rest)
-    return apply("select", apply("ne", gap, gap), total, apply("add", x, y))
-
-
-def _operator(proof: Proof, function: str, dtype: np.dtype[Any]) -> Callable[..., int]:
-    if function == "cumlogsumexp":
-        return partial(_log_add, proof)
-    op = _OPS[function]
-    return partial(proof.graph.apply, _BOOLEAN_OPS.get(op, op) if dtype == BOOL else op)
-
-
-def _in_order(equation: Equation, x: Value | None, length: int) -> Sequence[Any]:
-    """The steps of an operand in the direction of travel. It may be shared by all, or absent."""
-    axis = _params(equation)["axis"]
-    if x is None or x.shape[axis] == 1:
+def _steps(x: NodeArray | None, length: int, params: ScanParams) -> Sequence[Any]:
+    """Returns an operand's steps in the direction of travel, repeating a lone step or a None."""
+    if x is None or x.shape[params.axis] == 1:
         return [x] * length
-    return steps_of(x, axis)[:: -1 if _params(equation)["reverse"] else 1]
+    return slices_of(x, params.axis)[:: -1 if params.reverse else 1]
 
 
-def _whole(proof: Proof, equation: Equation, steps: Sequence[Value]) -> Value:
-    return joined(
-        proof, steps[:: -1 if _params(equation)["reverse"] else 1], _params(equation)["axis"]
-    )
+def _from_steps(proof: Proof, steps: Sequence[NodeArray], params: ScanParams) -> NodeArray:
+    return concatenated(proof, steps[:: -1 if params.reverse else 1], params.axis)
 
 
-def _unless(proof: Proof, reset: Value | None, x: Value, fresh: Value) -> Value:
-    return x if reset is None else proof.map(partial(proof.graph.apply, "select"), reset, x, fresh)
+def _unless_reset(
+    proof: Proof, reset: NodeArray | None, carried: NodeArray, fresh: NodeArray
+) -> NodeArray:
+    if reset is None:
+        return carried
+    return proof.map(partial(proof.graph.apply, "select"), reset, carried, fresh)
 
 
-def _cumulative(proof: Proof, equation: Equation, x: Value, resets: Value | None = None) -> Value:
-    function = _params(equation).get("function", equation.name)
-    dtype, length = accumulator(equation.outputs[0].aval.dtype), x.shape[_params(equation)["axis"]]
-    x = proof.map(partial(proof.graph.apply, "cast", dtype=dtype), x)
-    combine, results = _operator(proof, function, dtype), []
-    state: Any = None
-    for step, reset in zip(
-        *(_in_order(equation, each, length) for each in (x, resets)), strict=True
-    ):
-        before = state
-        state = (
-            step
-            if before is None
-            else _unless(proof, reset, proof.map(combine, before, step), step)
-        )
-        if _params(equation).get("exclusive"):
-            identity = proof.graph.constant(FUNCTIONS[function].identity(dtype), dtype)
+def _cumulative(
+    proof: Proof, equation: Equation, *operands: NodeArray, params: CumulativeParams
+) -> NodeArray:
+    (x, resets), dtype = params.unpack(operands), equation.node_dtype
+    x, length = proof.cast(x, dtype), x.shape[params.axis]
+    operation, results = binary_operation(proof, params.function, dtype), []
+    before: NodeArray | None = None
+    for step, reset in zip(_steps(x, length, params), _steps(resets, length, params), strict=True):
+        after = step
+        if before is not None:
+            after = _unless_reset(proof, reset, proof.map(operation, before, step), step)
+        if params.exclusive:
+            identity = proof.graph.constant(FUNCTIONS[params.function].identity(dtype), dtype)
             empty = proof.map(lambda _, node=identity: node, step)
-            results.append(empty if before is None else _unless(proof, reset, before, empty))
+            results.append(empty if before is None else _unless_reset(proof, reset, before, empty))
         else:
-            results.append(state)
-    return _whole(proof, equation, results)
+            results.append(after)
+        before = after
+    return _from_steps(proof, results, params)
 
 
-def _recurrence(proof: Proof, equation: Equation, a: Value, b: Value, *rest: Value) -> list[Value]:
-    params, apply = _params(equation), proof.graph.apply
-    if params["transposed"]:
+def _recurrence(
+    proof: Proof, equation: Equation, *operands: NodeArray, params: RecurrenceParams
+) -> list[NodeArray]:
+    if params.transposed:
         raise Unsupported("the combine calls the transpose of `linear_recurrence`")
-    state, resets, *_ = (*rest, None) if params["has_initial"] else (None, *rest, None)
-    cast = partial(apply, "cast", dtype=accumulator(equation.outputs[0].aval.dtype))
-    operands, results = (proof.map(cast, a), proof.map(cast, b), resets), []
-    steps = (_in_order(equation, each, b.shape[params["axis"]]) for each in operands)
+
+    def multiply_add(gate: int, state: int, term: int) -> int:
+        return proof.graph.apply("add", proof.graph.apply("mul", gate, state), term)
+
+    a, b, state, resets = params.unpack(operands)
+    a, b = (proof.cast(x, equation.node_dtype) for x in (a, b))
+    steps = (_steps(x, b.shape[params.axis], params) for x in (a, b, resets))
+    results = []
     for gate, term, reset in zip(*steps, strict=True):
         if state is None:
             state = term
         else:
-            carried = proof.map(
-                lambda g, h, u: apply("add", apply("mul", g, h), u), gate, state, term
-            )
-            state = _unless(proof, reset, carried, term)
+            state = _unless_reset(proof, reset, proof.map(multiply_add, gate, state, term), term)
         results.append(state)
-    return [_whole(proof, equation, results), results[-1]][: len(equation.outputs)]
+    return [_from_steps(proof, results, params), results[-1]][: len(equation.outputs)]
 
 
-RULES: dict[str, Rule] = {
-    **dict.fromkeys([*FUNCTIONS, "jaxgpu_cumulative"], _cumulative),
-    "jaxgpu_linear_recurrence": _recurrence,
-}
+RULES: dict[str, Rule] = {"jaxgpu_cumulative": _cumulative, "jaxgpu_linear_recurrence": _recurrence}

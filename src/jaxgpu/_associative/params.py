@@ -4,15 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from jaxgpu._scalar.ir import Combine
+from jaxgpu._associative.combine import Combine
 from jaxgpu._scan.params import ScanParams
 
 
 @dataclass(frozen=True)
 class CombineParams(ScanParams):
+    """A compiled scan has one operand for each field of its combine."""
+
     combine: Combine
     rank: int
-    """This many leading axes of the operands are the scan's axis and the independent axes."""
+    """This many leading axes of the operands are independent, and the scan axis is among them."""
     wanted: tuple[int, ...]
     """The primitive has a result for each of these fields of the combine."""
 

@@ -1,162 +1,203 @@
-"""Shares a combine's leaves out among calls of the primitives.
+"""This module divides the leaves of a combine among calls of the primitives.
 
-A call carries only the leaves that its results need. One with fewer lanes than the call, such as a
-flag for each step, is read there without being expanded, and gets its result from a smaller call.
+A leaf that is recognised goes to a built-in scan. The other leaves form *leaf groups*, each of
+which is one call of a compiled combine and carries only the arrays that its results need. An array
+that lacks some independent axes of a group, such as one flag for each step, is read there without
+being expanded, and gets its own result from a smaller call.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
+import numpy as np
 from jax import lax
 
-from jaxgpu._associative.layout import arranged, restored
+from jaxgpu._associative.analysis import Analysis
 from jaxgpu._associative.params import CombineParams
 from jaxgpu._associative.primitive import COMBINE_SCAN
-from jaxgpu._associative.recognition import BuiltIn, recognise
-from jaxgpu._associative.uniform_axes import repeats, shrunk
-from jaxgpu._mesh.types import broadcast, split_like, vary_alike
+from jaxgpu._associative.recognition import recognise
+from jaxgpu._associative.uniform_axes import shrunk, uniform_axes
+from jaxgpu._mesh.types import broadcast, split_like, vary_alike, whole_along
 from jaxgpu._runtime.tuning import in_force
-from jaxgpu._scalar.ir import Combine, Unsupported
-from jaxgpu._scalar.lowering.driver import STEPS, Analysis
+from jaxgpu._scalar.lowering.driver import PINNED, InputArray
 from jaxgpu._scalar.lowering.equations import compute
 from jaxgpu._scan.cuda.tuning import Tuning
 from jaxgpu._scan.params import ScanMethod, ScanParams
 from jaxgpu._scan.primitive.cumulative import accumulate
 from jaxgpu._scan.primitive.recurrence import recur
 
-MAX_ARRAYS = 32  # in one call, so that their addresses fit a launch's arguments
+_Order: TypeAlias = tuple[int, ...]
+"""An order lists the labels of a call's independent axes, in which the scan axis is PINNED."""
 
 
 @dataclass(frozen=True)
-class Job:
-    parts: tuple[int, ...]
+class LeafGroup:
+    """A LeafGroup is one call of a compiled combine. Its indices are into `Analysis.arrays`."""
+
+    arrays: tuple[int, ...]
+    """The state has a field for each of these arrays."""
     wanted: tuple[int, ...]
-    order: tuple[int, ...]
-    """Its lanes, as its first result has them."""
+    """The call gives the results of these leaves."""
+    order: _Order
 
 
-def _divide(analysis: Analysis, leaves: Iterable[int]) -> list[Job]:
-    """Jobs that give `leaves`, and whatever else they happen to. Light ones are joined."""
+def _leaf_groups(analysis: Analysis, leaves: Iterable[int]) -> list[LeafGroup]:
+    """Returns groups that give `leaves`, and any other leaves that they compute on the way.
 
-    def kind(part: int) -> Any:
-        varying = analysis.parts[part].variable.aval.manual_axis_type.varying
-        return frozenset(analysis.parts[part].order), varying
+    Leaves that do not need one another still share a group, as long as its state is not wide.
+    """
+    tuning = in_force(Tuning)
 
-    def is_light(parts: Iterable[int]) -> bool:
-        return not in_force(Tuning).is_wide(sum(analysis.parts[i].field.nbytes for i in parts))
+    def kind(i: int) -> Hashable:
+        """Returns what the results of one call must have in common."""
+        array = analysis.arrays[i]
+        return frozenset(_order(array)), array.variable.aval.manual_axis_type.varying
 
-    groups: dict[int, set[int]] = {}
+    def is_wide(arrays: Iterable[int]) -> bool:
+        return tuning.is_wide(sum(analysis.arrays[i].pack_type.nbytes for i in arrays))
+
+    # A group's leader is the leaf that founded it, and the leaves that need the most go first.
+    states: dict[int, set[int]] = {}
     for leaf in sorted(leaves, key=lambda leaf: -len(analysis.needs[leaf])):
         needed = analysis.needs[leaf]
-        alike = (parts for leader, parts in groups.items() if kind(leader) == kind(leaf))
-        host = next((parts for parts in alike if leaf in parts or is_light(parts | needed)), None)
-        (groups.setdefault(leaf, set()) if host is None else host).update(needed)
-    jobs, left = [], set(range(analysis.leaves))
-    for leader, parts in groups.items():
-        wanted = sorted(part for part in parts & left if kind(part) == kind(leader))
+        alike = (state for leader, state in states.items() if kind(leader) == kind(leaf))
+        joined = next((each for each in alike if leaf in each or not is_wide(each | needed)), None)
+        (states.setdefault(leaf, set()) if joined is None else joined).update(needed)
+    groups, left = [], set(range(analysis.leaf_count))
+    for leader, state in states.items():
+        wanted = tuple(sorted(i for i in state & left if kind(i) == kind(leader)))
         left.difference_update(wanted)
-        jobs.append(Job(tuple(sorted(parts)), tuple(wanted), analysis.parts[leader].order))
-    return [job for job in jobs if job.wanted]
+        groups.append(LeafGroup(tuple(sorted(state)), wanted, _order(analysis.arrays[leader])))
+    return [group for group in groups if group.wanted]
 
 
-class Scan:
-    """The calls that compute a scan. It holds no array, so it can be traced any number of times."""
+class Partition:
+    """A Partition holds the calls that compute a scan, or raises Unsupported if one is too large.
+
+    It holds no array, so it can be traced any number of times.
+    """
 
     def __init__(
         self, analysis: Analysis, leaves: Sequence[jax.Array], reverse: bool, method: ScanMethod
     ) -> None:
-        self.analysis, self.reverse, self.method = analysis, reverse, method
-        known = recognise(analysis)
-        others = [leaf for leaf in range(analysis.leaves) if leaf not in known]
-        self._compiled: dict[Job, Combine] = {}
-        for job in _divide(analysis, others):
-            if len(job.parts) > MAX_ARRAYS:
-                raise Unsupported(
-                    f"the combine ties {len(job.parts)} arrays into one state, and a kernel takes "
-                    f"{MAX_ARRAYS}"
-                )
-            self._compiled[job] = analysis.combine(job.parts)
-        done = {leaf for job in self._compiled for leaf in job.wanted}
-        self._built_in = {leaf: how for leaf, how in known.items() if leaf not in done}
-        self._repeats = [repeats(x) for x in leaves]
-        read = {part for job in self._compiled for part in job.parts}
-        self.tied = [i for i in range(analysis.leaves) if i in read or analysis.has_own_derivatives]
-        """The leaves that cannot take the derivative of a built-in scan. One that a compiled leaf
-        reads has to break ties as it does there, or their shares of a gradient would not cancel."""
+        self._analysis, self._reverse, self._method = analysis, reverse, method
+        recognised, every_leaf = recognise(analysis), range(analysis.leaf_count)
+        groups = _leaf_groups(analysis, [leaf for leaf in every_leaf if leaf not in recognised])
+        self._combines = {group: analysis.combine(group.arrays) for group in groups}
+        compiled = {leaf for group in groups for leaf in group.wanted}
+        self._built_in = {leaf: scan for leaf, scan in recognised.items() if leaf not in compiled}
+        self._uniform_axes = [uniform_axes(x) for x in leaves]
+        read = {i for group in groups for i in group.arrays}
+        has_custom = analysis.lowered.has_custom_derivatives
+        self.differentiated_by_tree = [leaf for leaf in every_leaf if leaf in read or has_custom]
+        """These leaves take the derivative of JAX's tree, and not that of a built-in scan.
+
+        They include any built-in leaf that a compiled leaf reads. A maximum has to break ties alike
+        in both places, or else the two shares of a gradient would not cancel."""
 
     @property
     def is_built_in(self) -> bool:
-        return not self._compiled
+        return not self._combines
 
-    def __call__(
+    def scan(
         self, wanted: Sequence[int], constants: Sequence[Any], leaves: Sequence[jax.Array]
     ) -> dict[int, jax.Array]:
-        """The results of the `wanted` leaves."""
-        parts, uniform = self.analysis.parts, self._repeats
-        jobs = {job: c for job, c in self._compiled.items() if set(job.wanted) & set(wanted)}
-        read = sorted({i for job in jobs for i in job.parts if i >= len(leaves)})
-        arrays = dict(zip(read, compute([parts[i].variable for i in read], constants), strict=True))
-        results: dict[int, jax.Array] = {}
-
-        def operand(i: int, order: Sequence[int], shrinks: bool) -> jax.Array:
-            x, lanes = leaves[i] if i < len(leaves) else arrays[i], parts[i].lanes
-            if shrinks and i < len(leaves):
-                x = shrunk(x, (axis for axis in uniform[i] if lanes[axis] is not None))
-            return arranged(x, lanes, order)
-
-        for leaf, how in self._built_in.items():
-            if leaf not in wanted:
-                continue
-            order = parts[leaf].order
-            x, gate, resets = (
-                None if i is None else _of_numbers(operand(i, order, i != leaf), len(order))
-                for i in (leaf, how.gate, how.resets)
-            )
-            y = self._run_built_in(how, x, gate, resets, order.index(STEPS))
-            results[leaf] = _like(y.reshape(leaves[leaf].shape), leaves[leaf])
-
-        for job, combine in jobs.items():
-            # One leaf has to say how many steps there are.
-            first = job.wanted[0]
-            stepped = [
-                i
-                for i in job.parts
-                if i < len(leaves) and parts[i].lanes.index(STEPS) not in uniform[i]
-            ]
-            scanned = COMBINE_SCAN.bind(
-                vary_alike([operand(i, job.order, bool(stepped) or i != first) for i in job.parts]),
-                CombineParams(
-                    combine=combine,
-                    wanted=tuple(map(job.parts.index, job.wanted)),
-                    rank=len(job.order),
-                    axis=job.order.index(STEPS),
-                    reverse=self.reverse,
-                    method=self.method,
-                ),
-            )
-            for leaf, y in zip(job.wanted, scanned, strict=True):
-                results[leaf] = _like(restored(y, parts[leaf].lanes, job.order), leaves[leaf])
+        """Returns the results of the `wanted` leaves, given the constants of the trace."""
+        groups = [group for group in self._combines if set(group.wanted) & set(wanted)]
+        captured = sorted({i for group in groups for i in group.arrays if i >= len(leaves)})
+        values = compute([self._analysis.arrays[i].variable for i in captured], constants)
+        arrays = dict(enumerate(leaves)) | dict(zip(captured, values, strict=True))
+        results = {
+            leaf: self._scan_built_in(leaf, arrays) for leaf in self._built_in if leaf in wanted
+        }
+        for group in groups:
+            results |= self._scan_group(group, arrays)
         return {leaf: results[leaf] for leaf in wanted}
 
-    def _run_built_in(self, how: BuiltIn, x: Any, gate: Any, resets: Any, axis: int) -> jax.Array:
-        x = split_like(x, gate, resets)
-        scan = ScanParams(axis, self.reverse, self.method)
+    def _scan_built_in(self, leaf: int, arrays: dict[int, jax.Array]) -> jax.Array:
+        built_in, order = self._built_in[leaf], _order(self._analysis.arrays[leaf])
+
+        def operand(i: int) -> jax.Array:
+            x = self._operand(i, arrays[i], order, shrinks=i != leaf)
+            return lax.squeeze(x, range(len(order), x.ndim))
+
+        x = operand(leaf)
+        gate, resets = (None if i is None else operand(i) for i in (built_in.gate, built_in.resets))
+        x, params = (
+            split_like(x, gate, resets),
+            ScanParams(order.index(PINNED), self._reverse, self._method),
+        )
         if gate is None:
-            return accumulate(how.function, x, resets, scan)
-        return recur(gate, x, None, resets, scan)[0]
+            y = accumulate(built_in.function, x, resets, params)
+        else:
+            (y,) = recur(gate, x, None, resets, params)
+        return _like(y.reshape(arrays[leaf].shape), arrays[leaf])
+
+    def _scan_group(self, group: LeafGroup, arrays: dict[int, jax.Array]) -> dict[int, jax.Array]:
+        described, order = self._analysis.arrays, group.order
+        # The primitive reads the number of steps from its operands, so one of them must keep them.
+        some_keep_steps = any(
+            described[i].labels.index(PINNED) not in self._uniform_axes[i]
+            for i in group.arrays
+            if i < self._analysis.leaf_count
+        )
+        operands = [
+            self._operand(i, arrays[i], order, shrinks=some_keep_steps or i != group.wanted[0])
+            for i in group.arrays
+        ]
+        params = CombineParams(
+            axis=order.index(PINNED),
+            reverse=self._reverse,
+            method=self._method,
+            combine=self._combines[group],
+            rank=len(order),
+            wanted=tuple(map(group.arrays.index, group.wanted)),
+        )
+        scanned = COMBINE_SCAN.bind(vary_alike(operands), params)
+        return {
+            leaf: _like(_from_call_layout(y, described[leaf], order), arrays[leaf])
+            for leaf, y in zip(group.wanted, scanned, strict=True)
+        }
+
+    def _operand(self, i: int, x: jax.Array, order: _Order, shrinks: bool) -> jax.Array:
+        """Lays array i out for a call. If it `shrinks`, its uniform independent axes get size 1."""
+        array = self._analysis.arrays[i]
+        if shrinks and i < self._analysis.leaf_count:
+            x = shrunk(
+                x, (axis for axis in self._uniform_axes[i] if array.labels[axis] is not None)
+            )
+        return _to_call_layout(x, array, order)
 
 
-def _of_numbers(x: jax.Array, rank: int) -> jax.Array:
-    return lax.squeeze(x, range(rank, x.ndim))
+def _order(array: InputArray) -> _Order:
+    return tuple(label for label in array.labels if label is not None)
+
+
+def _state_axes(array: InputArray) -> list[int]:
+    return [axis for axis, label in enumerate(array.labels) if label is None]
+
+
+def _permutation(array: InputArray, order: _Order) -> list[int]:
+    independent = [array.labels.index(label) for label in order if label in array.labels]
+    return [*independent, *_state_axes(array)]
+
+
+def _to_call_layout(x: jax.Array, array: InputArray, order: _Order) -> jax.Array:
+    """Puts the axes of `order` first, with size 1 where `x` lacks one, and then the state's."""
+    x = whole_along(x, _state_axes(array))
+    missing = [axis for axis, label in enumerate(order) if label not in array.labels]
+    return lax.expand_dims(lax.transpose(x, _permutation(array, order)), missing)
+
+
+def _from_call_layout(y: jax.Array, array: InputArray, order: _Order) -> jax.Array:
+    """Undoes `_to_call_layout` for an array that has every axis of `order`."""
+    return lax.transpose(y, np.argsort(_permutation(array, order)).tolist())
 
 
 def _like(y: jax.Array, leaf: jax.Array) -> jax.Array:
-    """A result with the shape and partitions of its leaf."""
+    """Gives a result the shape and the sharding of its leaf."""
     aval = jax.typeof(leaf)
-    return (
-        y
-        if (y.shape, jax.typeof(y).sharding.spec) == (aval.shape, aval.sharding.spec)
-        else broadcast(y, aval)
-    )
+    is_alike = (y.shape, jax.typeof(y).sharding.spec) == (aval.shape, aval.sharding.spec)
+    return y if is_alike else broadcast(y, aval)

@@ -1,40 +1,73 @@
-"""The tree of `lax.associative_scan` as three loops, whose size does not depend on the length.
+"""This module scans with a combine in JAX's operations, either as JAX's tree or as three loops.
 
-The tree is a Brent-Kung scan. Its up-sweep leaves in step t the total of the steps that the lowest
-set bit of t + 1 spans, and its down-sweep joins that to the result just before them. These loops
-combine the same pairs, so their results round as JAX's do.
+*JAX's tree* is `lax.associative_scan`, which is a Brent-Kung scan. Its up-sweep leaves in step t
+the total of the steps that the lowest set bit of t + 1 spans, and its down-sweep joins that total
+to the result just before those steps. The tree's jaxpr grows with the length, and the loops' does
+not. The loops combine the same pairs as the tree, so their results round as JAX's do.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.lax import associative_scan  # It is bound now, since users may put ours in its place.
 
+from jaxgpu import _config
+from jaxgpu._associative.combine import CombineFunction
 from jaxgpu._mesh.shards import replaced
+from jaxgpu._mesh.types import whole_along
 from jaxgpu._program.sizes import ceil_div
 
-Combiner: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
+ScanAlgorithm: TypeAlias = Callable[
+    [CombineFunction, Sequence[jax.Array], int, bool], list[jax.Array]
+]
+"""A scan algorithm takes a combine, the leaves, the axis and whether to run in reverse."""
+
+
+def tree_scan(
+    combine: CombineFunction, leaves: Sequence[jax.Array], axis: int, reverse: bool
+) -> list[jax.Array]:
+    return list(associative_scan(combine, [whole_along(x, [axis]) for x in leaves], reverse, axis))
+
+
+def cpu_scan(
+    combine: CombineFunction, leaves: Sequence[jax.Array], axis: int, reverse: bool
+) -> list[jax.Array]:
+    """Runs the loops, for a function that the CPU is likely to run and that JAX will not transform.
+
+    If JAXGPU_TARGET is set, the function may be lowered for a GPU, which then gets the tree. The
+    tree is not traced otherwise, because that takes longer as the length grows.
+    """
+    leaves = [whole_along(x, [axis]) for x in leaves]
+    rolled, tree = (
+        partial(f, combine, axis=axis, reverse=reverse) for f in (rolled_scan, tree_scan)
+    )
+    if _config.target_name():
+        return list(lax.platform_dependent(leaves, cpu=rolled, default=tree))
+    return rolled(leaves)
 
 
 def rolled_scan(
-    combine: Combiner, leaves: Sequence[jax.Array], axis: int, reverse: bool
+    combine: CombineFunction, leaves: Sequence[jax.Array], axis: int, reverse: bool
 ) -> list[jax.Array]:
-    """Sweeps up about sqrt(n) blocks side by side, scans their totals, and sweeps down the blocks.
+    """Sweeps up about sqrt(n) chunks side by side, scans their totals, and sweeps down the chunks.
 
-    It suits no derivative, as each round of one would write whole arrays.
+    A *row* holds the same step of every chunk. These loops are not for differentiating, because
+    each round of their derivative would write whole arrays.
     """
     if reverse:
         flipped = rolled_scan(combine, [jnp.flip(x, axis) for x in leaves], axis, False)
         return [jnp.flip(y, axis) for y in flipped]
     length = leaves[0].shape[axis]
     size = 2 ** max(1, length.bit_length() // 2)
-    blocks = ceil_div(length, size)
+    chunks = ceil_div(length, size)
 
     def as_rows(x: jax.Array, count: int) -> jax.Array:
-        """Gives each step of `count` blocks an index of a new first axis."""
+        """Cuts the scan axis into `count` chunks, and moves their steps to a new first axis."""
         shape = *x.shape[:axis], count, x.shape[axis] // count, *x.shape[axis + 1 :]
         return jnp.moveaxis(x.reshape(shape), axis + 1, 0)
 
@@ -44,21 +77,21 @@ def rolled_scan(
     def padded(x: jax.Array) -> jax.Array:
         """Repeats the last step, which is an operand that the combine is known to take."""
         last = lax.slice_in_dim(x, length - 1, None, axis=axis)
-        return lax.concatenate([x, jnp.repeat(last, blocks * size - length, axis)], axis)
+        return lax.concatenate([x, jnp.repeat(last, chunks * size - length, axis)], axis)
 
-    def with_carries(earlier: Sequence[Any], later: Sequence[Any], source: Any) -> list[Any]:
-        """The last row stands for the block before, and the first block has none."""
-        alone = (source == size - 1) & (np.arange(blocks) == 0)
+    def with_carries(earlier: Sequence[Any], later: Sequence[Any], source: jax.Array) -> list[Any]:
+        """Combines two rows. The last row holds the carries, of which the first chunk has none."""
+        alone = (source == size - 1) & (np.arange(chunks) == 0)
         return [
-            jnp.where(alone.reshape(replaced([1] * x.ndim, axis, blocks)), x, y)
+            jnp.where(alone.reshape(replaced([1] * x.ndim, axis, chunks)), x, y)
             for x, y in zip(later, combine(earlier, later), strict=True)
         ]
 
-    def plain(earlier: Sequence[Any], later: Sequence[Any], source: Any) -> list[Any]:
+    def plain(earlier: Sequence[Any], later: Sequence[Any], source: jax.Array) -> list[Any]:
         return combine(earlier, later)
 
-    rows = _in_place(plain, [as_rows(padded(x), blocks) for x in leaves], _up_sweep(size))
-    pairs = [*_up_sweep(blocks), *(pair for pair in _down_sweep(blocks) if pair[0] >= 0)]
+    rows = _in_place(plain, [as_rows(padded(x), chunks) for x in leaves], _up_sweep(size))
+    pairs = [*_up_sweep(chunks), *(pair for pair in _down_sweep(chunks) if pair[0] >= 0)]
     totals = list(map(from_rows, _in_place(plain, [as_rows(x[-1], 1) for x in rows], pairs)))
     rows = _with_row(rows, [jnp.roll(y, 1, axis) for y in totals], size - 1)
     pairs = [(source % size, step) for source, step in _down_sweep(size - 1)]
@@ -67,36 +100,40 @@ def rolled_scan(
 
 
 def _flushed(y: jax.Array) -> jax.Array:
-    """XLA's CPU takes subnormal numbers for zero, and JAX's tree leaves none. One that was only
-    copied would make a running maximum fall."""
+    """Flushes subnormal numbers to zero, as JAX's tree does on the CPU.
+
+    XLA's CPU takes a subnormal operand for zero, so a subnormal that the loops only copied would
+    make a running maximum fall.
+    """
     if y.dtype not in (jnp.bfloat16, np.float32, np.float64):
         return y
     return jnp.where(abs(y) < jnp.finfo(y.dtype).tiny, y * 0, y)
 
 
 def _up_sweep(length: int) -> list[tuple[int, int]]:
+    """Returns the (earlier, later) pairs of steps that the up-sweep combines, in their order."""
     gaps = [2**level for level in range(length.bit_length())]
     return [(step - gap, step) for gap in gaps for step in range(2 * gap - 1, length, 2 * gap)]
 
 
 def _down_sweep(length: int) -> list[tuple[int, int]]:
-    """Each step follows the one that it is joined to. That is -1 where its total starts at 0."""
+    """Returns the down-sweep's pairs. The earlier step is -1 where a total starts at step 0."""
     return [((step & (step + 1)) - 1, step) for step in range(length)]
 
 
 def _in_place(
     combine: Callable[..., list[Any]], rows: list[jax.Array], pairs: Sequence[tuple[int, int]]
 ) -> list[jax.Array]:
-    """Combines each pair of rows in turn, into the later one.
+    """Combines each pair of rows into the later row. `combine` also gets the earlier row's index.
 
-    A round reads the operands of the next. XLA would otherwise fuse the reads of one leaf with the
-    update of another, and copy the whole of the first in each round.
+    Each round reads the operands of the next round. XLA would otherwise fuse the reads of one leaf
+    with the update of another, and copy the whole of the first leaf in each round.
     """
 
     def operands(rows: list[jax.Array], pair: Any) -> list[list[jax.Array]]:
         return [[lax.dynamic_index_in_dim(x, i, keepdims=False) for x in rows] for i in pair]
 
-    def step(carry: Any, both: Any) -> tuple[Any, None]:
+    def one_round(carry: Any, both: Any) -> tuple[Any, None]:
         (rows, read), (pair, following) = carry, both
         rows = _with_row(rows, combine(*read, pair[0]), pair[1])
         return (rows, operands(rows, following)), None
@@ -104,7 +141,9 @@ def _in_place(
     if not pairs:
         return rows
     order = np.array(pairs, np.int32)
-    (rows, _), _ = lax.scan(step, (rows, operands(rows, order[0])), (order, np.roll(order, -1, 0)))
+    (rows, _), _ = lax.scan(
+        one_round, (rows, operands(rows, order[0])), (order, np.roll(order, -1, 0))
+    )
     return rows
 
 

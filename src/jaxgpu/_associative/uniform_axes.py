@@ -1,4 +1,8 @@
-"""Sees that a traced array is a broadcast one, so that XLA need never write it out."""
+"""This module finds the axes along which a traced array is a broadcast, and shrinks those axes.
+
+`lax.associative_scan` makes its users broadcast every leaf along the scan axis. A kernel can read
+the smaller array instead, and then XLA never writes the broadcast to memory.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,29 +11,33 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
-from jax.extend.core import Literal
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxgpu import _compat
+from jaxgpu._jaxprs import interpret
 from jaxgpu._scalar.lowering.arithmetic import ELEMENTWISE
 from jaxgpu._scalar.lowering.movement import surviving_axes
 
-_DEPTH = 8  # of the operations and tracers to look back through
+_DEPTH = 8  # The search looks back through this many operations and tracers.
 
 
 @dataclass(frozen=True)
-class _Inner:
+class _InnerValue:
+    """An _InnerValue stands for an array inside a call, which has no tracer to inspect."""
+
     shape: tuple[int, ...]
     ndim: int
     made: tuple[str, dict[str, Any], Sequence[Any]]
+    """This is the name of the primitive that made the array, its parameters and its operands."""
 
 
-def repeats(x: Any, depth: int = _DEPTH) -> frozenset[int]:
-    """Axes along which `x` is surely uniform, and so is any tangent of it."""
+def uniform_axes(x: Any, depth: int = _DEPTH) -> frozenset[int]:
+    """Returns axes along which `x`, and any tangent of `x`, is certain to repeat one value."""
     shape = np.shape(x)
     axes = range(len(shape))
 
     def of(part: Any) -> frozenset[int]:
-        return repeats(part, depth - 1)
+        return uniform_axes(part, depth - 1)
 
     def common(parts: Iterable[Any]) -> frozenset[int]:
         return frozenset(axes).intersection(*(of(part) for part in parts if np.ndim(part)))
@@ -43,12 +51,13 @@ def repeats(x: Any, depth: int = _DEPTH) -> frozenset[int]:
             found = common(parts)
         else:
             found = [axis - (axis > mapped) for axis in of(parts[0]) - {mapped}]
-    elif (made := x.made if isinstance(x, _Inner) else _compat.maker(x)) is not None:
+    elif (made := x.made if isinstance(x, _InnerValue) else _compat.maker(x)) is not None:
         name, params, operands = made
         if name in ELEMENTWISE and all(np.ndim(x) in (0, len(shape)) for x in operands):
             found = common(operands)
         elif name == "vjp_node[jit]" and len(params["jaxpr"].outvars) == 1:
-            found = of(_result_of(params["jaxpr"], operands))  # a tangent, from JAX 0.12
+            # From JAX 0.12, this primitive makes the tangent of a jitted function.
+            found = of(_result_of(params["jaxpr"], operands))
         elif name in ("tile", "pvary"):
             found = of(operands[0])
         elif name == "broadcast_in_dim":
@@ -61,21 +70,20 @@ def repeats(x: Any, depth: int = _DEPTH) -> frozenset[int]:
     return frozenset(found).union(axis for axis in axes if shape[axis] == 1)
 
 
-def _result_of(jaxpr: Any, operands: Sequence[Any]) -> Any:
-    """A stand-in for the one result of a call, that tells how it is made."""
-    scope = dict(zip(jaxpr.invars, operands, strict=True))
+def _result_of(jaxpr: Jaxpr, operands: Sequence[Any]) -> Any:
+    """Returns a stand-in for the one result of a call, which tells how that result is made."""
 
-    def read(atom: Any) -> Any:
-        return atom.aval if isinstance(atom, Literal) else scope.get(atom, atom.aval)
+    def apply(equation: JaxprEqn, inputs: list[Any]) -> list[_InnerValue]:
+        made = equation.primitive.name, equation.params, inputs
+        avals: list[Any] = [variable.aval for variable in equation.outvars]
+        return [_InnerValue(aval.shape, aval.ndim, made) for aval in avals]
 
-    for equation in jaxpr.eqns:
-        made = equation.primitive.name, equation.params, list(map(read, equation.invars))
-        scope |= {x: _Inner(x.aval.shape, x.aval.ndim, made) for x in equation.outvars}
-    return read(jaxpr.outvars[0])
+    constants = [variable.aval for variable in jaxpr.constvars]
+    return interpret(jaxpr, constants, operands, apply, lambda atom: atom.aval)[0]
 
 
 def shrunk(x: jax.Array, axes: Iterable[int]) -> jax.Array:
-    """With one index along each of `axes`. XLA makes that a smaller broadcast, or none."""
+    """Keeps one index of each of `axes` that no mesh splits. XLA folds that into the broadcast."""
     unsplit = {axis for axis in axes if not jax.typeof(x).sharding.spec[axis]}
     sizes = tuple(1 if axis in unsplit else size for axis, size in enumerate(x.shape))
     return x if sizes == x.shape else lax.slice(x, [0] * x.ndim, sizes)

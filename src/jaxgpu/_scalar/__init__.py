@@ -1,1 +1,5 @@
-"""Compiles a user's combine function: from its jaxpr to a scalar IR, and from that to C++."""
+"""This package compiles a small JAX function to scalar code that one thread of a kernel can run.
+
+`lowering` turns a jaxpr into the nodes of `ir`, whose operations are listed in `ops`. `emit` writes
+a function of the IR as C++, and `evaluate` runs one in JAX's operations.
+"""

@@ -1,63 +1,46 @@
-"""Writes a Combine as a scan operator in C++. Only numbers and our own names reach the text."""
+"""This module writes a ScalarFunction as C++ statements, one for each node.
 
-import functools
+The statements call the functions of csrc/core/*scalars.h. Only numbers and the package's own names
+reach the text, and never a name from the user's program.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from jaxgpu._program.sizes import round_up
 from jaxgpu._program.stub import c_type
-from jaxgpu._scalar.ir import CONSTANT, EARLIER, LATER, Combine, Node
+from jaxgpu._scalar.ir import CONSTANT, INPUT, Node, ScalarFunction
 from jaxgpu._scalar.ops import OPS
 
-NAME = "Combine"
 
+def statements(function: ScalarFunction, inputs: Sequence[str]) -> list[str]:
+    """Returns the statements that define a `variable` for each node.
 
-def member(field: int) -> str:
-    return f"&{NAME}::State::f{field}"
-
-
-def state_bytes(combine: Combine) -> int:
-    sizes = [field.dtype.itemsize for field in combine.fields]
-    return round_up(sum(field.nbytes for field in combine.fields), max(sizes))
-
-
-@functools.lru_cache(maxsize=64)
-def operator(combine: Combine) -> str:
-    fields = list(enumerate(combine.fields))
-    numbers = [f"f{i}[{j}]" for i, field in fields for j in range(field.size)]
-    # The widest types come first, so that the only padding is at the end.
-    members = sorted(fields, key=lambda each: -each[1].dtype.itemsize)
-    lines = [
-        f"struct {NAME} {{",
-        "  struct State {",
-        *(f"    {c_type(field.dtype)} f{i}[{field.size}];" for i, field in members),
-        "  };",
-        f"  static JAXGPU_INLINE State combine([[maybe_unused]] State {EARLIER},",
-        f"      [[maybe_unused]] State {LATER}) {{",
-        *(
-            f"    const {c_type(node.dtype)} v{i} = {_expression(node, numbers)};"
-            for i, node in enumerate(combine.nodes)
-        ),
-        "    State both;",
-        *(f"    both.{n} = v{i};" for n, i in zip(numbers, combine.results, strict=True)),
-        "    return both;",
-        "  }",
-        "};",
+    `inputs` has a C++ expression for each input pack, which is an array of its numbers.
+    """
+    return [
+        f"const {c_type(node.dtype)} {variable(index)} = {_expression(node, inputs)};"
+        for index, node in enumerate(function.nodes)
     ]
-    return "".join(f"{line}\n" for line in lines)
 
 
-def _expression(node: Node, numbers: list[str]) -> str:
-    if node.op in (EARLIER, LATER):
-        return f"{node.op}.{numbers[node.value]}"
+def variable(node: int) -> str:
+    """Returns the name of the C++ variable that holds the value of a node."""
+    return f"v{node}"
+
+
+def _expression(node: Node, inputs: Sequence[str]) -> str:
+    if node.op == INPUT:
+        pack, position = node.value
+        return f"{inputs[pack]}[{position}]"
     if node.op == CONSTANT:
         return _literal(node.number)
     given = f"<{c_type(node.dtype)}>" if OPS[node.op].result == "given" else ""
-    return f"op::{node.op}{given}({', '.join(f'v{operand}' for operand in node.operands)})"
+    return f"op::{node.op}{given}({', '.join(map(variable, node.operands))})"
 
 
 def _literal(number: np.generic) -> str:
-    """By its bits, which keeps infinities, NaNs and the sign of zero."""
+    """Writes a number as its bits, which keeps infinities, NaNs and the sign of zero."""
     if number.dtype.kind == "c":
         return f"op::complex({_literal(number.real)}, {_literal(number.imag)})"
     size = number.dtype.itemsize

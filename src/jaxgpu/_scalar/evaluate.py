@@ -1,7 +1,7 @@
-"""Runs a Combine in JAX's operations, where there is no kernel.
+"""This module runs a ScalarFunction in JAX's operations, for places where no kernel does.
 
-Nodes of one depth and kind are stacked and computed together, so the number of operations for XLA
-to compile follows the depth of the IR and not its size.
+Nodes that have the same depth, operation and types are stacked and computed together. The number of
+operations that XLA compiles therefore grows with the depth of the function, and not with its size.
 """
 
 import functools
@@ -14,69 +14,59 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxgpu._scalar.ir import CONSTANT, EARLIER, LATER, Combine
+from jaxgpu._scalar.ir import CONSTANT, INPUT, ScalarFunction
 from jaxgpu._scalar.ops import OPS
 
 
-@functools.lru_cache(maxsize=64)
-def _batches(combine: Combine) -> list[list[int]]:
-    depths: list[int] = []
-    batches: dict[Any, list[int]] = defaultdict(list)
-    for number, node in enumerate(combine.nodes):
-        depths.append(1 + max((depths[operand] for operand in node.operands), default=0))
-        if node.op not in (EARLIER, LATER):
-            types = tuple(combine.nodes[operand].dtype for operand in node.operands)
-            batches[depths[-1], node.op, node.dtype, types].append(number)
-    return [batches[key] for key in sorted(batches, key=lambda key: key[0])]
+def evaluate(function: ScalarFunction, inputs: Sequence[jax.Array]) -> list[jax.Array]:
+    """Applies the function to many sets of inputs at once, and returns an array for each result.
 
+    The first axis of each array runs over the numbers of its pack. The other axes are a batch, and
+    have the same shape in all the arrays.
+    """
+    stacks = list(inputs)
+    # Each node that has been computed is one row of one stack.
+    places: dict[int, tuple[int, int]] = {
+        index: node.value for index, node in enumerate(function.nodes) if node.op == INPUT
+    }
 
-def as_fields(combine: Combine, arrays: Sequence[jax.Array], rank: int) -> list[jax.Array]:
-    """From arrays that have `rank` axes of lanes, and then their numbers."""
-    return [
-        jnp.moveaxis(lax.collapse(x[..., None], rank), -1, 0).astype(field.dtype)
-        for x, field in zip(arrays, combine.fields, strict=True)
-    ]
-
-
-def from_field(field: jax.Array, like: Any) -> jax.Array:
-    return jnp.moveaxis(field, 0, -1).reshape(like.shape).astype(like.dtype)
-
-
-def evaluate(
-    combine: Combine, earlier: Sequence[jax.Array], later: Sequence[jax.Array]
-) -> list[jax.Array]:
-    """Each field is an array whose first axis has its numbers. The others are alike in all."""
-    stacks = [*earlier, *later]
-    rows = [(i, j) for i, field in enumerate(combine.fields) for j in range(field.size)]
-    places: dict[int, tuple[int, int]] = {}
-    for number, node in enumerate(combine.nodes):
-        if node.op in (EARLIER, LATER):
-            field, row = rows[node.value]
-            places[number] = field + len(earlier) * (node.op == LATER), row
-
-    def stacked(numbers: Sequence[int]) -> jax.Array:
-        wanted = [places[number] for number in numbers]
+    def stacked(nodes: Sequence[int]) -> jax.Array:
+        wanted = [places[node] for node in nodes]
         sources = list(dict.fromkeys(stack for stack, _ in wanted))
         starts = np.cumsum([0, *(len(stacks[source]) for source in sources)])
         indices = [int(starts[sources.index(stack)]) + row for stack, row in wanted]
         return _rows(jnp.concatenate([stacks[source] for source in sources]), indices)
 
-    for batch in _batches(combine):
-        nodes = [combine.nodes[number] for number in batch]
+    for group in _groups(function):
+        nodes = [function.nodes[index] for index in group]
         op, dtype = nodes[0].op, nodes[0].dtype
         if op == CONSTANT:
             values = np.array([node.number for node in nodes])
-            like = jnp.zeros_like(earlier[0][0], dtype)
+            like = jnp.zeros_like(inputs[0][0], dtype)
             stack = jax.vmap(lambda value, like=like: jnp.full_like(like, value))(values)
         else:
             operands = map(stacked, zip(*(node.operands for node in nodes), strict=True))
             stack = OPS[op].in_jax(*operands, *[dtype] * (OPS[op].result == "given"))
-        places |= {number: (len(stacks), row) for row, number in enumerate(batch)}
+        places |= {index: (len(stacks), row) for row, index in enumerate(group)}
         stacks.append(stack)
-    return [stacked(combine.results[own.start : own.stop]) for own in combine.places]
+    return list(map(stacked, function.results))
+
+
+@functools.lru_cache(maxsize=64)
+def _groups(function: ScalarFunction) -> list[list[int]]:
+    """Returns the groups of nodes that one JAX operation can compute, from the shallowest up."""
+    depths: list[int] = []
+    groups: dict[Any, list[int]] = defaultdict(list)
+    for index, node in enumerate(function.nodes):
+        depths.append(1 + max((depths[operand] for operand in node.operands), default=0))
+        if node.op != INPUT:
+            types = tuple(function.nodes[operand].dtype for operand in node.operands)
+            groups[depths[-1], node.op, node.dtype, types].append(index)
+    return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 
 
 def _rows(x: jax.Array, indices: list[int]) -> jax.Array:
+    """Takes rows of `x`, with a slice if they are evenly spaced and with a gather otherwise."""
     first, stride = indices[0], indices[1] - indices[0] if len(indices) > 1 else 1
     if stride > 0 and indices == list(range(first, indices[-1] + 1, stride)):
         return lax.slice_in_dim(x, first, indices[-1] + 1, stride)

@@ -1,8 +1,10 @@
-"""A typed scalar IR for the combination of two states."""
+"""This module defines the scalar IR: a list of typed operations in static single assignment form.
+
+A Graph collects nodes while a jaxpr is lowered, and a ScalarFunction is the finished value.
+"""
 
 import hashlib
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,35 +14,56 @@ import numpy as np
 from jaxgpu._program.stub import has_c_type
 from jaxgpu._scalar.ops import OPS
 
-EARLIER, LATER, CONSTANT = "earlier", "later", "constant"
+INPUT, CONSTANT = "input", "constant"
 BOOL = np.dtype(np.bool_)
+HALF_PRECISION = ("float16", "bfloat16")
+"""No node has one of these types, because their values are computed in float32."""
 
-# What a thread can hold, with spills, and what NVRTC compiles in a few seconds. An 8 x 8 matrix
-# beside a vector and some flags is within both, in any type and in the log semiring too.
-MAX_STATE_NUMBERS = 160
-MAX_STATE_BYTES = 1280
 MAX_NODES = 8192
+"""A function may have this many nodes, which NVRTC compiles in a few seconds."""
 
 
 class Unsupported(Exception):
-    """A combine gets no kernel. The message says why, to follow the word "because"."""
+    """A function cannot be compiled.
+
+    The message is a clause that can follow the word "because", and it speaks of "the function".
+    """
+
+    def about(self, name: str) -> str:
+        """Returns the message with the caller's own name in place of "the function"."""
+        return str(self).replace("the function", name)
+
+
+class PackType(NamedTuple):
+    """A pack is `size` numbers of one type, such as the entries of a small matrix."""
+
+    dtype: np.dtype[Any]
+    size: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
 
 class Node(NamedTuple):
+    """A Node computes one number. Other nodes refer to it by its index in their list."""
+
     op: str
-    """A key of OPS, or EARLIER, LATER or CONSTANT."""
+    """The operation is a key of OPS, or INPUT, or CONSTANT."""
     dtype: np.dtype[Any]
     operands: tuple[int, ...] = ()
-    """The indices of nodes that come before it."""
+    """The operands are the indices of nodes that come before this one."""
     value: Any = None
-    """Which number of its state an input is, or the bytes of a constant."""
+    """A CONSTANT holds its bytes here. An INPUT holds the index of a pack and a position in it."""
 
     @property
     def number(self) -> Any:
+        """Returns the value of a CONSTANT as a NumPy scalar."""
         return np.frombuffer(self.value, self.dtype)[0]
 
 
 def _result_dtype(op: str, types: Sequence[np.dtype[Any]], given: Any) -> np.dtype[Any]:
+    """Checks the types of the operands of `op`, and returns the type of its result."""
     row, dtype = OPS[op], types[-1]
     expected = [BOOL, dtype, dtype] if op == "select" else [dtype] * row.arity
     if list(types) != expected or dtype.kind not in row.kinds:
@@ -56,26 +79,28 @@ def _result_dtype(op: str, types: Sequence[np.dtype[Any]], given: Any) -> np.dty
 
 
 class Graph:
-    """Nodes under construction. Equal ones are shared, and constant indices are folded."""
+    """A Graph holds nodes under construction. It shares equal nodes and folds integer constants."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
-        self._numbers: dict[Node, int] = {}
+        self._indices: dict[Node, int] = {}
 
     def add(self, node: Node) -> int:
-        number = self._numbers.setdefault(node, len(self.nodes))
-        if number == len(self.nodes):
+        """Returns the index of `node`, which is appended unless an equal node is already there."""
+        index = self._indices.setdefault(node, len(self.nodes))
+        if index == len(self.nodes):
             self.nodes.append(node)
-        return number
+        return index
 
     def constant(self, value: Any, dtype: np.dtype[Any]) -> int:
         return self.add(Node(CONSTANT, dtype, (), np.asarray(value).astype(dtype).tobytes()))
 
     def known(self, node: int) -> Any:
-        """Its value if it is a constant, or else None."""
+        """Returns the value of a node that is a constant, and None for any other node."""
         return self.nodes[node].number if self.nodes[node].op == CONSTANT else None
 
     def apply(self, op: str, *operands: int, dtype: np.dtype[Any] | None = None) -> int:
+        """Returns the node for `op` of the operands. Only a cast or a bitcast takes a `dtype`."""
         nodes = [self.nodes[operand] for operand in operands]
         result = _result_dtype(op, [node.dtype for node in nodes], dtype)
         if op == "select" and (nodes[0].op == CONSTANT or operands[1] == operands[2]):
@@ -88,91 +113,80 @@ class Graph:
                 return self.constant(fold(*(node.number for node in nodes)), result)
         return self.add(Node(op, result, operands))
 
-    def combine(
-        self, fields: Sequence["Field"], inputs: Sequence[Any], results: Sequence[int]
-    ) -> "Combine":
-        """What `results` need, in an order that depends on nothing else.
+    def function(
+        self,
+        inputs: Sequence[PackType],
+        new_input: Mapping[int, int],
+        results: Sequence[Sequence[int]],
+    ) -> "ScalarFunction":
+        """Returns the function that computes `results`, with only the nodes that they need.
 
-        `inputs` has the `value` of the input nodes for each number of the state.
+        `new_input` maps the index of each pack that those nodes read to its index in `inputs`. The
+        order of the nodes follows from the results alone, and not from how the graph was built.
         """
-        position = {value: index for index, value in enumerate(inputs)}
-        renumbered: dict[int, int] = {}
+        new_index: dict[int, int] = {}
         kept: list[Node] = []
-        for number in reached(self.nodes, results):
-            node = self.nodes[number]
-            if node.op in (EARLIER, LATER):
-                node = node._replace(value=position[node.value])
-            renumbered[number] = len(kept)
-            kept.append(node._replace(operands=tuple(renumbered[each] for each in node.operands)))
-        return Combine(tuple(fields), tuple(kept), tuple(renumbered[each] for each in results))
+        for index in reached(self.nodes, (node for pack in results for node in pack)):
+            node = self.nodes[index]
+            if node.op == INPUT:
+                pack, position = node.value
+                node = node._replace(value=(new_input[pack], position))
+            new_index[index] = len(kept)
+            kept.append(node._replace(operands=tuple(new_index[each] for each in node.operands)))
+        packs = tuple(tuple(new_index[node] for node in pack) for pack in results)
+        return ScalarFunction(tuple(inputs), tuple(kept), packs)
 
 
 def reached(nodes: Sequence[Node], roots: Iterable[int]) -> list[int]:
-    """The nodes that `roots` need, depth first, each after its operands."""
+    """Returns the indices of the nodes that `roots` need, depth first, each after its operands."""
     done: dict[int, None] = {}
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:
-        number, ready = pending.pop()
+        index, ready = pending.pop()
         if ready:
-            done[number] = None
-        elif number not in done:
-            pending.append((number, True))
-            pending += [(operand, False) for operand in reversed(nodes[number].operands)]
+            done[index] = None
+        elif index not in done:
+            pending.append((index, True))
+            pending += [(operand, False) for operand in reversed(nodes[index].operands)]
     return list(done)
 
 
-def closure(direct: Sequence[frozenset[int]]) -> list[frozenset[int]]:
-    """Each index with all that it reaches, given those that each reaches in one step."""
-    needs = [each | {index} for index, each in enumerate(direct)]
-    while (wider := [n.union(*(needs[i] for i in n)) for n in needs]) != needs:
-        needs = wider
-    return needs
-
-
-class Field(NamedTuple):
-    """One array's share of a state."""
-
-    dtype: np.dtype[Any]
-    size: int
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-
-def fits(fields: Sequence[Field]) -> bool:
-    numbers = sum(field.size for field in fields)
-    nbytes = sum(field.nbytes for field in fields)
-    return numbers <= MAX_STATE_NUMBERS and nbytes <= MAX_STATE_BYTES
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Combine:
-    """A state is the numbers of its fields in turn, and `results` has a node for each of them."""
+class ScalarFunction:
+    """A ScalarFunction maps packs of numbers to packs of numbers, with no loop or branch.
 
-    fields: tuple[Field, ...]
+    The constructor validates every node, so that only well-formed text can reach a compiler. Two
+    functions are equal if their fingerprints are.
+    """
+
+    inputs: tuple[PackType, ...]
     nodes: tuple[Node, ...]
-    results: tuple[int, ...]
+    results: tuple[tuple[int, ...], ...]
+    """Each result is a pack, which is given as the index of a node for each of its numbers."""
 
     def __post_init__(self) -> None:
-        state = [field.dtype for field in self.fields for _ in range(field.size)]
-        for number, node in enumerate(self.nodes):
-            if not self._is_valid(number, node, state):
-                raise ValueError(f"A combine is malformed at node {number}, {node}.")
-        within = all(0 <= result < len(self.nodes) for result in self.results)
-        if not within or [self.nodes[result].dtype for result in self.results] != state:
-            raise ValueError("A combine is malformed: its results are not of its state's types.")
+        for index, node in enumerate(self.nodes):
+            if not self._is_valid(index, node):
+                raise ValueError(f"A scalar function is malformed at node {index}, {node}.")
+        for pack in self.results:
+            exists = all(0 <= node < len(self.nodes) for node in pack)
+            if not exists or len({self.nodes[node].dtype for node in pack}) != 1:
+                raise ValueError(f"A scalar function is malformed: its result {pack} is no pack.")
 
-    def _is_valid(self, number: int, node: Node, state: Sequence[np.dtype[Any]]) -> bool:
-        if not has_c_type(node.dtype) or node.dtype.name in ("float16", "bfloat16"):
+    def _is_valid(self, index: int, node: Node) -> bool:
+        if not has_c_type(node.dtype) or node.dtype.name in HALF_PRECISION:
             return False
         if bool(node.operands) != (node.op in OPS):
             return False
         if node.op == CONSTANT:
             return isinstance(node.value, bytes) and len(node.value) == node.dtype.itemsize
-        if node.op in (EARLIER, LATER):
-            return node.value in range(len(state)) and state[node.value] == node.dtype
-        if node.op not in OPS or not all(0 <= operand < number for operand in node.operands):
+        if node.op == INPUT:
+            pack, position = node.value
+            if pack not in range(len(self.inputs)):
+                return False
+            dtype, size = self.inputs[pack]
+            return position in range(size) and dtype == node.dtype
+        if node.op not in OPS or not all(0 <= operand < index for operand in node.operands):
             return False
         types = [self.nodes[operand].dtype for operand in node.operands]
         try:
@@ -180,48 +194,31 @@ class Combine:
         except Unsupported:
             return False
 
+    @property
+    def result_types(self) -> tuple[PackType, ...]:
+        return tuple(PackType(self.nodes[pack[0]].dtype, len(pack)) for pack in self.results)
+
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the whole content, the same in every process."""
-        fields = [(field.dtype.str, field.size) for field in self.fields]
+        """Returns a hash of the whole content, which is the same in every process."""
+        inputs = [(pack.dtype.str, pack.size) for pack in self.inputs]
         nodes = [(node.op, node.dtype.str, node.operands, node.value) for node in self.nodes]
-        return hashlib.sha256(repr((fields, nodes, self.results)).encode()).hexdigest()
+        return hashlib.sha256(repr((inputs, nodes, self.results)).encode()).hexdigest()
 
     @cached_property
     def cost(self) -> int:
-        """Roughly, in instructions."""
+        """Returns about how many instructions a call takes. A complex operation counts fourfold."""
         return sum(
             OPS[node.op].cost * (4 if self.nodes[node.operands[-1]].dtype.kind == "c" else 1)
             for node in self.nodes
             if node.operands
         )
 
-    @cached_property
-    def places(self) -> list[range]:
-        """Of each field's numbers in the state."""
-        ends = itertools.accumulate(field.size for field in self.fields)
-        return [range(end - field.size, end) for field, end in zip(self.fields, ends, strict=True)]
-
-    @cached_property
-    def needs(self) -> list[frozenset[int]]:
-        """For each field, those that a scan must carry in order to give it, itself included."""
-        owners = [field for field, places in enumerate(self.places) for _ in places]
-        read = []
-        for places in self.places:
-            nodes = (self.nodes[n] for n in reached(self.nodes, [self.results[i] for i in places]))
-            read.append(frozenset(owners[n.value] for n in nodes if n.op in (EARLIER, LATER)))
-        return closure(read)
-
-    def passes_on(self, field: int) -> bool:
-        """Whether its result is that of the later state, as a constant's is."""
-        nodes = {i: self.nodes[self.results[i]] for i in self.places[field]}
-        return all((node.op, node.value) == (LATER, i) for i, node in nodes.items())
-
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Combine) and self.fingerprint == other.fingerprint
+        return isinstance(other, ScalarFunction) and self.fingerprint == other.fingerprint
 
     def __hash__(self) -> int:
         return hash(self.fingerprint)
 
     def __repr__(self) -> str:
-        return f"Combine({self.fingerprint[:16]})"
+        return f"ScalarFunction({self.fingerprint[:16]})"

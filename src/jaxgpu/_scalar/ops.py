@@ -1,4 +1,7 @@
-"""The operations of the IR. Each is the function of the same name in csrc/core/*scalars.h."""
+"""This module lists the operations of the scalar IR, in one table that every back end reads.
+
+In C++, each operation is the function of the same name in csrc/core/*scalars.h.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,25 +12,29 @@ from jax import lax
 
 
 class Op(NamedTuple):
+    """An Op describes one scalar operation: its types, its cost and its meaning in JAX."""
+
     in_jax: Callable[..., Any]
     kinds: str
-    """Of the one type that its operands have, as in `np.dtype.kind`."""
+    """The operands all have one type, whose `np.dtype.kind` must be one of these letters."""
     arity: int = 1
     result: Literal["same", "bool", "real", "complex", "given"] = "same"
-    """A given type is the last argument of `in_jax`, and a template argument in C++."""
+    """This says how the type of the result follows from that of the operands. A "given" type is
+    chosen by the caller, and is the last argument of `in_jax` and a template argument in C++."""
     cost: int = 1
-    """Roughly, in instructions for a real float32."""
+    """The operation takes about this many instructions for a float32."""
     commutes: bool = False
     fold: Callable[..., Any] | None = None
-    """The same in NumPy, for constant integers and booleans, which indices are made of."""
+    """This NumPy function folds constant integers and booleans, which indices are made of."""
 
 
-def _through(dtype: Any, x: Any) -> Any:
+def _rounded_to(dtype: Any, x: Any) -> Any:
     return x.astype(dtype).astype(x.dtype)
 
 
 def _cast(x: Any, dtype: np.dtype[Any]) -> Any:
-    drops_imaginary = x.dtype.kind == "c" and dtype.kind in "iuf"  # which JAX would warn of again
+    # JAX warned of a dropped imaginary part when it traced the function, and must not warn again.
+    drops_imaginary = x.dtype.kind == "c" and dtype.kind in "iuf"
     return lax.convert_element_type(lax.real(x) if drops_imaginary else x, dtype)
 
 
@@ -59,8 +66,8 @@ OPS: dict[str, Op] = {
     "ceil": Op(lax.ceil, "f"),
     "round_away": Op(partial(lax.round, rounding_method=lax.RoundingMethod.AWAY_FROM_ZERO), "f"),
     "round_even": Op(partial(lax.round, rounding_method=lax.RoundingMethod.TO_NEAREST_EVEN), "f"),
-    "to_float16": Op(partial(_through, "float16"), "f"),
-    "to_bfloat16": Op(partial(_through, "bfloat16"), "f"),
+    "to_float16": Op(partial(_rounded_to, "float16"), "f"),
+    "to_bfloat16": Op(partial(_rounded_to, "bfloat16"), "f"),
     "is_finite": Op(lax.is_finite, "f", result="bool"),
     "eq": Op(lax.eq, _ALL, 2, "bool", commutes=True, fold=np.equal),
     "ne": Op(lax.ne, _ALL, 2, "bool", commutes=True, fold=np.not_equal),
@@ -75,7 +82,8 @@ OPS: dict[str, Op] = {
     **{name: Op(getattr(lax, name), "iu", 2, cost=2) for name in _SHIFTS},
     "population_count": Op(lax.population_count, "iu"),
     "clz": Op(lax.clz, "iu"),
-    "select": Op(lax.select_n, _ALL, 3),  # a boolean, the value if it is false, and that if true
+    # A select takes a boolean, then the value for false, and then the value for true.
+    "select": Op(lax.select_n, _ALL, 3),
     "stop_gradient": Op(lax.stop_gradient, _ALL, cost=0, fold=np.asarray),
     "real": Op(lax.real, "c", result="real"),
     "imag": Op(lax.imag, "c", result="real"),

@@ -1,7 +1,8 @@
-"""Evaluates a traced combine in JAX's operations, and respells some of them on the way.
+"""This module evaluates the jaxpr of a combine, and improves some of its operations on the way.
 
-`logaddexp` gets weights that add up to 1. JAX's own are `exp(x - result)`, which are all off by the
-rounding of the result: by 3% in float32 at a result of a million.
+`logaddexp` gets a derivative whose two weights add up to 1. JAX's own weights are
+`exp(x - result)`, so the rounding of the result puts them all off: by 3% in float32 at a result of
+a million. Matrix products can be given full precision, where a GPU's default is TF32.
 """
 
 from collections.abc import Sequence
@@ -11,151 +12,160 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn, Var
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from jaxgpu import _compat
-from jaxgpu._associative.replay.custom_derivatives import (
-    bind_ruled,
-    call_ruled,
-    ruled_p,
-    trace_rule,
-)
+from jaxgpu._associative.replay import custom_derivatives
 from jaxgpu._dtypes import is_inexact
-from jaxgpu._scalar.lowering.equations import every_equation, snapshot
+from jaxgpu._jaxprs import every_equation, interpret, literal_value, opened, snapshot
 
-_LOG_ADDS: dict[str | None, bool] = {"logaddexp": False, "logaddexp2": True}  # whether in base 2
+_IS_BASE_2: dict[str | None, bool] = {"logaddexp": False, "logaddexp2": True}
 
 
-def adds_logarithms(jaxpr: Any) -> bool:
-    return any(_compat.jax_function(equation) in _LOG_ADDS for equation in every_equation(jaxpr))
+def calls_log_add_exp(jaxpr: Jaxpr) -> bool:
+    return any(_compat.jax_function(equation) in _IS_BASE_2 for equation in every_equation(jaxpr))
 
 
 @dataclass(frozen=True)
-class Evaluator:
-    """A stand-in for `eval_jaxpr`, which also enters calls, conditionals and loops."""
+class Interpreter:
+    """An Interpreter works like `eval_jaxpr`, but also enters calls, conditionals and loops."""
 
-    exact_products: bool = False
-    """Whether matrix products get full precision, where a GPU's default is TF32."""
-    order: int | None = None
-    """If it is given, the trace under way becomes one that can be compared with others. Each number
-    is a constant of it, and rules are written out as far as derivatives of this order need."""
+    full_precision: bool = False
+    """If this is set, every matrix product gets the highest precision."""
+    canonical_order: int | None = None
+    """If this is given, the trace under way becomes canonical, so it can be compared with others.
 
-    def __call__(self, jaxpr: Any, constants: Sequence[Any], *arguments: Any) -> list[Any]:
-        scope = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+    Each number becomes a constant of that trace, and custom derivatives are written out as jaxprs,
+    as deeply as a derivative of this order needs."""
 
-        def read(atom: Any) -> Any:
-            if isinstance(atom, Var):
-                return scope[atom]
-            number = np.array(atom.val, atom.aval.dtype)
-            return lax.squeeze(number[None], [0]) if self.order is not None else number
+    def __call__(self, jaxpr: Jaxpr, constants: Sequence[Any], *arguments: Any) -> list[Any]:
+        return interpret(jaxpr, constants, arguments, self._apply, self._literal)
 
-        for equation in jaxpr.eqns:
-            results = self._apply(equation, list(map(read, equation.invars)))
-            scope.update(zip(equation.outvars, results, strict=True))
-        return list(map(read, jaxpr.outvars))
+    def _literal(self, atom: Literal) -> Any:
+        number = literal_value(atom)
+        # JAX would turn a scalar into a literal again, but it keeps an array as a constant.
+        return number if self.canonical_order is None else lax.squeeze(number[None], [0])
 
-    def _call(self, callee: Any, *arguments: Any) -> list[Any]:
-        constants = list(map(snapshot, getattr(callee, "consts", ())))
-        return self(getattr(callee, "jaxpr", callee), constants, *arguments)
+    def _call(self, callee: Jaxpr | ClosedJaxpr, *arguments: Any) -> list[Any]:
+        jaxpr, constants = opened(callee)
+        return self(jaxpr, list(map(snapshot, constants)), *arguments)
 
     def _apply(self, equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
-        name, params = equation.primitive.name, equation.params
-        if name == "jit" or (name == "remat2" and self.order == 0):
+        name, params, order = equation.primitive.name, equation.params, self.canonical_order
+        if name == "jit" or (name == "remat2" and order == 0):
             return self._call(params["jaxpr"], *operands)
         if name == "remat2":
-            how = {"prevent_cse": bool(params["prevent_cse"]), "policy": params["policy"]}
-            return list(jax.checkpoint(partial(self._call, params["jaxpr"]), **how)(*operands))
+            body, prevent_cse = partial(self._call, params["jaxpr"]), bool(params["prevent_cse"])
+            return list(
+                jax.checkpoint(body, prevent_cse=prevent_cse, policy=params["policy"])(*operands)
+            )
         if name in ("custom_jvp_call", "custom_vjp_call"):
-            return self._with_rule(equation, operands)
-        if name == "call_hi_primitive" and self.order is not None:
-            results: list[Any] = [y.aval for y in equation.outvars]
-            if self.order == 0 or not any(map(is_inexact, results)):
+            return self._custom_call(equation, operands)
+        if name == "call_hi_primitive" and order is not None:
+            needs_rule = order > 0 and any(is_inexact(y.aval) for y in equation.outvars)
+            if not needs_rule:
                 return self._call(_compat.expanded(equation), *operands)
-        if equation.primitive is ruled_p:
-            return list(call_ruled(self, operands, **params))
-        if name == "dot_general" and self.exact_products:
+        if equation.primitive is custom_derivatives.written_out_p:
+            return custom_derivatives.call_written_out(self, operands, **params)
+        if name == "dot_general" and self.full_precision:
             equation = equation.replace(params=params | {"precision": (lax.Precision.HIGHEST,) * 2})
         if name == "cond" and not params.get("branches_platforms"):
             branches = [partial(self._call, branch) for branch in params["branches"]]
             return list(lax.switch(operands[0], branches, *operands[1:]))
         if name == "while":
-            return self._while(params, operands)
+            return self._while(equation, operands)
         if name == "scan":
             return self._scan(equation, operands)
         return _compat.rebind(equation, *operands)
 
-    def _with_rule(self, equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
-        """A rule stays as it is if it has side effects, or if it may refuse some tangents."""
-        params, is_reverse = equation.params, equation.primitive.name == "custom_vjp_call"
-        is_binary = _LOG_ADDS.get(_compat.jax_function(equation))
+    def _custom_call(self, equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+        """Evaluates a `custom_jvp` or `custom_vjp`, and writes its rule out for a canonical trace.
+
+        The rule stays a Python function if it has side effects, or if it may refuse some tangents.
+        """
+        params, is_vjp = equation.params, equation.primitive.name == "custom_vjp_call"
+        is_base_2, order = _IS_BASE_2.get(_compat.jax_function(equation)), self.canonical_order
 
         def function(*arguments: Any) -> Sequence[Any]:
-            if is_binary is not None:
-                return [_log_add(is_binary, *arguments)]
+            if is_base_2 is not None:
+                return [_log_add_exp(is_base_2, *arguments)]
             # A `custom_vjp` refuses a derivative in an array that it closes over.
             pairs = zip(arguments, operands, strict=True)
             held = (x if isinstance(y, jax.core.Tracer) else lax.stop_gradient(x) for x, y in pairs)
             return _compat.rebind(equation, *held)
 
-        if self.order == 0:
+        if order == 0:
             return self._call(params["call_jaxpr"], *operands)
-        if self.order is None or params["symbolic_zeros"]:
+        if order is None or params["symbolic_zeros"]:
             return function(*operands)
-        call = replace(self, order=0)._retraced(params["call_jaxpr"])
+        call = self._canonical(params["call_jaxpr"], 0)
         try:
-            rule = trace_rule(function, call, is_reverse)
-        except Exception:  # which JAX raises again if the derivative reaches this call
+            rule = custom_derivatives.trace_rule(function, call, is_vjp)
+        except Exception:  # JAX raises the error again if the derivative reaches this call.
             return function(*operands)
         if rule.effects:
             return function(*operands)
-        rule = replace(self, order=self.order - 1)._retraced(rule)
-        return list(bind_ruled(call, rule, is_reverse, operands))
+        rule = self._canonical(rule, order - 1)
+        return custom_derivatives.bind_written_out(call, rule, is_vjp, operands)
 
-    def _retraced(self, closed: Any) -> Any:
-        return jax.make_jaxpr(partial(self._call, closed))(*closed.in_avals)
+    def _canonical(self, closed: ClosedJaxpr, order: int) -> ClosedJaxpr:
+        call = partial(replace(self, canonical_order=order)._call, closed)
+        retraced: ClosedJaxpr = jax.make_jaxpr(call)(*closed.in_avals)
+        return retraced
 
-    def _while(self, params: Any, operands: list[Any]) -> list[Any]:
-        tested = params["cond_nconsts"]
-        fixed = tested + params["body_nconsts"]
+    def _while(self, equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+        condition, body = equation.params["cond_jaxpr"], equation.params["body_jaxpr"]
+        # The operands are the condition's constants, the body's constants and then the carry.
+        body_start = equation.params["cond_nconsts"]
+        carry_start = body_start + equation.params["body_nconsts"]
         return lax.while_loop(
-            lambda carry: self._call(params["cond_jaxpr"], *operands[:tested], *carry)[0],
-            lambda carry: self._call(params["body_jaxpr"], *operands[tested:fixed], *carry),
-            operands[fixed:],
+            lambda carry: self._call(condition, *operands[:body_start], *carry)[0],
+            lambda carry: self._call(body, *operands[body_start:carry_start], *carry),
+            operands[carry_start:],
         )
 
     def _scan(self, equation: JaxprEqn, operands: list[Any]) -> list[Any]:
-        """The ranks tell which arrays have steps, since JAX's versions count them in other ways."""
-        body = equation.params["jaxpr"]
-        whole = _alike_in_rank(equation.invars, body.in_avals)
-        carried = _alike_in_rank(equation.outvars, body.out_avals)
-        fixed = whole - carried
+        params, body = equation.params, equation.params["jaxpr"]
+        # The operands are the constants, the carry and then the scanned arrays. JAX's versions
+        # count them in different parameters, but only a scanned array loses an axis in the body.
+        scanned_start = _count_equal_ranks(equation.invars, body.in_avals)
+        carried = _count_equal_ranks(equation.outvars, body.out_avals)
+        carry_start = scanned_start - carried
 
         def step(carry: list[Any], sliced: list[Any]) -> tuple[list[Any], list[Any]]:
-            results = self._call(body, *operands[:fixed], *carry, *sliced)
+            results = self._call(body, *operands[:carry_start], *carry, *sliced)
             return results[:carried], results[carried:]
 
-        how = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
-        carry, stacked = lax.scan(step, operands[fixed:whole], operands[whole:], **how)
+        carry, stacked = lax.scan(
+            step,
+            operands[carry_start:scanned_start],
+            operands[scanned_start:],
+            length=params["length"],
+            reverse=params["reverse"],
+            unroll=params["unroll"],
+        )
         return [*carry, *stacked]
 
 
-def _alike_in_rank(atoms: Sequence[Any], avals: Sequence[Any]) -> int:
+def _count_equal_ranks(atoms: Sequence[Any], avals: Sequence[Any]) -> int:
     return sum(atom.aval.ndim == aval.ndim for atom, aval in zip(atoms, avals, strict=True))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _log_add(is_binary: bool, x: jax.Array, y: jax.Array) -> jax.Array:
-    return jnp.logaddexp2(x, y) if is_binary else jnp.logaddexp(x, y)
+def _log_add_exp(is_base_2: bool, x: jax.Array, y: jax.Array) -> jax.Array:
+    return jnp.logaddexp2(x, y) if is_base_2 else jnp.logaddexp(x, y)
 
 
-@_log_add.defjvp
-def _log_add_rule(is_binary: bool, primals: Any, tangents: Any) -> Any:
+@_log_add_exp.defjvp
+def _log_add_exp_jvp(
+    is_base_2: bool, primals: Sequence[jax.Array], tangents: Sequence[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    """Weights the smaller operand by the logistic function of the gap between the two."""
     (x, y), (dx, dy) = primals, tangents
     gap = jnp.where(jnp.isinf(x.real) & (x.real == y.real), 0, x - y)
     leads = gap.real > 0
-    ratio = (jnp.exp2 if is_binary else jnp.exp)(jnp.where(leads, -gap, gap))
+    ratio = (jnp.exp2 if is_base_2 else jnp.exp)(jnp.where(leads, -gap, gap))
     less = ratio / (1 + ratio)
     tangent = dx * jnp.where(leads, 1 - less, less) + dy * jnp.where(leads, less, 1 - less)
-    return _log_add(is_binary, x, y), tangent
+    return _log_add_exp(is_base_2, x, y), tangent

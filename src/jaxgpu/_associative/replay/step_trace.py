@@ -1,10 +1,12 @@
-"""Scans in JAX's operations with a combine that was traced at one step.
+"""This module scans in JAX's operations with a combine that was traced at one step.
 
-An eager call runs one program for the whole scan. Programs are kept by the structure of the trace,
-and take all its numbers as operands, so neither a new function nor a new number compiles anything.
+An eager call runs the whole scan as one jitted function. Those functions are cached by the
+structure of the trace, and take all its numbers as operands, so neither a new `fn` that does the
+same nor a new value of a number compiles anything.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,64 +15,68 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn, Var
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var
 
 from jaxgpu import _compat
-from jaxgpu._associative.fallback import JaxScan, cpu_scan, lax_scan
-from jaxgpu._associative.replay.interpreter import Evaluator
-from jaxgpu._scalar.lowering.driver import trace
-from jaxgpu._scalar.lowering.equations import every_equation
+from jaxgpu._associative.analysis import trace
+from jaxgpu._associative.fallback import JaxScan
+from jaxgpu._associative.reference import cpu_scan, tree_scan
+from jaxgpu._associative.replay.interpreter import Interpreter
+from jaxgpu._jaxprs import every_equation, interpret, opened
 
-# Each holds many memory mappings, of which Linux lets a process have about 65,000.
-_KEPT_PROGRAMS = 64
-_RULED = ("custom_jvp_call", "custom_vjp_call", "call_hi_primitive")
+# Each executable holds many memory mappings, of which Linux lets a process have about 65,000.
+_CACHED_SCANS = 64
+_HAVE_PYTHON_RULES = ("custom_jvp_call", "custom_vjp_call", "call_hi_primitive")
 
 _Arrays = Sequence[jax.Array]
 
 
 @dataclass(frozen=True, eq=False)
-class Stepwise:
-    """A combine as a jaxpr from one step of the earlier and later leaves to one of the result."""
+class StepTrace:
+    """A StepTrace is a combine as a jaxpr from one earlier and one later step to their result."""
 
-    jaxpr: Any
-    evaluator: Evaluator
+    jaxpr: Jaxpr
+    interpreter: Interpreter
     is_eager: bool
-    """Whether the call was. JAX may trace its derivative all the same."""
-    order: int
-    """How many derivatives were under way at the call."""
+    """This is true if `associative_scan` was called eagerly. JAX may still trace its derivative."""
+    derivative_order: int
+    """This many derivatives were under way when `associative_scan` was called."""
 
     @classmethod
-    def of(cls, closed: Any, exact_products: bool = False) -> "Stepwise":
-        jaxpr, evaluator = _compat.without_constants(closed), Evaluator(exact_products)
-        return cls(jaxpr, evaluator, _compat.is_eager(), _compat.derivative_order())
+    def of(cls, closed: ClosedJaxpr, full_precision: bool = False) -> "StepTrace":
+        jaxpr, interpreter = _compat.without_constants(closed), Interpreter(full_precision)
+        return cls(jaxpr, interpreter, _compat.is_eager(), _compat.derivative_order())
 
     def scan(self, scan: JaxScan, constants: Sequence[Any], leaves: _Arrays) -> list[jax.Array]:
+        """Runs `scan` with this combine, given the constants of its trace."""
         if self.is_eager:
-            hoisting = replace(self.evaluator, order=self.order)
+            canonical = replace(self.interpreter, canonical_order=self.derivative_order)
             avals = [jax.typeof(x) for x in leaves]
             closed = trace(
-                lambda a, b: hoisting(self.jaxpr, constants, *a, *b), avals, scan.axis, 1
+                lambda a, b: canonical(self.jaxpr, constants, *a, *b), avals, scan.axis, 1
             )
-            # A rule that could not be written out runs operation by operation, as it does in JAX.
-            if not any(each.primitive.name in _RULED for each in every_equation(closed.jaxpr)):
+            names = (equation.primitive.name for equation in every_equation(closed.jaxpr))
+            if not any(name in _HAVE_PYTHON_RULES for name in names):
                 jaxpr = _compat.without_constants(closed)
-                return _program(scan, _Trace(_structure(jaxpr), jaxpr))(closed.consts, leaves)
-            if scan.algorithm is cpu_scan:  # whose loops would be compiled at each call
-                scan = replace(scan, algorithm=lax_scan)
-        return _scanned(scan, partial(self.evaluator, self.jaxpr), constants, leaves)
+                return _jitted(scan, _KeyedJaxpr(_structure(jaxpr), jaxpr))(closed.consts, leaves)
+            # A rule could not be written out, so the scan runs operation by operation, as in JAX.
+            if scan.algorithm is cpu_scan:  # Its loops would be compiled again at each call.
+                scan = replace(scan, algorithm=tree_scan)
+        return _scan_by_step(scan, partial(self.interpreter, self.jaxpr), constants, leaves)
 
 
-def _scanned(
-    scan: JaxScan, step: Callable[..., Any], constants: Sequence[Any], leaves: _Arrays
+def _scan_by_step(
+    scan: JaxScan, step: Callable[..., list[Any]], constants: Sequence[Any], leaves: _Arrays
 ) -> list[jax.Array]:
-    """Each step gets its axis of size 1 once, ahead of the tree.
+    """Scans with `vmap` of a function of one step, which expects a scan axis of size 1.
 
-    That also moves any mapped axes to the front. JAX 0.10's XLA can crash where such a move comes
-    just before a matrix product, and 0.11's on a product of no matrices.
+    The leaves get that axis once, ahead of the tree, which also moves any mapped axes to the front.
+    JAX 0.10's XLA can crash where such a move comes just before a matrix product.
     """
     axis, mapped = scan.axis, jax.vmap(partial(step, constants), scan.axis, scan.axis)
 
     def combine(earlier: _Arrays, later: _Arrays) -> list[jax.Array]:
+        # JAX 0.11's XLA can crash on a product of no matrices.
         return mapped(*earlier, *later) if later[0].shape[axis] else list(later)
 
     results = scan(combine, [lax.expand_dims(x, [axis + 1]) for x in leaves])
@@ -78,23 +84,25 @@ def _scanned(
 
 
 @dataclass(frozen=True)
-class _Trace:
+class _KeyedJaxpr:
+    """A _KeyedJaxpr equals any other that has the same structure, so it can be a cache's key."""
+
     structure: Hashable
-    jaxpr: Any = field(compare=False)
+    jaxpr: Jaxpr = field(compare=False)
 
 
-@functools.lru_cache(maxsize=_KEPT_PROGRAMS)
-def _program(scan: JaxScan, step: _Trace) -> Callable[..., list[jax.Array]]:
+@functools.lru_cache(maxsize=_CACHED_SCANS)
+def _jitted(scan: JaxScan, step: _KeyedJaxpr) -> Callable[..., list[jax.Array]]:
     def associative_scan(constants: Sequence[Any], leaves: _Arrays) -> list[jax.Array]:
-        return _scanned(scan, partial(Evaluator(), step.jaxpr), constants, leaves)
+        return _scan_by_step(scan, partial(Interpreter(), step.jaxpr), constants, leaves)
 
     return jax.jit(associative_scan)
 
 
 def _structure(value: Any) -> Any:
-    """A key that two jaxprs, or two parameters, share only if they compute the same."""
-    if hasattr(value, "eqns"):
-        return _jaxpr_structure(value)
+    """Returns a key that two jaxprs, or two parameters, share only if they compute the same."""
+    if isinstance(value, Jaxpr | ClosedJaxpr):
+        return _jaxpr_structure(*opened(value))
     if isinstance(value, tuple | list):
         return type(value), *map(_structure, value)
     if isinstance(value, jax.core.Tracer):
@@ -107,23 +115,21 @@ def _structure(value: Any) -> Any:
     return type(value), value
 
 
-def _jaxpr_structure(closed: Any) -> Hashable:
-    jaxpr = getattr(closed, "jaxpr", closed)
-    places: dict[Var, int] = {}
+def _jaxpr_structure(jaxpr: Jaxpr, constants: Sequence[Any]) -> Hashable:
+    """Describes a jaxpr with each variable replaced by its number in the order of definition."""
+    numbers = itertools.count()
+    description: list[Hashable] = [_structure(list(constants))]
 
-    def define(variables: Sequence[Any]) -> Hashable:
-        for variable in variables:
-            places[variable] = len(places)
-        return tuple(variable.aval for variable in variables)
+    def define(variables: Sequence[Var]) -> list[Hashable]:
+        description.append(tuple(variable.aval for variable in variables))
+        return [next(numbers) for _ in variables]
 
-    def use(atoms: Sequence[Any]) -> Hashable:
-        return tuple(places[x] if isinstance(x, Var) else _structure(x.val) for x in atoms)
-
-    def describe(equation: JaxprEqn) -> Hashable:
+    def describe(equation: JaxprEqn, operands: list[Hashable]) -> list[Hashable]:
         # The computation of a `reduce` is a new Python object in each trace, and is a jaxpr too.
-        params = equation.params | {"computation": None}
-        operation = equation.primitive, _structure(list(params.items())), repr(equation.ctx)
-        return operation, use(equation.invars), define(equation.outvars)
+        params = _structure(list((equation.params | {"computation": None}).items()))
+        description.append((equation.primitive, params, repr(equation.ctx), *operands))
+        return define(equation.outvars)
 
-    inputs = _structure(getattr(closed, "consts", [])), define([*jaxpr.constvars, *jaxpr.invars])
-    return inputs, tuple(map(describe, jaxpr.eqns)), use(jaxpr.outvars)
+    inputs = define(jaxpr.constvars), define(jaxpr.invars)
+    results = interpret(jaxpr, *inputs, describe, lambda atom: _structure(atom.val))
+    return tuple(description), tuple(results)

@@ -1,117 +1,123 @@
-"""How JAX's elementwise operations, reductions and products become nodes.
-
-A rule takes the Proof, the equation and a Value for each of its inputs.
-"""
+"""This module has the rules for JAX's elementwise operations, reductions and matrix products."""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from jaxgpu._dtypes import accumulator
-from jaxgpu._scalar.ir import Unsupported
+from jaxgpu._scalar.ir import HALF_PRECISION, Unsupported
 from jaxgpu._scalar.lowering.equations import Equation
-from jaxgpu._scalar.lowering.independence import Proof, Value
+from jaxgpu._scalar.lowering.independence import NodeArray, Proof, Rule
 from jaxgpu._scalar.ops import OPS
 
-Rule = Callable[..., Value | list[Value]]
-
-_HALVES = ("float16", "bfloat16")
 _RENAMED = {"add_any": "add", "and": "bit_and", "or": "bit_or", "xor": "bit_xor", "not": "bit_not"}
 _REDUCED = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
-def _dtype(equation: Equation) -> np.dtype[Any]:
-    return accumulator(equation.outputs[0].aval.dtype)
-
-
 def _elementwise(function: Callable[..., int]) -> Rule:
-    """From a function of the Proof, the equation and a node for each input."""
+    """Makes a rule from a function of the Proof, the Equation and one node of each operand."""
     return lambda proof, equation, *inputs: proof.map(partial(function, proof, equation), *inputs)
 
 
-def _same(op: str) -> Rule:
-    def rule(proof: Proof, equation: Equation, *inputs: Value) -> Value:
-        if op == "nextafter" and equation.outputs[0].aval.dtype.name in _HALVES:
-            raise Unsupported("the combine takes `nextafter` in half precision")
-        if op in ("mul", "pow"):  # whose operands may have other types than the result
-            cast = partial(proof.graph.apply, "cast", dtype=_dtype(equation))
-            inputs = tuple(proof.map(cast, x) for x in inputs)
+def _single_op(op: str) -> Rule:
+    """Makes the rule for a primitive that is one operation of the IR."""
+
+    def rule(proof: Proof, equation: Equation, *inputs: NodeArray) -> NodeArray:
+        if op == "nextafter" and equation.outputs[0].aval.dtype.name in HALF_PRECISION:
+            raise Unsupported("the function takes `nextafter` in half precision")
+        if op in ("mul", "pow"):  # Their operands may have other types than their result.
+            inputs = tuple(proof.cast(x, equation.node_dtype) for x in inputs)
         return proof.map(partial(proof.graph.apply, op), *inputs)
 
     return rule
 
 
 def _less(proof: Proof, equation: Equation, x: int, y: int) -> int:
-    """Indexing asks whether each index is negative, and an `arange` must still be seen after it."""
-    if x in proof.counters and proof.graph.known(y) == 0:
-        return proof.graph.constant(False, _dtype(equation))
+    """Folds `iota < 0`, so that an iota is still recognised once JAX wraps negative indices."""
+    if x in proof.iotas and proof.graph.known(y) == 0:
+        return proof.graph.constant(False, equation.node_dtype)
     return proof.graph.apply("lt", x, y)
 
 
 def _convert(proof: Proof, equation: Equation, x: int) -> int:
-    dtype, y = equation.outputs[0].aval.dtype, proof.graph.apply("cast", x, dtype=_dtype(equation))
-    if x in proof.counters and dtype.kind in "iu" and dtype.itemsize >= 4:
-        proof.counters[y] = proof.counters[x]
-    rounds = dtype.name in _HALVES and dtype not in proof.unrounded
+    dtype, y = (
+        equation.outputs[0].aval.dtype,
+        proof.graph.apply("cast", x, dtype=equation.node_dtype),
+    )
+    if x in proof.iotas and dtype.kind in "iu" and dtype.itemsize >= 4:
+        proof.iotas[y] = proof.iotas[x]
+    rounds = dtype.name in HALF_PRECISION and dtype not in proof.result_dtypes
     return proof.graph.apply(f"to_{dtype.name}", y) if rounds else y
 
 
 def _bitcast(proof: Proof, equation: Equation, x: int) -> int:
     source, result = equation.inputs[0].aval.dtype, equation.outputs[0].aval.dtype
-    if source.itemsize != result.itemsize or {source.name, result.name} & {*_HALVES, "bool"}:
-        raise Unsupported(f"the combine has a `bitcast_convert_type` from {source} to {result}")
+    if source.itemsize != result.itemsize or {source.name, result.name} & {*HALF_PRECISION, "bool"}:
+        raise Unsupported(f"the function has a `bitcast_convert_type` from {source} to {result}")
     return proof.graph.apply("bitcast", x, dtype=result)
 
 
-def _integer_power(proof: Proof, equation: Equation, x: int) -> int:
-    exponent = equation.params["y"]
+def _integer_pow(proof: Proof, equation: Equation, x: NodeArray, *, y: int) -> NodeArray:
+    return proof.map(partial(_power_by_squaring, proof, y), x)
+
+
+def _power_by_squaring(proof: Proof, exponent: int, x: int) -> int:
     if exponent == 0:
-        return proof.like(x, 1)
+        return proof.constant_like(x, 1)
     squares = [x]
     while len(squares) < abs(exponent).bit_length():
         squares.append(proof.graph.apply("mul", squares[-1], squares[-1]))
     power = proof.fold("mul", (s for bit, s in enumerate(squares) if abs(exponent) >> bit & 1))
-    return power if exponent > 0 else proof.graph.apply("div", proof.like(x, 1), power)
+    return power if exponent > 0 else proof.graph.apply("div", proof.constant_like(x, 1), power)
 
 
-def _round(proof: Proof, equation: Equation, x: int) -> int:
-    away = equation.params["rounding_method"] == lax.RoundingMethod.AWAY_FROM_ZERO
-    return proof.graph.apply("round_away" if away else "round_even", x)
+def _round(
+    proof: Proof, equation: Equation, x: NodeArray, *, rounding_method: lax.RoundingMethod
+) -> NodeArray:
+    away = rounding_method == lax.RoundingMethod.AWAY_FROM_ZERO
+    return proof.map(partial(proof.graph.apply, "round_away" if away else "round_even"), x)
 
 
 def _log2(proof: Proof, equation: Equation, x: int) -> int:
-    """The parts are divided apart, so that an infinite one leaves the other as it is."""
+    """Divides the real and imaginary parts separately, so that an infinity spoils only its own."""
     apply, y = proof.graph.apply, proof.graph.apply("log", x)
-    parts = [apply("real", y), apply("imag", y)] if _dtype(equation).kind == "c" else [y]
-    return proof.fold("complex", (apply("div", p, proof.like(p, math.log(2))) for p in parts))
-
-
-def _formula(function: Callable[..., int]) -> Rule:
-    """From a function of `apply`, a maker of constants and the nodes."""
-    return _elementwise(
-        lambda proof, _, *nodes: function(proof.graph.apply, partial(proof.like, nodes[0]), *nodes)
+    parts = [apply("real", y), apply("imag", y)] if equation.node_dtype.kind == "c" else [y]
+    return proof.fold(
+        "complex", (apply("div", p, proof.constant_like(p, math.log(2))) for p in parts)
     )
 
 
-def _polynomial(apply: Any, constant: Any, x: int, *coefficients: int) -> int:
+def _formula(function: Callable[..., int]) -> Rule:
+    """Makes a rule from a function of `Graph.apply`, a maker of constants and the nodes."""
+    return _elementwise(
+        lambda proof, _, *nodes: function(
+            proof.graph.apply, partial(proof.constant_like, nodes[0]), *nodes
+        )
+    )
+
+
+def _polynomial(
+    apply: Callable[..., int], constant: Callable[[float], int], x: int, *coefficients: int
+) -> int:
     total = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         total = apply("add", apply("mul", total, x), coefficient)
     return total
 
 
-def _reduce(op: str, proof: Proof, equation: Equation, x: Value) -> Value:
-    return proof.reduce(partial(proof.fold, op), x, equation.params["axes"])
+def _reduce(
+    op: str, proof: Proof, equation: Equation, x: NodeArray, *, axes: Sequence[int]
+) -> NodeArray:
+    return proof.reduce(partial(proof.fold, op), x, axes)
 
 
-def _arg_extreme(beats: str, proof: Proof, equation: Equation, x: Value) -> Value:
-    """The first NaN wins, and else the first of equals."""
-    apply, index = proof.graph.apply, partial(proof.graph.constant, dtype=_dtype(equation))
+def _arg_extreme(
+    beats: str, proof: Proof, equation: Equation, x: NodeArray, *, axes: Sequence[int]
+) -> NodeArray:
+    """Lowers `argmax` or `argmin`, where the first NaN wins, or else the first of equal values."""
+    apply, index = proof.graph.apply, partial(proof.graph.constant, dtype=equation.node_dtype)
 
     def position(nodes: list[int]) -> int:
         best, where = nodes[0], index(0)
@@ -126,11 +132,16 @@ def _arg_extreme(beats: str, proof: Proof, equation: Equation, x: Value) -> Valu
             )
         return where
 
-    return proof.reduce(position, x, equation.params["axes"])
+    return proof.reduce(position, x, axes)
 
 
-def _product_axes(numbers: Any, ranks: Sequence[int]) -> tuple[list[int | None], ...]:
-    """For each operand of a `dot_general`, its axis for each of the result's and then the sum's."""
+def _product_axes(
+    numbers: lax.DotDimensionNumbers, ranks: Sequence[int]
+) -> tuple[list[int | None], ...]:
+    """Lines up the operands of a `dot_general`: the result's axes, and then the contracted ones.
+
+    An operand has None for each axis of the result that only the other operand has.
+    """
     contracted, batch = numbers
     free = [
         [axis for axis in range(rank) if axis not in (*contracted[side], *batch[side])]
@@ -142,29 +153,33 @@ def _product_axes(numbers: Any, ranks: Sequence[int]) -> tuple[list[int | None],
     )
 
 
-def _dot(proof: Proof, equation: Equation, *operands: Value) -> Value:
-    numbers = equation.params["dimension_numbers"]
-    contracted, orders = numbers[0], _product_axes(numbers, [len(x.shape) for x in operands])
-    cast = partial(proof.graph.apply, "cast", dtype=_dtype(equation))
+def _dot(
+    proof: Proof,
+    equation: Equation,
+    *operands: NodeArray,
+    dimension_numbers: lax.DotDimensionNumbers,
+) -> NodeArray:
+    contracted = dimension_numbers[0]
+    orders = _product_axes(dimension_numbers, [len(x.shape) for x in operands])
     factors = [
-        proof.map(cast, x.spelled(axes).along(order))
+        proof.cast(x.unrolled(axes).along(order), equation.node_dtype)
         for x, axes, order in zip(operands, contracted, orders, strict=True)
     ]
-    times, plus = ("bit_and", "bit_or") if _dtype(equation).kind == "b" else ("mul", "add")
+    times, plus = ("bit_and", "bit_or") if equation.node_dtype.kind == "b" else ("mul", "add")
     terms = proof.map(partial(proof.graph.apply, times), *factors)
     rank = len(terms.shape)
     return proof.reduce(partial(proof.fold, plus), terms, range(rank - len(contracted[0]), rank))
 
 
 ELEMENTWISE: dict[str, Rule] = {
-    **{name: _same(name) for name in OPS if hasattr(lax, f"{name}_p")},
-    **{name: _same(op) for name, op in _RENAMED.items()},
-    "stop_gradient": _same("stop_gradient"),
+    **{name: _single_op(name) for name in OPS if hasattr(lax, f"{name}_p")},
+    **{name: _single_op(op) for name, op in _RENAMED.items()},
+    "stop_gradient": _single_op("stop_gradient"),
     "lt": _elementwise(_less),
     "convert_element_type": _elementwise(_convert),
     "bitcast_convert_type": _elementwise(_bitcast),
-    "integer_pow": _elementwise(_integer_power),
-    "round": _elementwise(_round),
+    "integer_pow": _integer_pow,
+    "round": _round,
     "select_n": _elementwise(lambda proof, _, index, *cases: proof.pick(index, cases)),
     "square": _formula(lambda apply, _, x: apply("mul", x, x)),
     "clamp": _formula(lambda apply, _, low, x, high: apply("min", apply("max", x, low), high)),

@@ -1,302 +1,298 @@
-"""Lowers a traced combine to IR, and finds which axes of its arrays are lanes."""
+"""This module lowers a whole jaxpr, in repeated attempts that find its independent axes.
 
+The caller names one axis that every argument has and that must prove independent. That *pinned*
+axis may have any size when the function runs, and must be traced at a `distinct_size`.
+"""
+
+import functools
+import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
-import jax
 import numpy as np
+import numpy.typing as npt
 from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr
 
-from jaxgpu._associative import inner_scans
 from jaxgpu._dtypes import accumulator
-from jaxgpu._mesh.types import resized
 from jaxgpu._program.stub import has_c_type
-from jaxgpu._scalar.ir import (
-    EARLIER,
-    LATER,
-    MAX_NODES,
-    MAX_STATE_BYTES,
-    MAX_STATE_NUMBERS,
-    Combine,
-    Field,
-    Graph,
-    Node,
-    Unsupported,
-    closure,
-    fits,
-    reached,
+from jaxgpu._scalar.ir import INPUT, MAX_NODES, Graph, Node, PackType, Unsupported
+from jaxgpu._scalar.lowering import arithmetic, cumulative, indexing, movement
+from jaxgpu._scalar.lowering.equations import Equation, FlatJaxpr, Variable
+from jaxgpu._scalar.lowering.independence import (
+    AxisMixed,
+    Label,
+    NodeArray,
+    Proof,
+    Rule,
+    TooManyNodes,
 )
-from jaxgpu._scalar.lowering import arithmetic, indexing, movement
-from jaxgpu._scalar.lowering.equations import Equation, Flattened, Variable
-from jaxgpu._scalar.lowering.independence import Lane, Mixed, Proof, TooLarge, Value
 
-RULES = arithmetic.RULES | movement.RULES | indexing.RULES | inner_scans.RULES
-_TAKE_EMPTY = ("concatenate", "pad", *indexing.RULES)
-STEPS = 0  # the lane of the scan axis
+RULES = arithmetic.RULES | movement.RULES | indexing.RULES | cumulative.RULES
+PINNED = 0  # The pinned axis has the lowest label, so it keeps that label through any merge.
+_TAKE_EMPTY_ARRAYS = ("concatenate", "pad", *indexing.RULES)
+
+_MixedAxes: TypeAlias = dict[tuple[Variable, int], str]
+"""This maps each axis of an input that must be unrolled to the primitive that mixed it."""
 
 
-class MixesSteps(Unsupported):
-    """The function is no combine: what it gives for one step depends on the others."""
+class PinnedAxisMixed(Unsupported):
+    """The primitive `cause` mixes the axis that has to be independent."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"`{cause}` in the function works across the pinned axis")
+        self.cause = cause
+
+
+class PackTooLarge(Unsupported):
+    """The unrolled axes of an input hold `size` numbers, which is more than the caller allows."""
+
+    def __init__(self, size: int, cause: str | None) -> None:
+        super().__init__(f"the function needs {size:,} numbers of one input at once")
+        self.size, self.cause = size, cause
 
 
 @dataclass(frozen=True)
-class Part:
-    """An array that a combine reads: a leaf, or a constant, which is passed on as it is."""
+class AxisContract:
+    """An AxisContract says what the caller requires of the axes of the arguments and results."""
+
+    pinned_axis: int
+    arguments_like: Sequence[int]
+    """Argument i has the same independent axes as this argument, which is i or one before it."""
+    results_like: Sequence[int]
+    """Result i has the same independent axes as this argument."""
+    max_pack_size: int
+    """The unrolled axes of one input may hold this many numbers."""
+
+
+@dataclass(frozen=True)
+class InputArray:
+    """An InputArray is an argument or a constant, of which a kernel's thread reads one pack."""
 
     variable: Variable
-    lanes: tuple[Lane, ...]
-    """The axes that have none hold its share of the state."""
-    results: tuple[int, ...]
+    labels: tuple[Label, ...]
+    """The axes that have no label are unrolled, and hold the pack's numbers in row-major order."""
+    nodes: tuple[int, ...]
     mixed_by: str | None
-    """The primitive that first put one of its axes in the state."""
+    """This is the primitive to blame for the unrolled axes, if any axis was mixed."""
 
     @property
-    def order(self) -> tuple[int, ...]:
-        return tuple(lane for lane in self.lanes if lane is not None)
-
-    @property
-    def field(self) -> Field:
-        return Field(accumulator(self.variable.aval.dtype), len(self.results))
+    def pack_type(self) -> PackType:
+        return PackType(accumulator(self.variable.aval.dtype), len(self.nodes))
 
 
 @dataclass(frozen=True)
-class Analysis:
+class LoweredJaxpr:
+    """A LoweredJaxpr has the nodes that compute one pack of each result from one of each input."""
+
     graph: Graph
-    """The `value` of an input node is the index of its part, and its place in that."""
-    parts: tuple[Part, ...]
-    """The leaves come first."""
-    leaves: int
-    has_own_derivatives: bool
-    has_parameters: bool
-
-    @cached_property
-    def needs(self) -> list[frozenset[int]]:
-        """For each part, those that a scan must carry in order to give it, itself included."""
-        sources: list[frozenset[int]] = []
-        for node in self.graph.nodes:
-            own = [node.value[0]] if node.op in (EARLIER, LATER) else []
-            sources.append(frozenset(own).union(*(sources[each] for each in node.operands)))
-        return closure([frozenset().union(*(sources[i] for i in p.results)) for p in self.parts])
-
-    def combine(self, indices: Sequence[int]) -> Combine:
-        """For a state of these parts, which need no others."""
-        parts = [self.parts[index] for index in indices]
-        fields = [part.field for part in parts]
-        cause = next((part.mixed_by for part in parts if part.mixed_by), None)
-        if not fits(fields):
-            raise _too_wide(sum(field.size for field in fields), cause)
-        results = [result for part in parts for result in part.results]
-        if len(reached(self.graph.nodes, results)) > MAX_NODES:
-            raise _too_long(cause)
-        inputs = [(i, place) for i in indices for place in range(len(self.parts[i].results))]
-        return self.graph.combine(fields, inputs, results)
+    inputs: tuple[InputArray, ...]
+    """The arguments come first, and then the constants that are not written into the nodes."""
+    results: tuple[tuple[int, ...], ...]
+    has_custom_derivatives: bool
+    """This is true if the function's derivative may differ from that of its nodes."""
+    has_coefficients: bool
 
 
-def _too_wide(numbers: int, cause: str | None) -> Unsupported:
-    return Unsupported(
-        f"{f'`{cause}` in ' if cause else ''}the combine ties {numbers:,} numbers into one state, "
-        f"and a kernel holds {MAX_STATE_NUMBERS} in at most {MAX_STATE_BYTES:,} bytes"
-    )
+def lower(
+    closed: ClosedJaxpr,
+    contract: AxisContract,
+    rules: Mapping[str, Rule] = RULES,
+    captures_coefficients: bool = False,
+) -> LoweredJaxpr:
+    """Lowers a jaxpr with as many independent axes as can be proved, or raises Unsupported.
 
-
-def _too_long(cause: str | None) -> Unsupported:
-    return Unsupported(
-        f"{f'with `{cause}` ' if cause else ''}the combine takes more than {MAX_NODES:,} "
-        "operations for one element"
-    )
-
-
-def _across_steps(cause: str) -> Unsupported:
-    # A reshape may only have hidden the steps from the analysis, without mixing them.
-    kind = Unsupported if cause == "reshape" else MixesSteps
-    return kind(f"`{cause}` in the combine works across the scan axis")
-
-
-def steps_for(shapes: Sequence[Sequence[int]]) -> int:
-    """A length at which to trace a combine, which none of its other axes is likely to have."""
-    sizes = {size for shape in shapes for size in shape}
-    return next(n for n in range(1021, 10**6, 2) if all(size % n for size in sizes))
-
-
-def trace(combine: Callable[..., Any], leaves: Sequence[ShapedArray], axis: int, steps: int) -> Any:
-    """The closed jaxpr of a function of two lists of leaves, with that many steps."""
-    avals = [resized(aval, axis, steps) for aval in leaves]
-    # A new function each time, since JAX would reuse the trace of an old one whose closure changed.
-    return jax.make_jaxpr(lambda earlier, later: combine(earlier, later))(avals, avals)
-
-
-def analyse(closed: Any, axis: int, takes_parameters: bool = False) -> Analysis:
-    """`closed` is a jaxpr from the earlier leaves and the later ones to those of the result."""
-    flat = Flattened(closed, closed.in_avals[0].shape[axis], RULES, takes_parameters)
+    `rules` has a rule for each primitive's name. With `captures_coefficients`, the small constants
+    that may change between calls become inputs, and otherwise they are written into the nodes.
+    No argument may be empty.
+    """
+    pinned_size = closed.in_avals[0].shape[contract.pinned_axis]
+    flat = FlatJaxpr(closed, pinned_size, rules, captures_coefficients)
     equations = flat.needed()
-    mixed: dict[tuple[Variable, int], str] = {}
+    mixed: _MixedAxes = {}
     while True:
-        attempt = _Attempt(flat, axis, mixed)
+        attempt = _Attempt(flat, contract, rules, mixed)
         try:
-            if analysis := attempt.run(equations):
-                return analysis
-        except TooLarge:
-            raise _too_long(attempt.running) from None
+            if lowered := attempt.run(equations):
+                return lowered
+        except TooManyNodes:
+            raise TooManyNodes(attempt.primitive) from None
         mixed |= attempt.newly_mixed()
 
 
 class _Attempt:
-    """One run through the equations, in which all axes but the `mixed` ones are lanes.
+    """An attempt runs the equations once, assuming that all but the `mixed` axes are independent.
 
-    It goes on past a mixing with whatever does not depend on that, so that few runs find them all.
+    When an equation mixes an axis, the attempt goes on with whatever does not depend on that
+    equation, so that a few attempts find all the mixed axes.
     """
 
-    def __init__(self, flat: Flattened, axis: int, mixed: dict[tuple[Variable, int], str]) -> None:
-        self.flat, self.axis, self.mixed = flat, axis, mixed
-        self.leaves = flat.inputs[: len(flat.outputs)]
-        self.proof = Proof([leaf.aval.dtype for leaf in self.leaves])
-        self.axes: dict[int, tuple[Variable, int]] = {}
-        self.parts: list[tuple[Variable, Value]] = []
-        self.values: dict[Variable, Value] = {}
-        self.running = "add"
-        """The primitive in hand, for messages."""
+    def __init__(
+        self, flat: FlatJaxpr, contract: AxisContract, rules: Mapping[str, Rule], mixed: _MixedAxes
+    ) -> None:
+        self.flat, self.contract, self.rules, self.mixed = flat, contract, rules, mixed
+        self.proof = Proof([result.aval.dtype for result in flat.results])
+        self.labelled_axes: dict[int, tuple[Variable, int]] = {}
+        self.inputs: list[Variable] = []
+        self.arrays: dict[Variable, NodeArray] = {}
+        self.primitive: str | None = None
+        """This names the primitive that is being lowered, for messages."""
         self.mixings: list[tuple[int, str]] = []
 
-    def run(self, equations: Sequence[Equation]) -> Analysis | None:
-        """None if it finds more axes to be mixed."""
-        proof = self.proof
-        for leaf, twin in zip(self.leaves, self.flat.inputs[len(self.leaves) :], strict=True):
-            later = self.values[twin] = self._part(leaf)
-            self.values[leaf] = proof.map(self._earlier, later)
-        made: list[tuple[str, Value]] = []
+    def run(self, equations: Sequence[Equation]) -> LoweredJaxpr | None:
+        """Returns the lowered jaxpr, or None if more axes turn out to be mixed."""
+        proof, arguments = self.proof, self.flat.arguments
+        for argument, like in zip(arguments, self.contract.arguments_like, strict=True):
+            model = self._read(arguments[like])
+            if argument is not arguments[like]:
+                self.arrays[argument] = replace(
+                    model, nodes=self._input(argument, model.nodes.shape)
+                )
+        made: list[tuple[str, NodeArray]] = []
         for equation in equations:
-            if equation.name not in RULES:
-                raise Unsupported(f"the combine calls `{equation.name}`, which the kernels lack")
+            if equation.name not in self.rules:
+                raise Unsupported(f"the function calls `{equation.name}`, which the kernels lack")
             if all(map(self._is_ready, equation.inputs)):
-                with self._noting(equation.name):
-                    made += [(equation.name, value) for value in self._lower(equation)]
+                with self._noting_mixes(equation.name):
+                    made += [(equation.name, array) for array in self._lower(equation)]
         results = []
-        # A result becomes an operand in its turn, so it has the lanes of its leaf.
-        for output, leaf in zip(self.flat.outputs, self.leaves, strict=True):
-            if self._is_ready(output):
-                with self._noting(output.maker.name if output.maker else "the result"):
-                    pair = self._read(output), self.values[leaf]
+        for result, like in zip(self.flat.results, self.contract.results_like, strict=True):
+            if self._is_ready(result):
+                name = result.producer.name if result.producer else "the result"
+                with self._noting_mixes(name):
+                    # Pairing the result with the argument gives it that argument's labels.
+                    pair = self._read(result), self.arrays[arguments[like]]
                     results.append(proof.map(lambda node, _: node, *pair))
-                    made.append((self.running, results[-1]))
-        for name, value in made:
-            with self._noting(name):
-                proof.require_distinct(value.lanes)
+                    made.append((name, results[-1]))
+        for name, array in made:
+            with self._noting_mixes(name):
+                proof.require_distinct(array.labels)
         if self.mixings:
             return None
-        results += [value for _, value in self.parts[len(results) :]]
-        parts = [
-            Part(
-                variable,
-                tuple(None if lane is None else proof.root(lane) for lane in own.lanes),
-                tuple(result.nodes.ravel().tolist()),
-                self._cause(variable),
-            )
-            for (variable, own), result in zip(self.parts, results, strict=True)
-        ]
-        analysis = Analysis(
+        return LoweredJaxpr(
             proof.graph,
-            tuple(parts),
-            len(self.leaves),
-            self.flat.has_own_derivatives,
-            self.flat.has_parameters,
+            tuple(map(self._described, self.inputs)),
+            tuple(map(_flat_nodes, results)),
+            self.flat.has_custom_derivatives,
+            self.flat.has_coefficients,
         )
-        used = frozenset().union(*analysis.needs[: analysis.leaves])
-        if any(index >= analysis.leaves and STEPS in parts[index].lanes for index in used):
-            raise MixesSteps(
-                "the combine uses an `iota` or a constant that varies along the scan axis"
-            )
-        return analysis
 
-    def newly_mixed(self) -> dict[tuple[Variable, int], str]:
-        causes = {self.proof.root(lane): name for lane, name in reversed(self.mixings)}
-        if STEPS in causes:
-            raise _across_steps(causes[STEPS])
-        roots = {place: self.proof.root(lane) for lane, place in self.axes.items()}
+    def newly_mixed(self) -> _MixedAxes:
+        """Returns the axes of the inputs whose labels have merged with one that was mixed."""
+        causes = {self.proof.root(label): name for label, name in reversed(self.mixings)}
+        if PINNED in causes:
+            raise PinnedAxisMixed(causes[PINNED])
+        roots = {place: self.proof.root(label) for label, place in self.labelled_axes.items()}
         return {place: causes[root] for place, root in roots.items() if root in causes}
 
     @contextmanager
-    def _noting(self, name: str) -> Iterator[None]:
-        self.running = name
+    def _noting_mixes(self, primitive: str) -> Iterator[None]:
+        self.primitive = primitive
         try:
             yield
-        except Mixed as found:
-            if self.proof.root(found.lane) == STEPS:
-                raise _across_steps(name) from None
-            self.mixings.append((found.lane, name))
+        except AxisMixed as found:
+            if self.proof.root(found.label) == PINNED:
+                raise PinnedAxisMixed(primitive) from None
+            self.mixings.append((found.label, primitive))
 
     def _is_ready(self, variable: Variable) -> bool:
-        return variable in self.values or variable.captured or variable.maker is None
+        return variable in self.arrays or variable.captured or variable.producer is None
 
-    def _lower(self, equation: Equation) -> list[Value]:
+    def _lower(self, equation: Equation) -> list[NodeArray]:
         for variable in equation.outputs:
-            _check(variable.aval, equation.name)
-        inputs = list(map(self._read, equation.inputs))
-        if equation.name not in _TAKE_EMPTY and any(0 in x.shape for x in inputs):
-            raise Unsupported(f"`{equation.name}` in the combine takes an empty array")
-        found = RULES[equation.name](self.proof, equation, *inputs)
+            _check_dtype(variable.aval, equation.name)
+        operands = list(map(self._read, equation.inputs))
+        if equation.name not in _TAKE_EMPTY_ARRAYS and any(0 in x.shape for x in operands):
+            raise Unsupported(f"`{equation.name}` in the function takes an empty array")
+        rule = self.rules[equation.name]
+        params = {name: equation.params[name] for name in _keyword_arguments(rule)}
+        found = rule(self.proof, equation, *operands, **params)
         outputs = found if isinstance(found, list) else [found]
-        self.values.update(zip(equation.outputs, outputs, strict=True))
+        self.arrays.update(zip(equation.outputs, outputs, strict=True))
         return outputs
 
-    def _earlier(self, later: int) -> int:
-        return self.proof.graph.add(self.proof.graph.nodes[later]._replace(op=EARLIER))
+    def _read(self, variable: Variable) -> NodeArray:
+        if variable not in self.arrays:
+            self.arrays[variable] = self._introduce(variable)
+        return self.arrays[variable]
+
+    def _introduce(self, variable: Variable) -> NodeArray:
+        """Labels the axes of an argument or a constant, and makes its nodes.
+
+        A known constant is written into the nodes unless it has an independent axis, along which
+        one node could not hold its values. Everything else becomes an input.
+        """
+        aval = variable.aval
+        _check_dtype(aval, None)
+        if 0 in aval.shape:
+            empty = np.zeros(np.minimum(aval.shape, 1), int)
+            return NodeArray(empty, (None,) * aval.ndim, aval.shape)
+        labels = tuple(self._new_label(variable, axis) for axis in range(aval.ndim))
+        sizes = [n if label is None else 1 for n, label in zip(aval.shape, labels, strict=True)]
+        count, is_unrolled = math.prod(sizes), all(label is None for label in labels)
+        if variable.known is not None and is_unrolled and count <= MAX_NODES:
+            numbers = np.asarray(variable.known, aval.dtype).ravel()
+            constants = [self.proof.graph.constant(x, accumulator(aval.dtype)) for x in numbers]
+            return NodeArray(np.reshape(constants, sizes), labels, aval.shape)
+        if count > self.contract.max_pack_size:
+            raise PackTooLarge(count, self._cause(variable))
+        nodes = self._input(variable, sizes)
+        if (
+            variable.is_iota
+            and labels[0] is not None
+            and np.array_equal(variable.known, np.arange(*aval.shape))  # A narrow type may wrap.
+        ):
+            self.proof.iotas[int(nodes[0])] = labels[0]
+        return NodeArray(nodes, labels, aval.shape)
+
+    def _new_label(self, variable: Variable, axis: int) -> Label:
+        if variable.varies and axis == self.contract.pinned_axis:
+            return PINNED
+        if variable.aval.shape[axis] == 1 or (variable, axis) in self.mixed:
+            return None
+        label = len(self.labelled_axes) + 1
+        self.labelled_axes[label] = variable, axis
+        return label
+
+    def _input(self, variable: Variable, sizes: Sequence[int]) -> npt.NDArray[np.int64]:
+        """Makes `variable` the next input, and returns its INPUT nodes in an array of `sizes`."""
+        pack, dtype = len(self.inputs), accumulator(variable.aval.dtype)
+        self.inputs.append(variable)
+        nodes = [Node(INPUT, dtype, (), (pack, position)) for position in range(math.prod(sizes))]
+        return np.reshape(list(map(self.proof.graph.add, nodes)), sizes)
+
+    def _described(self, variable: Variable) -> InputArray:
+        array = self.arrays[variable]
+        labels = tuple(None if each is None else self.proof.root(each) for each in array.labels)
+        return InputArray(variable, labels, _flat_nodes(array), self._cause(variable))
 
     def _cause(self, variable: Variable) -> str | None:
-        """The primitive to blame for its mixed axes. Elementwise ones only pass a mixing on."""
+        """Returns the primitive to blame for the mixed axes of `variable`, if it has any.
+
+        An elementwise primitive is the last choice, because it only passes on another's mixing.
+        """
         own = [name for (owner, _), name in self.mixed.items() if owner is variable]
         if not own:
             return None
         names = [*own, *self.mixed.values()]
         return next((name for name in names if name not in arithmetic.ELEMENTWISE), own[0])
 
-    def _read(self, variable: Variable) -> Value:
-        if variable not in self.values:
-            self.values[variable] = self._part(variable)
-        return self.values[variable]
 
-    def _part(self, variable: Variable) -> Value:
-        """The nodes of an input, as the later operand has it."""
-        aval, graph = variable.aval, self.proof.graph
-        _check(aval, None)
-        if 0 in aval.shape:
-            return Value(np.zeros(np.minimum(aval.shape, 1), int), (None,) * aval.ndim, aval.shape)
-        lanes = tuple(self._lane(variable, axis) for axis in range(aval.ndim))
-        sizes = [size if lane is None else 1 for size, lane in zip(aval.shape, lanes, strict=True)]
-        count, dtype = math.prod(sizes), accumulator(aval.dtype)
-        if (
-            variable.known is not None
-            and all(lane is None for lane in lanes)
-            and count <= MAX_NODES
-        ):
-            numbers = np.asarray(variable.known, aval.dtype).ravel()
-            nodes = [graph.constant(number, dtype) for number in numbers]
-            return Value(np.reshape(nodes, sizes), lanes, aval.shape)
-        if count > MAX_STATE_NUMBERS:
-            raise _too_wide(count, self._cause(variable))
-        nodes = [graph.add(Node(LATER, dtype, (), (len(self.parts), i))) for i in range(count)]
-        if (
-            variable.counts
-            and lanes[0] is not None
-            and np.array_equal(variable.known, np.arange(*aval.shape))
-        ):
-            self.proof.counters[nodes[0]] = lanes[0]
-        self.parts.append((variable, Value(np.reshape(nodes, sizes), lanes, aval.shape)))
-        return self.parts[-1][1]
-
-    def _lane(self, variable: Variable, axis: int) -> Lane:
-        if variable.varies and axis == self.axis:
-            return STEPS
-        if variable.aval.shape[axis] == 1 or (variable, axis) in self.mixed:
-            return None
-        self.axes[len(self.axes) + 1] = variable, axis
-        return len(self.axes)
+@functools.cache
+def _keyword_arguments(rule: Rule) -> list[str]:
+    """Returns the names of the parameters that a rule takes. JAX's versions differ in the rest."""
+    arguments = inspect.signature(rule).parameters.values()
+    return [each.name for each in arguments if each.kind is each.KEYWORD_ONLY]
 
 
-def _check(aval: ShapedArray, name: str | None) -> None:
-    subject = f"`{name}` in the combine gives" if name else "the combine takes"
+def _flat_nodes(array: NodeArray) -> tuple[int, ...]:
+    return tuple(array.nodes.ravel().tolist())
+
+
+def _check_dtype(aval: ShapedArray, primitive: str | None) -> None:
     if not isinstance(aval.dtype, np.dtype) or not has_c_type(aval.dtype):
+        subject = f"`{primitive}` in the function gives" if primitive else "the function takes"
         raise Unsupported(f"{subject} {aval.dtype}, which the kernels lack")

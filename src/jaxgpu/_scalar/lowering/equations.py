@@ -1,7 +1,12 @@
-"""Flattens a traced combine into one list of equations, and sets aside what no element changes."""
+"""This module flattens a jaxpr into one list of equations, and sorts its variables into kinds.
+
+A variable *varies* if it depends on the arguments. One that does not vary is either *known*, so
+that its value is written into the code, or *captured*, so that JAX computes it ahead of the kernel
+and passes it in as one more input, or else it is computed in the kernel from known values.
+"""
 
 import math
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,70 +15,95 @@ import jax
 import numpy as np
 from jax import lax
 from jax.core import ShapedArray
-from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from jaxgpu import _compat
+from jaxgpu._dtypes import accumulator
+from jaxgpu._jaxprs import callee, every_equation, interpret, literal_value, opened, snapshot
 from jaxgpu._scalar.ir import Unsupported
 
 _CALLS = ("jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call")
-_OWN_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call", "stop_gradient", "call_hi_primitive")
-_KNOWN_SIZE = 256  # the most numbers of a constant that may be written into a kernel
+_CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call", "stop_gradient", "call_hi_primitive")
 _INDEXING = ("gather", "scatter", "dynamic_slice", "dynamic_update_slice")
+_MAX_KNOWN_SIZE = 256  # A constant of more numbers than this is never written into the code.
 
 
 @dataclass(eq=False)
 class Variable:
+    """A Variable is an array of the flattened jaxpr. Variables are compared by identity."""
+
     aval: ShapedArray
-    maker: "Equation | None" = None
+    producer: "Equation | None" = None
     varies: bool = False
-    """Whether it depends on the elements."""
+    """This is true if the variable depends on the arguments."""
     captured: bool = False
-    """Whether it is an array that the kernel takes as an operand: a closed-over one, or a function
-    of those that is computed ahead of the scan."""
-    closed_over: int | None = None
-    """Its place among the jaxpr's constants."""
+    """This is true of a closed-over array, or a function of such arrays, that becomes an input."""
+    constant_index: int | None = None
+    """A captured constant of the outermost jaxpr has this index among that jaxpr's constants."""
     known: Any = None
-    """Its value, if it is small and will not change from call to call."""
-    counts: bool = False
-    """Whether it is an `arange`."""
+    """A small constant that is written into the code has its value here."""
+    is_iota: bool = False
 
 
 @dataclass(eq=False)
 class Equation:
+    """An Equation applies the primitive `name` to Variables."""
+
     name: str
     inputs: Sequence[Variable]
-    params: dict[str, Any]
+    params: Mapping[str, Any]
     run: Callable[..., Sequence[Any]]
+    """This function computes the outputs in JAX, from the values of the inputs."""
     outputs: list[Variable] = field(default_factory=list)
 
+    @property
+    def node_dtype(self) -> np.dtype[Any]:
+        """Returns the type of the first output's nodes, which is float32 for half precision."""
+        return accumulator(self.outputs[0].aval.dtype)
 
-class Flattened:
-    """A closed jaxpr with its calls inlined, and its conditionals turned into selects.
 
-    `steps` is the length of the scan axis in the trace. It divides no other axis's.
+def distinct_size(shapes: Iterable[Sequence[int]]) -> int:
+    """Returns a size for the pinned axis that divides no size in `shapes`.
 
-    A *parameter* is a number or small array that may well differ in the next call. With
-    `takes_parameters` it is captured, and otherwise it is known, as all other small constants are.
+    An axis whose size is a multiple of the result can then be taken to come from the pinned axis.
+    """
+    sizes = {size for shape in shapes for size in shape}
+    return next(n for n in range(1021, 10**6, 2) if all(size % n for size in sizes))
+
+
+class FlatJaxpr:
+    """A FlatJaxpr is a jaxpr with its calls inlined and its conditionals turned into selects.
+
+    `pinned_size` is the `distinct_size` at which the pinned axis was traced, and `supported` holds
+    the names of the primitives that have a rule.
+
+    A *coefficient* is a number or a small array that may well differ in the next call. It is
+    captured if `captures_coefficients` is set, and otherwise it is known like any small constant.
     """
 
     def __init__(
-        self, closed: Any, steps: int, supported: Container[str], takes_parameters: bool
+        self,
+        closed: ClosedJaxpr,
+        pinned_size: int,
+        supported: Container[str],
+        captures_coefficients: bool,
     ) -> None:
-        self._steps, self._supported, self._takes_parameters = steps, supported, takes_parameters
+        self._pinned_size, self._supported = pinned_size, supported
+        self._captures_coefficients = captures_coefficients
         self._equations: list[Equation] = []
-        self._has_indices = any(
+        self._has_indexing = any(
             equation.primitive.name.startswith(_INDEXING)
             for equation in every_equation(closed.jaxpr)
         )
         self._is_within_jax = False
-        self.has_own_derivatives = self.has_parameters = False
-        self.inputs = [Variable(aval, varies=True) for aval in closed.in_avals]
+        self.has_custom_derivatives = self.has_coefficients = False
+        self.arguments = [Variable(aval, varies=True) for aval in closed.in_avals]
         constants = [self._constant(value, index) for index, value in enumerate(closed.consts)]
-        self.outputs = self._inline(closed.jaxpr, constants, self.inputs)
+        self.results = self._inline(closed.jaxpr, constants, self.arguments)
 
     def needed(self) -> list[Equation]:
-        """The equations that a kernel has to compute."""
-        live, kept = set(self.outputs), []
+        """Returns the equations that a kernel has to compute, in their order."""
+        live, kept = set(self.results), []
         for equation in reversed(self._equations):
             if any(each in live and not each.captured for each in equation.outputs):
                 kept.append(equation)
@@ -81,117 +111,141 @@ class Flattened:
         return kept[::-1]
 
     def _inline(
-        self, jaxpr: Any, constants: Sequence[Variable], arguments: Sequence[Variable]
+        self, jaxpr: Jaxpr, constants: Sequence[Variable], arguments: Sequence[Variable]
     ) -> list[Variable]:
-        scope = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
-
-        def read(atom: Any, user: JaxprEqn | None = None) -> Variable:
-            if isinstance(atom, Var):
-                return scope[atom]
-            value = np.array(atom.val, atom.aval.dtype)
-            return self._number(value, atom.aval, user is None or builds_array(user, value))
-
-        def builds_array(user: JaxprEqn, value: Any) -> bool:
-            """Whether a number is used as in `jnp.zeros` or `jnp.eye`."""
-            varies = any(isinstance(atom, Var) and scope[atom].varies for atom in user.invars)
-            is_integer = value.dtype.kind in "biu"
-            return user.primitive.name == "broadcast_in_dim" or (is_integer and not varies)
-
-        for equation in jaxpr.eqns:
-            outputs = self._expand(equation, [read(atom, equation) for atom in equation.invars])
-            scope.update(zip(equation.outvars, map(_unless_empty, outputs), strict=True))
-        return [read(atom) for atom in jaxpr.outvars]
-
-    def _number(self, value: Any, aval: ShapedArray, builds_array: bool) -> Variable:
-        """Indices and infinities give a combine its form, as do the zeros and ones that it builds
-        arrays from. Any other small constant is a parameter."""
-        plain = (math.inf, -math.inf, 0, 1) if builds_array else (math.inf, -math.inf)
-        is_form = (
-            self._is_within_jax
-            or (value.dtype.kind in "biu" and self._has_indices)
-            or (value.ndim == 0 and value.item() in plain)
+        # A literal's kind depends on the equation that reads it, so it is passed on unconverted.
+        results: list[Variable | Literal] = interpret(
+            jaxpr, constants, arguments, self._apply, lambda atom: atom
         )
-        self.has_parameters |= not is_form
-        if is_form or not self._takes_parameters:
+        return [
+            self._literal(x, fills_array=True) if isinstance(x, Literal) else x for x in results
+        ]
+
+    def _apply(self, equation: JaxprEqn, operands: list[Variable | Literal]) -> list[Variable]:
+        def variable(x: Variable | Literal) -> Variable:
+            if isinstance(x, Variable):
+                return x
+            # `jnp.zeros` broadcasts its literal, and `jnp.eye` adds an integer to an iota.
+            varies = any(isinstance(each, Variable) and each.varies for each in operands)
+            is_offset = literal_value(x).dtype.kind in "biu" and not varies
+            return self._literal(x, is_offset or equation.primitive.name == "broadcast_in_dim")
+
+        return list(map(_known_if_empty, self._expand(equation, list(map(variable, operands)))))
+
+    def _literal(self, atom: Any, fills_array: bool) -> Variable:
+        return self._small_constant(literal_value(atom), atom.aval, fills_array)
+
+    def _small_constant(self, value: Any, aval: ShapedArray, fills_array: bool) -> Variable:
+        """Makes a variable for a small constant, which is a coefficient unless it is structural.
+
+        The structural constants are those inside JAX's own functions, indices, infinities, and the
+        zeros and ones that fill an array.
+        """
+        structural = (math.inf, -math.inf, 0, 1) if fills_array else (math.inf, -math.inf)
+        is_structural = (
+            self._is_within_jax
+            or (value.dtype.kind in "biu" and self._has_indexing)
+            or (value.ndim == 0 and value.item() in structural)
+        )
+        self.has_coefficients |= not is_structural
+        if is_structural or not self._captures_coefficients:
             return Variable(aval, known=value)
         return _captured(aval, value)
 
     def _constant(self, value: Any, index: int | None) -> Variable:
+        """Makes a variable for a closed-over value. `index` is None inside a call."""
         aval = jax.typeof(value)
         if not isinstance(aval, ShapedArray):
-            raise Unsupported(f"the combine closes over a {aval}, which is not an array")
+            raise Unsupported(f"the function closes over a {aval}, which is not an array")
         if isinstance(value, jax.core.Tracer):
-            fixed = False
-        elif isinstance(value, jax.Array):  # floats are likely to be trained, and integers indices
-            fixed = aval.ndim > 0 and jax.numpy.issubdtype(aval.dtype, np.integer)
+            is_fixed = False
+        elif isinstance(value, jax.Array):
+            # Floats are likely to be trained weights, and arrays of integers to be indices.
+            is_fixed = aval.ndim > 0 and jax.numpy.issubdtype(aval.dtype, np.integer)
         else:
-            fixed = True
-        if fixed and math.prod(aval.shape) <= _KNOWN_SIZE:
-            return self._number(np.array(value), aval, builds_array=True)
+            is_fixed = True
+        if is_fixed and math.prod(aval.shape) <= _MAX_KNOWN_SIZE:
+            return self._small_constant(np.array(value), aval, fills_array=True)
         if index is None:
             return _captured(aval, snapshot(value))
-        return Variable(aval, captured=True, closed_over=index)
+        return Variable(aval, captured=True, constant_index=index)
 
-    def _call(self, callee: Any, arguments: Sequence[Variable]) -> list[Variable]:
-        constants = [self._constant(value, None) for value in getattr(callee, "consts", ())]
-        return self._inline(getattr(callee, "jaxpr", callee), constants, arguments)
+    def _call(
+        self, jaxpr: Jaxpr, constants: Sequence[Any], arguments: Sequence[Variable]
+    ) -> list[Variable]:
+        return self._inline(jaxpr, [self._constant(x, None) for x in constants], arguments)
 
     def _expand(self, equation: JaxprEqn, inputs: list[Variable]) -> list[Variable]:
+        """Appends the equations that one of the jaxpr's stands for, and returns its outputs."""
         name, params = equation.primitive.name, equation.params
         avals: list[Any] = [variable.aval for variable in equation.outvars]
-        # `cumlogsumexp` has the derivative that JAX's `logaddexp` is meant to have.
+        # The rule of JAX's `logaddexp` only restates the ordinary derivative, so it does not count.
         is_log_add = _compat.jax_function(equation) == "logaddexp"
-        self.has_own_derivatives |= name in _OWN_DERIVATIVES and not is_log_add
+        self.has_custom_derivatives |= name in _CUSTOM_DERIVATIVES and not is_log_add
         if name in _CALLS:
             outside, self._is_within_jax = self._is_within_jax, _compat.is_from_jax(equation)
-            outputs = self._call(params.get("jaxpr", params.get("call_jaxpr")), inputs)
+            outputs = self._call(*callee(equation), inputs)
             self._is_within_jax = outside
             return outputs
         if name == "call_hi_primitive":
-            return self._call(_compat.expanded(equation), inputs)
+            return self._call(*opened(_compat.expanded(equation)), inputs)
         if name == "cond":
-            return self._branches(params, inputs[0], inputs[1:])
+            platforms = params.get("branches_platforms")
+            return self._cond(inputs[0], inputs[1:], params["branches"], platforms)
         if _compat.has_side_effects(equation):
-            raise Unsupported(f"the combine calls `{name}`, which has side effects")
+            raise Unsupported(f"the function calls `{name}`, which has side effects")
         if not all(isinstance(aval, ShapedArray) for aval in avals):
-            raise Unsupported(f"the combine calls `{name}`, which gives no array")
+            raise Unsupported(f"the function calls `{name}`, which gives no array")
         if name == "iota":
-            return self._count(avals[0], params["dimension"])
+            return self._iota(avals[0], params["dimension"])
         return self._append(name, inputs, params, partial(_compat.rebind, equation), avals)
 
-    def _branches(self, params: Any, index: Variable, inputs: list[Variable]) -> list[Variable]:
-        if platforms := params.get("branches_platforms"):
+    def _cond(
+        self,
+        index: Variable,
+        inputs: list[Variable],
+        branches: Sequence[ClosedJaxpr],
+        platforms: Sequence[Container[str] | None] | None,
+    ) -> list[Variable]:
+        """Selects among the results of all the branches, or takes CUDA's if they go by platform."""
+        if platforms:
             ours = next((i for i, names in enumerate(platforms) if names and "cuda" in names), -1)
-            return self._call(params["branches"][ours], inputs)
-        branches = [self._call(branch, inputs) for branch in params["branches"]]
+            return self._call(*opened(branches[ours]), inputs)
+        results = [self._call(*opened(branch), inputs) for branch in branches]
         return [
             self._append("select_n", [index, *cases], {}, _listed(lax.select_n), [cases[0].aval])[0]
-            for cases in zip(*branches, strict=True)
+            for cases in zip(*results, strict=True)
         ]
 
-    def _count(self, aval: ShapedArray, axis: int) -> list[Variable]:
-        """An iota is a constant along one axis, so that the axis can be a lane."""
+    def _iota(self, aval: ShapedArray, axis: int) -> list[Variable]:
+        """Turns an iota into a broadcast constant, whose own axis can then be independent."""
         values = np.arange(aval.shape[axis]).astype(aval.dtype)
-        counter = Variable(ShapedArray(values.shape, aval.dtype), known=values, counts=True)
+        iota = Variable(ShapedArray(values.shape, aval.dtype), known=values, is_iota=True)
         params = {"shape": aval.shape, "broadcast_dimensions": (axis,)}
         run = _listed(partial(lax.broadcast_in_dim, **params))
-        return self._append("broadcast_in_dim", [counter], params, run, [aval])
+        return self._append("broadcast_in_dim", [iota], params, run, [aval])
 
     def _append(
-        self, name: str, inputs: list[Variable], params: Any, run: Any, avals: list[ShapedArray]
+        self,
+        name: str,
+        inputs: list[Variable],
+        params: Mapping[str, Any],
+        run: Callable[..., Sequence[Any]],
+        avals: list[ShapedArray],
     ) -> list[Variable]:
         varies = any(each.varies for each in inputs)
-        by_step = any(size % self._steps == 0 for aval in avals for size in aval.shape)
-        beyond_kernel = name not in self._supported or any(each.captured for each in inputs)
-        captured = beyond_kernel and not varies and not by_step
+        # The pinned axis has another size in the real call, so no captured array may have it.
+        has_pinned_axis = any(n % self._pinned_size == 0 for aval in avals for n in aval.shape)
+        needs_jax = name not in self._supported or any(each.captured for each in inputs)
+        captured = needs_jax and not varies and not has_pinned_axis
         equation = Equation(name, inputs, params, run)
         equation.outputs = [Variable(aval, equation, varies, captured) for aval in avals]
         self._equations.append(equation)
         return equation.outputs
 
 
-def _unless_empty(variable: Variable) -> Variable:
-    """An empty array depends on nothing. `jnp.roll` and `jnp.pad` cut them from any axis."""
+def _known_if_empty(variable: Variable) -> Variable:
+    """Makes an empty array a constant, since `jnp.roll` and `jnp.pad` slice one off any axis."""
     aval = variable.aval
     if 0 in aval.shape and isinstance(aval.dtype, np.dtype):
         return Variable(aval, known=np.zeros(aval.shape, aval.dtype))
@@ -206,30 +260,17 @@ def _captured(aval: ShapedArray, value: Any) -> Variable:
     return Variable(aval, Equation("constant", (), {}, lambda: [value]), captured=True)
 
 
-def snapshot(value: Any) -> Any:
-    """A copy of a NumPy array, which its owner may change before JAX has read it."""
-    return np.array(value) if isinstance(value, np.ndarray) else value
-
-
-def every_equation(jaxpr: Any) -> Iterator[JaxprEqn]:
-    """Those of a jaxpr and of all the jaxprs within it."""
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in jaxprs_in_params(equation.params):
-            yield from every_equation(inner)
-
-
-def compute(variables: Sequence[Variable], constants: Sequence[Any]) -> list[Any]:
-    """The values of some that do not vary, given the jaxpr's constants."""
+def compute(variables: Sequence[Variable], constants: Sequence[Any]) -> list[jax.Array]:
+    """Computes some variables that do not vary in JAX's operations, given the jaxpr's constants."""
     results: dict[Equation, Sequence[Any]] = {}
 
     def value(variable: Variable) -> Any:
-        if variable.closed_over is not None:
-            return constants[variable.closed_over]
-        if (maker := variable.maker) is None:
+        if variable.constant_index is not None:
+            return constants[variable.constant_index]
+        if (producer := variable.producer) is None:
             return variable.known
-        if maker not in results:
-            results[maker] = maker.run(*map(value, maker.inputs))
-        return results[maker][maker.outputs.index(variable) if maker.outputs else 0]
+        if producer not in results:
+            results[producer] = producer.run(*map(value, producer.inputs))
+        return results[producer][producer.outputs.index(variable) if producer.outputs else 0]
 
     return [jax.numpy.asarray(value(variable)) for variable in variables]

@@ -1,9 +1,13 @@
-"""Arrays of IR nodes, and the proof that some of their axes are independent lanes.
+"""This module defines arrays of IR nodes, and the proof that some of their axes are independent.
 
-Every axis of every input starts out as a lane, with a label. A Value has one node for all the
-indices of a lane, which stands for "the same function of the inputs at this index". That is sound
-as long as an operation only ever pairs equal indices of lanes, whose labels it then merges. Any
-other use of a lane raises Mixed, and the analysis starts again with that axis in the state.
+An axis is *independent* if each index of a result depends only on the same index of the inputs, and
+in the same way. Such an axis may have any size, because a NodeArray has just one node for all its
+indices. Every other axis is *unrolled*, which means that it has a node for each index.
+
+Each axis of each input is first assumed to be independent, and gets a label. The assumption holds
+as long as operations only pair equal indices of labelled axes, and such an operation merges their
+labels. Any other use of a labelled axis *mixes* it and raises AxisMixed, after which the driver
+starts again with that axis unrolled.
 """
 
 import functools
@@ -17,138 +21,163 @@ import numpy.typing as npt
 
 from jaxgpu._scalar.ir import MAX_NODES, Graph, Unsupported
 
-Nodes: TypeAlias = npt.NDArray[np.int64]
-Lane: TypeAlias = int | None
+Label: TypeAlias = int | None
+"""An independent axis has an integer as its label, and any other axis has None."""
 
 
-class Mixed(Exception):
-    """An operation does more with `lane` than to pair its equal indices."""
+class AxisMixed(Exception):
+    """An operation does more with the axes that have `label` than to pair their equal indices."""
 
-    def __init__(self, lane: int) -> None:
-        self.lane = lane
+    def __init__(self, label: int) -> None:
+        self.label = label
 
 
-class TooLarge(Unsupported):
-    """An operation spells out more than a kernel can hold."""
+class TooManyNodes(Unsupported):
+    """The function unrolls into more than MAX_NODES nodes, and `cause` names the primitive."""
+
+    def __init__(self, cause: str | None = None) -> None:
+        super().__init__(
+            f"{f'with `{cause}` ' if cause else ''}the function takes more than {MAX_NODES:,} "
+            "operations for one element"
+        )
 
 
 @dataclass(frozen=True)
-class Value:
-    nodes: Nodes
-    """It has size 1 along the lanes, and along axes where the array is known to be uniform."""
-    lanes: tuple[Lane, ...]
+class NodeArray:
+    """A NodeArray stands for an array of the jaxpr, and says which nodes compute its numbers."""
+
+    nodes: npt.NDArray[np.int64]
+    """These indices have size 1 along independent axes, and along axes known to be uniform."""
+    labels: tuple[Label, ...]
     shape: tuple[int, ...]
 
-    def along(self, axes: Sequence[int | None]) -> "Value":
-        """With these of its axes in this order, and a new one of size 1 for each None.
+    def along(self, axes: Sequence[int | None]) -> "NodeArray":
+        """Returns the array with these axes in this order, and a new axis of size 1 for each None.
 
-        The others must have size 1 in `nodes`.
+        An axis that is left out must have size 1 in `nodes`.
         """
         kept = [axis for axis in axes if axis is not None]
         dropped = [axis for axis in range(len(self.shape)) if axis not in kept]
         sizes = [1 if axis is None else self.nodes.shape[axis] for axis in axes]
-        return Value(
+        return NodeArray(
             self.nodes.transpose([*kept, *dropped]).reshape(sizes),
-            tuple(None if axis is None else self.lanes[axis] for axis in axes),
+            tuple(None if axis is None else self.labels[axis] for axis in axes),
             tuple(1 if axis is None else self.shape[axis] for axis in axes),
         )
 
-    def spelled(self, axes: Iterable[int]) -> "Value":
-        """With a node for each index of these axes, which therefore cannot be lanes."""
+    def unrolled(self, axes: Iterable[int]) -> "NodeArray":
+        """Returns the array with a node for each index of `axes`, and so mixes those axes."""
         sizes = list(self.nodes.shape)
         for axis in axes:
-            if (lane := self.lanes[axis]) is not None:
-                raise Mixed(lane)
+            if (label := self.labels[axis]) is not None:
+                raise AxisMixed(label)
             sizes[axis] = self.shape[axis]
-        return Value(np.broadcast_to(self.nodes, bounded(sizes)), self.lanes, self.shape)
+        return NodeArray(np.broadcast_to(self.nodes, bounded(sizes)), self.labels, self.shape)
 
-    def holding(self, nodes: Any, axes: Iterable[int] = ()) -> "Value":
-        """With other nodes, whose sizes along `axes` are the array's new ones."""
+    def with_nodes(self, nodes: npt.NDArray[np.int64], axes: Iterable[int] = ()) -> "NodeArray":
+        """Returns an array of other nodes, which takes its sizes along `axes` from those nodes."""
         shape = list(self.shape)
         for axis in axes:
             shape[axis] = nodes.shape[axis]
-        return Value(nodes, self.lanes, tuple(shape))
+        return NodeArray(nodes, self.labels, tuple(shape))
 
 
-def scalar(node: int) -> Value:
-    return Value(np.array(node), (), ())
+Rule: TypeAlias = Callable[..., NodeArray | list[NodeArray]]
+"""A rule lowers one primitive, and returns a NodeArray for each of the equation's results.
+
+Its positional arguments are the Proof, the Equation and a NodeArray for each operand. It also gets
+each parameter of the equation that it names as a keyword-only argument.
+"""
+
+
+def scalar(node: int) -> NodeArray:
+    return NodeArray(np.array(node), (), ())
 
 
 def bounded(sizes: Sequence[int]) -> Sequence[int]:
+    """Returns `sizes`, having checked that an array of so many nodes is within the limit."""
     if math.prod(sizes) > MAX_NODES:
-        raise TooLarge
+        raise TooManyNodes
     return sizes
 
 
 class Proof:
-    """The state of one attempt: the graph so far, and which labels have been merged."""
+    """A Proof holds the graph of one attempt at lowering, and records which labels have merged."""
 
-    def __init__(self, leaves: Sequence[np.dtype[Any]]) -> None:
+    def __init__(self, result_dtypes: Sequence[np.dtype[Any]]) -> None:
         self.graph = Graph()
-        self.unrounded = set(leaves)
-        """The types of the leaves, which a combine need not round to."""
-        self.counters: dict[int, int] = {}
-        """The lane of each node that is its own index along one."""
+        self.result_dtypes = set(result_dtypes)
+        """A cast to one of these types does not round, since the results are rounded at the end."""
+        self.iotas: dict[int, int] = {}
+        """This maps each node that equals its own index along an independent axis to that label."""
         self._parents: dict[int, int] = {}
-        # Some nodes will be dead, and leaves that do not meet get kernels of their own.
-        self._most_nodes = MAX_NODES * (4 + len(leaves) // 4)
+        # The graph may outgrow MAX_NODES, because some of its nodes are dead, and because results
+        # that share no input can become separate functions.
+        self._max_nodes = MAX_NODES * (4 + len(result_dtypes) // 4)
 
-    def root(self, lane: int) -> int:
-        while lane in self._parents:
-            lane = self._parents[lane]
-        return lane
+    def root(self, label: int) -> int:
+        """Returns the lowest of the labels that have merged with `label`, as in union-find."""
+        while label in self._parents:
+            label = self._parents[label]
+        return label
 
-    def merge(self, lanes: Iterable[Lane]) -> Lane:
-        roots = sorted({self.root(lane) for lane in lanes if lane is not None})
+    def merge(self, labels: Iterable[Label]) -> Label:
+        roots = sorted({self.root(label) for label in labels if label is not None})
         if not roots:
             return None
         self._parents |= dict.fromkeys(roots[1:], roots[0])
         return roots[0]
 
-    def paired(self, values: Sequence[Value]) -> tuple[Lane, ...]:
-        """The lanes of a result that pairs equal indices of `values`, or scalars with any."""
-        arrays = [value for value in values if value.shape]
-        lanes = tuple(map(self.merge, zip(*(value.lanes for value in arrays), strict=True)))
-        for axis, lane in enumerate(lanes):
-            if lane is not None and any(value.nodes.shape[axis] > 1 for value in arrays):
-                raise Mixed(lane)
-        return lanes
+    def paired(self, operands: Sequence[NodeArray]) -> tuple[Label, ...]:
+        """Returns the labels of a result that pairs equal indices. Scalars pair with all."""
+        arrays = [x for x in operands if x.shape]
+        labels = tuple(map(self.merge, zip(*(x.labels for x in arrays), strict=True)))
+        for axis, label in enumerate(labels):
+            if label is not None and any(x.nodes.shape[axis] > 1 for x in arrays):
+                raise AxisMixed(label)
+        return labels
 
-    def require_distinct(self, lanes: Sequence[Lane]) -> None:
-        """One lane along two axes would pair unequal indices, as in `x + x.T`."""
-        roots = [self.root(lane) for lane in lanes if lane is not None]
+    def require_distinct(self, labels: Sequence[Label]) -> None:
+        """Mixes a label that two axes of an array share, as happens in `x + x.T`."""
+        roots = [self.root(label) for label in labels if label is not None]
         for root in roots:
             if roots.count(root) > 1:
-                raise Mixed(root)
+                raise AxisMixed(root)
 
-    def map(self, function: Callable[..., int], *values: Value) -> Value:
-        """Applies a function of nodes to arrays that broadcast together."""
-        lanes = self.paired(values)
-        sizes = bounded(np.broadcast_shapes(*(value.nodes.shape for value in values)))
-        columns = [np.broadcast_to(value.nodes, sizes).ravel().tolist() for value in values]
-        nodes = np.array(list(map(function, *columns)), np.int64).reshape(sizes)
-        if len(self.graph.nodes) > self._most_nodes:
-            raise TooLarge
-        return Value(nodes, lanes, np.broadcast_shapes(*(value.shape for value in values)))
+    def map(self, function: Callable[..., int], *operands: NodeArray) -> NodeArray:
+        """Applies a function of nodes elementwise to arrays that broadcast together."""
+        labels = self.paired(operands)
+        sizes = bounded(np.broadcast_shapes(*(x.nodes.shape for x in operands)))
+        flat = [np.broadcast_to(x.nodes, sizes).ravel().tolist() for x in operands]
+        nodes = np.array(list(map(function, *flat)), np.int64).reshape(sizes)
+        if len(self.graph.nodes) > self._max_nodes:
+            raise TooManyNodes
+        return NodeArray(nodes, labels, np.broadcast_shapes(*(x.shape for x in operands)))
 
-    def reduce(self, function: Callable[[list[int]], int], x: Value, axes: Sequence[int]) -> Value:
-        """Applies a function to the list of nodes along `axes`, which the result lacks."""
+    def cast(self, x: NodeArray, dtype: np.dtype[Any]) -> NodeArray:
+        return self.map(functools.partial(self.graph.apply, "cast", dtype=dtype), x)
+
+    def reduce(
+        self, function: Callable[[list[int]], int], x: NodeArray, axes: Sequence[int]
+    ) -> NodeArray:
+        """Applies a function to each list of nodes along `axes`, and drops those axes."""
         kept = [axis for axis in range(len(x.shape)) if axis not in axes]
-        x = x.spelled(axes).along([*kept, *axes])
+        x = x.unrolled(axes).along([*kept, *axes])
         sizes = x.nodes.shape[: len(kept)]
         lists = x.nodes.reshape(math.prod(sizes), -1).tolist()
         nodes = np.array(list(map(function, lists)), np.int64).reshape(sizes)
-        return Value(nodes, x.lanes[: len(kept)], x.shape[: len(kept)])
+        return NodeArray(nodes, x.labels[: len(kept)], x.shape[: len(kept)])
 
     def fold(self, op: str, nodes: Iterable[int]) -> int:
+        """Reduces some nodes with a binary operation, from left to right."""
         return functools.reduce(functools.partial(self.graph.apply, op), nodes)
 
-    def like(self, node: int, value: Any) -> int:
-        """A constant of `node`'s type."""
+    def constant_like(self, node: int, value: Any) -> int:
+        """Returns a constant that has the type of `node`."""
         return self.graph.constant(value, self.graph.nodes[node].dtype)
 
     def pick(self, index: int, options: Sequence[int]) -> int:
-        """The option at `index`, which is clamped."""
+        """Returns a node for `options[index]`, where `index` is a node whose value is clamped."""
         if (known := self.graph.known(index)) is not None:
             return options[min(max(int(known), 0), len(options) - 1)]
         dtype, apply = self.graph.nodes[index].dtype, self.graph.apply
@@ -156,7 +185,6 @@ class Proof:
             return apply("select", index, options[0], options[-1])
         picked = options[0]
         for place in range(1, min(len(options), np.iinfo(dtype).max + 1)):
-            picked = apply(
-                "select", apply("ge", index, self.like(index, place)), picked, options[place]
-            )
+            reaches = apply("ge", index, self.constant_like(index, place))
+            picked = apply("select", reaches, picked, options[place])
         return picked

@@ -1,6 +1,7 @@
-"""Random functions of two lists of arrays that treat steps apart and mix other axes at will.
+"""This module writes random functions of two lists of arrays, to test the scalar compiler with.
 
-Their numbers are small integers in any type, so results are exact in any order of operations.
+Each function keeps one axis of steps independent, and mixes the other axes at will. Its numbers are
+small integers in any type, so its results are exact in any order of operations.
 """
 
 import math
@@ -15,7 +16,9 @@ _SIZES = (1, 2, 2, 3, 3, 3, 4)
 _DTYPES = ("int32", "int32", "int32", "float32", "float32", "int8", "bool")
 
 
-class Case:
+class RandomFunction:
+    """A RandomFunction is the function that a seed stands for, with two lists of arguments."""
+
     def __init__(self, seed, steps=3):
         choices, self.seed = random.Random(seed), seed
         shapes = [
@@ -23,7 +26,7 @@ class Case:
         ]
         self.axis = choices.randint(0, min(map(len, shapes)))
         self.mapped = choices.random() < 0.5
-        # A second vmap makes a lane that is too long for any state.
+        # A second vmap makes an independent axis that is too long to unroll.
         self.batch = [161] * (self.mapped and choices.random() < 0.4)
         for shape in shapes:
             shape += self.batch
@@ -35,7 +38,7 @@ class Case:
         )
 
     def __call__(self, earlier, later, zero=None):
-        """Some constants have `zero` added, which may be a tracer."""
+        """Applies the function. Some of its constants have `zero` added, which may be a tracer."""
         with jax.ensure_compile_time_eval():
             zero = jax.device_put(np.int32(0)) if zero is None else zero
 
@@ -50,7 +53,10 @@ class Case:
 
 
 class _Writer(random.Random):
-    """Its arrays start with `lead` axes of steps, which none of its choices depends on."""
+    """A _Writer applies random operations, each of which is a method whose name starts with op_.
+
+    Its arrays start with `lead` axes of steps, which none of its random choices depends on.
+    """
 
     def __init__(self, seed, lead, zero):
         super().__init__(seed + 0.5)
@@ -71,6 +77,7 @@ class _Writer(random.Random):
         return [y for _, y in sorted(results, key=lambda each: each[0])]
 
     def own(self, x):
+        """Returns the shape of one step of `x`."""
         return x.shape[self.lead :]
 
     def axis(self, x):
@@ -83,7 +90,7 @@ class _Writer(random.Random):
         return x if x.dtype in ("int32", "float32") else x.astype("int32")
 
     def fit(self, x, shape):
-        """Pairs axes of equal sizes, often crosswise, and sums or broadcasts the others."""
+        """Gives `x` a shape by pairing axes of equal sizes, and summing or broadcasting others."""
         free, places = list(range(len(shape))), {}
         for axis in range(self.lead, x.ndim):
             if alike := [place for place in free if shape[place] == x.shape[axis]]:
@@ -103,6 +110,7 @@ class _Writer(random.Random):
             return jax.device_put(values) if kind == 0 else values
 
     def other(self, shape, dtype):
+        """Returns an operand that is a constant, an iota, an identity or an earlier value."""
         kind = self.randrange(8)
         if kind == 0:
             y = self.constant([self.choice([1, n, n]) for n in shape], dtype)
@@ -224,7 +232,7 @@ class _Writer(random.Random):
         return jnp.take_along_axis(x, self.other(shape, "int32"), axis, mode, fill_value=9)
 
     def indices(self, x):
-        """For NumPy's advanced indexing, in which an `arange` may keep an axis apart."""
+        """Returns an advanced index of `x`, in which an `arange` may keep an axis independent."""
         shape, index = self.own(x)[: self.randint(1, 2)], []
         for n in self.own(x)[: self.randint(1, 3)]:
             count = jnp.arange(n).reshape(-1, *[1] * self.randrange(len(shape)))
@@ -273,7 +281,7 @@ class _Writer(random.Random):
         return self.by_step(change, x)
 
     def windows(self, x):
-        """Indices and dimension numbers that only `lax.gather` and `lax.scatter` take."""
+        """Returns indices and dimension numbers that only `lax.gather` and `lax.scatter` take."""
         roles = self.choices(["batch", "collapsed", "window", "window"], k=x.ndim)
         batch, collapsed = (
             tuple(a for a, role in enumerate(roles) if role == own)
@@ -321,7 +329,7 @@ class _Writer(random.Random):
         return self.choice([lambda: self.by_step(change, x), lambda: fixed(x, self.like(x))])()
 
     def by_step(self, function, x):
-        """Applies a function of `x` and another such array, which sees no axis of steps."""
+        """Applies a function that sees no axis of steps to `x` and another array like it."""
         y = self.like(x)
         if not self.lead:
             return function(x, y)

@@ -1,0 +1,1 @@
+"""This package plans a compiled combine for NVIDIA GPUs, in the schedules of the built-in scans."""

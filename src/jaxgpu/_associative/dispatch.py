@@ -1,0 +1,174 @@
+"""This module traces a combine, and sends its scan to the kernels or to JAX's operations."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, JaxprEqn
+
+from jaxgpu import _compat
+from jaxgpu._associative.analysis import MixesSteps, analyse, trace
+from jaxgpu._associative.combine import CombineFunction
+from jaxgpu._associative.derivatives import ByIndex, differentiable
+from jaxgpu._associative.distributed import sharded_tree_scan
+from jaxgpu._associative.fallback import DERIVATIVE, FIX, JaxScan, is_on_cpu
+from jaxgpu._associative.partition import Partition
+from jaxgpu._associative.reference import cpu_scan
+from jaxgpu._associative.replay.interpreter import calls_log_add_exp
+from jaxgpu._associative.replay.step_trace import StepTrace
+from jaxgpu._dtypes import accumulator
+from jaxgpu._jaxprs import every_equation, snapshot
+from jaxgpu._mesh.types import vary_like
+from jaxgpu._runtime.operation import JaxRoute
+from jaxgpu._runtime.routes import EMPTY, SYMBOLIC
+from jaxgpu._scalar.ir import Unsupported
+from jaxgpu._scan.params import ScanParams
+
+
+class _Traces(NamedTuple):
+    """A combine is traced at many steps for the analysis, and at one step to be replayed."""
+
+    leaves: list[jax.Array]
+    """Inside `shard_map`, these leaves vary over the same mesh axes as the combine's results."""
+    many_steps: ClosedJaxpr
+    one_step: ClosedJaxpr
+
+
+def scan(combine: CombineFunction, leaves: list[jax.Array], params: ScanParams) -> list[jax.Array]:
+    """Scans leaves that have been checked, by the best route that the combine allows."""
+    axis, reverse = params.axis, params.reverse
+    shapes = [x.shape for x in leaves]
+    if any(jax.export.is_symbolic_dim(size) for shape in shapes for size in shape):
+        return JaxScan(SYMBOLIC, axis, reverse)(combine, leaves)
+    if any(0 in shape for shape in shapes):
+        return JaxScan(EMPTY, axis, reverse)(combine, leaves)
+    traces = _traces(combine, leaves, axis)
+    if isinstance(traces, JaxRoute):  # If the combine is at fault, JAX's scan raises the error.
+        return JaxScan(traces, axis, reverse)(combine, leaves)
+    try:
+        partition = _partition(traces, params)
+    except Unsupported as error:
+        fallback = JaxScan(JaxRoute(error.about("the combine"), FIX), axis, reverse)
+        mixes_steps = isinstance(error, MixesSteps)
+    else:
+        return _with_kernels(partition, combine, traces, params)
+    if not mixes_steps and not any(map(_calls_the_host, every_equation(traces.one_step.jaxpr))):
+        with contextlib.suppress(NotImplementedError):  # `vmap` raises this if it lacks a rule.
+            return _without_kernels(fallback, combine, traces)
+    return fallback(combine, traces.leaves)
+
+
+def _partition(traces: _Traces, params: ScanParams) -> Partition:
+    """Divides the leaves among the kernels, or raises Unsupported.
+
+    In an eager call, a kernel takes the combine's coefficients as operands if it has room for them,
+    so that it serves all their values. Under `jit` a new value compiles anyway, so there the
+    coefficients stay in the kernel's code.
+    """
+    analysis = analyse(traces.many_steps, params.axis)
+    partition = Partition(analysis, traces.leaves, params.reverse, params.method)
+    if _compat.is_eager() and analysis.lowered.has_coefficients and not partition.is_built_in:
+        with contextlib.suppress(Unsupported):
+            analysis = analyse(traces.many_steps, params.axis, captures_coefficients=True)
+            return Partition(analysis, traces.leaves, params.reverse, params.method)
+    return partition
+
+
+def _with_kernels(
+    partition: Partition, combine: CombineFunction, traces: _Traces, params: ScanParams
+) -> list[jax.Array]:
+    """Runs the kernels, and gives the derivative of JAX's tree to the leaves that need it."""
+    leaves, by_tree = traces.leaves, partition.differentiated_by_tree
+    constants = _constants(traces.many_steps)
+    results = partition.scan([i for i in range(len(leaves)) if i not in by_tree], constants, leaves)
+    if by_tree:
+        one_step = _widened_step(combine, leaves, params.axis) or traces.one_step
+        step = StepTrace.of(one_step, full_precision=True)
+        dtypes = [aval.dtype for aval in one_step.out_avals]
+        in_jax = JaxScan(DERIVATIVE, params.axis, params.reverse, sharded_tree_scan)
+
+        def kernels(own: Sequence[Any], _: Sequence[Any], leaves: Sequence[jax.Array]) -> ByIndex:
+            return partition.scan(by_tree, own, leaves)
+
+        def tree(constants: Sequence[Any], leaves: Sequence[jax.Array]) -> list[jax.Array]:
+            wide = [x.astype(dtype) for x, dtype in zip(leaves, dtypes, strict=True)]
+            with jax.default_matmul_precision("highest"):  # This reaches the combine's own rules.
+                scanned = step.scan(in_jax, constants, wide)
+            return [y.astype(x.dtype) for x, y in zip(leaves, scanned, strict=True)]
+
+        results |= differentiable(kernels, tree, by_tree)(constants, _constants(one_step), leaves)
+    return [results[i] for i in range(len(leaves))]
+
+
+def _without_kernels(
+    fallback: JaxScan, combine: CombineFunction, traces: _Traces
+) -> list[jax.Array]:
+    """Scans in JAX's operations, with the trace at one step wherever that gains something.
+
+    The gain is a jitted function that eager calls reuse, a better derivative of `logaddexp`, or the
+    loops that compile quickly on the CPU.
+    """
+    leaves, constants = traces.leaves, _constants(traces.one_step)
+    step = StepTrace.of(traces.one_step)
+    tree = partial(step.scan, fallback)
+    if not is_on_cpu():
+        gains = step.is_eager or calls_log_add_exp(traces.one_step.jaxpr)
+        return tree(constants, leaves) if gains else fallback(combine, leaves)
+
+    def loops(_: Sequence[Any], constants: Sequence[Any], leaves: Sequence[jax.Array]) -> ByIndex:
+        return dict(enumerate(step.scan(replace(fallback, algorithm=cpu_scan), constants, leaves)))
+
+    return list(differentiable(loops, tree, range(len(leaves)))((), constants, leaves).values())
+
+
+def _constants(closed: ClosedJaxpr) -> list[Any]:
+    return list(map(snapshot, closed.consts))
+
+
+def _calls_the_host(equation: JaxprEqn) -> bool:
+    """Returns whether an equation is one that `vmap` might run separately for each step."""
+    return _compat.has_side_effects(equation) or equation.primitive.name == "pure_callback"
+
+
+def _traces(combine: CombineFunction, leaves: list[jax.Array], axis: int) -> _Traces | JaxRoute:
+    """Traces the combine until its results have the leaves' types, or says why they cannot."""
+    while True:
+        avals = [jax.typeof(x) for x in leaves]
+        try:
+            many_steps, one_step = trace(combine, avals, axis), trace(combine, avals, axis, 1)
+        except Exception as error:
+            return JaxRoute(f"tracing the combine raises {type(error).__name__}", FIX)
+        if not (_keeps_types(many_steps) and _keeps_types(one_step)):
+            return JaxRoute("the combine's results differ in shape or type from its arguments", FIX)
+        varying = list(map(vary_like, leaves, many_steps.out_avals))
+        if all(new is old for new, old in zip(varying, leaves, strict=True)):
+            return _Traces(leaves, many_steps, one_step)
+        leaves = varying
+
+
+def _widened_step(
+    combine: CombineFunction, leaves: list[jax.Array], axis: int
+) -> ClosedJaxpr | None:
+    """Traces one step with float32 in place of half precision, so that the tree rounds only once.
+
+    It returns None if no leaf has half precision, or if the combine does not keep the wider types.
+    """
+    if all(accumulator(x.dtype) == x.dtype for x in leaves):
+        return None
+    avals = [jax.typeof(x).update(dtype=accumulator(x.dtype)) for x in leaves]
+    try:
+        one_step = trace(combine, avals, axis, 1)
+    except Exception:
+        return None
+    return one_step if _keeps_types(one_step) else None
+
+
+def _keeps_types(closed: ClosedJaxpr) -> bool:
+    def types(avals: Sequence[ShapedArray]) -> list[object]:
+        return [(aval.shape, aval.dtype, aval.sharding.spec) for aval in avals]
+
+    return 2 * types(closed.out_avals) == types(closed.in_avals)

@@ -1,0 +1,69 @@
+"""This module walks over jaxprs, for every part of the package that reads or reruns one.
+
+`interpret` owns the environment and the loop over the equations, and leaves the meaning of an
+equation to a callback. A callback enters a call by passing its `callee` to `interpret` again.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+
+from jaxgpu import _compat
+
+_T = TypeVar("_T")
+
+
+def interpret(
+    jaxpr: Jaxpr,
+    constants: Sequence[_T],
+    arguments: Sequence[_T],
+    apply: Callable[[JaxprEqn, list[_T]], Sequence[_T]],
+    literal: Callable[[Literal], _T],
+) -> list[_T]:
+    """Runs a jaxpr on values of any kind, and returns the values of its results.
+
+    `apply` maps an equation and the values of its operands to the values of its results. `literal`
+    gives the value of a literal, each time that one is read.
+    """
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+
+    def read(atoms: Sequence[Var | Literal]) -> list[_T]:
+        return [values[atom] if isinstance(atom, Var) else literal(atom) for atom in atoms]
+
+    for equation in jaxpr.eqns:
+        values.update(zip(equation.outvars, apply(equation, read(equation.invars)), strict=True))
+    return read(jaxpr.outvars)
+
+
+def literal_value(literal: Literal) -> np.ndarray[Any, Any]:
+    """Returns the value of a literal as a new NumPy array of the literal's type."""
+    aval: Any = literal.aval
+    return np.array(literal.val, aval.dtype)
+
+
+def opened(jaxpr: Jaxpr | ClosedJaxpr) -> tuple[Jaxpr, Sequence[Any]]:
+    """Returns the jaxpr inside a closed one, and its constants. An open jaxpr has no constants."""
+    return (jaxpr.jaxpr, jaxpr.consts) if isinstance(jaxpr, ClosedJaxpr) else (jaxpr, ())
+
+
+def callee(call: JaxprEqn) -> tuple[Jaxpr, Sequence[Any]]:
+    """Returns the jaxpr and the constants of a call such as `jit`, `checkpoint` or `custom_jvp`."""
+    return opened(_compat.called_jaxpr(call))
+
+
+def every_equation(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    """Yields the equations of a jaxpr, each followed by those of the jaxprs in its parameters."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from every_equation(inner)
+
+
+def snapshot(value: Any) -> Any:
+    """Copies a NumPy array, such as a jaxpr's constant, and returns any other value as it is.
+
+    JAX may read the array long after the call, when its owner has already changed it.
+    """
+    return np.array(value) if isinstance(value, np.ndarray) else value
