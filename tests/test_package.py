@@ -30,7 +30,7 @@ def test_cxx_layers():
             assert only_in.get(folder) == part or folder in includable_from(part), path
 
 
-def test_the_public_names_are_those_listed_and_documented():
+def test_the_public_names_are_those_listed():
     assert sorted(name for name in dir(jaxgpu) if name[0] != "_") == sorted(jaxgpu.__all__)
 
 
