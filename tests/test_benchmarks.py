@@ -230,6 +230,7 @@ def planners_caches():
     planners = ("jaxgpu._fft.", "jaxgpu._conv.", "jaxgpu._scan.")
     kind = type(functools.cache(len))
     gc.unfreeze()  # The collector does not list the objects that conftest.py has frozen.
+    gc.collect()  # A cache that was local to a finished call may linger in a cycle.
     found = [x for x in gc.get_objects() if type(x) is kind and x.__module__.startswith(planners)]
     gc.freeze()
     return found
