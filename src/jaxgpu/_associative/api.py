@@ -68,71 +68,76 @@ def associative_scan(
         >>> jaxgpu.associative_scan(larger, (jnp.array([3, 1, 4, 1]), jnp.arange(4)))
         (Array([3, 3, 4, 4], dtype=int32), Array([0, 0, 2, 2], dtype=int32))
 
-    **Independent axes and the state.** An axis is *independent* if ``fn`` only ever pairs equal
-    indices along it, as it does along a batch axis, and such an axis may have any size. The other
-    axes, such as the rows and columns of a matrix, hold the *state*. Put them last, or else the
-    leaf is transposed on its way in and out.
+    Notes:
+        **Independent axes and the state.** An axis is *independent* if ``fn`` only ever pairs equal
+        indices along it, as it does along a batch axis, and such an axis may have any size. The
+        other axes, such as the rows and columns of a matrix, hold the *state*. Put them last, or
+        else the leaf is transposed on its way in and out.
 
-    **Routes.** Each leaf takes one of three routes, which :func:`explain` shows.
+        **Routes.** Each leaf takes one of three routes, which :func:`explain` shows.
 
-    1. A built-in scan takes a sum, a product, a maximum, a minimum, ``logaddexp``, a boolean *and*
-       or *or*, and the ``a * h + b`` of composed affine maps. The terms and the leaves may come in
-       any order, and the scan may restart at a boolean flag by ``where``.
-    2. A kernel compiled from ``fn`` takes the operations and sizes that are listed below. The CPU
-       has no such kernels, and runs the same computation in JAX's operations.
-    3. If ``fn`` does anything else, such as ``solve``, ``qr``, ``sort``, a loop or a side effect,
-       then all the leaves fall back to JAX's operations. The reason names the primitive, and
-       ``JAXGPU_FALLBACK`` says whether a fallback is a warning or an error.
+        1. A built-in scan takes a sum, a product, a maximum, a minimum, ``logaddexp``, a boolean
+           *and* or *or*, and the ``a * h + b`` of composed affine maps. The terms and the leaves
+           may come in any order, and the scan may restart at a boolean flag by ``where``.
+        2. A kernel compiled from ``fn`` takes the operations and sizes that are listed below. The
+           CPU has no such kernels, and runs the same computation in JAX's operations.
+        3. If ``fn`` does anything else, such as ``solve``, ``qr``, ``sort``, a loop or a side
+           effect, then all the leaves fall back to JAX's operations. The reason names the
+           primitive, and ``JAXGPU_FALLBACK`` says whether a fallback is a warning or an error.
 
-    **Supported operations.** A kernel can hold these:
+        **Supported operations.** A kernel can hold these:
 
-    - Real and complex arithmetic, comparisons, selects, bitwise operations, casts, powers,
-      exponentials, logarithms, and the trigonometric and hyperbolic functions and their inverses.
-    - ``erf``, ``erfc``, ``lgamma``, ``cbrt``, ``atan2`` and rounding, of real numbers only.
-    - Within the state: matrix products, reductions, ``argmax``, :func:`linear_recurrence`, and the
-      cumulative functions of JAX or jaxgpu (``cumlogsumexp`` of real numbers only).
-    - Within the state: transposes, reshapes, slices, stacks, pads, broadcasts, gathers and
-      ``.at[]`` updates, with computed indices too.
-    - Calls through ``vmap``, ``jit``, ``checkpoint``, ``custom_jvp``, ``custom_vjp`` and ``cond``.
-    - Any closed-over arrays and tracers. What depends on them alone is computed ahead of the scan,
-      by any operation, and what the kernel then reads counts as part of the state.
+        - Real and complex arithmetic, comparisons, selects, bitwise operations, casts, powers,
+          exponentials, logarithms, and the trigonometric and hyperbolic functions and their
+          inverses.
+        - ``erf``, ``erfc``, ``lgamma``, ``cbrt``, ``atan2`` and rounding, of real numbers only.
+        - Within the state: matrix products, reductions, ``argmax``, :func:`linear_recurrence`, and
+          the cumulative functions of JAX or jaxgpu (``cumlogsumexp`` of real numbers only).
+        - Within the state: transposes, reshapes, slices, stacks, pads, broadcasts, gathers and
+          ``.at[]`` updates, with computed indices too.
+        - Calls through ``vmap``, ``jit``, ``checkpoint``, ``custom_jvp``, ``custom_vjp`` and
+          ``cond``.
+        - Any closed-over arrays and tracers. What depends on them alone is computed ahead of the
+          scan, by any operation, and what the kernel then reads counts as part of the state.
 
-    **State sizes.** Leaves that depend on one another may together have 160 numbers in their state,
-    in at most 1,280 bytes and 32 arrays, and ``fn`` may take 8,192 scalar operations to combine
-    them. That is enough for an 8 x 8 matrix and a vector of any type, or an 8 x 8 matrix product in
-    the log semiring.
+        **State sizes.** Leaves that depend on one another may together have 160 numbers in their
+        state, in at most 1,280 bytes and 32 arrays, and ``fn`` may take 8,192 scalar operations to
+        combine them. That is enough for an 8 x 8 matrix and a vector of any type, or an 8 x 8
+        matrix product in the log semiring.
 
-    **Memory.** A result that is not used is not written. A leaf that lacks some independent axes of
-    the others is not expanded in memory, and nor is a leaf that ``broadcast_to``, ``repeat`` or a
-    product with ``ones`` made in the same ``jit``. NumPy arrays, in ``elems`` or closed over, are
-    copied at the call, so later changes to them reach neither the result nor a pullback.
+        **Memory.** A result that is not used is not written. A leaf that lacks some independent
+        axes of the others is not expanded in memory, and nor is a leaf that ``broadcast_to``,
+        ``repeat`` or a product with ``ones`` made in the same ``jit``. NumPy arrays, in ``elems``
+        or closed over, are copied at the call, so later changes to them reach neither the result
+        nor a pullback.
 
-    **Precision.** Matrix products in a kernel have full precision, where JAX's default on a GPU may
-    be TF32. Half precision is computed in ``float32`` and rounded once, so a cast in ``fn`` to a
-    leaf's own half type does not round. Complex functions can differ from XLA's at infinities, at
-    ``0 ** z`` and in the sign of a zero.
+        **Precision.** Matrix products in a kernel have full precision, where JAX's default on a GPU
+        may be TF32. Half precision is computed in ``float32`` and rounded once, so a cast in ``fn``
+        to a leaf's own half type does not round. Complex functions can differ from XLA's at
+        infinities, at ``0 ** z`` and in the sign of a zero.
 
-    **Derivatives.** A leaf that a built-in scan computes has that scan's derivative, unless a
-    compiled leaf reads it or ``fn`` has derivative rules of its own. Every other leaf has JAX's
-    derivative of JAX's tree, which follows the rules in ``fn``, covers closed-over values, and runs
-    at JAX's speed. If ``fn`` is associative only for some inputs, such as symmetric matrices, then
-    its gradient off those inputs depends on how the steps are grouped. The grouping is JAX's,
-    unless an explicit mesh splits the axis.
+        **Derivatives.** A leaf that a built-in scan computes has that scan's derivative, unless a
+        compiled leaf reads it or ``fn`` has derivative rules of its own. Every other leaf has JAX's
+        derivative of JAX's tree, which follows the rules in ``fn``, covers closed-over values, and
+        runs at JAX's speed. If ``fn`` is associative only for some inputs, such as symmetric
+        matrices, then its gradient off those inputs depends on how the steps are grouped. The
+        grouping is JAX's, unless an explicit mesh splits the axis.
 
-    **Compilation.** Under ``jit``, Python numbers and small NumPy arrays are compiled into the
-    kernel, which is faster, and that is the plan that :func:`explain` shows. A repeated eager call
-    compiles nothing, even with a new ``fn`` that does the same, or with new values of the numbers
-    and arrays that ``fn`` closes over. The exceptions are values that shape the code: integer
-    exponents, integers in an ``fn`` that indexes by arrays, infinities, a 0 or 1 that fills an
-    array, a value that makes ``fn`` a built-in scan, and numbers that ``fn`` uses in more than
-    about 30 places.
+        **Compilation.** Under ``jit``, Python numbers and small NumPy arrays are compiled into the
+        kernel, which is faster, and that is the plan that :func:`explain` shows. A repeated eager
+        call compiles nothing, even with a new ``fn`` that does the same, or with new values of the
+        numbers and arrays that ``fn`` closes over. The exceptions are values that shape the code:
+        integer exponents, integers in an ``fn`` that indexes by arrays, infinities, a 0 or 1 that
+        fills an array, a value that makes ``fn`` a built-in scan, and numbers that ``fn`` uses in
+        more than about 30 places.
 
-    **Without a kernel.** The fallback is ``jax.lax.associative_scan`` itself, except on the CPU.
-    There, three loops of about sqrt(n) rounds combine the same pairs as JAX's tree, so they round
-    as it does. They compile in the same time at any length, but can run three times as long. The
-    loops are chosen at tracing, if JAX's default device is the CPU. If ``JAXGPU_TARGET`` is set
-    then, a lowering for a GPU still gets JAX's tree. The CPU also uses the tree for derivatives,
-    and for an ``fn`` that has side effects or works across the scan axis.
+        **Without a kernel.** The fallback is ``jax.lax.associative_scan`` itself, except on the
+        CPU. There, three loops of about sqrt(n) rounds combine the same pairs as JAX's tree, so
+        they round as it does. They compile in the same time at any length, but can run three times
+        as long. The loops are chosen at tracing, if JAX's default device is the CPU. If
+        ``JAXGPU_TARGET`` is set then, a lowering for a GPU still gets JAX's tree. The CPU also uses
+        the tree for derivatives, and for an ``fn`` that has side effects or works across the scan
+        axis.
     """
     if not callable(fn):
         raise TypeError(f"jaxgpu.{_NAME}: fn must be callable, got {type(fn).__name__}.")

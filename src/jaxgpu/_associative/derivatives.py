@@ -44,8 +44,8 @@ def differentiable(
 
     def rule(primals: Any, tangents: Any) -> tuple[ByIndex, dict[int, Any]]:
         _, c, x = primals
-        dc = {i: t for i, t in enumerate(tangents[1]) if _is_nonzero(t)}
-        dx = {i: t for i, t in enumerate(tangents[2]) if _is_nonzero(t) and i in wanted}
+        dc = {i: t for i, t in enumerate(tangents[1]) if _may_be_nonzero(t)}
+        dx = {i: t for i, t in enumerate(tangents[2]) if _may_be_nonzero(t) and i in wanted}
         if dc or dx:
             changing = {i: c[i] for i in dc}, {i: x[i] for i in dx}
             y, dy = jax.jvp(partial(wanted_of_tree, c, x), changing, (dc, dx))
@@ -53,7 +53,9 @@ def differentiable(
         else:
             y, dy = scanned(*primals), {}
         return y, {
-            i: dy[i] if _is_nonzero(dy.get(i)) else SymbolicZero(jax.typeof(y[i]).to_tangent_aval())
+            i: dy[i]
+            if _may_be_nonzero(dy.get(i))
+            else SymbolicZero(jax.typeof(y[i]).to_tangent_aval())
             for i in y
         }
 
@@ -64,7 +66,7 @@ def differentiable(
     return scanned
 
 
-def _is_nonzero(tangent: Any) -> bool:
+def _may_be_nonzero(tangent: Any) -> bool:
     is_zero = tangent is None or isinstance(tangent, SymbolicZero)
     return not is_zero and is_inexact(tangent)
 

@@ -90,9 +90,12 @@ def rolled_scan(
     def plain(earlier: Sequence[Any], later: Sequence[Any], source: jax.Array) -> list[Any]:
         return combine(earlier, later)
 
+    # The up-sweep within each chunk leaves the chunk's total in the last row.
     rows = _in_place(plain, [as_rows(padded(x), chunks) for x in leaves], _up_sweep(size))
+    # Both sweeps over those totals give the result at the end of each chunk.
     pairs = [*_up_sweep(chunks), *(pair for pair in _down_sweep(chunks) if pair[0] >= 0)]
     totals = list(map(from_rows, _in_place(plain, [as_rows(x[-1], 1) for x in rows], pairs)))
+    # During the down-sweep, the last row holds the result at the end of the previous chunk.
     rows = _with_row(rows, [jnp.roll(y, 1, axis) for y in totals], size - 1)
     pairs = [(source % size, step) for source, step in _down_sweep(size - 1)]
     rows = _with_row(_in_place(with_carries, rows, pairs), totals, size - 1)

@@ -1,7 +1,7 @@
 """This module finds the axes along which a traced array is a broadcast, and shrinks those axes.
 
-`lax.associative_scan` makes its users broadcast every leaf along the scan axis. A kernel can read
-the smaller array instead, and then XLA never writes the broadcast to memory.
+Every leaf must have the full length of the scan axis, so users broadcast any that lack it. A kernel
+can read the smaller array instead, and then XLA never writes the broadcast to memory.
 """
 
 from collections.abc import Iterable, Sequence
