@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from benchmarks.cases import FOURIER, Case
-from jaxgpu._fft.api.arguments import as_power
+from jaxgpu._fft.arguments import as_power
 
 
 @dataclass(frozen=True)

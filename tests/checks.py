@@ -9,7 +9,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import pytest
 
 import jaxgpu
 from jaxgpu import _config
@@ -119,12 +118,3 @@ def run_python(*arguments, cwd=ROOT, check=True, **environment):
     )
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
-
-
-def sweep(quick, rest):
-    """Returns a test's parameters: `quick` run in `make test`, and all in `make test-full`.
-
-    A tuple in `rest` holds the values of several parameters.
-    """
-    unpacked = (case if isinstance(case, tuple) else (case,) for case in rest)
-    return [*quick, *(pytest.param(*case, marks=pytest.mark.exhaustive) for case in unpacked)]

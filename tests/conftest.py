@@ -2,7 +2,6 @@ import contextlib
 import gc
 import importlib.metadata
 import os
-import sys
 
 # These are set before JAX starts. Parallel workers share one GPU, and the mesh tests need several
 # host devices.
@@ -166,25 +165,3 @@ def tune():
     """Gives a function that puts planners' `Tuning` values in force for the rest of the test."""
     with contextlib.ExitStack() as stack:
         yield lambda *tunings: stack.enter_context(tuned(*tunings))
-
-
-@pytest.fixture
-def limits(monkeypatch):
-    """Sets the planners' constants for one test."""
-
-    def forget():
-        for name, module in list(sys.modules.items()):
-            for cached in vars(module).values() if name.startswith("jaxgpu.") else ():
-                if name.split(".")[1] in ("_fft", "_conv", "_scan") and hasattr(
-                    cached, "cache_clear"
-                ):
-                    cached.cache_clear()
-        jax.clear_caches()
-
-    def change(module, **values):
-        for name, value in values.items():
-            monkeypatch.setattr(module, name, value)
-        forget()
-
-    yield change
-    forget()

@@ -23,7 +23,8 @@ from benchmarks import (
 )
 from benchmarks.convolutions import conv, filtered, same
 from benchmarks.throughput import SpeedUp
-from tests.checks import run_python, sweep
+from tests.checks import run_python
+from tests.sweeps import sweep
 
 
 def test_benchmarks_are_chosen_by_group_or_by_name():

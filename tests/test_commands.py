@@ -12,9 +12,10 @@ from scipy.io import wavfile
 
 from examples import deblur, hmm, lru, spectrum, turbulence
 from jaxgpu import __main__ as demo
-from tests.checks import has_gpu, run_python, sweep
+from tests.checks import has_gpu, run_python
 from tests.routes import INSTRUCTION_SETS
 from tests.scan import oracles
+from tests.sweeps import sweep
 
 
 @pytest.fixture(params=sweep(["in this process"], ["as a user runs it"]))

@@ -192,11 +192,15 @@ def _axes(axes: Sequence[int]) -> str:
 
 
 def _describe_tasks(launch: Launch) -> str:
-    return f"{launch.kernel.entry}, {launch.grid:,} task{'s' * (launch.grid > 1)}"
+    return f"{launch.kernel.entry}, {_counted(launch.grid, 'task')}"
 
 
 def _describe(launch: Launch) -> str:
     return (
-        f"{launch.kernel.entry}, {launch.grid:,} blocks of {launch.block} threads, "
+        f"{launch.kernel.entry}, {_counted(launch.grid, 'block')} of {launch.block} threads, "
         f"{launch.shared_bytes:,} bytes shared"
     )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count > 1)}"

@@ -11,7 +11,7 @@ from jax import lax
 
 from benchmarks.combines import log_matrix_product, matrix_affine
 from tests.associative.checks import assert_has_kernels, quickly, routes, scan
-from tests.checks import sweep
+from tests.sweeps import sweep
 
 STEPS = 16384
 

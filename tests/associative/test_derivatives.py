@@ -24,7 +24,7 @@ from tests.associative.checks import (
     scan,
     with_gradient,
 )
-from tests.checks import sweep
+from tests.sweeps import sweep
 
 MAPS = data((5, 2, 2), (5, 2))
 X, C = data((5, 3), (3,))

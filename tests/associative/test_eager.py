@@ -12,7 +12,7 @@ from jax import lax
 import jaxgpu
 from benchmarks.combines import affine, log_matrix_product
 from tests.associative.checks import assert_same, data, in_turn, quickly, routes, scaled, scan
-from tests.checks import sweep
+from tests.sweeps import sweep
 
 (X,) = data((3, 2, 2))
 

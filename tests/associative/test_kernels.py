@@ -14,7 +14,8 @@ from benchmarks.combines import matrix_affine
 from jaxgpu._program.target import target_named
 from jaxgpu._scan.algorithms import Schedule
 from jaxgpu._scan.cuda.tuning import Tuning
-from tests.checks import planned_program, program_of, random, run_kernels, sweep
+from tests.checks import planned_program, program_of, random, run_kernels
+from tests.sweeps import sweep
 
 
 def matrices(shape, n, dtype):

@@ -19,7 +19,7 @@ from tests.associative.checks import (
     solving,
     with_gradient,
 )
-from tests.checks import sweep
+from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 

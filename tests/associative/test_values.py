@@ -11,7 +11,8 @@ from jax import lax
 from benchmarks import combines
 from benchmarks.combines import affine, matrix_affine, matrix_product
 from tests.associative.checks import assert_same, check, data, in_turn, routes, scaled, scan
-from tests.checks import random, sweep
+from tests.checks import random
+from tests.sweeps import sweep
 
 TREE = lax.associative_scan
 COMMON = {

@@ -8,10 +8,10 @@ from jaxgpu._compile import nvrtc
 from jaxgpu._compile.compiler import compile_kernel, compile_kernels
 from jaxgpu._program.model import Kernel
 from jaxgpu._program.target import target_named
-from tests.checks import program_of, run_python, sweep
+from tests.checks import program_of, run_python
 from tests.conv.oracles import pair
 from tests.programs import ADD
-from tests.scan.sweeps import each_combination
+from tests.sweeps import each_combination, sweep
 
 H100 = target_named("sm_90")
 
@@ -192,8 +192,8 @@ def test_a_card_newer_than_nvrtc_gets_code_of_its_major_version(
     if compiled_for not in nvrtc.load().capabilities:
         pytest.skip("this NVRTC does not know the card")
     monkeypatch.setattr(nvrtc.load(), "capabilities", known_to_12_8)
-    image = compile_kernels([ADD], target_named(f"sm_{card}")).code[ADD]
-    assert image == compile_kernel(ADD, target_named(f"sm_{compiled_for}")).cubin
+    cubin = compile_kernels([ADD], target_named(f"sm_{card}")).code[ADD]
+    assert cubin == compile_kernel(ADD, target_named(f"sm_{compiled_for}")).cubin
 
 
 def test_nvrtc_that_another_library_opened_first():

@@ -11,9 +11,10 @@ import scipy.signal
 
 import jaxgpu
 from jaxgpu._measure import precise
-from tests.checks import assert_close, random, sweep
+from tests.checks import assert_close, random
 from tests.conv.checks import operands
 from tests.conv.oracles import convolved, filtered
+from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 MODES = ("full", "same", "valid", "causal", "circular")

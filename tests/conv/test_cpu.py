@@ -7,9 +7,10 @@ import pytest
 import jaxgpu
 from jaxgpu._conv.cpu.tuning import Tuning
 from jaxgpu._fft.cpu.tuning import Tuning as TransformTuning
-from tests.checks import program_of, sweep
+from tests.checks import program_of
 from tests.conv.checks import check, check_vjp, operands
 from tests.conv.oracles import pair
+from tests.sweeps import sweep
 
 CASES = sweep(
     [

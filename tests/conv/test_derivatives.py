@@ -17,7 +17,6 @@ from tests.checks import (
     run_kernels,
     run_route,
     runs_cuda,
-    sweep,
 )
 from tests.conv.checks import operands, with_vjp
 from tests.conv.oracles import in_doubles, pair
@@ -28,6 +27,7 @@ from tests.fft.cuda_plans import (
     TRANSFORM,
 )
 from tests.routes import on_meshes
+from tests.sweeps import sweep
 
 # Each case is a mode, the convolved axes, the operands' shapes and their types.
 CASES = {

@@ -9,9 +9,10 @@ import pytest
 import jaxgpu
 from jaxgpu._fft.lengths import is_smooth
 from jaxgpu._measure import precise
-from tests.checks import assert_close, program_of, random, run_route, sweep
+from tests.checks import assert_close, program_of, random, run_route
 from tests.conv.checks import check, with_vjp
 from tests.conv.oracles import convolved, in_doubles, pair
+from tests.sweeps import sweep
 
 
 def test_two_signals_whose_full_length_is_prime(any_platform):

@@ -9,7 +9,7 @@ import pytest
 import jaxgpu
 from jaxgpu._conv.problem import Form
 from jaxgpu._conv.windows import ConvolvedAxis, Packing
-from tests.checks import program_of, programs_of, sweep
+from tests.checks import program_of, programs_of
 from tests.conv.checks import with_vjp
 from tests.conv.oracles import pair
 from tests.fft.checks import kernels_of
@@ -19,6 +19,7 @@ from tests.fft.cuda_plans import (
     TRANSFORM,
     has_segments,
 )
+from tests.sweeps import sweep
 
 
 def plans_for(mode, axes, *shapes, dtype="float32", vjp=False, target="sm_90"):

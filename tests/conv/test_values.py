@@ -12,7 +12,7 @@ import jaxgpu
 from jaxgpu._conv.cuda.tuning import Tuning
 from jaxgpu._fft.cuda.tuning import Tuning as TransformTuning
 from jaxgpu._measure import precise
-from tests.checks import program_of, random, run_kernels, runs_cuda, sweep
+from tests.checks import program_of, random, run_kernels, runs_cuda
 from tests.conv.checks import assert_accurate, check, check_vjp, operands
 from tests.conv.oracles import convolved, pair
 from tests.emulator import emulating
@@ -30,6 +30,7 @@ from tests.fft.cuda_plans import (
     TRANSFORM,
     has_segments,
 )
+from tests.sweeps import sweep
 
 # A shared filter is transformed once, and then one kernel convolves the batch with it.
 SHARED = [TRANSFORM, CONVOLVE]

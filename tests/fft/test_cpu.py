@@ -14,8 +14,9 @@ from jaxgpu._fft.cpu.affine import POSITION, Affine, Dim, Limit
 from jaxgpu._fft.cpu.passes import UNROLLED_RADICES
 from jaxgpu._fft.cpu.placement import Allocation, assign_offsets
 from jaxgpu._fft.cpu.tuning import Tuning
-from tests.checks import program_of, sweep
+from tests.checks import program_of
 from tests.fft.checks import check
+from tests.sweeps import sweep
 
 FOURIER_KINDS = [("fft", {}), ("rfft", {}), ("irfft", {})]
 OPPOSITE_SIGN_KINDS = [("ifft", {}), ("hfft", {}), ("ihfft", {})]

@@ -7,7 +7,7 @@ import pytest
 
 import jaxgpu
 from jaxgpu._scalar.lowering.equations import every_equation
-from tests.checks import assert_close, random, run_route, sweep
+from tests.checks import assert_close, random, run_route
 from tests.fft.oracles import (
     IN_JAX,
     NORMS,
@@ -17,6 +17,7 @@ from tests.fft.oracles import (
     transposed,
     widest_input,
 )
+from tests.sweeps import sweep
 
 
 def check_transposes(name, x, calls, tolerance=1e-6):

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from jaxgpu._program.model import Role
-from tests.checks import runs_cuda, sweep
+from tests.checks import runs_cuda
 from tests.fft.checks import assert_cuda_kernels, check
 from tests.fft.cuda_plans import (
     PLANE,
     TRANSFORM,
 )
+from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("every_kernel")
 

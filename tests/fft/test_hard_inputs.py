@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from tests.checks import assert_close, program_of, random, run_kernels, sweep
+from tests.checks import assert_close, program_of, random, run_kernels
 from tests.fft.oracles import from_scipy, ours
+from tests.sweeps import sweep
 
 
 def test_irfft2_leaves_an_input_that_is_not_hermitian_unchanged(every_route, x64):

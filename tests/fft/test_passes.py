@@ -8,10 +8,11 @@ import pytest
 import jaxgpu
 from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._measure import precise
-from tests.checks import assert_close, program_of, random, run_kernels, sweep
+from tests.checks import assert_close, program_of, random, run_kernels
 from tests.emulator import emulating
 from tests.fft.checks import check, kernels_of
 from tests.fft.cuda_plans import PIPELINE, SMALL_CACHE, TRANSFORM
+from tests.sweeps import sweep
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 import jaxgpu
 from jaxgpu._fft.algorithms import Dft
 from jaxgpu._fft.cuda.tuning import Tuning
-from tests.checks import program_of, sweep
+from tests.checks import program_of
 from tests.fft.checks import kernels_of
 from tests.fft.cuda_plans import (
     PIPELINE,
@@ -19,6 +19,7 @@ from tests.fft.cuda_plans import (
     has_radix2_prepass,
 )
 from tests.fft.oracles import ours
+from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -7,8 +7,9 @@ import scipy.fft
 
 import jaxgpu
 from jaxgpu._fft.algorithms import Dft
-from tests.checks import assert_close, planned_program, random, run_route, sweep
+from tests.checks import assert_close, planned_program, random, run_route
 from tests.fft.oracles import from_scipy, ours, takes_complex
+from tests.sweeps import sweep
 
 # For each number of bits, these are a tiny value, a huge value and the tolerance.
 LIMITS = {32: (1e-36, 2e38, 8e-7), 64: (1e-306, 1e308, 2e-15)}

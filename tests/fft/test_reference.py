@@ -8,8 +8,9 @@ from jax.sharding import PartitionSpec as P
 
 import jaxgpu
 from jaxgpu._fft import cosine_reference, reference
-from tests.checks import assert_close, random, sweep
+from tests.checks import assert_close, random
 from tests.fft.oracles import FOURIER_1D, NORMS, from_scipy, ours, widest_input
+from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("on_reference")
 

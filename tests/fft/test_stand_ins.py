@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from tests.checks import assert_close, random, sweep
+from tests.checks import assert_close, random
 from tests.conv.oracles import convolved
 from tests.fft.oracles import IN_JAX, from_scipy, ours
+from tests.sweeps import sweep
 
 
 @pytest.fixture

@@ -9,13 +9,14 @@ import pytest
 import jaxgpu
 from jaxgpu._fft.lengths import is_smooth
 from jaxgpu._measure import precise
-from tests.checks import assert_close, random, run_kernels, runs_cuda, sweep
+from tests.checks import assert_close, random, run_kernels, runs_cuda
 from tests.fft.checks import assert_cuda_kernels, check, kernels_of
 from tests.fft.cuda_plans import (
     CONVOLVE,
     RADER,
     TRANSFORM,
 )
+from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("every_kernel")
 

@@ -10,14 +10,6 @@ from jaxgpu._runtime.devices import cuda_target
 from tests.checks import program_of, random
 
 
-def words(text):
-    def has_plan(program):
-        whole = " ".join([program.name, *(kernel.source for kernel in program.kernels)])
-        return all(word in whole for word in text.split())
-
-    return has_plan
-
-
 @dataclass(frozen=True)
 class Family:
     has_plan: Callable

@@ -10,7 +10,6 @@ from jax.sharding import PartitionSpec as P
 
 import jaxgpu
 from benchmarks.combines import affine, matrix_affine
-from tests.checks import sweep
 from tests.meshes.checks import (
     bytes_on_a_device,
     check,
@@ -22,6 +21,7 @@ from tests.meshes.checks import (
     on_host_devices,
     with_vjp,
 )
+from tests.sweeps import sweep
 
 pytestmark = on_host_devices
 SHAPE, SPLIT = (8, 6, 4), P("x", None, "y")

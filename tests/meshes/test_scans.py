@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 import jaxgpu
 from benchmarks.combines import argmax, matrix_affine, matrix_product, segmented_sum
 from tests.associative.checks import scaled, scan, solving
-from tests.checks import assert_close, random, sweep
+from tests.checks import assert_close, random
 from tests.meshes.checks import (
     bytes_on_a_device,
     check,
@@ -23,6 +23,7 @@ from tests.meshes.checks import (
     traffic_of,
     with_vjp,
 )
+from tests.sweeps import sweep
 
 pytestmark = on_host_devices
 SPLIT = P("x", "y")

@@ -9,7 +9,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import jaxgpu
-from tests.checks import random, sweep
+from tests.checks import random
 from tests.meshes.checks import (
     bytes_on_a_device,
     check,
@@ -22,6 +22,7 @@ from tests.meshes.checks import (
     traffic_of,
     with_vjp,
 )
+from tests.sweeps import sweep
 
 pytestmark = on_host_devices
 SLABS, PENCILS = P(("x", "y")), P("x", "y")

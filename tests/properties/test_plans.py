@@ -13,9 +13,9 @@ from jaxgpu._program.target import target_named
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
 from jaxgpu._runtime.routes import KernelRoute, choose_route
 from tests.cards import CARDS, assert_fits
-from tests.checks import sweep
 from tests.properties.arrays import is_inexact
 from tests.properties.families import FAMILIES
+from tests.sweeps import sweep
 
 # Every other card has the limits of one of these, or nearly.
 SAMPLE = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")

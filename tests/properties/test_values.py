@@ -3,10 +3,11 @@
 import pytest
 from hypothesis import strategies as st
 
-from tests.checks import has_gpu, sweep
+from tests.checks import has_gpu
 from tests.emulator import emulating
 from tests.properties.families import FAMILIES, run
 from tests.routes import INSTRUCTION_SETS, forcing
+from tests.sweeps import sweep
 
 # Each example of the CUDA kernels is compiled, so `make test` takes only these families.
 QUICK = ("fourier", "fftconvolve", "linear_recurrence")

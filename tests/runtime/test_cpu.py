@@ -23,7 +23,15 @@ from jaxgpu._program.target import CpuTarget
 from jaxgpu._runtime.backends import BACKENDS
 from jaxgpu._runtime.devices import cpu_target
 from jaxgpu._scan.cpu.tuning import Tuning
-from tests.checks import assert_close, planned, program_of, random, run_kernels, run_python
+from tests.checks import (
+    assert_close,
+    planned,
+    program_of,
+    programs_of,
+    random,
+    run_kernels,
+    run_python,
+)
 from tests.programs import failure
 from tests.routes import INSTRUCTION_SETS, forcing
 
@@ -50,7 +58,7 @@ def small_tasks(tune):
 
 
 @pytest.fixture(params=STAGED)
-def staged(request, small_tasks):
+def chained(request, small_tasks):
     function, oracle, dtype, length = STAGED[request.param]
     x = random(length, dtype)
     assert jax.jit(function).lower(x).as_text().count(CPU.call_target) > 1
@@ -68,10 +76,10 @@ def encoded(program, instruction_set=None):
     return wire.encode(program, target, CPU.compile(program.kernels, target))
 
 
-def refusal(kind, program, data=None, inputs=(X,), results=None, stage=None):
+def refusal(kind, program, data=None, inputs=(X,), results=None, launches=None):
     """Returns the error of a call, having checked that the handler still works after it."""
     tables = [np.frombuffer(t.contents, t.dtype) for t in program.with_role(Role.TABLE)]
-    first, last = map(np.int64, stage or (0, len(program.launches)))
+    first, last = map(np.int64, launches or (0, len(program.launches)))
     error = failure(
         kind,
         encoded(program) if data is None else data,
@@ -136,14 +144,14 @@ def test_another_result_and_another_number_of_buffers(program):
     assert error.got == f"{len(program.buffers) + 1} buffers"
 
 
-@pytest.mark.parametrize("stage", [(-1, 1), (0, -1), (0, 99)])
-def test_launches_that_the_program_lacks(program, stage):
-    assert "launches" in str(refusal(jaxgpu.DispatchError, program, stage=stage))
+@pytest.mark.parametrize("launches", [(-1, 1), (0, -1), (0, 99)])
+def test_launches_that_the_program_lacks(program, launches):
+    assert "launches" in str(refusal(jaxgpu.DispatchError, program, launches=launches))
 
 
 @pytest.mark.parametrize("inputs", [[], [X], [X, X]], ids=len)
-def test_a_later_stage_without_the_results_of_the_first(program, inputs):
-    error = refusal(jaxgpu.BindingMismatchError, program, inputs=inputs, stage=(1, 1))
+def test_a_later_call_without_the_results_of_the_first(program, inputs):
+    error = refusal(jaxgpu.BindingMismatchError, program, inputs=inputs, launches=(1, 1))
     assert "in place" in error.expected
 
 
@@ -179,8 +187,8 @@ def copies(compiled, x):
     return sum(np.prod([int(n) for n in shape.split(",")]) >= x.size for shape in shapes)
 
 
-def test_stages_hand_on_their_buffers(staged):
-    function, oracle, x = staged
+def test_chained_calls_hand_on_their_buffers(chained):
+    function, oracle, x = chained
     compiled = jax.jit(function).lower(x).compile()
     assert copies(compiled, x) == 0
     workspace = planned(function, x).workspace_bytes
@@ -188,8 +196,8 @@ def test_stages_hand_on_their_buffers(staged):
     assert_close(compiled(x), oracle(precise(x)), 1e-6)
 
 
-def test_stages_in_a_loop(staged):
-    function, _, x = staged
+def test_chained_calls_in_a_loop(chained):
+    function, _, x = chained
 
     def loop(x):
         return lax.fori_loop(0, 3, lambda _, h: x + function(h) / 2048, 2 * x)
@@ -201,15 +209,15 @@ def test_stages_in_a_loop(staged):
     np.testing.assert_array_equal(compiled(x), expected)
 
 
-def test_stages_with_a_donated_input(staged):
-    function, oracle, x = staged
+def test_chained_calls_with_a_donated_input(chained):
+    function, oracle, x = chained
     given = jnp.array(x)
     assert_close(jax.jit(function, donate_argnums=0)(given), oracle(precise(x)), 1e-6)
     assert given.is_deleted()
 
 
-def test_stages_on_every_device_at_once(staged):
-    function, oracle, x = staged
+def test_chained_calls_on_every_device_at_once(chained):
+    function, oracle, x = chained
     mesh = jax.make_mesh((4,), ("x",), devices=jax.devices("cpu")[:4])
     parts = [x * scale for scale in (1, -2, 4, -8)]
     split = jax.device_put(np.concatenate(parts), NamedSharding(mesh, P("x")))
@@ -227,8 +235,8 @@ def test_a_whole_result_that_is_also_split():
     assert (split.T.tolist(), cropped.T.tolist()) == ([[1, 2, 3, 4]] * 2, [[1, 2, 3]] * 2)
 
 
-def test_calls_from_several_threads(staged):
-    function, _, x = staged
+def test_calls_from_several_threads(chained):
+    function, _, x = chained
     compiled = jax.jit(function).lower(x).compile()
     inputs = [np.roll(x, shift) for shift in range(6)]
     alone = [np.asarray(compiled(each)) for each in inputs]
@@ -286,8 +294,8 @@ def test_an_export_gives_the_same_bits_with_any_threads(small_tasks, tmp_path, t
     export = jax.export.export(jax.jit(threaded_calls), platforms=["cpu"], disabled_checks=allowed)
     with forcing(forced):
         exported = export(x)
-        entries = jaxgpu.explain(threaded_calls, x, target="cpu").operations
-    assert all(any(each.endswith("tasks") for each in entry.launches) for entry in entries)
+        programs = programs_of(threaded_calls, x, target="cpu")
+    assert all(any(launch.grid > 1 for launch in each.launches) for each in programs)
     (tmp_path / "export").write_bytes(exported.serialize())
     np.save(tmp_path / "x.npy", x)
 

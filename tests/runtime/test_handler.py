@@ -17,10 +17,10 @@ FLAGS = Buffer("flags", Role.FLAGS, INT32, 1)
 OUT_OF_MEMORY, INVALID_CLUSTER_SIZE, UNKNOWN = 2, 912, 999
 
 
-def with_images(program, **changes):
+def with_code(program, **changes):
     target = backend().target()
-    images = replace(backend().compile([ADD], target), **changes)
-    return wire.encode(program, target, images)
+    code = replace(backend().compile([ADD], target), **changes)
+    return wire.encode(program, target, code)
 
 
 def assert_still_works():
@@ -86,16 +86,16 @@ def test_binding_mismatch(kernels, operands, results, expected, got):
     assert_still_works()
 
 
-def test_an_image_without_the_kernel(kernels):
+def test_code_without_the_kernel(kernels):
     absent = replace(ADD, entry="absent")
-    image = backend().compile([ADD], backend().target()).code[ADD]
-    data = with_images(adding(kernel=absent), code={absent: image})
+    code = backend().compile([ADD], backend().target()).code[ADD]
+    data = with_code(adding(kernel=absent), code={absent: code})
     assert failure(jaxgpu.MissingEntryPointError, data).name == "absent"
     assert_still_works()
 
 
-def test_an_image_for_another_card(emulator):
-    error = failure(jaxgpu.MissingEntryPointError, with_images(adding(), code={ADD: b"\x7fELF"}))
+def test_code_for_another_card(emulator):
+    error = failure(jaxgpu.MissingEntryPointError, with_code(adding(), code={ADD: b"\x7fELF"}))
     assert "compiled for sm_90" in str(error)
 
 
@@ -124,7 +124,7 @@ def test_a_refused_launch(kernels):
 
 
 def test_a_driver_older_than_the_compiler(kernels):
-    error = failure(jaxgpu.BackendUnavailableError, with_images(adding(), driver_version=99000))
+    error = failure(jaxgpu.BackendUnavailableError, with_code(adding(), driver_version=99000))
     assert "NVRTC 99" in str(error)
 
 

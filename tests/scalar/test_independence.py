@@ -7,9 +7,10 @@ import pytest
 from jax import lax
 
 from jaxgpu._scalar.lowering import driver
-from tests.checks import assert_close, random, sweep
+from tests.checks import assert_close, random
 from tests.scalar.checks import interpreted, lowered, run_once, scan_entries, scanned_once
 from tests.scalar.random_functions import RandomFunction
+from tests.sweeps import sweep
 
 
 def assert_equal(got, expected):

@@ -10,8 +10,8 @@ import pytest
 from jax import lax
 
 from jaxgpu._scalar.ops import OPS
-from tests.checks import sweep
 from tests.scalar.checks import lowered, run_once, scanned_once
+from tests.sweeps import sweep
 
 pytestmark = [
     pytest.mark.usefixtures("x64"),

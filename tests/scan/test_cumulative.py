@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import jaxgpu
-from tests.checks import assert_close, planned_program, random, run_kernels, run_route, sweep
+from tests.checks import assert_close, planned_program, random, run_kernels, run_route
 from tests.scan import oracles
-from tests.scan.sweeps import each_combination
+from tests.sweeps import each_combination, sweep
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -15,10 +15,10 @@ from jax.sharding import PartitionSpec as P
 
 import jaxgpu
 from jaxgpu import linear_recurrence
-from tests.checks import assert_close, random, run_kernels, run_route, sweep
+from tests.checks import assert_close, random, run_kernels, run_route
 from tests.routes import on_meshes
 from tests.scan import oracles
-from tests.scan.sweeps import each_combination
+from tests.sweeps import each_combination, sweep
 
 SHAPE = (7, 3)
 RESETS = np.zeros(SHAPE, bool)

@@ -11,8 +11,9 @@ from jax import lax
 
 import jaxgpu
 from jaxgpu._measure import precise
-from tests.checks import assert_close, random, run_route, sweep
+from tests.checks import assert_close, random, run_route
 from tests.scan import oracles
+from tests.sweeps import sweep
 
 LONG = {
     "sorted": lambda n: np.sort(random(n, "float32")),

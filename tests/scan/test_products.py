@@ -16,8 +16,9 @@ from jaxgpu._scan.cuda.tuning import Tuning as CudaTuning
 from jaxgpu._scan.distributed import shard_total
 from jaxgpu._scan.params import ScanParams
 from jaxgpu._scan.primitive.recurrence import LAST_STATE
-from tests.checks import assert_close, random, run_kernels, run_route, sweep
+from tests.checks import assert_close, random, run_kernels, run_route
 from tests.scan import oracles
+from tests.sweeps import sweep
 
 
 @pytest.fixture

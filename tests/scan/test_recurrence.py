@@ -11,8 +11,9 @@ from jax import lax
 
 import jaxgpu
 from jaxgpu import linear_recurrence
-from tests.checks import assert_close, planned_program, random, run_kernels, sweep
+from tests.checks import assert_close, planned_program, random, run_kernels
 from tests.scan import oracles
+from tests.sweeps import sweep
 
 
 def gates(shape, dtype="float32"):

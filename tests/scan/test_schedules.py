@@ -16,10 +16,10 @@ from jaxgpu._scan.cuda.tuning import Tuning
 from jaxgpu._scan.distributed import shard_total
 from jaxgpu._scan.params import ScanParams
 from jaxgpu._scan.primitive.recurrence import LAST_STATE
-from tests.checks import planned_program, random, run_kernels, runs_cuda, sweep
+from tests.checks import planned_program, random, run_kernels, runs_cuda
 from tests.emulator import is_emulating
 from tests.scan import oracles
-from tests.scan.sweeps import each_combination
+from tests.sweeps import each_combination, sweep
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -11,8 +11,7 @@ from jaxgpu._associative import dispatch
 from jaxgpu._jaxprs import snapshot
 from jaxgpu._mesh.types import mesh_axes, settled, whole_along, with_partitions
 from jaxgpu._runtime.arguments import as_array, as_axis
-from jaxgpu._scan.api.arguments import check_method
-from jaxgpu._scan.params import ScanMethod, ScanParams
+from jaxgpu._scan.params import ScanMethod, ScanParams, check_method
 
 _NAME = "associative_scan"
 _Tree = TypeVar("_Tree")

@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 from jaxgpu._conv.params import ConvolveParams
 from jaxgpu._conv.primitive import CONVOLVE
 from jaxgpu._conv.problem import Form, Span
-from jaxgpu._fft.api.arguments import as_axes, as_tuple
+from jaxgpu._fft.arguments import as_axes, as_tuple
 from jaxgpu._fft.problem import precision_of
 from jaxgpu._mesh.types import (
     adopting,

@@ -2,13 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Literal, Self, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
 ScanMethod: TypeAlias = Literal["auto", "single_pass", "three_pass"]
 
 _T = TypeVar("_T")
+
+
+def check_method(function: str, method: Any) -> None:
+    if not isinstance(method, str) or method not in get_args(ScanMethod):
+        raise ValueError(
+            f"jaxgpu.{function}: method must be one of {get_args(ScanMethod)}, got {method!r}."
+        )
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,7 @@ from jax import lax
 from jax.lax import fft
 from jax.typing import ArrayLike
 
-from jaxgpu._fft.api.arguments import (
-    as_axes,
-    as_length,
-    as_power,
-    as_tuple,
-    check_one_length_per_axis,
-)
+from jaxgpu._fft.arguments import as_axes, as_length, as_power, as_tuple, check_one_length_per_axis
 from jaxgpu._fft.axis_transforms import UNWEIGHTED, AxisTransform, Kind, fourier_transforms
 from jaxgpu._fft.primitive import apply_transforms
 from jaxgpu._program.stub import has_c_type

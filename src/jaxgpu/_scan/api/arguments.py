@@ -1,6 +1,6 @@
 """This module has the checks and conversions of arguments that the public scans share."""
 
-from typing import Any, get_args
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,14 +9,6 @@ from jax import lax
 
 from jaxgpu._program.stub import has_c_type
 from jaxgpu._runtime.arguments import as_array
-from jaxgpu._scan.params import ScanMethod
-
-
-def check_method(function: str, method: Any) -> None:
-    if not isinstance(method, str) or method not in get_args(ScanMethod):
-        raise ValueError(
-            f"jaxgpu.{function}: method must be one of {get_args(ScanMethod)}, got {method!r}."
-        )
 
 
 def check_broadcast(function: str, name: str, x: jax.Array, shape: tuple[Any, ...]) -> None:

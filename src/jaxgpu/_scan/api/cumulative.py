@@ -13,8 +13,8 @@ from jaxgpu._dtypes import limits
 from jaxgpu._mesh.types import split_like
 from jaxgpu._program.stub import has_c_type
 from jaxgpu._runtime.arguments import as_array, as_axis
-from jaxgpu._scan.api.arguments import as_resets, check_method, kernel_dtype, with_rank
-from jaxgpu._scan.params import ScanMethod, ScanParams
+from jaxgpu._scan.api.arguments import as_resets, kernel_dtype, with_rank
+from jaxgpu._scan.params import ScanMethod, ScanParams, check_method
 from jaxgpu._scan.primitive.cumulative import accumulate, shifted_exponents
 from jaxgpu._scan.primitive.recurrence import recur
 from jaxgpu._scan.steps import at_first_step, previous

@@ -16,11 +16,10 @@ from jaxgpu._runtime.arguments import as_array, as_axis
 from jaxgpu._scan.api.arguments import (
     as_resets,
     check_broadcast,
-    check_method,
     kernel_dtype,
     with_rank,
 )
-from jaxgpu._scan.params import ScanMethod, ScanParams
+from jaxgpu._scan.params import ScanMethod, ScanParams, check_method
 from jaxgpu._scan.primitive.recurrence import recur
 
 _NAME = "linear_recurrence"

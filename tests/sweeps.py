@@ -1,10 +1,17 @@
-"""This module splits a sweep over several parameters into quick cases and exhaustive ones."""
+"""This module splits a sweep into quick cases and exhaustive ones."""
 
 import itertools
 
 import pytest
 
-from tests.checks import sweep
+
+def sweep(quick, rest):
+    """Returns a test's parameters: `quick` run in `make test`, and all in `make test-full`.
+
+    A tuple in `rest` holds the values of several parameters.
+    """
+    unpacked = (case if isinstance(case, tuple) else (case,) for case in rest)
+    return [*quick, *(pytest.param(*case, marks=pytest.mark.exhaustive) for case in unpacked)]
 
 
 def each_combination(*, quick, **values):
