@@ -199,7 +199,7 @@ def test_lines_that_sum_several_terms(kernels, tune, axis, a, b):
     ("mode", "axes", "a", "b", "dtypes", "lengths"),
     sweep(
         [
-            ("causal", 1, (3, 32768), (1, 32768), "float32", "128_256_128"),
+            ("causal", 1, (3, 32768), (1, 32768), "float32", "256_128_256"),
             ("filter", (1, 2), (5, 256, 256), (256, 129), "float32 complex64", "128_256_128"),
         ],
         [
