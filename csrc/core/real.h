@@ -15,15 +15,15 @@ struct Bins {
 // Takes bins k and m - k of either spectrum, and returns twice those bins of the other spectrum.
 // `root` is exp(-i pi k / m).
 template <class T>
-JAXGPU_INLINE Bins<T> untangled_pair(Complex<T> bin, Complex<T> mirror, Complex<T> root) {
+JAXGPU_INLINE Bins<T> real_fft_pair(Complex<T> bin, Complex<T> mirror, Complex<T> root) {
   const Complex<T> even = bin + conjugate(mirror);
   const Complex<T> odd = times_minus_i(bin - conjugate(mirror)) * root;
   return {even + odd, conjugate(even - odd)};
 }
 
 template <class T>
-JAXGPU_INLINE Complex<T> untangled(Complex<T> bin, Complex<T> mirror, Complex<T> root) {
-  return untangled_pair(bin, mirror, root).bin;
+JAXGPU_INLINE Complex<T> real_fft_bin(Complex<T> bin, Complex<T> mirror, Complex<T> root) {
+  return real_fft_pair(bin, mirror, root).bin;
 }
 
 }  // namespace jaxgpu

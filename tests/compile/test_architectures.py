@@ -11,7 +11,7 @@ from jaxgpu._compile import headers
 from jaxgpu._compile.compiler import options
 from jaxgpu._program.target import target_named
 from jaxgpu._scan.algorithms import Schedule
-from tests.checks import program_of
+from tests.checks import program_of, sweep
 from tests.compile.versions import nvrtc_of, unavailable
 from tests.fft.cuda_plans import (
     ADD_PARTIAL_SUMS,
@@ -125,10 +125,12 @@ SAMPLE = {
     ),
 }
 LOCAL_BYTES = {"convolution": 32, "filter's sum": 32, "combine": 32, "large state": 512}
+# Other samples already reach the headers and the architectures that these samples do.
+REPEATED = ["one pass, sm_86", "cosine inverse", "cluster, sm_120"]
 
 
 @pytest.mark.parametrize("major", [12, 13])
-@pytest.mark.parametrize("family", SAMPLE)
+@pytest.mark.parametrize("family", sweep([x for x in SAMPLE if x not in REPEATED], REPEATED))
 def test_a_family_compiles_cleanly(x64, family, major):
     capability, function, dtype, shapes, has_plan = SAMPLE[family]
     compiler, target = nvrtc_of(major), target_named(f"sm_{capability}")

@@ -99,7 +99,7 @@ JAXGPU_FLATTEN JAXGPU_NO_INLINE void apply(const RealFftProcessRecord bins, cons
       const auto get = [&](const ComplexView& view) {
         return scaled(tile.get(view, p), bins.scale);
       };
-      const auto [bin, mirror] = untangled_pair(get(bins.from), get(bins.from_mirror), roots(p));
+      const auto [bin, mirror] = real_fft_pair(get(bins.from), get(bins.from_mirror), roots(p));
       tile.put(bins.to_mirror, p, mirror);
       tile.put(bins.to, p, bin);
     }

@@ -38,7 +38,7 @@ JAXGPU_INLINE void convolve_real(TileId id, Numbering lines,
     const auto even = points.v[i] + mirror, odd = times_minus_i(points.v[i] - mirror) * root;
     const auto bin = multiplied<Conjugates>(even + odd, response.load(line, k));
     const auto other = multiplied<!Conjugates>(even - odd, response.load(line, m - k));
-    points.v[i] = untangled(conjugate(bin), conjugate(other), root);
+    points.v[i] = real_fft_bin(conjugate(bin), conjugate(other), root);
   });
   points.template transform_again<Forward, Reverse>(reverse_twiddles);
   if constexpr (ToShared) block_barrier();
@@ -49,10 +49,10 @@ JAXGPU_INLINE void convolve_real(TileId id, Numbering lines,
 // set, `second` is a spectrum already. Neither operand may be in shared memory.
 //
 // With Sums, each thread has running totals of its own in shared memory, after the block's lines.
-template <class Tile, class Forward, bool Conjugates, bool Transforms, bool Sums,
-          class ThreadPoints, class TermCounts, class First, class Second>
-JAXGPU_INLINE void sum_products(ThreadPoints& points, const typename Tile::Value* twiddles,
-                                TermCounts terms, double scale, First first, Second second) {
+template <class Tile, class Forward, bool Conjugates, bool Transforms, bool Sums, class Points,
+          class Terms, class First, class Second>
+JAXGPU_INLINE void sum_products(Points& points, const typename Tile::Value* twiddles, Terms terms,
+                                double scale, First first, Second second) {
   using Value = typename Tile::Value;
   constexpr int kWorking = Tile::kThreads * Tile::kLines;
   Value* totals = Tile::shared_line(Tile::kLines) + thread_index();
@@ -69,28 +69,28 @@ JAXGPU_INLINE void sum_products(ThreadPoints& points, const typename Tile::Value
       line.part = terms.has(line, term) ? term : 0;
       return line;
     };
-    // Each transform hides the thread's coordinates behind another nonce. The compiler would
-    // otherwise keep every twiddle in a register from one transform to the next.
+    // Each transform gets its coordinates through arithmetic that the compiler cannot see through.
+    // The compiler would otherwise keep every twiddle in a register from one transform to the next.
     const auto recomputed = [&](LineCoordinates mine, i64 nonce) {
       return LineCoordinates{mine.line,
                              int(u32(opaque(nonce + mine.thread) - nonce) % Tile::kThreads)};
     };
     const auto spectrum = [&](Value* v, const auto& load, i64 nonce) {
-      const LineCoordinates from = recomputed(points.from, nonce),
-                            to = recomputed(points.to, nonce);
+      const LineCoordinates from = recomputed(points.from, nonce);
+      const LineCoordinates to = recomputed(points.to, nonce);
       const LineId line = line_at(from);
       each_point<Tile, typename Forward::Front>(from,
                                                 [&](int i, auto k) { v[i] = load.load(line, k); });
       run_stages<Tile, true>(Forward{}, v, twiddles, from, to);
     };
 
-    Value factors[Tile::kPoints] = {};
+    Value others[Tile::kPoints] = {};
     spectrum(points.v, first, 2 * term + 1);
-    if constexpr (Transforms) spectrum(factors, second, 2 * term + 2);
+    if constexpr (Transforms) spectrum(others, second, 2 * term + 2);
     const LineId line = line_at(points.to);
     each_bin([&](int i, auto k) {
-      if constexpr (!Transforms) factors[i] = second.load(line, k);
-      points.v[i] = multiplied<Conjugates>(points.v[i], factors[i]);
+      if constexpr (!Transforms) others[i] = second.load(line, k);
+      points.v[i] = multiplied<Conjugates>(points.v[i], others[i]);
     });
     if (Sums && line.part == term) {
       each_bin([&](int i, auto) { totals[i * kWorking] = totals[i * kWorking] + points.v[i]; });
@@ -102,9 +102,9 @@ JAXGPU_INLINE void sum_products(ThreadPoints& points, const typename Tile::Value
 
 // Stores the result of sum_products.
 template <class Tile, bool FromShared, bool ToShared, class Forward, bool... Flags, class Numbering,
-          class TermCounts, class First, class Second, class Store>
+          class Terms, class First, class Second, class Store>
 JAXGPU_INLINE void cross_spectrum(TileId id, Numbering lines, const typename Tile::Value* twiddles,
-                                  TermCounts terms, double scale, First first, Second second,
+                                  Terms terms, double scale, First first, Second second,
                                   Store store) {
   static_assert(!FromShared && !ToShared);
   ThreadPoints<Tile, false, false, Numbering> points(lines, id);
@@ -114,10 +114,10 @@ JAXGPU_INLINE void cross_spectrum(TileId id, Numbering lines, const typename Til
 
 // Stores the unnormalised inverse DFT of the result of sum_products.
 template <class Tile, bool FromShared, bool ToShared, class Forward, class Reverse, bool... Flags,
-          class Numbering, class TermCounts, class First, class Second, class Store>
+          class Numbering, class Terms, class First, class Second, class Store>
 JAXGPU_INLINE void convolve_pairs(TileId id, Numbering lines,
                                   const typename Tile::Value* forward_twiddles,
-                                  const typename Tile::Value* reverse_twiddles, TermCounts terms,
+                                  const typename Tile::Value* reverse_twiddles, Terms terms,
                                   double scale, First first, Second second, Store store) {
   static_assert(!FromShared && !ToShared);
   ThreadPoints<Tile, false, false, Numbering> points(lines, id);

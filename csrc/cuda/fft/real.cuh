@@ -67,7 +67,7 @@ struct RealPreProcessed {
 
   template <class Index>
   JAXGPU_INLINE auto load(const LineId& line, Index p) const {
-    return untangled(half.load(line, p), half.load(line, m - p), arc_root<2>(roots, m, line, p));
+    return real_fft_bin(half.load(line, p), half.load(line, m - p), arc_root<2>(roots, m, line, p));
   }
 };
 template <class Adapter, class RootTable>
@@ -90,8 +90,8 @@ struct RealPostProcessed {
     const auto bin = held.load(line, k);
     const auto mirror = held.load(mirrored_line, parts > 1 ? larger(mirrored, 0) : mirrored);
     // The spectrum of z has period m, and no bin m of its own.
-    return untangled(p == u32(m) ? mirror : bin, p == 0 ? bin : mirror,
-                     roots.load(line, line.part + k * parts));
+    return real_fft_bin(p == u32(m) ? mirror : bin, p == 0 ? bin : mirror,
+                        roots.load(line, line.part + k * parts));
   }
 };
 template <class Adapter, class RootTable>

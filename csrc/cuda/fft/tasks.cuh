@@ -1,6 +1,6 @@
 // A *task* takes a block's lines from a load adapter, through Stockham stages, to a store adapter.
-// The tasks here are a plain DFT, a circular convolution (which is also the heart of Bluestein's
-// algorithm), Rader's algorithm and a copy. stages.cuh has the layout of the threads.
+// The tasks here are a plain DFT, a circular convolution (which Bluestein's algorithm also
+// uses), Rader's algorithm and a copy. stages.cuh has the layout of the threads.
 //
 // A block may do several tasks in turn, and each leaves its results in shared memory for the next.
 // FromShared and ToShared say whether a task's adapters end there. All tasks use the same bytes,
@@ -46,6 +46,7 @@ struct ThreadPoints {
   }
   JAXGPU_INLINE LineId line() const { return block_lines.nearest(to.line); }
 
+  // Loads the points, and runs the stages on them.
   template <class Stages, class Load>
   JAXGPU_INLINE void load_and_transform(const Load& load, const Value* twiddles) {
     const LineId source = block_lines.nearest(from.line);
@@ -95,6 +96,7 @@ JAXGPU_INLINE void transform(TileId id, Numbering lines, const typename Tile::Va
   points.template store<Forward>(store);
 }
 
+// Returns a * b, or conjugate(a) * b with Conjugates.
 template <bool Conjugates, class T>
 JAXGPU_INLINE Complex<T> multiplied(Complex<T> a, Complex<T> b) {
   return (Conjugates ? conjugate(a) : a) * b;
@@ -200,8 +202,9 @@ JAXGPU_INLINE void copy(TileId id, Numbering lines, Load load, Store store) {
   }
   if (is_active && !full) {
     JAXGPU_NO_UNROLL
-    for (int round = 0; has(round, block_lines.last / Columns + 1); ++round)
+    for (int round = 0; has(round, block_lines.last / Columns + 1); ++round) {
       put(round, fetch(round));
+    }
   }
 }
 

@@ -62,13 +62,12 @@ class BatchSum:
 
     @property
     def _looped(self) -> list[int]:
-        """Lists the axes that a line moves along, from the last. Only one, the first listed, can
-        divide unevenly among the lines."""
+        """Lists the axes that a line moves along. Only the first listed can divide unevenly."""
         return [i for i in reversed(range(len(self.terms))) if self.terms[i] != self.partials[i]]
 
     @property
     def _counts(self) -> list[int]:
-        """Lists the most terms that a line has along each of those axes."""
+        """Lists the most terms that a line has along each looped axis."""
         return [ceil_div(self.terms[i], self.partials[i]) for i in self._looped]
 
     @property

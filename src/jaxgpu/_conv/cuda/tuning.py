@@ -20,7 +20,7 @@ class Tuning:
     near_lengths: int = 8
     """The planner tries this many smooth lengths, besides those that are nearly powers of two."""
     near_ratio: float = 1.25
-    """It stops sooner at a length that is this many times the least, as longer ones seldom win."""
+    """The planner tries no smooth length after the first that is this many times the least."""
     refined_arrangements: int = 16
     """At most this many arrangements are costed by their tiles, because that is slow."""
     rough_error: float = 1.1
@@ -45,7 +45,7 @@ class Tuning:
     # These fields spread a sum over the GPU.
 
     waves: int = 2
-    """A sum aims for this many waves of resident blocks. Each wave's partial sums take 8 MiB."""
+    """A sum aims for this many waves of resident blocks. A wave's sums take about 8 MiB."""
     least_terms: int = 8
     """Beyond the first wave, each partial sum has at least this many terms to pay for its store."""
     summed_columns: int = 32

@@ -4,9 +4,9 @@ With the chirp c[j] = exp(-pi i j^2 / n), X[k] = c[k] * sum_j (x[j] c[j]) conj(c
 conj(c) is even, so a circular convolution of 2n - 2 points or more gives that sum.
 
 The convolution is an unordered four-step FFT, in place. It takes three or five passes at twice the
-length, which makes long primes the slowest lengths, and odd real ones the slowest of those. The
-passes compute the chirp and the filter's spectrum on each call, so their tables stay near sqrt(n)
-entries. dft_methods.py has the version that fits a block.
+length, which makes long primes the slowest lengths. The passes compute the chirp and the filter's
+spectrum on each call, so their tables stay near sqrt(n) entries. dft_methods.py has the version
+that fits a block.
 """
 
 from collections.abc import Sequence

@@ -57,9 +57,9 @@ class Pipeline:
     batch: int
     """The array has this many whole transforms or planes."""
     columns: int
-    """Each of those has this many columns that no pass mixes."""
+    """Each transform or plane has this many columns that no pass mixes."""
     width: int
-    """A piece has this many of those columns."""
+    """A piece is this many columns wide."""
     tuning: Tuning
 
     @classmethod

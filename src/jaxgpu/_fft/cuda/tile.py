@@ -185,8 +185,7 @@ class Tile:
 
     @property
     def _lines_fill_banks(self) -> bool:
-        """Says whether threads that share a cycle all have different lines. Only the pitch then
-        bears on their conflicts."""
+        """Says whether the threads of a cycle all have different lines, so only pitch matters."""
         across = ThreadOrder.ALONG not in (self.load, self.store)
         return self.threads == 1 or (across and self.lines % self._banks == 0)
 

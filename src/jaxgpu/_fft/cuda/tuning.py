@@ -45,9 +45,9 @@ class Tuning:
     copied_bytes: int = 2048
     """Rows up to this size may be copied through shared memory. Longer rows coalesce anyway."""
     sparse_copied_bytes: int = 384
-    """This lower limit applies if the copy has to find each position through adapters."""
+    """Only rows up to this size are copied if the copy has to find positions through adapters."""
     inverting_copied_bytes: int = 96
-    """This limit takes its place in a multiply pass, which has little arithmetic to spare."""
+    """A multiply pass has little arithmetic to spare, and makes such copies only up to this."""
     dense_conflict_ratio: int = 2
     """Padding costs a dense copy some arithmetic, so the copy is padded only if its bank conflicts
     would otherwise take more than this many times as long."""
@@ -74,11 +74,11 @@ class Tuning:
     # These fields estimate the registers that a thread needs beside those for its points.
 
     roomy_registers: int = 56
-    """The compiler is content with this many."""
+    """The compiler is content with this many spare registers."""
     tight_registers: int = 32
-    """The compiler nearly always manages with this many, and more blocks then fit."""
+    """The compiler nearly always manages with this many spare registers, and more blocks fit."""
     squeezed_registers: int = 20
-    """With this many a few words may spill, which costs a long row less than a second pass."""
+    """With so few registers some words may spill, which costs a long row less than a pass."""
     copied_store_registers: int = 8
     """A store through shared memory keeps this many more addresses alive."""
     scattered_load_registers: int = 16
@@ -86,7 +86,7 @@ class Tuning:
     many_points: int = 40
     """A thread with more points than this needs `many_points_registers` more."""
     many_points_registers: int = 8
-    """These registers hold such a thread's extra addresses and twiddles."""
+    """A thread with many points keeps this many more addresses and twiddles alive."""
     convolution_registers: tuple[int, int] = (16, 32)
     """A second run of the stages takes one more register for each point, within these bounds."""
 
@@ -114,14 +114,14 @@ class Tuning:
     heavy_points: int = 20
     """With more points for each thread than this, heavy code outgrows the instruction cache."""
     instruction_miss_factor: float = 1.2
-    """Such code takes this many times as long."""
+    """Code that outgrows the instruction cache takes this many times as long."""
 
     # The tile model enlarges that work by these fitted fractions, for the time that warps stall.
 
     block_stall: float = 0.57
-    """This fraction is divided by the number of resident blocks."""
+    """Waiting blocks add this fraction, divided by the number of resident blocks."""
     warp_stall: float = 10.7
-    """This fraction is divided by the number of resident warps."""
+    """Waiting warps add this fraction, divided by the number of resident warps."""
     barrier_stall: float = 0.72
     """The barriers of the largest block add this fraction, and smaller blocks add less."""
     tight_stall: float = 0.1
@@ -130,17 +130,17 @@ class Tuning:
     # The tile model adds up the time that the memory system wastes with these fitted weights.
 
     block_waste: float = 0.064
-    """This waste is divided by the number of resident blocks."""
+    """A block that is alone on its multiprocessor wastes this much, and n blocks 1 / n of it."""
     thread_waste: float = 0.037
-    """This much is wasted for each 256 bytes that a thread holds."""
+    """A pass wastes this much for each 256 bytes that a thread holds."""
     tiny_block_bytes: int = 2048
     """Blocks that move less than this finish faster than the GPU starts them."""
     tiny_block_waste: float = 0.053
-    """A block of half that size wastes this much."""
+    """A block of half of `tiny_block_bytes` wastes this much."""
     load_overfetch_waste: float = 0.03
     """A load of columns wastes this much for each unused byte that it touches with a useful one."""
     store_overfetch_waste: float = 0.08
-    """A store of columns wastes this much for each such byte."""
+    """A store of columns wastes this much for each unused byte that it touches likewise."""
     partial_load_waste: float = 0.5
     """A load of half of each sector wastes this much."""
     partial_store_waste: float = 1.2
@@ -148,7 +148,7 @@ class Tuning:
     misaligned_row_waste: float = 0.11
     """A store of rows that start within sectors wastes this, divided by the sectors of a run."""
     misaligned_column_waste: float = 0.4
-    """Columns waste more than rows do there, because another block has the rest of the sector."""
+    """Misaligned columns waste more than rows, as another block has the rest of the sector."""
 
     # These fields combine the two times into a tile's cost.
 
@@ -164,22 +164,22 @@ class Tuning:
     # The split model counts the instructions for each point with these estimates.
 
     butterfly_instructions: float = 3.3
-    """A radix-2 butterfly takes this many."""
+    """A radix-2 butterfly takes this many instructions."""
     exchange_instructions: int = 9
-    """The twiddle and the exchange between two stages take this many."""
+    """The twiddle and the exchange between two stages take this many instructions."""
     uneven_factor: float = 1.15
     """Three or more stages take this much longer unless their length is a power of two, because
     they seldom keep all their threads busy."""
     response_instructions: int = 6
-    """Bluestein's algorithm takes this many to multiply a bin by its filter's."""
+    """Bluestein's algorithm takes this many instructions to multiply a bin by its filter's."""
     chirp_instructions: int = 12
-    """Bluestein's algorithm takes this many for its two chirps."""
+    """Bluestein's algorithm takes this many instructions for its two chirps."""
     permutation_instructions: int = 55
-    """Rader's two permutations collide in the banks of shared memory, and cost this many."""
+    """Rader's two permutations meet bank conflicts, and cost as much as this many instructions."""
     address_instructions: int = 20
-    """Addresses and adapters take this many."""
+    """Addresses and adapters take this many instructions."""
     trip_instructions: int = 160
-    """A multiprocessor issues this many in the time of a point's trip."""
+    """A multiprocessor issues this many instructions in the time of a point's trip."""
 
     # The split model costs a pass, in trips, with these estimates.
 
@@ -200,19 +200,19 @@ class Tuning:
     misaligned_trips: float = 0.15
     """Runs of columns that start within sectors add this much to an axis's last or only pass."""
     misaligned_early_trips: float = 0.05
-    """Such runs add this much to an earlier pass."""
+    """Misaligned runs add this much to an earlier pass."""
     misaligned_unclustered_trips: float = 0.4
-    """Such runs add this much to an only pass on a GPU without clusters. Stores suffer most, unless
-    they are in place or come from a cluster."""
+    """Misaligned runs add this much to an only pass on a GPU without clusters. Stores suffer most,
+    unless they are in place or come from a cluster."""
     misaligned_line_bytes: int = 8 * _KIB
-    """For lines longer than this, those three costs grow with the square root of the length."""
+    """For lines longer than this, the cost of misalignment grows with their square root."""
     straddle_trips: float = 0.5
     """An odd length has no aligned rows, so its last pass costs this much over its row's length.
     That favours long rows, in which few tiles straddle two."""
     pipelined_fraction: float = 0.7
     """Two passes in one pipeline take this fraction of the time that they take apart."""
     large_group_fraction: float = 0.15
-    """The largest group crowds the cache, and adds this much to that fraction."""
+    """The largest group crowds the cache, and adds this much to `pipelined_fraction`."""
     least_extra_trips: float = 0.3
     """Any split costs at least this much more than its passes would in a perfect pipeline."""
     tried_splits: int = 12
