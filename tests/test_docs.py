@@ -108,7 +108,9 @@ def test_a_page_s_examples_run_and_print_what_it_shows(own_surroundings, capsys,
         exec(compile("\n" * block.line + block.text, str(page), "exec"), variables)
         printed = capsys.readouterr().out
         if block.output is not None:
-            matches = doctest.OutputChecker().check_output(block.output, printed, doctest.ELLIPSIS)
+            # A page may shorten an output with `...`, and break its long lines.
+            options = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+            matches = doctest.OutputChecker().check_output(block.output, printed, options)
             assert matches, f"The example at line {block.line} printed:\n{printed}"
 
 

@@ -4,8 +4,6 @@ Each planner is a pure function of a problem and one frozen dataclass of constan
 thresholds, a small input reaches the plans that otherwise need hundreds of megabytes.
 """
 
-import functools
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -16,7 +14,7 @@ _Tuning = TypeVar("_Tuning")
 # A user context is part of the keys of JAX's caches, so no function keeps a stale plan.
 _overrides = jax.make_user_context(())
 # With one default object for each class, the planners' caches match it by identity.
-_default: Callable[[type[_Tuning]], _Tuning] = functools.cache(lambda kind: kind())
+_defaults: dict[type, Any] = {}
 
 
 def overrides() -> tuple[object, ...]:
@@ -32,5 +30,6 @@ def tuned(*tunings: object) -> AbstractContextManager[Any]:
 
 def in_force(kind: type[_Tuning]) -> _Tuning:
     """Returns the tuning of that class which `tuned` has put in force, or else its default."""
-    chosen = next((each for each in overrides() if isinstance(each, kind)), None)
-    return chosen or _default(kind)
+    if kind not in _defaults:
+        _defaults[kind] = kind()
+    return next(each for each in (*overrides(), _defaults[kind]) if isinstance(each, kind))
