@@ -88,7 +88,7 @@ class Case:
 
     def error(self, args: Sequence[Any], results: Any) -> float:
         """Returns the worst relative L2 error of any result or cotangent. Integers must match."""
-        samples = self._lines if len(self.shape) > 1 else self._windows
+        samples = self._lines if len(self.shape) > 1 else self._stretches
         errors = [
             _error(*pair)
             for got, expected in samples(args, results)
@@ -112,20 +112,20 @@ class Case:
             yield cotangents, self._cotangents(args, cotangent)
         yield results, self._through(_loop_in_numpy, *args)
 
-    def _windows(self, args: Sequence[Any], results: Any) -> Iterator[tuple[Any, Any]]:
-        """Yields three windows of a single line, each with its expected values.
+    def _stretches(self, args: Sequence[Any], results: Any) -> Iterator[tuple[Any, Any]]:
+        """Yields three stretches of a single line, each with its expected values.
 
-        A loop gives those of the first window. The others must obey y[t] = combine(y[t - 1], x[t]).
+        A loop gives the first one's. The others must obey y[t] = combine(y[t - 1], x[t]).
         """
         (n,), elements = self.shape, _elements(args)
         size = min(CHECKED_STEPS, n // 2)
 
-        def window(tree: Any, start: int) -> Any:
+        def stretch(tree: Any, start: int) -> Any:
             return jax.tree.map(lambda x: _on_host(x[start : start + size, None]), tree)
 
-        yield window(results, 0), _loop_in_numpy(self.combine, window(elements, 0), axis=0)
+        yield stretch(results, 0), _loop_in_numpy(self.combine, stretch(elements, 0), axis=0)
         for t in ((n - size) // 2, n - size):
-            yield window(results, t), self.combine(window(results, t - 1), window(elements, t))
+            yield stretch(results, t), self.combine(stretch(results, t - 1), stretch(elements, t))
 
     def _cotangents(self, leaves: Sequence[np.ndarray], cotangent: Any) -> Any:
         """Returns JAX's derivative of a sequential loop, in float64 on the host."""
@@ -220,7 +220,7 @@ _MAIN = [
     matrix_affine(4, (16384, 256), 2.5),
     matrix_affine(4, (16384, 256), 2.5, states_only=True),
 ]
-# A plain number is the target of the most similar case above. A neighbour may be a quarter slower.
+# A neighbour is listed with the target of the most similar case above, and may be a quarter slower.
 _NEIGHBOURS = [
     affine((8, 4096, 2048), 1.15, states_only=False),
     shared((8, 4096, 2048), 1.15),

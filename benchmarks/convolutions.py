@@ -141,20 +141,20 @@ class ShortFilter(Case):
         return scipy.signal.fftconvolve(x, k, "same", self.axes)
 
     def _samples(self, x: jax.Array, k: jax.Array, y: jax.Array) -> Iterator[tuple[Any, Any]]:
-        """Yields windows at the start, middle and end of a signal or image that has no batch."""
+        """Yields regions at the start, middle and end of a signal or image that has no batch."""
         if self._batch_axes:
             yield from super()._samples(x, k, y)
             return
         side = round(oracles.CHECKED_ELEMENTS ** (1 / x.ndim))
         for position in (0, 0.5, 1):
-            window, read, kept = [], [], []
+            region, read, kept = [], [], []
             for n, taps in zip(self.shape, self.taps, strict=True):
                 start = int(position * max(n - side, 0))
                 margin = min(start, taps)
-                window.append(slice(start, start + side))
+                region.append(slice(start, start + side))
                 read.append(slice(start - margin, start + side + taps))
                 kept.append(slice(margin, margin + side))
-            yield y[*window], self.oracle(precise(x[*read]), precise(k))[*kept]
+            yield y[*region], self.oracle(precise(x[*read]), precise(k))[*kept]
 
     def _filter(self) -> jax.Array:
         return random_array((1,) * len(self._batch_axes) + self.taps, self.dtype, seed=1)

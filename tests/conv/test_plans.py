@@ -8,7 +8,7 @@ import pytest
 
 import jaxgpu
 from jaxgpu._conv.problem import Form
-from jaxgpu._conv.windows import ConvolvedAxis, Packing
+from jaxgpu._conv.windows import ConvolvedAxis, Packing, SegmentTuning
 from tests.checks import program_of, programs_of
 from tests.conv.checks import with_vjp
 from tests.conv.oracles import pair
@@ -152,7 +152,7 @@ def test_windows_hold_each_term_once_and_none_that_wraps(correlates, period):
             (i, j, t) for i, j, t in every if (i + sign * j - t - offset) % (period or 99) == 0
         ]
         for size in range(axis.overlap + 1, axis.least_size + 2):
-            layout, found = axis.padded(size, Packing.COMPLEX), []
+            layout, found = axis.padded(size, Packing.COMPLEX, SegmentTuning()), []
             for segment in range(layout.segments):
                 held = [
                     [*positions(*each, segment)]

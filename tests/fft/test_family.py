@@ -29,7 +29,7 @@ def test_real_rows(name, n):
     sweep(
         [
             ("irfft", (2, 51, 77), {"axis": 1, "norm": "ortho"}),
-            ("rfft", (2 * 105 * 125, 2), {"axis": 0}),  # It has an odd number of lines to mirror.
+            ("rfft", (2 * 105 * 125, 2), {"axis": 0}),  # The count of lines to mirror is odd.
             ("rfft", (7, 99), {"n": 128}),  # These rows do not make aligned pairs.
             ("hfft", (7, 600), {"n": 1000, "double": True}),
         ],
@@ -88,7 +88,7 @@ def test_cosines_in_other_plans(name, shape, options):
             ("rfft2", (3, 20, 30, 3), {"axes": (1, 2)}, [PLANE]),
             ("irfft2", (3, 64, 33), {}, [PLANE]),
             ("dctn", (33, 8, 8), {"axes": (1, 2)}, [PLANE]),
-            ("irfft2", (2, 200, 151), {}, [TRANSFORM] * 2),  # Its workspace is padded.
+            ("irfft2", (2, 200, 151), {}, [TRANSFORM] * 2),  # The workspace is padded.
             ("rfftn", (40, 40, 40), {"s": (40, 36, 50)}, [PLANE, TRANSFORM]),
         ],
         [

@@ -30,7 +30,7 @@ def test_three_passes(kernels, tune, name, n, inner, launches):
     ("name", "shape"),
     sweep(
         [
-            ("ifft", (7, 30000)),  # Its last group has one row, and the others two.
+            ("ifft", (7, 30000)),  # The last group has one row, and the others have two.
             ("rfft", (7, 60000)),
         ],
         [

@@ -67,7 +67,7 @@ def test_thresholds(n, dtype, dft, launches):
         ("fft", (64, 5 * 2**19), "sm_90", [TRANSFORM] * 2),  # One row overflows the cache.
         ("fft", (4, 2**24), "sm_90", [TRANSFORM, PIPELINE]),
         ("fft2", (4096, 128, 128), "sm_90", [PLANE]),
-        ("fft2", (63, 128, 128), "sm_90", [TRANSFORM] * 2),  # So few leave the card idle.
+        ("fft2", (63, 128, 128), "sm_90", [TRANSFORM] * 2),  # Few planes would idle the card.
         ("fft2", (4096, 128, 256), "sm_90", [PIPELINE]),
         ("fft2", (4096, 128, 128), "sm_75", [TRANSFORM] * 2),
         ("fftn", (512, 512, 512), "sm_90", [PIPELINE, TRANSFORM]),
@@ -105,7 +105,7 @@ def test_which_columns_get_a_radix_2_prepass(shape, options, prepass):
         ("dct", "float32", (64, 2**20), 1),
         ("fftn", "complex64", (256, 256, 256), 0),
         ("rfftn", "float32", (256, 256, 256), 0),
-        ("irfftn", "complex64", (256, 256, 257), 1.03),  # Its rows are padded to 264 bins.
+        ("irfftn", "complex64", (256, 256, 257), 1.03),  # The rows are padded to 264 bins.
         ("dctn", "float32", (256, 256, 256), 0),
         ("fft2", "complex64", (4, 2**15, 2**15), 1),
     ],

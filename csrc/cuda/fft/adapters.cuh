@@ -143,7 +143,8 @@ struct At {
 template <class Adapter, class Placement>
 At(Adapter, Placement) -> At<Adapter, Placement>;
 
-// This adapter applies `change(line, p, value)` to whatever passes through. The changes follow it.
+// This adapter applies `change(line, p, value)` to whatever passes through. A *change* is such a
+// function object, and the rest of this file defines the general ones.
 template <class Adapter, class Change>
 struct With {
   Adapter adapter;

@@ -70,7 +70,8 @@ struct AtTerm {
 template <class Adapter, int Outer, int Column>
 AtTerm(Adapter, Digits<Outer>, Digits<Column>) -> AtTerm<Adapter, Outer, Column>;
 
-// Every line of a sum has `least` terms. A line whose digit is under `rest` has `most`.
+// Every line of a sum has at least `least` terms. The terms may divide unevenly along one axis, and
+// `outer` and `column` give a line's index along it. If that is under `rest`, the line has `most`.
 template <int Outer, int Column>
 struct TermCounts {
   i64 most, least, rest;

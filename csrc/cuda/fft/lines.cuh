@@ -46,9 +46,9 @@ struct MirroredLines {
   }
 };
 
-// This numbering reorders another, so that a pipeline's group can be a strip of columns. Each
-// `together` of the other's lines make rows of `columns`, and those are taken a strip of `width` at
-// a time.
+// This numbering reorders another, so that a pipeline's group can be a strip of columns. It views
+// every `together` consecutive lines of `lines` as rows of `columns` lines each, and takes those
+// rows one strip of `width` columns at a time.
 struct Strips {
   Lines lines;
   i64 together, columns, width;

@@ -73,8 +73,8 @@ struct RealPreProcessed {
 template <class Adapter, class RootTable>
 RealPreProcessed(Adapter, RootTable, i64) -> RealPreProcessed<Adapter, RootTable>;
 
-// This adapter loads bin p = part + k * parts of the half spectrum. It reads half of each bin of
-// z's spectrum from `held`, where the block keeps them by line and point. The lines are numbered as
+// This adapter loads bin p = part + k * parts of the half spectrum. It reads z's spectrum, divided
+// by two, from `held`, where the block keeps it by line and point. The lines are numbered as
 // MirroredLines unless there is one part. Past bin m the result is meaningless.
 template <class Adapter, class RootTable>
 struct RealPostProcessed {

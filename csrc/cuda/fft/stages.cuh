@@ -39,8 +39,8 @@ struct Tile {
   static JAXGPU_INLINE bool is_active() {
     return Block == Threads * Lines || thread_index() < Threads * Lines;
   }
-  // The remainders that change nothing show the compiler the ranges, so that it can fold the
-  // adapters' tests.
+  // For an active thread, the last remainder in each case changes nothing. It shows the compiler
+  // the range of the value, so that the compiler can fold the adapters' tests.
   static JAXGPU_INLINE LineCoordinates coordinates(ThreadOrder order) {
     const u32 index = u32(thread_index());
     if (order == ThreadOrder::kAlong) return {int(index / Threads % Lines), int(index % Threads)};

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgpu._conv.windows import RESULT, A, B, ConvolvedAxis, Layout, Packing
+from jaxgpu._conv.windows import RESULT, A, B, ConvolvedAxis, Layout, Packing, SegmentTuning
 from jaxgpu._fft.problem import MAX_LENGTH, check_length, precision_of
 from jaxgpu._program.model import Buffer, Role
 from jaxgpu._program.sizes import ceil_div, checked_product
@@ -119,7 +119,9 @@ class Problem:
             axes.sort(key=lambda axis: axis != self.axes[-1])
         return axes
 
-    def layouts(self, axis: int, fast_lengths: Callable[[int], Sequence[int]]) -> list[Layout]:
+    def layouts(
+        self, axis: int, fast_lengths: Callable[[int], Sequence[int]], tuning: SegmentTuning
+    ) -> list[Layout]:
         """Lists the ways to lay out an axis, for a planner to choose among.
 
         `fast_lengths(n)` gives the lengths from n on that the planner's kernels transform quickly.
@@ -135,9 +137,8 @@ class Problem:
         if self.form is Form.SIGNALS:
             packing, unit = (Packing.RIGHT_ANGLE, 2) if is_real else (Packing.COMPLEX, 1)
             sizes = [unit * points for points in fast_lengths(ceil_div(convolved.least_size, unit))]
-            layouts += [
-                convolved.padded(size, packing) for size in sizes + convolved.segment_sizes()
-            ]
+            sizes += convolved.segment_sizes(tuning)
+            layouts += [convolved.padded(size, packing, tuning) for size in sizes]
         check_length(min(layout.size for layout in layouts))
         return [layout for layout in layouts if layout.size <= MAX_LENGTH]
 

@@ -46,8 +46,8 @@ class ConvolveTranspose:
 
         Let a, b and g have the indices i, j and t, and let the offset be o. A convolution has
         i + j = t + o. So t - j = i - o, and either cotangent is a correlation. A correlation has
-        i - j = t + o. So t + j = i - o, which makes the cotangent of a a convolution, and
-        i - t = j + o, which makes the cotangent of b a correlation.
+        i - j = t + o. So t + j = i - o, which makes a's cotangent a convolution, and i - t = j + o,
+        which makes b's cotangent a correlation.
         """
         params, aval = self.params, self.aval
         is_subtracted = params.correlates and self.role == B
@@ -90,7 +90,7 @@ class ConvolveTranspose:
         return self._bind(self.other, g, new)
 
     def _bind(self, a: jax.Array, b: jax.Array, params: ConvolveParams) -> jax.Array:
-        """Binds the primitive, with a sum over each batch axis that shares the operand."""
+        """Binds the primitive, and sums over the batch axes along which the operand is shared."""
         summed = tuple(
             axis
             for axis, size in enumerate(self.aval.shape)

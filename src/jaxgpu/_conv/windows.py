@@ -19,8 +19,20 @@ from jaxgpu._program.sizes import ceil_div
 # The role of an array is its index among the two operands and the result.
 A, B, RESULT = range(3)
 
-# Overlap-save takes segments of at least this many positions, since shorter ones only add overlap.
-_MIN_SEGMENT = 128
+
+@dataclass(frozen=True)
+class SegmentTuning:
+    """A SegmentTuning holds the thresholds of overlap-save. Each planner's Tuning has one."""
+
+    least_size: int = 128
+    """A segment has at least this many positions, since shorter ones only add overlap."""
+    max_overlap_per_hop: int = 4
+    """A segment's overlap is at most about this many times its hop."""
+    hop_units: tuple[int, ...] = (32, 8)
+    """A hop is rounded down to a multiple of the first of these that suits it. Every segment then
+    starts on a cache line, or at least on a sector of one, if the array's rows start there."""
+    least_units: int = 16
+    """A unit suits a hop that is at least this many units long."""
 
 
 class Packing(enum.Enum):
@@ -107,9 +119,10 @@ class ConvolvedAxis:
         highest = lowest + a + b - 2
         return max(delay + a, b, first + length - min(lowest, 0), highest - first + 1)
 
-    def segment_sizes(self) -> list[int]:
+    def segment_sizes(self, tuning: SegmentTuning) -> list[int]:
         """Returns the sizes worth trying for overlap-save, which are powers of two."""
-        least, whole = max(_MIN_SEGMENT, self.overlap + self.overlap // 4), self.least_size
+        least_hop, whole = self.overlap // tuning.max_overlap_per_hop, self.least_size
+        least = max(tuning.least_size, self.overlap + least_hop)
         return [2**n for n in range(whole.bit_length()) if least <= 2**n < whole]
 
     def periodic(self, packing: Packing) -> Layout:
@@ -117,13 +130,13 @@ class ConvolvedAxis:
         assert self.period
         return Layout(self.period, packing, tuple(Window(0, n) for n in self.lengths))
 
-    def padded(self, size: int, packing: Packing) -> Layout:
+    def padded(self, size: int, packing: Packing, tuning: SegmentTuning) -> Layout:
         """Returns a Layout of `size` positions, with as few segments as that size allows.
 
         The size must be greater than the overlap.
         """
         if self.period or size < self.least_size:
-            return Layout(size, packing, self._in_segments(size))
+            return Layout(size, packing, self._in_segments(size, tuning))
         (a, b, length), delay = self.lengths, self._delay
         windows = _whole_at(delay, a), _whole_at(0, b), _whole_at(self.offset + delay, length)
         return Layout(size, packing, windows)
@@ -138,12 +151,10 @@ class ConvolvedAxis:
         """The array that is cut into segments without overlap has this length."""
         return self.lengths[B if self.shortest == RESULT else RESULT]
 
-    def _in_segments(self, size: int) -> tuple[Window, ...]:
+    def _in_segments(self, size: int, tuning: SegmentTuning) -> tuple[Window, ...]:
         """Returns the Windows of A, B and RESULT for overlap-save with segments of `size`."""
         overlap, offset, hop = self.overlap, self.offset, size - self.overlap
-        # A hop that is a multiple of this unit starts every segment on a cache line, or at least on
-        # a sector of one, if the array's rows start there.
-        unit = next(unit for unit in (32, 8, 1) if hop >= 16 * unit or unit == 1)
+        unit = next((unit for unit in tuning.hop_units if hop >= tuning.least_units * unit), 1)
         hop = self._cut_length if hop >= self._cut_length else hop - hop % unit
         segments = ceil_div(self._cut_length, hop)
 
@@ -169,5 +180,5 @@ class ConvolvedAxis:
 
 
 def _whole_at(first: int, length: int) -> Window:
-    """Returns the Window of an array that lies in one piece from the position `first` on."""
+    """Returns the Window of an array that lies whole from the position `first` on."""
     return Window(first, length, -first)

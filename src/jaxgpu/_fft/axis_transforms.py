@@ -41,11 +41,11 @@ class Kind(enum.Enum):
 
     @property
     def sort_key(self) -> int:
-        """Sorts TO_HALF first and FROM_HALF last. The other kinds may run in any order."""
+        """This key puts TO_HALF first and FROM_HALF last. The other kinds may run in any order."""
         return {Kind.TO_HALF: -1, Kind.FROM_HALF: 1}.get(self, 0)
 
 
-# These kinds are twice the DFTs that compute them.
+# The result of each of these kinds is twice the output of the DFT that computes it.
 _TWICE_THEIR_DFT = (Kind.DCT2, Kind.DCT4, Kind.DST2, Kind.DST4)
 
 # A kind that is not listed here is its own transpose. The matrices of a pair are transposes apart
@@ -129,7 +129,8 @@ class AxisTransform(NamedTuple):
     def transposed(self, keep: Any) -> "AxisTransform":
         """Returns the transposed map, which keeps the first `keep` values of its result.
 
-        As in JAX, the transpose is not conjugated, and its result is real if this input is.
+        As in JAX, the transpose is not conjugated, and it gives real values if this map takes real
+        values.
         """
         kind = _TRANSPOSED_KINDS.get(self.kind, self.kind)
         own_weights = _BUILT_IN_END_WEIGHTS.get(self.kind, UNWEIGHTED)

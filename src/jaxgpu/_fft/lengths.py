@@ -25,7 +25,11 @@ def prime_factors(n: int) -> tuple[int, ...]:
 
 
 def is_smooth(n: int, largest: int = 13) -> bool:
-    """Returns whether no prime factor of `n` is over `largest`."""
+    """Returns whether no prime factor of `n` is over `largest`.
+
+    A length that passes with the default gets plain butterflies from both planners, which then
+    consider neither Rader's nor Bluestein's algorithm.
+    """
     return max(prime_factors(n), default=1) <= largest
 
 

@@ -29,8 +29,8 @@ UNSCALED = Scaling()
 def shift_for(points: float, spared: int, power: float = 1) -> int:
     """Returns the shift of a DFT whose result is to be divided by `points ** power`.
 
-    The shift is the largest with 2^shift <= (points / spared) ** power, or else 0. So the load and
-    the store are left to divide for `spared` of the points.
+    The shift is the largest with 2^shift <= (points / spared) ** power, or else 0. A factor of
+    about `spared ** power` is then left for the load or the store to divide by.
     """
     return max(0, math.floor(power * math.log2(points / spared)))
 
@@ -48,9 +48,9 @@ def response_shift(shift: int, points: int) -> int:
 def headroom(transforms: Sequence[AxisTransform], index: int, summed: float) -> int:
     """Returns the power of two that divides the input of `transforms[index]` to keep sums finite.
 
-    The stages of that transform add up `summed` points more than their shift has divided for. SciPy
-    applies the scale of all the axes after one of them, which may be the shortest. With this
-    divisor, no sum comes nearer to overflow than it does in SciPy.
+    The stages of that transform may add up `summed` points before their shift divides the sum.
+    SciPy applies the scale of all the axes once it has transformed one axis, which may be the
+    shortest. With this divisor, no sum comes nearer to overflow than it does in SciPy.
     """
     transform = transforms[index]
     if len(transforms) == 1 or not transform.power:

@@ -110,7 +110,8 @@ def choose_axis_dfts(problem: Problem, tuning: Tuning) -> list[AxisDft]:
 
 def _options(problem: Problem, axis: int, tuning: Tuning) -> list[AxisDft]:
     """Lists the candidates. A periodic axis keeps its own period, however awkward that length."""
-    layouts = problem.layouts(axis, lambda least: methods.padded_lengths(least, tuning.transforms))
+    fast_lengths = functools.partial(methods.padded_lengths, tuning=tuning.transforms)
+    layouts = problem.layouts(axis, fast_lengths, tuning.segments)
     if period := problem.convolved_axis(axis).period:
         check_length(period)
         layouts = layouts[:1]

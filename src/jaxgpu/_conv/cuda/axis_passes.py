@@ -89,7 +89,7 @@ class AxisPasses:
         return self.layout.size if self.has_half_spectrum else self.layout.points
 
     @property
-    def gain(self) -> int:
+    def growth(self) -> int:
         """Returns the factor by which `forward` and `inverse` together multiply an array."""
         return self.points
 
@@ -155,18 +155,18 @@ class UnorderedPasses(AxisPasses):
     split: Sequence[Method]
 
     @property
-    def gain(self) -> int:
+    def growth(self) -> int:
         return self.points // self.split[-1].points
 
     def after(self, signal: StoredArray) -> StoredArray:
         shape = list(super().after(signal).shape)
-        shape[self.axis - 1 : self.axis + 1] = self.gain, self.split[-1].points
+        shape[self.axis - 1 : self.axis + 1] = self.growth, self.split[-1].points
         return StoredArray(tuple(shape), self.precision, signal.role)
 
     def forward(self, signal: StoredArray, scaling: Scaling, target: Target) -> PassChain:
         assert scaling == UNSCALED, "the last factor has yet to come"
         array = self.signal_array(signal)
-        fft = UnorderedFourStep(array.scratch(self.points), self.split, self.tuning)
+        fft = UnorderedFourStep(array.intermediate(self.points), self.split, self.tuning)
         first, *rest = fft.forward(self.endpoints(array, fft.array)[0])
         return PassChain([replace(first, in_place=_lie_alike(array, fft.array)), *rest])
 
@@ -175,7 +175,7 @@ class UnorderedPasses(AxisPasses):
     ) -> PassChain:
         assert spectrum is None, "the multiply pass has made the product"
         array = self.signal_array(signal)
-        fft = UnorderedFourStep(array.scratch(self.points), self.split, self.tuning)
+        fft = UnorderedFourStep(array.intermediate(self.points), self.split, self.tuning)
         passes = fft.reverse()
         start, end = passes[0].source, self.endpoints(fft.array, array)[1]
         passes[0] = replace(passes[0], source=start.through(filled(start.adapter, _SWAPPED)))
@@ -199,8 +199,9 @@ def passes_of_axes(
     sums = estimates.sums_products(problem, *arrangement.layouts)
     for axis, choice in arrangement.axes.items():
         layout, bins = choice.layout, choice.layout.points
-        # Padding has to be the last columns of every other pass. A spectrum of the caller's has
-        # none, which only a response that is simply broadcast can make up for.
+        # Only the array's last axis is padded, since the other passes must see the padding as their
+        # last columns. The caller's own spectrum has no padding. Broadcasting a response can make
+        # up for that, but a sum of products cannot.
         rows = layout.packing is Packing.HALF_SPECTRUM and axis == len(problem.a.shape) - 1
         if rows and len(problem.axes) > 1 and (problem.form is Form.SIGNALS or not sums):
             bins = padded_bins(bins, tuning)
@@ -244,6 +245,6 @@ def _unordered(
     return with_split(best.methods) if best else None
 
 
-def _lie_alike(array: PassArray, scratch: PassArray) -> bool:
+def _lie_alike(array: PassArray, between: PassArray) -> bool:
     """Says whether each line of a pass has the same place in both arrays."""
-    return array.is_plain and (array.view, array.itemsize) == (scratch.view, scratch.itemsize)
+    return array.is_plain and (array.view, array.itemsize) == (between.view, between.itemsize)

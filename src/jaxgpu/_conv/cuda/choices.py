@@ -1,7 +1,7 @@
 """This module chooses a Layout for each axis, and the *multiply axis*.
 
-One pass transforms the multiply axis, multiplies the spectra and inverts the axis. The other axes,
-called *outer* here, are transformed before that pass and inverted after it.
+One pass transforms the multiply axis, multiplies the spectra and inverts the axis. The other axes
+are transformed before that pass and inverted after it.
 """
 
 import functools
@@ -58,9 +58,11 @@ def arrangements(problem: Problem, target: Target, tuning: Tuning) -> list[Arran
 def _candidates(problem: Problem, target: Target, tuning: Tuning) -> Iterator[Arrangement]:
     """Yields every choice for every multiply axis, each with the best choices for the others."""
     axes, fast_lengths = problem.ordered_axes, functools.partial(_fast_lengths, tuning)
-    layouts = {axis: problem.layouts(axis, fast_lengths) for axis in axes}
-    outer = {
-        axis: [estimates.as_outer(problem, axis, each, target, tuning) for each in layouts[axis]]
+    layouts = {axis: problem.layouts(axis, fast_lengths, tuning.segments) for axis in axes}
+    separate = {
+        axis: [
+            estimates.as_other_axis(problem, axis, each, target, tuning) for each in layouts[axis]
+        ]
         for axis in axes
     }
     # Among several axes, the one that sees real values has to go first, and so cannot multiply.
@@ -71,10 +73,10 @@ def _candidates(problem: Problem, target: Target, tuning: Tuning) -> Iterator[Ar
             for choice in estimates.as_multiply_axis(problem, multiplied, layout, target, tuning)
         ]
         if choices:
-            others = {axis: outer[axis] for axis in axes if axis != multiplied}
+            others = {axis: separate[axis] for axis in axes if axis != multiplied}
             best = _best(problem, others | {multiplied: choices}, tuning)
             yield from (Arrangement(best | {multiplied: choice}, True) for choice in choices)
-    yield Arrangement(_best(problem, outer, tuning), False)
+    yield Arrangement(_best(problem, separate, tuning), False)
 
 
 def _best(

@@ -25,7 +25,7 @@ class AxisChoice:
 
     layout: Layout
     cost: float
-    """One way along the axis costs this many trips, for each point of the spectrum."""
+    """Going one way along the axis costs this many trips, for each point of the spectrum."""
     four_step: bool = False
     """This is set for a multiply axis that takes the passes of an unordered four-step FFT."""
 
@@ -40,7 +40,7 @@ def sums_products(problem: Problem, *layouts: Layout) -> bool:
     )
 
 
-def as_outer(
+def as_other_axis(
     problem: Problem, axis: int, layout: Layout, target: Target, tuning: Tuning
 ) -> AxisChoice:
     """Costs an axis that has a transform of its own, before or after the multiply pass."""
@@ -90,7 +90,7 @@ def by_tile(
         return AxisChoice(layout, math.inf)
     busy = tile_costs.busy_time(tiles[0], request, target, transforms)
     busy *= tuning.sum_busy_factor if sums else tuning.convolution_busy_factor
-    # Between other passes the runs of columns are complex, and narrow runs cost twice over.
+    # With several axes the pass moves complex intermediates, and their waste counts twice.
     waste = tile_costs.wasted_time(tiles[0], request, transforms)
     memory = along.traffic * (1 + waste) ** (1 if len(problem.axes) == 1 else 2)
     cost = tile_costs.overlapped(busy, memory, transforms)

@@ -73,7 +73,7 @@ def _early_shifts(problem: Problem, axes: Sequence[AxisPasses]) -> list[int]:
     """
     divides = problem.normalised_role != RESULT and not problem.is_real
     return [
-        shift_for(along.gain, 1)
+        shift_for(along.growth, 1)
         if divides and not isinstance(along, UnorderedPasses) and along is not axes[-1]
         else 0
         for along in axes
@@ -99,7 +99,7 @@ class _ConvolutionBuilder:
         self.buffers = problem.buffers
         self.launches: list[FftLaunch] = []
         self.shifts = _early_shifts(problem, axes)
-        self.scale = 2 ** sum(self.shifts) / math.prod(along.gain for along in axes)
+        self.scale = 2 ** sum(self.shifts) / math.prod(along.growth for along in axes)
         """The early shifts leave this factor to multiply by."""
 
     def with_response(self, has_multiply_axis: bool) -> list[FftLaunch] | None:
@@ -116,38 +116,38 @@ class _ConvolutionBuilder:
             response = Response(spectrum, self._transformed(shared, axes, scale))
         conjugates = correlates and role == B
 
-        *outer, last = axes
-        result = arrays[RESULT].after(outer)
+        *other_axes, last = axes
+        result = arrays[RESULT].after(other_axes)
         if has_multiply_axis:
-            signal = arrays[role].after(outer)
+            signal = arrays[role].after(other_axes)
             multiply = multiply_pass.with_response(
                 last, signal, response, result, conjugates, shift
             )
             if not self._tile(multiply):
                 return None
-            passes = [*self._forward(role, outer), multiply]
+            passes = [*self._forward(role, other_axes), multiply]
         else:
             shapes = arrays[role].after(axes).shape, last.after(result).shape
             product = multiply_pass.product_on_load(last, *shapes, response, conjugates)
             passes = self._forward(role, axes)
             passes += self._prepared(last.inverse(result, self.target, product))
-        self._schedule(passes + self._inverse(outer), self.buffers[role], self.buffers[RESULT])
+        self._schedule(passes + self._inverse(other_axes), self.buffers[role], self.buffers[RESULT])
         return self.launches
 
     def with_two_sources(self, sums: bool) -> list[FftLaunch] | None:
         """Plans one launch that reads both operands for each product, and may sum the products."""
         arrays, axes, form = self.arrays, self.axes, self.problem.form
-        *outer, last = axes
+        *other_axes, last = axes
         # The launch can conjugate only its first source's spectrum, and a correlation needs b's.
         first = A if form is Form.RESPONSE else B
-        source = self._transformed(first, outer)
+        source = self._transformed(first, other_axes)
         multiply_for = functools.partial(
             multiply_pass.with_two_sources,
             last,
-            arrays[first].after(outer),
+            arrays[first].after(other_axes),
             Response(arrays[B], self.buffers[B])
             if form is Form.RESPONSE
-            else (arrays[A].after(outer), self._transformed(A, outer)),
+            else (arrays[A].after(other_axes), self._transformed(A, other_axes)),
             self.scale,
             self.problem.correlates and first == B,
         )
@@ -164,8 +164,8 @@ class _ConvolutionBuilder:
             return None
         is_complete = batch_sum.partials == shape
         if to_invert and is_complete:
-            if self._tile(inverting := multiply_for(batch_sum, arrays[RESULT].after(outer))):
-                multiply, to_invert = inverting, outer
+            if self._tile(inverting := multiply_for(batch_sum, arrays[RESULT].after(other_axes))):
+                multiply, to_invert = inverting, other_axes
             elif not sums:
                 return None
 

@@ -38,7 +38,8 @@ class BatchSum:
     def of(cls, terms: Shape, result: Shape, axis: int, tile: Tile, tuning: Tuning) -> "BatchSum":
         """Chooses partial sums that fill the GPU with blocks of `tile`.
 
-        They keep the last summed axes whole, and perhaps a part of one more.
+        The partial sums keep the last summed axes at full size, and perhaps a part of one more
+        axis. Each line loops over whatever remains.
         """
         lines = math.prod(result) // result[axis]
         wave = tuning.transforms.multiprocessors * tile.resident_blocks * tile.lines

@@ -1,10 +1,12 @@
 """This module holds every constant of the GPU's convolution planner.
 
-The figures come from timings on an H100. Costs are in the trips of _fft/cuda/tuning.py.
+Costs are in trips, as in _fft/cuda/tuning.py. The two `busy_factor` fields are fitted to timings on
+an H100.
 """
 
 from dataclasses import dataclass, field
 
+from jaxgpu._conv.windows import SegmentTuning
 from jaxgpu._fft.cuda import tuning as fft_tuning
 
 
@@ -14,6 +16,7 @@ class Tuning:
 
     transforms: fft_tuning.Tuning = field(default_factory=fft_tuning.Tuning)
     """A convolution is built from the transforms' passes, which this tuning shapes."""
+    segments: SegmentTuning = field(default_factory=SegmentTuning)
 
     # These fields bound the search for each axis's length.
 
@@ -24,12 +27,13 @@ class Tuning:
     refined_arrangements: int = 16
     """At most this many arrangements are costed by their tiles, because that is slow."""
     rough_error: float = 1.1
-    """A rough cost may be too high by this factor, so such an arrangement might still be best."""
+    """An arrangement is costed by its tiles only if its rough cost is within this factor of the
+    best such cost so far."""
 
-    # These fields weigh the choices. A convolution in one kernel is limited by its arithmetic, so
-    # bfloat16 takes as long as float32. A block holds only four columns of 4096 points, and so uses
-    # half of each sector: by Nsight Compute the L2 cache is then 78% busy, and the multiprocessors
-    # 39%.
+    # These fields weigh the choices. A convolution in one kernel is usually limited by its
+    # arithmetic, so bfloat16 takes as long as float32. Long columns are limited by the L2 cache
+    # instead. A block holds only four columns of 4096 points, and so uses half of each sector.
+    # Nsight Compute then shows the L2 cache 78% busy, and the multiprocessors 39%.
 
     bluestein_trips: float = 8.0
     """A long transform that has no split costs this much, by Bluestein's algorithm."""
@@ -47,12 +51,12 @@ class Tuning:
     waves: int = 2
     """A sum aims for this many waves of resident blocks. A wave's sums take about 8 MiB."""
     least_terms: int = 8
-    """Beyond the first wave, each partial sum has at least this many terms to pay for its store."""
+    """Beyond the first wave, each partial sum has at least this many terms."""
     summed_columns: int = 32
     """This many columns of a summed last axis stay apart, so that a warp's loads coalesce."""
     adding_block: int = 256
     """The kernel that adds up the partial sums has blocks of this many threads."""
     adding_rows: int = 32
-    """At most this many threads share one sum, because one of them adds up the others' results."""
+    """At most this many threads of that kernel share one sum."""
     adding_threads: int = 2**18
-    """Threads share sums only until there are this many, which fill a large GPU."""
+    """That kernel lets threads share a sum only while it has at most this many in all."""

@@ -114,12 +114,12 @@ _INVERSE_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
 class CosineFrontEnd(NamedTuple):
     """A CosineFrontEnd serves the 1-D and n-D forms of one cosine or sine transform."""
 
-    family: Literal["dct", "dst"]
+    forward_name: Literal["dct", "dst"]
     inverse: bool
 
     @property
     def name(self) -> str:
-        return f"i{self.family}" if self.inverse else self.family
+        return f"i{self.forward_name}" if self.inverse else self.forward_name
 
     def one_axis(self, a: ArrayLike, type: Any, n: Any, axis: Any, norm: Any) -> jax.Array:
         x = as_array(self.name, a)
@@ -132,7 +132,7 @@ class CosineFrontEnd(NamedTuple):
         x, s = as_array(function, a), _as_sequence(s)
         axes = as_axes(function, _as_sequence(axes), s, x.ndim)
         # JAX's dctn and idctn accept `s` and `axes` of different lengths, so such calls must work.
-        if self.family != "dct" or (s is not None and len(s) > x.ndim):
+        if self.forward_name != "dct" or (s is not None and len(s) > x.ndim):
             check_one_length_per_axis(function, axes, s)
         sizes = [x.shape[axis] for axis in axes]
         for i, n in enumerate((s or ())[: len(axes)]):
@@ -145,7 +145,7 @@ class CosineFrontEnd(NamedTuple):
     ) -> jax.Array:
         if type not in (1, 2, 3, 4):
             raise ValueError(f"jaxgpu.{function}: type must be 1, 2, 3 or 4, got {type!r}.")
-        kind = Kind(f"{self.family}{_INVERSE_TYPE[int(type)] if self.inverse else int(type)}")
+        kind = Kind(f"{self.forward_name}{_INVERSE_TYPE[int(type)] if self.inverse else int(type)}")
         power = as_power(function, norm, self.inverse)
         result: jax.Array = _cosine(x, function, kind, axes, s, power)
         return result

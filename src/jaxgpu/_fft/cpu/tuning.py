@@ -23,7 +23,7 @@ class Tuning:
     instruction_cost: float = 10.0
     """Starting an instruction within a tile costs this much, whatever its length."""
     transfer_cost: float = 40.0
-    """Starting a load or a store costs more, because it has to work out each line's address."""
+    """Starting a load or a store costs this much, whatever its length."""
     move_cost: float = 1.3
     """Loading or storing one real number of each line costs this much."""
     copy_cost: float = 0.5
@@ -31,8 +31,8 @@ class Tuning:
     multiply_cost: float = 1.0
     """One complex multiplication on each line costs this much."""
     root_cost: float = 40.0
-    """Computing one root of unity for each line is slow, because it goes lane by lane in double
-    precision."""
+    """Computing one root of unity for each line costs this much. The kernel does that lane by lane,
+    in double precision."""
     butterfly_costs: tuple[tuple[int, float], ...] = (
         (2, 1.0),
         (3, 1.05),
@@ -73,7 +73,7 @@ class Tuning:
 
     unshifted_points: int = 16
     """A DFT's shift leaves the division by this many points to the store. A stage divides only for
-    the stages before it, and no stage follows the last, whose radix is usually at most 16."""
+    the stages before it, and no stage follows the last."""
     overflow_margin: int = 2
     """An intermediate value can be a little larger than any result, so the first load divides by
     this number and the last store multiplies by it. Both multiply anyway, so that is free."""
@@ -84,24 +84,23 @@ class Tuning:
     """An elementwise pass cuts long lines into chunks of at most this many positions, so that its
     tiles stay small."""
     short_lines_bytes: int = 2**14
-    """A pass loads enough short lines at once to fill this many bytes, which spreads the cost of
-    starting each instruction."""
+    """A pass loads enough short lines at once to fill this many bytes."""
     column_run_bytes: int = 256
     """A pass over columns loads this many adjacent bytes of each row at once, because each row may
     be in another page."""
     max_columns_bytes: int = 2**18
-    """The columns that a pass loads at once fill at most this many bytes, to stay in the cache."""
+    """The columns that a pass loads at once fill at most this many bytes."""
     padded_row_bytes: int = 1024
-    """A temporary array pads rows of at least this many bytes, where padding wastes little."""
+    """A temporary array pads its rows if they have at least this many bytes."""
 
     # These fields shape the launches and their tasks.
 
     serial_cost: int = 40_000
     """A launch that costs no more than this is one task, as waking other threads would not pay."""
     task_cost: int = 10_000
-    """A larger launch is cut into tasks of about this cost, so that threads finish together."""
+    """A larger launch is cut into tasks of about this cost."""
     max_tasks: int = 256
-    """A launch has at most this many tasks, since each one costs a little to start."""
+    """A launch has at most this many tasks."""
     max_launch_passes: int = 16
     """A launch has at most this many passes, which keeps its arguments within a Program's limit."""
     min_pieces: int = 8

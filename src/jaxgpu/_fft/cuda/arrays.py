@@ -56,7 +56,7 @@ class PassArray:
         is_complex = dtype.kind == "c"
         return cls(view, number_type(dtype), is_complex, size, precision, fixed_inner=fixed_inner)
 
-    def scratch(self, length: int) -> "PassArray":
+    def intermediate(self, length: int) -> "PassArray":
         """Returns a complex array that has the same batch, and an axis of that length."""
         view = replace(self.batch, length=length)
         return PassArray.of(view, self.precision, length, self.precision, self.fixed_inner)
@@ -102,7 +102,7 @@ class PassArray:
         return self.element
 
     def in_memory(
-        self, binding: Binding, once: bool = False, whole_lines: bool = False
+        self, binding: Binding, once: bool = False, whole_cache_lines: bool = False
     ) -> AdapterTree:
         """Returns the adapter that reaches the array in global memory.
 
@@ -115,7 +115,9 @@ class PassArray:
         pointer = expression.call(template("reinterpret_cast", f"{stored}*"), binding)
         length = self.size if self.view.length == self.size else Scalar(self.view.length)
         fixed = self.fixed_inner or self.view.inner == 1
-        memory = template("GlobalArray", stored, c_type(self.element), fixed, once, whole_lines)
+        memory = template(
+            "GlobalArray", stored, c_type(self.element), fixed, once, whole_cache_lines
+        )
         adapter = aggregate(memory, pointer, length)
         return self._bounded(
             aggregate("Widened", adapter, *self.widened) if self.widened else adapter

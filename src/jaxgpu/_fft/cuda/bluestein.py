@@ -54,12 +54,13 @@ def passes(dft: AsComplexDft, split: Sequence[Method], tuning: Tuning) -> list[P
     """Returns the passes that convolve, once `filter_passes` have run."""
     n, source, destination = dft.points, dft.source, dft.destination
     forward_split = shifted(split, dft.shift)
-    fft = UnorderedFourStep(source.array.scratch(length(dft)), forward_split, tuning)
+    fft = UnorderedFourStep(source.array.intermediate(length(dft)), forward_split, tuning)
     chirped = truncated(times(source.adapter, _chirp(dft, tuning)), n)
     first, *forward = fft.forward(source.through(chirped))
 
-    # The last pass has no registers to spare for a shift, so its chirp divides by as much as it
-    # lets noise grow. That needs room above the result, which only a mean has.
+    # The last pass has no registers to spare for a shift, so its chirp divides instead, by the
+    # factor by which that pass makes noise grow. Dividing so late needs room above the result,
+    # which only a transform that divides by its whole length has.
     reverse_shift = _response_shift(dft)
     late = min(reverse_shift, dft.shift - reverse_shift, shift_for(split[0].points, 1, 0.5))
     reverse_split = [split[0], *reversed(shifted(split[:0:-1], reverse_shift - late))]

@@ -175,8 +175,9 @@ class Rader(Method):
 def shifted(split: Sequence[Method], shift: int) -> list[Method]:
     """Returns the same methods, with `shift` shared out among them.
 
-    Noise grows by the square root of each length, so a shift that falls short of the whole length
-    is shared out by those square roots.
+    Noise grows by the square root of each length, so an orthonormal transform's shift is shared out
+    by those square roots. The power 0.75 lies halfway between such a shift and one that divides by
+    the whole length.
     """
     whole = math.prod(method.points for method in split)
     power = 1 if shift > shift_for(whole, 1, 0.75) else 0.5

@@ -34,7 +34,7 @@ def passes(dft: AsComplexDft, split: Sequence[Method], tuning: Tuning) -> list[P
     result = destination.array
     holds = result.itemsize == result.precision.itemsize and result.is_complex
     holds = holds and result.is_plain and result.view.length >= n
-    between = replace(result, size=n) if holds else result.scratch(n)
+    between = replace(result, size=n) if holds else result.intermediate(n)
     factors = [method.points for method in split]
 
     load = source.through(strided(source.adapter, factors[0], n // factors[0]))

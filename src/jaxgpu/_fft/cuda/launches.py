@@ -32,8 +32,8 @@ def alone(
     tile = tile or tile_search.ranked(request, target, tuning)[0]
     # A block that takes a part of each cache line fetches the rest for its neighbours.
     run_bytes = math.gcd(tile.lines * array.itemsize, pass_.alignment(array))
-    whole_lines = request.load.columns == WIDE and run_bytes % CACHE_LINE_BYTES != 0
-    load = array.in_memory(read(source), whole_lines=whole_lines)
+    whole_cache_lines = request.load.columns == WIDE and run_bytes % CACHE_LINE_BYTES != 0
+    load = array.in_memory(read(source), whole_cache_lines=whole_cache_lines)
     store = pass_.destination.array.in_memory(write(destination))
     code = PassCode(pass_, tile, load, store, tuning)
 
@@ -48,7 +48,8 @@ def alone(
         cluster = min(tuning.narrow_cluster_blocks, target.cluster_blocks) if narrow else 1
 
     tiles = ceil_div(pass_.lines, tile.lines)
-    # Narrow runs wait for the L2 cache itself, and not for what the cache has to fetch.
+    # Narrow runs are limited by the L2 cache's own speed and not by its misses, so their tiles stay
+    # in order.
     order = _IN_ORDER if narrow else tile_order([pass_], tiles, tuning)
     arguments: list[Argument] = [Scalar(tiles), order, tile_function(code)]
     made = launch(pass_.method.task, arguments, [code], tiles, target, cluster=cluster)

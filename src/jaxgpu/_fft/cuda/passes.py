@@ -1,4 +1,4 @@
-"""This module defines a Pass, which is one trip of an axis through the blocks of a kernel.
+"""This module defines a Pass, which takes all the lines of an array through a kernel once.
 
 A Pass does not yet know its Tile or its buffers. pass_code.py writes its C++ once it has both.
 """
@@ -105,7 +105,8 @@ class Pass:
             misaligned = columns == WIDE and self.alignment(array) % SECTOR_BYTES != 0
             return MemoryAccess(columns, array.itemsize, orders, endpoint.scattered, misaligned)
 
-        # Across the lines of a wide tile, each slab would get only a few points at a time.
+        # A tile that loads columns would store only a few points to each slab at a time, so such a
+        # store counts as scattered.
         transposes = self.inner > 1 and not self.loads_rows
         scatters = method.permutes or transposes or self.destination.scattered
         load = access(self.source, self.loads_rows, False, method.permutes)

@@ -75,8 +75,8 @@ class Pipeline:
             arrays = first.source.array, second.destination.array
             if buffers[i] == buffers[j + 1] and len({(a.nbytes, a.itemsize) for a in arrays}) > 1:
                 return None
-        # Rader's and Bluestein's algorithms keep the multiprocessors busy as it is, and would cost
-        # the other pass its occupancy.
+        # Rader's and Bluestein's algorithms already keep the multiprocessors busy, and would lower
+        # the other pass's occupancy.
         if any(each.method.convolves and not each.method.inverts for each in passes):
             return None
         columns = min(each.inner for each in passes) * passes[0].kept_apart

@@ -89,8 +89,8 @@ class Plane:
 def _slabs_between(first: Pass, second: Pass) -> list[Slabs]:
     """Returns the layout of the two passes' intermediate, as each of them sees it.
 
-    The slabs of the later axis are padded if they are the earlier axis's elements, so that
-    neighbouring lines fall in different banks.
+    If each position of the earlier axis holds exactly one slab of the later axis, the slabs are
+    padded so that neighbouring lines fall in different banks.
     """
     views = [first.destination.array.view, second.source.array.view]
     index = max((0, 1), key=lambda i: (views[i].outer, -views[i].inner))

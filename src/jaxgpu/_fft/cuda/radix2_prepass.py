@@ -32,7 +32,7 @@ def with_prepass(
     # A row that is copied would look for its partner in shared memory.
     if rows.request(tuning).load.orders != (ThreadOrder.ALONG,):
         return None
-    # Smaller planes can share a pipeline, which has no trip to spare.
+    # The passes over a smaller plane can share a pipeline instead.
     if columns.source.array.nbytes // view.outer <= tuning.max_piece_bytes:
         return None
     request = columns.request(tuning)

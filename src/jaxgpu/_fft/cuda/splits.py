@@ -1,6 +1,6 @@
-"""This module is the split model, which cuts a length into factors and gives each a Method.
+"""This module chooses a *split*, which is a length's factors with a Method for each.
 
-Costs are in trips through memory at full speed. The model only has to tell regimes apart, and is
+Costs are in trips through memory at full speed. The split model only has to be rough, and is
 cheap enough to try every split. tile_search.py then settles the details of the chosen one.
 """
 

@@ -1,7 +1,9 @@
 """This module defines a Tile, and the TileRequest that a pass makes for one.
 
 A Tile says how a block lays its lines over threads, registers and shared memory.
-csrc/cuda/fft/stages.cuh describes that layout, and this module works out what follows from it.
+csrc/cuda/fft/stages.cuh describes that layout, and this module works out what follows from it. Here
+an *exchange* passes the points through shared memory between two stages, and a *run* is the
+adjacent bytes of global memory that neighbouring threads load or store together.
 """
 
 import collections
@@ -130,7 +132,7 @@ class Tile:
 
     @cached_property
     def shared_bytes(self) -> int:
-        """Leaves room for any pitch, so that tiles compare without a search for the best pitch."""
+        """Returns enough shared memory for any pitch, so tiles compare without a search for one."""
         pitch = self._pitches[-1] if len(self.radices) > 1 else 0
         if ThreadOrder.COPIED in (self.load, self.store):
             # A line may have a Nyquist bin and Rader's first point as well.
@@ -139,7 +141,7 @@ class Tile:
 
     @property
     def shared_bytes_with_totals(self) -> int:
-        """Leaves room for the lines, even with no exchange, and for a total of each point held."""
+        """Returns enough shared memory for the lines and for a running total of each point."""
         return self.lines * (self._pitches[-1] + self.threads * self.points) * self.itemsize
 
     @cached_property
@@ -185,7 +187,10 @@ class Tile:
 
     @property
     def _lines_fill_banks(self) -> bool:
-        """Says whether the threads of a cycle all have different lines, so only pitch matters."""
+        """Says whether threads that use the banks together all have different lines.
+
+        Only the pitch then decides the bank conflicts, so the stages need no padding.
+        """
         across = ThreadOrder.ALONG not in (self.load, self.store)
         return self.threads == 1 or (across and self.lines % self._banks == 0)
 

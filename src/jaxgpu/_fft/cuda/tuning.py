@@ -1,8 +1,9 @@
 """This module holds every constant of the GPU's transform planner.
 
-The figures come from timings on an H100. `python -m benchmarks.tiles 1000 4096` times the tiles
-that the planner could have chosen for those lengths, and prints its choice beside the best. The
-weights of the tile model are fitted to such timings.
+There are two cost models. The *split model* in splits.py chooses a length's factors, and the *tile
+model* in tile_costs.py chooses each pass's Tile. The tile model's weights are fitted to timings on
+an H100. `python -m benchmarks.tiles 1000 4096` makes such timings: it runs the tiles that the
+planner could have chosen for those lengths, and prints its choice beside the best.
 
 Both cost models count in *trips*. One trip is the time that it takes to read an array and write it
 again at the memory's full speed.
@@ -33,10 +34,10 @@ class Tuning:
     max_slab_columns: int = 64
     """A block may take all the columns of an array that has up to this many, as one slab."""
     narrow_slab_columns: int = 16
-    """A slab with fewer columns than this may fill a tile. A wider slab may fill only half, because
-    a part of its columns would already make whole cache lines."""
+    """A slab with fewer columns than this may fill a tile. A wider slab may fill only half."""
     multiprocessors: int = 128
-    """A large GPU has about this many multiprocessors, and plans try to occupy them all."""
+    """A large GPU has about this many multiprocessors, and plans try to occupy them all. Large
+    planes get a block each only if there are at least half this many."""
     least_share_bytes: int = 16 * _KIB
     """A small array is spread over blocks of at least this size. Smaller blocks are no faster."""
 
@@ -47,14 +48,15 @@ class Tuning:
     sparse_copied_bytes: int = 384
     """Only rows up to this size are copied if the copy has to find positions through adapters."""
     inverting_copied_bytes: int = 96
-    """A multiply pass has little arithmetic to spare, and makes such copies only up to this."""
+    """A multiply pass has little arithmetic to spare, so for it that limit is this many bytes."""
     dense_conflict_ratio: int = 2
     """Padding costs a dense copy some arithmetic, so the copy is padded only if its bank conflicts
     would otherwise take more than this many times as long."""
     narrow_cluster_blocks: int = 2
     """This many blocks start together if each stores less than a sector of every row."""
     listed_roots: int = 4097
-    """A longer table of roots would crowd the L1 cache, so two short tables stand for it."""
+    """A table lists at most this many roots. More would crowd the L1 cache, so they are made as
+    products from two short tables."""
     least_padded_bins: int = 128
     """A half spectrum in workspace is padded from this many bins on, where that wastes little."""
     padded_bins_multiple: int = 8
@@ -69,7 +71,8 @@ class Tuning:
     max_squeezed_stages: int = 4
     """With more stages than this, a row that barely fits a block can spill hundreds of bytes."""
     shortlist: int = 8
-    """This many of a pass's best tiles are tried with those of the passes that share its kernel."""
+    """If two passes share a kernel, the search combines this many of each one's best tiles. For
+    three passes it takes half as many."""
 
     # These fields estimate the registers that a thread needs beside those for its points.
 
@@ -112,7 +115,7 @@ class Tuning:
     row_overfetch_weight: float = 0.015
     """A load of rows costs this much for each unused byte that it touches with a useful one."""
     heavy_points: int = 20
-    """With more points for each thread than this, heavy code outgrows the instruction cache."""
+    """A `heavy` Method outgrows the instruction cache if a thread has more points than this."""
     instruction_miss_factor: float = 1.2
     """Code that outgrows the instruction cache takes this many times as long."""
 
@@ -140,7 +143,7 @@ class Tuning:
     load_overfetch_waste: float = 0.03
     """A load of columns wastes this much for each unused byte that it touches with a useful one."""
     store_overfetch_waste: float = 0.08
-    """A store of columns wastes this much for each unused byte that it touches likewise."""
+    """A store of columns wastes this much for each unused byte that it touches per useful one."""
     partial_load_waste: float = 0.5
     """A load of half of each sector wastes this much."""
     partial_store_waste: float = 1.2
@@ -148,7 +151,8 @@ class Tuning:
     misaligned_row_waste: float = 0.11
     """A store of rows that start within sectors wastes this, divided by the sectors of a run."""
     misaligned_column_waste: float = 0.4
-    """Misaligned columns waste more than rows, as another block has the rest of the sector."""
+    """A store of columns that start within sectors wastes this, divided by the sectors of a run.
+    That is more than for rows, because another block has the rest of the sector."""
 
     # These fields combine the two times into a tile's cost.
 
@@ -159,7 +163,8 @@ class Tuning:
     shared_waste_weight: float = 1.2
     """Waste has this weight in a kernel of several passes, where arithmetic sets the pace."""
     ticket_weight: float = 0.06 * 32 * _KIB
-    """A pipeline's ticket costs this much over a block's bytes, or 0.06 trips for 32 KiB."""
+    """Taking a ticket in a pipeline costs this much, divided by the bytes of the block's tile. That
+    is 0.06 trips for a tile of 32 KiB."""
 
     # The split model counts the instructions for each point with these estimates.
 
@@ -202,19 +207,20 @@ class Tuning:
     misaligned_early_trips: float = 0.05
     """Misaligned runs add this much to an earlier pass."""
     misaligned_unclustered_trips: float = 0.4
-    """Misaligned runs add this much to an only pass on a GPU without clusters. Stores suffer most,
-    unless they are in place or come from a cluster."""
+    """Misaligned runs add this much if the axis has one pass and the GPU has no clusters. Stores
+    suffer most, unless they are in place or come from a cluster."""
     misaligned_line_bytes: int = 8 * _KIB
     """For lines longer than this, the cost of misalignment grows with their square root."""
     straddle_trips: float = 0.5
-    """An odd length has no aligned rows, so its last pass costs this much over its row's length.
-    That favours long rows, in which few tiles straddle two."""
+    """No split of an odd length has aligned rows, so its last pass costs this much more, divided by
+    the length of a row. That favours long rows, where few tiles straddle two rows."""
     pipelined_fraction: float = 0.7
     """Two passes in one pipeline take this fraction of the time that they take apart."""
     large_group_fraction: float = 0.15
     """The largest group crowds the cache, and adds this much to `pipelined_fraction`."""
     least_extra_trips: float = 0.3
-    """Any split costs at least this much more than its passes would in a perfect pipeline."""
+    """The search assumes that any split costs at least this much more than its passes would in a
+    perfect pipeline. It stops adding factors once that bound cannot win."""
     tried_splits: int = 12
     """This many splits into each number of factors are tried, in case the cheapest has no tiles."""
 
@@ -228,7 +234,7 @@ class Tuning:
     pipelines_need_large_cache: bool = True
     """Only a GPU with tens of MiB of L2 cache can keep a pipeline's groups there."""
     group_bytes: int = _MIB
-    """A pipeline aims for groups of this size."""
+    """A pipeline aims for groups of this size, and prefers strips of at most twice this size."""
     max_group_bytes: int = 9 * _MIB
     """A larger group starts to leave the cache before its second pass."""
     max_piece_bytes: int = 17 * _MIB
