@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import pytest
 
 import jaxgpu
+from benchmarks import publish
 from tests.checks import ROOT
 
 JAX_HELPERS = ["fftfreq", "fftshift", "ifftshift", "rfftfreq"]
@@ -157,3 +158,25 @@ def test_the_readme_s_links_lead_to_files_and_headings():
         page = ROOT / path if path else README
         assert page.exists(), link
         assert not anchor or anchor in heading_anchors(page), link
+
+
+def test_the_readme_s_headline_figures_are_the_measured_ones():
+    measurements = publish.load(publish.DOCS)
+
+    def speed_ups(device, *families):
+        rows = [row for each in families for row in publish.ranked(measurements, device, each)]
+        return [row["speed_up"] for row in rows]
+
+    ffts = [family for family in publish.FAMILIES if "FFTs" in family]
+    scans = ["Cumulative functions", "Linear recurrences", "Associative scans"]
+    expected = []
+    for figures in (speed_ups("GPU", *ffts), speed_ups("GPU", *scans)):
+        expected += [min(figures), max(figures)]
+    expected.append(min(speed_ups("GPU", "Convolutions")))
+    for figures in (speed_ups("CPU", *ffts), speed_ups("CPU", *scans)):
+        expected += [min(figures), max(figures)]
+
+    section = README.read_text().partition("## Speed")[2].partition("##")[0]
+    stated = re.findall(r"\b\d+(?:\.\d+)?\b", section)
+    for text, figure in zip(stated, expected, strict=True):
+        assert text == f"{figure:.{len(text.partition('.')[2])}f}"
