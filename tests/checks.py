@@ -68,7 +68,7 @@ def run_kernels(function, *args):
     assert re.search(
         rf'(custom_call @|custom_call_target="){BACKENDS[platform()].call_target}[("]', text
     )
-    # A Program names the instruction set that it is held to.
+    # If an instruction set is forced, the Program records its name.
     assert (_config.instruction_set() or "") in text
     assert not re.search(r"stablehlo\.(fft|reduce_window)| (fft|reduce-window)\(", text)
     return jaxgpu.wait(compiled(*args))

@@ -3,8 +3,8 @@ import gc
 import importlib.metadata
 import os
 
-# These are set before JAX starts. Parallel workers share one GPU, and the mesh tests need several
-# host devices.
+# These variables must be set before JAX starts. Parallel workers share one GPU, and the mesh tests
+# need several host devices.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
 # BLAS's idle threads spin, on cores that other workers need.

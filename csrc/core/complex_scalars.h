@@ -59,7 +59,7 @@ JAXGPU_INLINE bool exceeds(Complex<T> z, float bound) {
 template <class T>
 JAXGPU_INLINE T log_abs(Complex<T> z) {
   const T x = abs(z.re), y = abs(z.im), high = x > y ? x : y, low = x > y ? y : x;
-  const T ratio = low == high ? T(1) : low / high;  // Both may be zero or infinite.
+  const T ratio = low == high ? T(1) : low / high;  // 0 / 0 and inf / inf would be NaN.
   return log(high) + log1p(ratio * ratio) / 2;
 }
 

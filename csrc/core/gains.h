@@ -151,8 +151,8 @@ struct DoubleGain {
   u32 words[sizeof(Double) / 4];
   i32 exponent;
 
-  // The mantissa is a little low, so that eight of the largest gates still leave room to multiply
-  // by a normalised gain.
+  // The mantissa is the gate divided by 16, so that a product of eight of the largest gates still
+  // leaves room to multiply by a normalised gain.
   static JAXGPU_INLINE Gain<Single> of(Single gate) {
     return made(times_power(convert<Double>(gate), -4), 4);
   }

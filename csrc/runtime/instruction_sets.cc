@@ -27,8 +27,8 @@ const std::vector<std::string>& instruction_sets() {
   static const auto* const sets = [] {
     auto* found = new std::vector<std::string>{"baseline"};
 #ifdef __x86_64__
-    // CMakeLists.txt has the same features. These checks cover the operating system's part too,
-    // and every processor with AVX2 and FMA has F16C.
+    // CMakeLists.txt compiles for the same features. These checks also ask whether the operating
+    // system supports them. F16C needs no check, since every processor with AVX2 and FMA has it.
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return found;
     found->push_back("avx2");
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&

@@ -29,6 +29,7 @@ def has_side_effects(equation: JaxprEqn) -> bool:
 
 
 def rebind(equation: JaxprEqn, *operands: Any) -> Sequence[Any]:
+    """Applies an equation's primitive, with its parameters, to other operands."""
     primitive = equation.primitive
     with equation.ctx.manager:
         results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
@@ -41,7 +42,7 @@ def called_jaxpr(call: JaxprEqn) -> Any:
 
 
 def jax_function(equation: JaxprEqn) -> str | None:
-    """The name of the function in a `custom_jvp_call`, if it and its rule are JAX's own."""
+    """Returns the name of a `custom_jvp_call`'s function, if it and its rule are JAX's own."""
     if equation.primitive.name != "custom_jvp_call" or not is_from_jax(equation):
         return None
     function, rule = _callee(equation), equation.params["jvp_jaxpr_fun"].debug_info
@@ -49,7 +50,7 @@ def jax_function(equation: JaxprEqn) -> str | None:
 
 
 def is_from_jax(call: JaxprEqn) -> bool:
-    """Whether the function of a call, such as `jit`'s or `custom_jvp`'s, is one of JAX's own."""
+    """Returns whether a call, such as a `jit` or a `custom_jvp`, is of a function in JAX itself."""
     folder = os.path.dirname(core.__file__) + os.sep
     return bool((_callee(call).func_filename or "").startswith(folder))
 
@@ -60,12 +61,12 @@ def _callee(call: JaxprEqn) -> Any:
 
 
 def is_eager() -> bool:
-    """Whether operations run as they are called, perhaps under `grad` or `vmap`."""
+    """Returns whether operations run as they are called, perhaps under `grad` or `vmap`."""
     return not any(isinstance(trace, partial_eval.DynamicJaxprTrace) for trace in _traces())
 
 
 def derivative_order() -> int:
-    """How many derivatives are being taken, at most. A trace of an unknown kind counts as one."""
+    """Returns how many derivatives are being taken, counting any unknown kind of trace as one."""
     return sum(not isinstance(trace, core.EvalTrace | batching.BatchTrace) for trace in _traces())
 
 
@@ -78,13 +79,13 @@ def _traces() -> list[Any]:
 
 
 def expanded(equation: Any) -> Any:
-    """The jaxpr that a high-level primitive stands for."""
+    """Returns the jaxpr that a high-level primitive stands for."""
     trace = jax.make_jaxpr(lambda *xs: equation.primitive.to_lojax(*xs, **equation.params))
     return trace(*(variable.aval for variable in equation.invars))
 
 
 def unwrapped(x: Any) -> tuple[list[Any], int | None] | None:
-    """The arrays inside a tracer, such as a primal and its tangent, and their mapped axis."""
+    """Returns the arrays in a tracer, such as a primal and its tangent, and their mapped axis."""
     if isinstance(x, ad.JVPTracer | ad.LinearizeTracer):
         return [part for part in (x.primal, x.tangent) if not isinstance(part, ad.Zero)], None
     if isinstance(x, batching.BatchTracer):
@@ -95,19 +96,18 @@ def unwrapped(x: Any) -> tuple[list[Any], int | None] | None:
 
 
 def maker(x: Any) -> tuple[str, dict[str, Any], Sequence[Any]] | None:
-    """The primitive that made a tracer of `jit`'s, with its parameters and operands."""
-    equation = (
-        getattr(x, "parent", None) if isinstance(x, partial_eval.DynamicJaxprTracer) else None
-    )
-    return (
-        None
-        if equation is None
-        else (equation.primitive.name, equation.params, equation.in_tracers)
-    )
+    """Returns the primitive's name, parameters and operands that made a tracer under `jit`."""
+    is_staged = isinstance(x, partial_eval.DynamicJaxprTracer)
+    if not is_staged or (equation := getattr(x, "parent", None)) is None:
+        return None
+    return equation.primitive.name, equation.params, equation.in_tracers
 
 
 def without_constants(closed: Any) -> Jaxpr:
-    """From JAX 0.12 a jaxpr holds its constants, and would keep tracers among them alive."""
+    """Returns a closed jaxpr's open one, with no reference to the values of its constants.
+
+    From JAX 0.12 a jaxpr holds its constants, and would keep any tracers among them alive.
+    """
     jaxpr: Jaxpr = closed.jaxpr.replace(constvars=closed.jaxpr.constvars)
     return jaxpr
 
@@ -130,14 +130,18 @@ def device_counts(ctx: Any) -> tuple[int, int]:
 
 
 def register_partitioner(
-    target: str, partition: Callable[..., Any], infer: Callable[..., Any]
+    call_target: str, partition: Callable[..., Any], infer: Callable[..., Any]
 ) -> None:
     """Registers the callbacks with jaxlib's XLA, and with each plugin's once JAX finds it.
 
     This starts no backend.
     """
     register = partial(
-        xla_client.register_custom_call_partitioner, target, lambda user, *_: user, partition, infer
+        xla_client.register_custom_call_partitioner,
+        call_target,
+        lambda user, *_: user,
+        partition,
+        infer,
     )
     register()
     xla_bridge.register_plugin_callbacks(register)
@@ -169,7 +173,7 @@ def register_nan_check(primitive: Any, name: Callable[..., str]) -> None:
 
 def partitioned_call(
     ctx: Any,
-    target: str,
+    call_target: str,
     key: str,
     operands: Sequence[Any],
     factors: Sequence[Sequence[int]],
@@ -177,7 +181,7 @@ def partitioned_call(
 ) -> Sequence[Any]:
     """Emits a custom call, whose axes Shardy splits alike where they share one of `factors`."""
     types = [mlir.aval_to_ir_type(ctx.module_context, aval) for aval in ctx.avals_out]
-    call = mlir.custom_call(target, result_types=types, operands=operands, backend_config=key)
+    call = mlir.custom_call(call_target, result_types=types, operands=operands, backend_config=key)
     arrays = [
         sdy.TensorMappingAttr.get([sdy.DimMappingAttr.get([factor]) for factor in own])
         for own in factors

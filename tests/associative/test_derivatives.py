@@ -121,7 +121,7 @@ def test_derivatives_in_one_leaf(name):
 
 
 def test_a_second_derivative_of_a_loop(on_cpu):
-    """JAX drops a `custom_jvp` there, which leaves the primitive to differentiate itself."""
+    """JAX inlines the `custom_jvp` in this case, so the primitive's own JVP rule runs."""
 
     def function(s, c):
         return _second(partial(_in_a_loop, lambda c: s(scaled(c), X)), c)
@@ -148,7 +148,7 @@ def test_nested_vmap():
 @pytest.mark.parametrize("states", [2, 13])
 @pytest.mark.parametrize("axes", sweep([(1, 2), (None, 1)], [((3, None),)]))
 def test_a_derivative_of_a_jitted_vmap(on_cpu, states, axes):
-    """JAX has placed the results' mapped axes before it sees where the derivative's are."""
+    """JAX fixes the results' mapped axes before it traces the derivative, which must match."""
 
     def function(s, a, b):
         mapped = jax.vmap(jax.jit(lambda a, b: s(matrix_affine, (a, b))), axes)

@@ -250,7 +250,7 @@ def test_a_number_that_makes_a_combine_built_in_is_not_made_an_operand(on_cpu, m
         return x[0] | y[0], 1 * jnp.where(y[0], y[1], x[1] + y[1] * 1.0)
 
     # Any use of the compiled primitive would raise.
-    monkeypatch.setattr("jaxgpu._associative.partition.COMBINE_SCAN", None)
+    monkeypatch.setattr("jaxgpu._associative.leaf_scans.COMBINE_SCAN", None)
     flags = np.array([False, False, True, False])
     np.testing.assert_array_equal(scan(fn, (flags, jnp.ones(4)))[1], [1, 2, 1, 2])
 

@@ -28,5 +28,5 @@ def path_of(major):
 
 @functools.cache
 def nvrtc_of(major):
-    nvrtc.load()  # This comes first, or it would find whichever version is opened below.
+    nvrtc.load()  # The default loads first, or else it could be the version that is opened below.
     return nvrtc.Nvrtc(str(path_of(major)))

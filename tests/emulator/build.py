@@ -92,7 +92,7 @@ def kernel(stub):
     source = f"{stub.source}EMULATE({stub.entry})\n"
 
     def build(path):
-        # The driver brings the standard libraries, which are slow to link again.
+        # The fake driver has loaded the standard libraries, which would be slow to link again.
         _run(
             *(*KERNEL_FLAGS, "-include", _prelude(), "-I", headers.include_directory()),
             *("-shared", "-nostdlib", "-x", "c++", "-", "-x", "none", driver(), "-lgcc"),

@@ -73,7 +73,7 @@ def query_nvidia_smi(query):
 def held_bytes():
     """Returns the bytes held by arrays, on the device outside JAX's pool, and on the host."""
     used = dict(row.split(", ") for row in query_nvidia_smi("--query-compute-apps=pid,used_memory"))
-    # In a container the driver has other numbers for processes, so the whole card has to do.
+    # In a container the driver reports other process ids, so the whole card's use stands in.
     mebibytes = used.get(str(os.getpid())) or query_nvidia_smi("--query-gpu=memory.used")[0]
     gc.collect()
     pages = int(Path("/proc/self/statm").read_text().split()[1])

@@ -64,10 +64,10 @@ def test_the_end_of_that_range():
         ("fft", (16384, 640), {"axis": 0}, PIPELINE),
         ("fft2", (3, 1080, 1920), {}, PIPELINE),
         ("ifft2", (3, 1024, 1024), {"double": True}, PIPELINE),
-        ("rfft2", (2, 2160, 3840), {}, TRANSFORM),  # It has a radix-2 pre-pass.
+        ("rfft2", (2, 2160, 3840), {}, TRANSFORM),  # This case has a radix-2 pre-pass.
         ("fftn", (2, 4096, 1024), {"double": True}, TRANSFORM),
         ("rfft2", (2001, 64, 64), {}, PLANE),
-        ("fft", (9, 1024, 513), {"axis": 1}, TRANSFORM),  # Its blocks run in clusters.
+        ("fft", (9, 1024, 513), {"axis": 1}, TRANSFORM),  # This case's blocks run in clusters.
     ],
 )
 def test_large_arrays_are_right_and_repeat(name, shape, options, kind):

@@ -3,7 +3,8 @@
 //
 //   for_each_input(f)                 calls f on each array that `read` uses.
 //   for_each_output(f)                calls f on each array that `write` uses.
-//   line_start(line)                  returns the subtotal that a line starts from. It restarts.
+//   line_start(line)                  returns the subtotal that a line starts from, whose flag
+//                                     says that it ignores all that came before.
 //   read(slot)                        gathers a Step from the inputs, with its reset flag.
 //   state(step)                       returns the state of that step alone.
 //   write(slot, step, before, after)  stores a step's results, given the subtotal before the step

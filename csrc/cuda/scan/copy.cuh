@@ -86,8 +86,8 @@ JAXGPU_INLINE void start_copy_in(const Tile& tile, const T* data, Slots<T> slots
         if (count == kCount || end - from >= kCount) {
           return start_copy(slots.unit(slot), from, count * int(sizeof *from));
         }
-        // compute-sanitizer takes a short copy for a whole one, which here would pass the array's
-        // end.
+        // compute-sanitizer treats a short asynchronous copy as one of a whole vector, which here
+        // would pass the array's end.
         JAXGPU_NO_UNROLL
         for (int i = 0; i < count; ++i) slots.unit(slot)[i] = from[i];
       });

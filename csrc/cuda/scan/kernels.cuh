@@ -127,7 +127,8 @@ JAXGPU_INLINE void scan_look_back(Adapter adapter, Tiling tiling, FenwickTree tr
                                   i64 counter, i64 tiles_ahead) {
   using Total = Subtotal<typename Adapter::Operator>;
   const BlockScan<Threads, PlannedWords, Adapter> block{adapter, tiling};
-  // A tile waits for the slowest load before it. Loads from the L2 cache all take about as long.
+  // A tile must wait for the slowest load of any earlier tile. Prefetching evens the loads out,
+  // because those that hit the L2 cache all take about as long.
   if (tiling.full_width && tiles_ahead > 0) {
     block.prefetch(block.numbered_tile(u32(block_index() + tiles_ahead)));
   }

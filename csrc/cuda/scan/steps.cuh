@@ -84,7 +84,7 @@ struct ResultWriter<Tuned<WithGain<Product<N>>, Light, Inlined>> {
 
 template <class N, bool Light, bool Inlined>
 struct ResultWriter<Tuned<WithGain<Affine<N>>, Light, Inlined>> {
-  Subtotal<Affine<N>> before;  // Its gate is not used.
+  Subtotal<Affine<N>> before;  // The gate of this prefix is not used.
   // The state is the sum of a part that comes from the prefix and a part from this thread's terms.
   N from_prefix, from_terms{};
   bool has_prefix, started = false;

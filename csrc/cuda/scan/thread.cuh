@@ -76,8 +76,9 @@ JAXGPU_INLINE Subtotal<Op> chunk_total(Adapter& adapter, const Tile& tile, Threa
       batch = {};
     }
   };
-  // Lines often start in the same bank. All threads therefore set out at one distance from the ends
-  // of their chunks, and `visit` discards whatever precedes the last line.
+  // Lines often start in the same bank, so starting at the last line would make bank conflicts. All
+  // threads start at one distance from the ends of their chunks, and `visit` discards whatever
+  // precedes the last line.
   const int from = larger(chunk.begin, chunk.end - tile.line_steps);
   for_each_step(adapter, tile, from, chunk.end - from, column, visit, end_batch);
   const bool starts = tile.starts_line(first - earlier_lines * tile.line_steps);
@@ -106,8 +107,8 @@ JAXGPU_INLINE void chunk_scan(Adapter& adapter, const Tile& tile, ThreadChunk ch
     if (tile.ends_line(offset + count)) adapter.finish_line(tile.line(0, column), writer.state());
     return;
   }
-  // A loop for each line would bring a warp's threads to the starts of lines together, and so often
-  // to one bank. The threads instead share one loop, and look for the end of a line at every step.
+  // A loop for each line would bring a warp's threads to the starts of lines together, which often
+  // lie in one bank. The threads instead share one loop, and look for a line's end at every step.
   int slot = tile.slot(chunk.begin, column);
   const auto advance = [&] {
     if (offset == tile.line_steps) {

@@ -62,10 +62,10 @@ struct ThreadCoordinates {
 struct Tile {
   const Tiling& tiling;
   LineIndex first;
-  i64 start;   // This many steps of its lines lie in earlier tiles.
-  i64 origin;  // This is the index of its lowest element in a dense array.
+  i64 start;   // This many steps of the tile's lines lie in earlier tiles.
+  i64 origin;  // This is the index of the tile's lowest element in a dense array.
   int steps, columns;
-  int line_steps;  // It has this many steps of each of its lines.
+  int line_steps;  // The tile has this many steps of each of its lines.
 
   JAXGPU_INLINE Tile(const Tiling& t, TileInSequence id) : tiling(t) {
     const u32 strips = t.full_width ? 1 : u32(t.strips);

@@ -43,7 +43,7 @@ class Analysis:
     """
 
     lowered: LoweredJaxpr
-    """Its inputs are the earlier leaves, and then all the arrays of the later state."""
+    """The lowered inputs are the earlier leaves, and then all the arrays of the later state."""
 
     @property
     def leaf_count(self) -> int:

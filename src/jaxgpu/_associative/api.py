@@ -50,7 +50,7 @@ def associative_scan(
         method: ``"auto"``, ``"single_pass"`` or ``"three_pass"``, as for :func:`cumsum`. It has no
             effect on a state of more than 144 bytes, or of more than 40 if ``fn`` is costly. Such a
             scan takes three passes, or one pass without waits if it has tens of thousands of
-            independent sequences.
+            independent lines to scan.
 
     Returns:
         A pytree with the structure, the shapes and the types of ``elems``.
@@ -131,12 +131,12 @@ def associative_scan(
         more than about 30 places.
 
         **Without a kernel.** The fallback is ``jax.lax.associative_scan`` itself, except on the
-        CPU. There, three loops of about sqrt(n) rounds combine the same pairs as JAX's tree, so
-        they round as it does. They compile in the same time at any length, but can run three times
-        as long. The loops are chosen at tracing, if JAX's default device is the CPU. If
-        ``JAXGPU_TARGET`` is set then, a lowering for a GPU still gets JAX's tree. The CPU also uses
-        the tree for derivatives, and for an ``fn`` that has side effects or works across the scan
-        axis.
+        CPU. There, three loops of about sqrt(n) iterations combine the same pairs as JAX's tree, so
+        they round as it does. They compile in the same time at any length, but can take three times
+        as long to run. The loops are chosen during tracing, if JAX's default device is the CPU. If
+        ``JAXGPU_TARGET`` is set at that time, a lowering for a GPU still gets JAX's tree. The CPU
+        also uses the tree for derivatives, and for an ``fn`` that has side effects or works across
+        the scan axis.
     """
     if not callable(fn):
         raise TypeError(f"jaxgpu.{_NAME}: fn must be callable, got {type(fn).__name__}.")

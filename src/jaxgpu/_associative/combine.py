@@ -26,7 +26,7 @@ class Combine:
     """A Combine joins an earlier state and a later state into the state of both."""
 
     function: ScalarFunction
-    """Its inputs are the earlier state's fields and then the later state's."""
+    """The function's inputs are the earlier state's fields and then the later state's."""
 
     def __post_init__(self) -> None:
         if self.function.inputs != 2 * self.function.result_types:

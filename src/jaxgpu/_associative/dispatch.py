@@ -16,7 +16,7 @@ from jaxgpu._associative.combine import CombineFunction
 from jaxgpu._associative.derivatives import ByIndex, differentiable
 from jaxgpu._associative.distributed import sharded_tree_scan
 from jaxgpu._associative.fallback import DERIVATIVE, FIX, JaxScan, is_on_cpu
-from jaxgpu._associative.partition import Partition
+from jaxgpu._associative.leaf_scans import LeafScans
 from jaxgpu._associative.reference import cpu_scan
 from jaxgpu._associative.replay.interpreter import calls_log_add_exp
 from jaxgpu._associative.replay.step_trace import StepTrace
@@ -50,19 +50,19 @@ def scan(combine: CombineFunction, leaves: list[jax.Array], params: ScanParams) 
     if isinstance(traces, JaxRoute):  # If the combine is at fault, JAX's scan raises the error.
         return JaxScan(traces, axis, reverse)(combine, leaves)
     try:
-        partition = _partition(traces, params)
+        scans = _leaf_scans(traces, params)
     except Unsupported as error:
         fallback = JaxScan(JaxRoute(error.about("the combine"), FIX), axis, reverse)
         mixes_steps = isinstance(error, MixesSteps)
     else:
-        return _with_kernels(partition, combine, traces, params)
+        return _with_kernels(scans, combine, traces, params)
     if not mixes_steps and not any(map(_calls_the_host, every_equation(traces.one_step.jaxpr))):
         with contextlib.suppress(NotImplementedError):  # `vmap` raises this if it lacks a rule.
             return _without_kernels(fallback, combine, traces)
     return fallback(combine, traces.leaves)
 
 
-def _partition(traces: _Traces, params: ScanParams) -> Partition:
+def _leaf_scans(traces: _Traces, params: ScanParams) -> LeafScans:
     """Divides the leaves among the kernels, or raises Unsupported.
 
     In an eager call, a kernel takes the combine's coefficients as operands if it has room for them,
@@ -70,21 +70,21 @@ def _partition(traces: _Traces, params: ScanParams) -> Partition:
     coefficients stay in the kernel's code.
     """
     analysis = analyse(traces.many_steps, params.axis)
-    partition = Partition(analysis, traces.leaves, params.reverse, params.method)
-    if _compat.is_eager() and analysis.lowered.has_coefficients and not partition.is_built_in:
+    scans = LeafScans(analysis, traces.leaves, params.reverse, params.method)
+    if _compat.is_eager() and analysis.lowered.has_coefficients and not scans.is_built_in:
         with contextlib.suppress(Unsupported):
             analysis = analyse(traces.many_steps, params.axis, captures_coefficients=True)
-            return Partition(analysis, traces.leaves, params.reverse, params.method)
-    return partition
+            return LeafScans(analysis, traces.leaves, params.reverse, params.method)
+    return scans
 
 
 def _with_kernels(
-    partition: Partition, combine: CombineFunction, traces: _Traces, params: ScanParams
+    scans: LeafScans, combine: CombineFunction, traces: _Traces, params: ScanParams
 ) -> list[jax.Array]:
     """Runs the kernels, and gives the derivative of JAX's tree to the leaves that need it."""
-    leaves, by_tree = traces.leaves, partition.differentiated_by_tree
+    leaves, by_tree = traces.leaves, scans.differentiated_by_tree
     constants = _constants(traces.many_steps)
-    results = partition.scan([i for i in range(len(leaves)) if i not in by_tree], constants, leaves)
+    results = scans.scan([i for i in range(len(leaves)) if i not in by_tree], constants, leaves)
     if by_tree:
         one_step = _widened_step(combine, leaves, params.axis) or traces.one_step
         step = StepTrace.of(one_step, full_precision=True)
@@ -92,7 +92,7 @@ def _with_kernels(
         in_jax = JaxScan(DERIVATIVE, params.axis, params.reverse, sharded_tree_scan)
 
         def kernels(own: Sequence[Any], _: Sequence[Any], leaves: Sequence[jax.Array]) -> ByIndex:
-            return partition.scan(by_tree, own, leaves)
+            return scans.scan(by_tree, own, leaves)
 
         def tree(constants: Sequence[Any], leaves: Sequence[jax.Array]) -> list[jax.Array]:
             wide = [x.astype(dtype) for x, dtype in zip(leaves, dtypes, strict=True)]
@@ -107,17 +107,17 @@ def _with_kernels(
 def _without_kernels(
     fallback: JaxScan, combine: CombineFunction, traces: _Traces
 ) -> list[jax.Array]:
-    """Scans in JAX's operations, with the trace at one step wherever that gains something.
+    """Scans in JAX's operations, and replays the trace at one step where that beats calling `fn`.
 
-    The gain is a jitted function that eager calls reuse, a better derivative of `logaddexp`, or the
-    loops that compile quickly on the CPU.
+    The replay gives eager calls a jitted function to reuse, gives `logaddexp` a better derivative,
+    and gives the CPU loops that compile quickly.
     """
     leaves, constants = traces.leaves, _constants(traces.one_step)
     step = StepTrace.of(traces.one_step)
     tree = partial(step.scan, fallback)
     if not is_on_cpu():
-        gains = step.is_eager or calls_log_add_exp(traces.one_step.jaxpr)
-        return tree(constants, leaves) if gains else fallback(combine, leaves)
+        replays = step.is_eager or calls_log_add_exp(traces.one_step.jaxpr)
+        return tree(constants, leaves) if replays else fallback(combine, leaves)
 
     def loops(_: Sequence[Any], constants: Sequence[Any], leaves: Sequence[jax.Array]) -> ByIndex:
         return dict(enumerate(step.scan(replace(fallback, algorithm=cpu_scan), constants, leaves)))
@@ -130,7 +130,7 @@ def _constants(closed: ClosedJaxpr) -> list[Any]:
 
 
 def _calls_the_host(equation: JaxprEqn) -> bool:
-    """Returns whether an equation is one that `vmap` might run separately for each step."""
+    """Returns whether an equation has effects or a callback, which `vmap` may run step by step."""
     return _compat.has_side_effects(equation) or equation.primitive.name == "pure_callback"
 
 

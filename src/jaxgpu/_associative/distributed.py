@@ -4,7 +4,6 @@ Each device scans its own shard, and only the totals of the shards cross between
 `scan_shards` does this with the kernels, and `sharded_tree_scan` with JAX's tree for a derivative.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +17,7 @@ from jaxgpu._associative.combine import CombineFunction, from_field
 from jaxgpu._associative.params import CombineParams
 from jaxgpu._associative.reference import tree_scan
 from jaxgpu._mesh.shards import Shard, aligned, replaced, split_of
-from jaxgpu._mesh.types import mesh_axes, whole_along, with_partitions
+from jaxgpu._mesh.types import shard_count, whole_along, with_partitions
 from jaxgpu._runtime.operation import Operation
 from jaxgpu._scan.distributed import Carries
 from jaxgpu._scan.steps import at_first_step, last_step, without_last_step
@@ -93,7 +92,7 @@ def sharded_tree_scan(
         return scan(leaves)
 
     partition, scan_each = split.spec[axis], jax.vmap(scan, axis, axis)
-    count = math.prod(split.mesh.shape[name] for name in mesh_axes(partition))
+    count = shard_count(split.mesh, partition)
 
     def sharded(x: jax.Array) -> jax.Array:
         return with_partitions(x, replaced(jax.typeof(x).sharding.spec, axis, partition))

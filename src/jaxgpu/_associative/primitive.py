@@ -51,9 +51,6 @@ def _broadcast_types(avals: Sequence[ShapedArray], rank: int) -> list[ShapedArra
 class CombineScan(Operation[CombineParams]):
     name = "associative_scan"
 
-    def label(self, params: CombineParams) -> str:
-        return self.name
-
     def broadcasts(self, index: int, params: CombineParams) -> bool:
         return True
 
@@ -97,7 +94,7 @@ class CombineScan(Operation[CombineParams]):
     def jvp(
         self, operands: Sequence[jax.Array], tangents: Sequence[Any], params: CombineParams
     ) -> tuple[list[jax.Array], list[Any]]:
-        """Serves where JAX has inlined the `custom_jvp`, as in a second derivative of a loop."""
+        """JAX calls this if it has inlined the `custom_jvp`, as in a loop's second derivative."""
         known = {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
         changed = {i: operands[i] for i in known}
         y, dy = jax.jvp(partial(_tree_for_derivative, operands, params), [changed], [known])
@@ -106,12 +103,11 @@ class CombineScan(Operation[CombineParams]):
     def transpose(
         self, cotangents: Sequence[jax.Array], operands: Sequence[Any], params: CombineParams
     ) -> list[jax.Array | None]:
-        """Serves `linear_transpose`, and a user's own derivative rule that scans tangents."""
+        """JAX calls this for `linear_transpose`, or for a user's rule that scans tangents."""
         unknown = {i: x.aval for i, x in enumerate(operands) if ad.is_undefined_primal(x)}
         zeros = jax.tree.map(ad.zeros_like_aval, unknown)
-        (found,) = jax.vjp(partial(_tree_for_derivative, operands, params), zeros)[1](
-            list(cotangents)
-        )
+        _, pullback = jax.vjp(partial(_tree_for_derivative, operands, params), zeros)
+        (found,) = pullback(list(cotangents))
         return [found.get(i) for i in range(len(operands))]
 
 

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.lax import associative_scan  # It is bound now, since users may put ours in its place.
+from jax.lax import associative_scan  # Users may later replace JAX's function with ours.
 
 from jaxgpu import _config
 from jaxgpu._associative.combine import CombineFunction
@@ -57,7 +57,7 @@ def rolled_scan(
     """Sweeps up about sqrt(n) chunks side by side, scans their totals, and sweeps down the chunks.
 
     A *row* holds the same step of every chunk. These loops are not for differentiating, because
-    each round of their derivative would write whole arrays.
+    each iteration of their derivative would write whole arrays.
     """
     if reverse:
         flipped = rolled_scan(combine, [jnp.flip(x, axis) for x in leaves], axis, False)
@@ -129,14 +129,14 @@ def _in_place(
 ) -> list[jax.Array]:
     """Combines each pair of rows into the later row. `combine` also gets the earlier row's index.
 
-    Each round reads the operands of the next round. XLA would otherwise fuse the reads of one leaf
-    with the update of another, and copy the whole of the first leaf in each round.
+    Each iteration reads the operands of the next one. XLA would otherwise fuse the reads of one
+    leaf with the update of another, and copy the whole of the first leaf in each iteration.
     """
 
     def operands(rows: list[jax.Array], pair: Any) -> list[list[jax.Array]]:
         return [[lax.dynamic_index_in_dim(x, i, keepdims=False) for x in rows] for i in pair]
 
-    def one_round(carry: Any, both: Any) -> tuple[Any, None]:
+    def iteration(carry: Any, both: Any) -> tuple[Any, None]:
         (rows, read), (pair, following) = carry, both
         rows = _with_row(rows, combine(*read, pair[0]), pair[1])
         return (rows, operands(rows, following)), None
@@ -145,7 +145,7 @@ def _in_place(
         return rows
     order = np.array(pairs, np.int32)
     (rows, _), _ = lax.scan(
-        one_round, (rows, operands(rows, order[0])), (order, np.roll(order, -1, 0))
+        iteration, (rows, operands(rows, order[0])), (order, np.roll(order, -1, 0))
     )
     return rows
 

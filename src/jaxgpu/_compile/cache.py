@@ -199,7 +199,7 @@ def _trim() -> None:
         if path.endswith(".partial"):
             is_kept = time.time() - status.st_mtime < _ABANDONED_SECONDS
         elif status.st_size > _ENTRY_BYTES:
-            is_kept = False  # it is never read, and must not push out those that are
+            is_kept = False  # An oversized entry is never read, and must not push out usable ones.
         else:
             total += status.st_size
             is_kept = total <= _DISK_BYTES - _HEADROOM_BYTES

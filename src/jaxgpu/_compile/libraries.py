@@ -26,7 +26,10 @@ def driver_major() -> int | None:
 
 
 def nvrtc_paths() -> Iterator[str]:
-    """Yields the libraries to try, best first. One too new for the driver can still export."""
+    """Yields the libraries to try, best first.
+
+    A version that is too new for the driver comes last. It can still compile kernels for an export.
+    """
     newest = driver_major() or max(_MAJORS)
     for major in sorted(_MAJORS, key=lambda major: major > newest):
         name = f"libnvrtc.so.{major}"

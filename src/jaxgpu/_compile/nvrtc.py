@@ -32,6 +32,8 @@ class Compilation:
 
 
 class Nvrtc:
+    """An Nvrtc is one loaded copy of the library."""
+
     def __init__(self, path: str) -> None:
         self._library = ctypes.CDLL(path)
         self._library.nvrtcGetErrorString.restype = ctypes.c_char_p

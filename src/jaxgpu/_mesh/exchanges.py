@@ -19,8 +19,8 @@ _MOST_GROWTH = 1.5
 class Exchange:
     """An exchange is one all-to-all, however many axes it makes whole.
 
-    The devices that split the `sources` cut their common shard of `scatter_axis` into chunks, and
-    each collects one chunk from all of them. With no scatter axis, the exchange is a gather.
+    The devices that split the `sources` cut their common shard of `scatter_axis` into *portions*,
+    and each collects one portion from all of them. With no scatter axis, the exchange is a gather.
     """
 
     sources: Mapping[int, DeviceGroup]
@@ -49,16 +49,17 @@ class Exchange:
         return [split.count for split in self.sources.values()]
 
     @property
-    def _chunk(self) -> int:
+    def _portion(self) -> int:
         return ceil_div(self.extent, math.prod(self._counts))
 
     def _sizes(self, x: Shard) -> list[int]:
         sizes = [x.shape[i] if i in self.sources else n for i, n in enumerate(x.data.shape)]
         if self.scatter_axis is not None and x.shape[self.scatter_axis] > 1:
-            sizes[self.scatter_axis] = self._chunk
+            sizes[self.scatter_axis] = self._portion
         return sizes
 
     def _held(self, arrays: Sequence[Shard]) -> int:
+        """Returns how many elements of the arrays a device holds after the exchange."""
         return sum(math.prod(self._sizes(x)) for x in arrays)
 
     def forward(self, x: Shard) -> Shard:
@@ -71,9 +72,9 @@ class Exchange:
             for axis in self.sources:
                 x = x.with_split(axis, None)
             return x
-        data = resize(x.data, {scatter_axis: self._chunk * math.prod(counts)})
+        data = resize(x.data, {scatter_axis: self._portion * math.prod(counts)})
         data = data.reshape(
-            *data.shape[:scatter_axis], *counts, self._chunk, *data.shape[scatter_axis + 1 :]
+            *data.shape[:scatter_axis], *counts, self._portion, *data.shape[scatter_axis + 1 :]
         )
         data = jnp.moveaxis(
             data, range(scatter_axis, scatter_axis + len(counts)), range(len(counts))

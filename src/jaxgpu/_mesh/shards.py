@@ -1,8 +1,9 @@
 """A Shard is one device's part of an array, in code that runs on all a mesh's devices at once."""
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -22,12 +23,13 @@ class DeviceGroup:
     names: tuple[Hashable, ...]
     """These are the manual axes of the mesh."""
     grid: npt.NDArray[Any]
-    """The grid holds each device's index along `names`. Some of its axes count the shards."""
+    """Each entry of the grid is one device's flat index over the mesh axes `names`."""
     axes: tuple[int, ...]
-    """These axes of the grid count the shards, with the slowest first."""
+    """A device's position along these axes of the grid, slowest first, numbers its shard."""
 
     @staticmethod
     def joint(splits: Iterable["DeviceGroup"]) -> "DeviceGroup":
+        """Returns the group that splits one axis over the devices of all the `splits`."""
         first, *rest = splits
         return DeviceGroup(first.names, first.grid, sum((each.axes for each in rest), first.axes))
 
@@ -47,7 +49,7 @@ class DeviceGroup:
         return jnp.asarray(numbers, int)[lax.axis_index(self.names)]
 
     def gather(self, x: jax.Array, axis: int) -> jax.Array:
-        return self._among(lax.all_gather, x, axis=axis, tiled=True)
+        return self._among(partial(lax.all_gather, axis=axis, tiled=True), x)
 
     def sum(self, x: jax.Array) -> jax.Array:
         return self._among(lax.psum, x)
@@ -55,19 +57,18 @@ class DeviceGroup:
     def swap(self, x: jax.Array) -> jax.Array:
         """Sends `x[i]` to the device of shard i, and puts what that device sends in its place."""
         # Before JAX 0.12, XLA fails on the CPU if it can simplify across adjacent all-to-alls.
-        how = {"split_axis": 0, "concat_axis": 0, "tiled": True}
+        all_to_all = partial(lax.all_to_all, split_axis=0, concat_axis=0, tiled=True)
         y: jax.Array = lax.optimization_barrier(
-            self._among(lax.all_to_all, lax.optimization_barrier(x), **how)
+            self._among(all_to_all, lax.optimization_barrier(x))
         )
         return y
 
-    def _among(self, collective: Any, x: jax.Array, **how: Any) -> jax.Array:
-        y: jax.Array = collective(x, self.names, axis_index_groups=self.groups.tolist(), **how)
-        return y
+    def _among(self, collective: Callable[..., jax.Array], x: jax.Array) -> jax.Array:
+        return collective(x, self.names, axis_index_groups=self.groups.tolist())
 
 
 ShardLayout: TypeAlias = tuple[DeviceGroup | None, ...]
-"""A layout gives the devices that split each axis of an array, or None for a whole axis."""
+"""A ShardLayout gives the devices that split each axis of an array, or None for a whole axis."""
 
 
 def shard_shape(shape: Sequence[int], layout: ShardLayout) -> tuple[int, ...]:

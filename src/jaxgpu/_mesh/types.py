@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax import lax
 from jax.core import ShapedArray
-from jax.sharding import PartitionSpec
+from jax.sharding import AbstractMesh, PartitionSpec
 
 from jaxgpu import _compat
 
@@ -21,6 +21,11 @@ from jaxgpu import _compat
 def mesh_axes(*partitions: Any) -> list[Any]:
     """Returns the mesh axes that these entries of a PartitionSpec name."""
     return jax.tree.leaves(partitions)
+
+
+def shard_count(mesh: AbstractMesh, partition: Any) -> int:
+    """Returns the number of shards into which a partition splits its axis."""
+    return math.prod(mesh.shape[name] for name in mesh_axes(partition))
 
 
 @contextlib.contextmanager
@@ -94,13 +99,16 @@ def whole_along(x: jax.Array, axes: Sequence[int]) -> jax.Array:
 
 
 def with_any_lengths(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
-    """Returns `function(x)` with `x`'s sharding, though partitions may not divide the lengths
-    inside.
+    """Returns `function(x)`, with the sharding of `x`.
+
+    The mesh is automatic inside `function`, so a split axis may take lengths there that its devices
+    do not divide.
     """
     sharding = jax.typeof(x).sharding
     with jax.sharding.use_abstract_mesh(sharding.mesh):
-        how = {"axes": sharding.mesh.explicit_axes, "out_sharding": sharding.spec}
-        result: jax.Array = jax.sharding.auto_axes(function, **how)(x)
+        result: jax.Array = jax.sharding.auto_axes(
+            function, axes=sharding.mesh.explicit_axes, out_sharding=sharding.spec
+        )(x)
     return result
 
 
@@ -112,14 +120,10 @@ def dividing(
     A partition that does not divide one moves to the first of `scatter_axes` that has room for it,
     or else is dropped.
     """
-    spec, sizes, scatter_axes = (
-        list(aval.sharding.spec),
-        aval.sharding.mesh.shape,
-        list(scatter_axes),
-    )
+    spec, scatter_axes = list(aval.sharding.spec), list(scatter_axes)
 
     def fits(axis: int, partition: Any) -> bool:
-        count = math.prod(sizes[name] for name in mesh_axes(partition))
+        count = shard_count(aval.sharding.mesh, partition)
         return all(n % count == 0 for n in (aval.shape[axis], *lengths.get(axis, ())))
 
     for axis in sorted(lengths):

@@ -77,8 +77,7 @@ class Scalar:
 class Kernel:
     entry: str
     source: str
-    """For a GPU this is the stub that instantiates a template. For the CPU it is bytecode, as text.
-    """
+    """A GPU's source is the stub that instantiates a template. The CPU's is bytecode, as text."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +86,7 @@ class Launch:
     grid: int
     """The grid counts thread blocks on a GPU, and tasks on the CPU."""
     block: int
+    """A thread block has this many threads. The CPU ignores the number."""
     shared_bytes: int
     arguments: tuple[Binding | Scalar, ...]
 
@@ -99,9 +99,7 @@ class Launch:
 class Statistics:
     launches: int
     bytes_moved: int
-    """This counts whole every array that a launch binds, but not tables and flags, which are
-    cached.
-    """
+    """Each binding counts its whole buffer. Tables and flags stay in a cache, and do not count."""
     trips: float
     """This is `bytes_moved` over the bytes of the inputs and outputs, so it is at least 1."""
     workspace_bytes: int

@@ -9,7 +9,7 @@ MAX_SIZE = 2**63 - 1
 ALLOCATION_BYTES = 256  # XLA pads every device buffer to a multiple of this.
 VECTOR_BYTES = 16  # One instruction moves at most this much, and every buffer is aligned to it.
 SECTOR_BYTES = 32  # A GPU's memory reads or writes at least this much.
-CACHE_LINE_BYTES = 128  # Shared memory's banks have this width between them too.
+CACHE_LINE_BYTES = 128  # One row of shared memory's 32 banks is this wide too.
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -35,7 +35,7 @@ def checked_product(*factors: int) -> int:
 
 @dataclass(frozen=True)
 class View:
-    """A view sees an array as three axes: those before the working axis, it, and those after."""
+    """A view merges the axes before the working axis into `outer`, and later ones into `inner`."""
 
     outer: int
     length: int

@@ -39,6 +39,10 @@ def c_type(dtype: np.dtype[Any]) -> str:
     return _C_TYPES[dtype.name]
 
 
+def scalar_type(scalar: Scalar) -> str:
+    return "double" if isinstance(scalar.value, float) else "i64"
+
+
 def template(name: str, *arguments: int | str) -> str:
     texts = (str(each).lower() if isinstance(each, bool) else str(each) for each in arguments)
     return f"{name}<{', '.join(texts)}>"
@@ -66,9 +70,9 @@ def launch(
 ) -> Launch:
     """Returns a launch of a kernel that calls `function(arguments...)` from `header`.
 
-    A header cuda/<family>/... declares the namespace jaxgpu::<family>. The compiler keeps to as
-    few registers as let `resident_blocks` share a multiprocessor. Groups of `cluster` blocks start
-    together, and the grid is rounded up to a whole number of groups.
+    A header cuda/<family>/... declares the namespace jaxgpu::<family>. The compiler limits a
+    thread's registers so that `resident_blocks` blocks can share a multiprocessor. Groups of
+    `cluster` blocks start together, and the grid is rounded up to a whole number of groups.
     """
     parameters: list[Binding | Scalar] = []
 
@@ -102,7 +106,7 @@ def launch(
 
 def _declare(parameter: Binding | Scalar, parameters: Sequence[Binding | Scalar]) -> str:
     if isinstance(parameter, Scalar):
-        return "double" if isinstance(parameter.value, float) else "i64"
+        return scalar_type(parameter)
     pointer = f"{'' if parameter.writes else 'const '}{c_type(parameter.buffer.dtype)}*"
     in_place = Binding(parameter.buffer, not parameter.writes) in parameters
     return pointer if in_place else f"{pointer} __restrict__"

@@ -39,12 +39,16 @@ _LARGE_CARDS = (90, 100, 103)
 
 @dataclass(frozen=True)
 class Target:
+    """A Target holds the limits of one GPU architecture."""
+
     capability: int
     shared_bytes: int
     """One block may use this much shared memory."""
     sm_threads: int
+    """A multiprocessor holds at most this many threads, in at most `sm_blocks` blocks."""
     sm_blocks: int
     large_cache: bool
+    """This is true if every card of the architecture has tens of MiB of L2 cache."""
     cluster_blocks: int
     """Up to this many neighbouring blocks can be made to start together."""
     memory_bytes: int | None = None
@@ -72,7 +76,7 @@ class Target:
 
     @property
     def _shared_allocation(self) -> tuple[int, int]:
-        """The driver keeps the first number of bytes in each block, and allots by the second."""
+        """Returns the bytes that the driver reserves in each block, and its unit of allocation."""
         return (1024, 128) if self.capability >= 80 else (0, 256)
 
     @property
@@ -82,7 +86,7 @@ class Target:
 
 @dataclass(frozen=True)
 class CpuTarget:
-    """A CPU target picks the kernels' library. Plans depend on neither it nor the thread count."""
+    """A CPU target picks the kernels' library. No plan depends on it, or on the thread count."""
 
     instruction_set: str
     is_forced: bool

@@ -52,7 +52,7 @@ class _PendingCall:
 
     @property
     def key(self) -> str:
-        """The key covers all that shapes the code, as JAX's persistent cache sees only it."""
+        """The key hashes all that shapes the code, since JAX's persistent cache sees no more."""
         everything = (
             *(self.operation.name, self.params),
             [(x.shape, x.dtype) for x in self.operands],
@@ -85,7 +85,7 @@ def lower(
 
 @functools.cache
 def _restore_failures() -> None:
-    """Has JAX raise a callback's own error. XLA keeps only its text, so that names the call."""
+    """Makes JAX raise a callback's own error, which it finds by the key in XLA's message."""
 
     def restored(error: Exception) -> Exception | None:
         named = re.search(rf"{CALL_TARGET} ([0-9a-f]+) failed", str(error))
@@ -164,6 +164,7 @@ def _packed(shape: Any, layouts: Sequence[ShardLayout]) -> Any:
 def _partition(
     _: Any, shardings: Sequence[Any], shape: Any, wanted: Any, key: bytes
 ) -> tuple[bytes, list[Any], Any]:
+    """Gives XLA the module for one device, and the shardings of its operands and results."""
     call = _calls[key]
     each_wanted = wanted.tuple_elements() if shape.is_tuple() else [wanted]
     layouts, result_layouts = _choose(call, [*shardings, *each_wanted])

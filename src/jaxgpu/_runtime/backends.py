@@ -22,9 +22,10 @@ from jaxgpu._runtime.fingerprints import SOURCE
 
 @dataclass(frozen=True)
 class Backend:
+    """A Backend says how one platform finds its target, compiles kernels and runs them."""
+
     call_target: str
-    """XLA knows the handler by this name. Exports hold the name, so it stays registered for good.
-    """
+    """XLA knows the handler by this name. Exports hold the name, so it must stay registered."""
     target: Callable[[], Target | CpuTarget]
     compile: Callable[[Sequence[Kernel], Any], KernelCode]
     reports_fallbacks: bool = True

@@ -10,7 +10,7 @@ from jax.core import ShapedArray
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from jaxgpu._mesh.shards import DeviceGroup, Shard, ShardLayout, aligned
-from jaxgpu._mesh.types import mesh_axes
+from jaxgpu._mesh.types import mesh_axes, shard_count
 from jaxgpu._runtime.operation import Operation, P
 
 
@@ -21,7 +21,7 @@ def mesh_of(avals: Sequence[ShapedArray]) -> AbstractMesh:
 
 
 def is_explicit(mesh: AbstractMesh) -> bool:
-    """Returns whether the types of the mesh's arrays say all there is to say of their shardings."""
+    """Returns whether the type of an array on this mesh gives its whole sharding."""
     return bool(mesh.explicit_axes) and all(mesh.shape[name] == 1 for name in mesh.auto_axes)
 
 
@@ -81,8 +81,14 @@ def in_shard_map(
     result_specs = [aval.sharding.spec for aval in results]
     if mesh.explicit_axes:
         operands = jax.reshard(list(operands), [NamedSharding(mesh, spec) for spec in specs])
-    how: dict[str, Any] = {"mesh": mesh, "axis_names": set(names), "check_vma": False}
-    mapped = jax.shard_map(on_one_device, in_specs=tuple(specs), out_specs=result_specs, **how)
+    mapped = jax.shard_map(
+        on_one_device,
+        mesh=mesh,
+        in_specs=tuple(specs),
+        out_specs=result_specs,
+        axis_names=set(names),
+        check_vma=False,
+    )
     return list(mapped(*operands))
 
 
@@ -92,14 +98,18 @@ def _operand_specs(
     results: Sequence[ShapedArray],
     params: P,
 ) -> list[PartitionSpec]:
-    """Splits each shared axis in one way: as a result does, or else as the first operand can."""
+    """Returns the operands' partitions, which agree along each axis that the arrays share.
+
+    An axis takes the first partition, among the results and then the operands, whose mesh axes no
+    other axis has taken.
+    """
     common: list[Any] = [None] * operation.shared_rank(operands[0].shape, params)
     for aval in (*results, *operands):
         for axis, own in enumerate(aval.sharding.spec[: len(common)]):
             if common[axis] is None and set(mesh_axes(*common)).isdisjoint(mesh_axes(own)):
                 common[axis] = own
-    sizes, working = mesh_of(operands).shape, params.axes
-    counts = [math.prod(sizes[name] for name in mesh_axes(each)) for each in common]
+    mesh, working = mesh_of(operands), params.axes
+    counts = [shard_count(mesh, partition) for partition in common]
 
     def spec(x: ShapedArray) -> PartitionSpec:
         is_whole = not any(x.sharding.spec[axis] for axis in working)

@@ -51,7 +51,7 @@ def lower_reference(
     operation: Operation[P], function: _Function, ctx: Any, /, *operands: Any, params: P
 ) -> Any:
     def reference(arrays: Sequence[jax.Array], params: P) -> list[jax.Array]:
-        """Gathers the working axes, which JAX would slice at lengths that no mesh divides."""
+        """Gathers the working axes first, since slices of them may not divide among devices."""
         results = function([whole_along(x, params.axes) for x in arrays], params)
         specs = [aval.sharding.spec for aval in ctx.avals_out]
         return list(map(with_partitions, results, specs))
@@ -66,8 +66,9 @@ def _traced(function: _Function, ctx: Any, operands: Sequence[Any], params: Para
 
 
 def _custom_call(route: KernelRoute, ctx: Any, operands: Sequence[Any]) -> Any:
-    """Emits the call. Tables are constant operands and workspace is extra results, so XLA owns all
-    the memory.
+    """Emits the custom call that carries a Program.
+
+    Tables become constant operands and workspace becomes extra results, so XLA owns all the memory.
     """
     program = route.program
     code = route.backend.compile(program.kernels, route.target)
@@ -101,10 +102,10 @@ def _behind_barrier(value: Any) -> Any:
 def _chain_of_calls(
     name: str, call: Any, operands: Sequence[Any], program: Program, encoded: bytes
 ) -> Sequence[Any]:
-    """Emits a call for each launch that has several tasks, which updates the last call's results.
+    """Emits a custom call for each launch that has several tasks.
 
-    One call would not do: a handler can reach XLA's thread pool only until it returns, and it must
-    not wait for that pool.
+    Each call updates the results of the one before in place. A single call would not do: a handler
+    can reach XLA's thread pool only until it returns, and it must not wait for that pool.
     """
     threaded = [index for index, launch in enumerate(program.launches) if launch.grid > 1]
     results: Sequence[Any] = []

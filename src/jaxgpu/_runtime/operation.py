@@ -21,8 +21,8 @@ class JaxRoute:
 
     reason: str
     fix: str | None = None
-    """This is set if the call is a *fallback*: the platform has kernels, and after this change the
-    call would use them.
+    """Only a *fallback* has a fix, which tells the user what to change so that the platform's
+    kernels can run the call.
     """
 
 

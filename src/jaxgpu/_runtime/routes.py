@@ -23,6 +23,8 @@ EMPTY = JaxRoute("an array is empty")
 
 @dataclass(frozen=True)
 class KernelRoute:
+    """A KernelRoute says that jaxgpu's kernels run a call, and holds their Program."""
+
     backend: Backend
     target: Target | CpuTarget
     program: Program

@@ -4,7 +4,7 @@ It cuts a line into chunks, finds the state that enters each chunk from the chun
 runs an ordinary loop over all the chunks side by side. A tree would multiply gains at every level,
 which is several times as slow to compile and to run.
 
-A recurrence adds a term at each step and a product does not, which `adds_terms` says throughout.
+The flag `adds_terms` is true for a recurrence, and false for a product.
 """
 
 from functools import partial
@@ -25,7 +25,7 @@ _GateProduct: TypeAlias = Gain | RoundedGain | jax.Array
 
 
 class ChunkTotal(NamedTuple):
-    """A ChunkTotal says what some consecutive steps do to a state. Its arrays may hold many."""
+    """A ChunkTotal says what a chunk does to a state. Its arrays may hold many chunks."""
 
     gain: _GateProduct
     """This is the product of the gates. A plain array holds integers, or single gates."""

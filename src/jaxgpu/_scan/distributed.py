@@ -2,7 +2,8 @@
 
 Every device finds the total of its own shard, gathers the other totals and scans them. That gives
 its *carry*, which is the state that enters its shard, so only one step for each shard crosses
-between devices. The functions take the operations that they bind, since those import this module.
+between devices. The operations that the functions bind are passed in as arguments, because the
+modules that define them import this one.
 """
 
 from collections.abc import Sequence

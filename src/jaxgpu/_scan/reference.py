@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.lax import associative_scan  # This is bound now, since users may put ours in its place.
+from jax.lax import associative_scan  # Users may later replace JAX's function with ours.
 
 from jaxgpu._dtypes import accumulator, is_inexact
 from jaxgpu._mesh.types import broadcast

@@ -42,10 +42,8 @@ def _less(proof: Proof, equation: Equation, x: int, y: int) -> int:
 
 
 def _convert(proof: Proof, equation: Equation, x: int) -> int:
-    dtype, y = (
-        equation.outputs[0].aval.dtype,
-        proof.graph.apply("cast", x, dtype=equation.node_dtype),
-    )
+    dtype = equation.outputs[0].aval.dtype
+    y = proof.graph.apply("cast", x, dtype=equation.node_dtype)
     if x in proof.iotas and dtype.kind in "iu" and dtype.itemsize >= 4:
         proof.iotas[y] = proof.iotas[x]
     rounds = dtype.name in HALF_PRECISION and dtype not in proof.result_dtypes

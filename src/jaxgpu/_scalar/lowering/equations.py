@@ -1,8 +1,8 @@
 """This module flattens a jaxpr into one list of equations, and sorts its variables into kinds.
 
-A variable *varies* if it depends on the arguments. One that does not vary is either *known*, so
-that its value is written into the code, or *captured*, so that JAX computes it ahead of the kernel
-and passes it in as one more input, or else it is computed in the kernel from known values.
+A variable *varies* if it depends on the arguments. Any other variable is of one of three kinds. A
+*known* one has its value written into the code. A *captured* one is computed by JAX ahead of the
+kernel, and passed in as one more input. The rest are computed in the kernel from known values.
 """
 
 import math
@@ -176,7 +176,7 @@ class FlatJaxpr:
         return self._inline(jaxpr, [self._constant(x, None) for x in constants], arguments)
 
     def _expand(self, equation: JaxprEqn, inputs: list[Variable]) -> list[Variable]:
-        """Appends the equations that one of the jaxpr's stands for, and returns its outputs."""
+        """Flattens one equation of the jaxpr into any number of ours, and returns its outputs."""
         name, params = equation.primitive.name, equation.params
         avals: list[Any] = [variable.aval for variable in equation.outvars]
         # The rule of JAX's `logaddexp` only restates the ordinary derivative, so it does not count.
@@ -261,7 +261,7 @@ def _captured(aval: ShapedArray, value: Any) -> Variable:
 
 
 def compute(variables: Sequence[Variable], constants: Sequence[Any]) -> list[jax.Array]:
-    """Computes some variables that do not vary in JAX's operations, given the jaxpr's constants."""
+    """Uses JAX's operations to compute variables that do not vary, given the jaxpr's constants."""
     results: dict[Equation, Sequence[Any]] = {}
 
     def value(variable: Variable) -> Any:

@@ -129,7 +129,7 @@ class Proof:
         return roots[0]
 
     def paired(self, operands: Sequence[NodeArray]) -> tuple[Label, ...]:
-        """Returns the labels of a result that pairs equal indices. Scalars pair with all."""
+        """Returns the labels of an elementwise result, and merges those of the operands."""
         arrays = [x for x in operands if x.shape]
         labels = tuple(map(self.merge, zip(*(x.labels for x in arrays), strict=True)))
         for axis, label in enumerate(labels):

@@ -196,7 +196,7 @@ def _scatter(
     mode: lax.GatherScatterMode,
     update_jaxpr: Jaxpr | None,
 ) -> NodeArray:
-    """Lowers a scatter one window at a time, but for batching axes, whose windows go together."""
+    """Lowers a scatter one window at a time, except that windows along batching axes go at once."""
     numbers, rank = dimension_numbers, len(x.shape)
     if op is None and update_jaxpr is not None:
         raise Unsupported("the function has a `scatter` that applies a function")
@@ -212,10 +212,8 @@ def _scatter(
     along = dict(zip(windowed, numbers.update_window_dims, strict=True))
     along |= {axis: scattered[batch] for axis, batch in shared.items()}
     order = [along.get(axis) for axis in range(rank)]
-    indices, updates = (
-        indices.unrolled(listed),
-        updates.unrolled(scattered[axis] for axis in listed),
-    )
+    indices = indices.unrolled(listed)
+    updates = updates.unrolled(scattered[axis] for axis in listed)
     bounded([x.nodes.size, *(indices.shape[axis] for axis in listed)])
     zero = scalar(proof.graph.constant(0, np.dtype(np.int32)))
     for places in itertools.product(*(range(indices.shape[axis]) for axis in listed)):

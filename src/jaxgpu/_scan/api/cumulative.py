@@ -349,7 +349,7 @@ def _complex_log_sum(x: jax.Array, resets: jax.Array | None, scan: ScanParams) -
 
 
 def _kernel_widens(source: np.dtype[Any], result: np.dtype[Any]) -> bool:
-    """Returns whether a kernel can read `source` as it is, which must keep every value."""
+    """Returns whether a kernel can convert `source` to `result` itself, losing no value."""
     if not (has_c_type(source) and has_c_type(result)):
         return False
     kinds = (jnp.integer, jnp.floating)

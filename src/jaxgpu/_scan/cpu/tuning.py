@@ -11,18 +11,18 @@ class Tuning:
     """A task has at least this much of the input, since waking a thread can take half as long as
     scanning that."""
     recurrence_weight: int = 2
-    """A recurrence takes about this many times as long as a sum, so its bytes count as often."""
+    """A recurrence is more work than a sum, so each of its bytes counts this many times."""
     log_sum_weight: int = 16
-    """A sum of logarithms takes about this many times as long as a plain sum."""
+    """Each byte of a `cumlogsumexp` counts this many times."""
     most_tasks: int = 64
     """A launch aims for at most this many tasks, however large its input is."""
     enough_tasks: int = 16
-    """With this many tasks, more are not worth narrower strips."""
+    """Strips are narrowed to make at most this many tasks. More are not worth the narrowing."""
     three_pass_speed_up: int = 8
     """Three passes are up to twice the work, so they must multiply the tasks by more than this."""
     least_strip_bytes: int = 256
-    """Narrower strips waste the memory's bandwidth."""
+    """A strip is at least this wide, since narrower ones waste the memory's bandwidth."""
     most_strip_bytes: int = 4096
-    """Wider strips have states that leave the cache."""
+    """A strip is at most this wide, since the states of a wider one would leave the cache."""
     least_chunk_steps: int = 512
-    """With this many steps, a chunk's total takes under 1% of the chunk's own memory."""
+    """A chunk has at least this many steps, so that its total takes under 1% of its memory."""

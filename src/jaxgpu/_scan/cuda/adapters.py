@@ -15,7 +15,7 @@ import numpy as np
 from jaxgpu._program.expression import Argument, Expression, Placeholder, aggregate
 from jaxgpu._program.model import Buffer, Launch, Program, Scalar
 from jaxgpu._program.sizes import VECTOR_BYTES, View, ceil_div, round_up
-from jaxgpu._program.stub import Definition, c_type, template
+from jaxgpu._program.stub import Definition, c_type, scalar_type, template
 from jaxgpu._scan.algorithms import Schedule
 from jaxgpu._scan.cuda.tuning import Tuning
 from jaxgpu._scan.params import ScanMethod
@@ -71,7 +71,7 @@ class GenericAggregate(Expression):
         fields: list[Argument] = []
         for field in self.arguments:
             if isinstance(field, Scalar):
-                types.append("double" if isinstance(field.value, float) else "i64")
+                types.append(scalar_type(field))
                 fields.append(field)
             else:
                 assert isinstance(field, Expression)
@@ -114,7 +114,7 @@ class Adapter:
     """An Adapter is the first argument of a scan's kernels, with the facts about its operator."""
 
     expression: GenericAggregate
-    """Its inputs come in the order of the operands, and its outputs in that of the results."""
+    """The expression's inputs and outputs are in the order of the call's operands and results."""
     operator: KernelOperator
 
     @cached_property
@@ -147,6 +147,10 @@ class AdaptedScan:
     @property
     def view(self) -> View:
         return View.of(self.shape, self.axis)
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(array.buffer.nbytes for array in self.adapter.arrays if not array.is_output)
 
     @property
     def direction(self) -> int:

@@ -61,7 +61,7 @@ def vector_elements(scan: AdaptedScan) -> int:
 
 
 def alignment(scan: AdaptedScan) -> int:
-    """Returns the number of slots modulo which a tile is aligned as it is in global memory."""
+    """Returns the n such that a tile's first slot equals its first global index modulo n."""
     return vector_elements(scan) if scan.tuning.is_wide(slot_bytes(scan)) else VECTOR_BYTES
 
 
@@ -85,7 +85,7 @@ def _regions(scan: AdaptedScan) -> list[list[KernelArray]]:
 
 
 def _may_overwrite(output: KernelArray, other: KernelArray) -> bool:
-    """Allows only an input of the output's type, since the compiler assumes types do not alias."""
+    """An output may reuse only an input of its own type, because of C++'s rule on aliasing."""
     return not other.is_output and (output.dtype, output.pack) == (other.dtype, other.pack)
 
 

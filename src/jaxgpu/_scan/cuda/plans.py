@@ -2,7 +2,7 @@
 
 import functools
 
-from jaxgpu._program.model import Program, Role
+from jaxgpu._program.model import Program
 from jaxgpu._program.sizes import SECTOR_BYTES, VECTOR_BYTES
 from jaxgpu._program.target import Target
 from jaxgpu._scan.cuda import arrays
@@ -33,8 +33,7 @@ def plan_adapted(scan: AdaptedScan, target: Target) -> Program:
     if _is_small(scan):
         return small_program(scan)
     tiled = _tiled_program(scan, target)
-    input_bytes = sum(buffer.nbytes for buffer in tiled.with_role(Role.INPUT))
-    most_workspace = tuning.wasteful_workspace_factor * tuning.workspace_share * input_bytes
+    most_workspace = tuning.wasteful_workspace_factor * tuning.workspace_share * scan.input_bytes
     wasteful = tiled.statistics.workspace_bytes > most_workspace
     if wasteful and state_bytes > tuning.serial_wasteful_bytes:
         return serial_program(scan, target)
@@ -68,7 +67,11 @@ def _strip_widths(scan: AdaptedScan) -> tuple[int, ...]:
 
 
 def _tiled_program(scan: AdaptedScan, target: Target, long_chunks: bool = False) -> Program:
-    """Takes the widest tiles with enough sequences to chain, or else the widest whose tree fits."""
+    """Chooses a width of strip and a tiled schedule.
+
+    It prefers the widest tiles that give enough sequences for a chained scan. Failing that, it
+    takes the widest tiles whose Fenwick tree of totals fits in the workspace's share.
+    """
     tuning = scan.tuning
     candidates = [
         TiledPrograms(scan, cut(scan, target, width, long_chunks)) for width in _strip_widths(scan)

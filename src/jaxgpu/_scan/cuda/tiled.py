@@ -46,8 +46,8 @@ class TiledPrograms:
 
     def affords(self, words: int) -> bool:
         """Returns whether that many words of tile statuses are within the workspace's share."""
-        input_bytes = sum(x.buffer.nbytes for x in self.scan.adapter.arrays if not x.is_output)
-        return words * _STATUS_WORD.itemsize <= self.scan.tuning.workspace_share * input_bytes
+        allowed = self.scan.tuning.workspace_share * self.scan.input_bytes
+        return words * _STATUS_WORD.itemsize <= allowed
 
     def tile_loop(self) -> Program:
         schedule = Schedule.ONE_TILE if self.tiling.tiles == 1 else Schedule.TILE_LOOP

@@ -27,7 +27,7 @@ class Tuning:
     """A block idles while its tile arrives and while it waits for others, so this many blocks
     share a multiprocessor."""
     tile_bytes: int = 64 * 1024
-    """A tile is as large as those resident blocks allow."""
+    """A tile has at most this many bytes, and fewer if the resident blocks would not all fit."""
     threads: int = 256
     """A thread's fixed costs call for long chunks, so a full tile has only this many threads, and a
     tile of half the size has half as many."""
@@ -36,25 +36,25 @@ class Tuning:
     pace of one long recurrence. Such blocks therefore have half the threads, whose smaller scratch
     leaves room for this share of `tile_bytes`."""
     busy_blocks: int = 256
-    """A small array gets tiles small enough to make this many, about two a multiprocessor."""
+    """A small array is cut into about this many tiles, which is two for each multiprocessor."""
     whole_lines_tile_bytes: tuple[int, int] = (512, 32 * 1024)
     """A tile of whole lines waits for no other tile, so it may be as small as the first size, and
     needs no more than the second."""
     own_tile_line_bytes: int = 8 * 1024
     """A line this long has a tile to itself, whose threads need not watch for the ends of lines."""
     least_partial_tile_bytes: int = 16 * 1024
-    """A tile that holds part of a line is at least this large, since it exchanges totals."""
+    """The planner aims for at least this many bytes in a tile that holds only part of a line."""
     chunk_lengths_tried: int = 8
     """The planner tries this many lengths of a thread's chunk, to avoid bank conflicts."""
 
     # These fields adapt the kernels to the operator.
     wide_bytes: int = 32
-    """A larger state is *wide*. A thread has no registers for several wide states, and a tile of
-    them has few elements to share out."""
+    """A state of more bytes is *wide*. A thread lacks the registers for several wide states, and a
+    tile of them has few elements to share out."""
     wide_threads: int = 128
     """A block of wide states has this many threads, so that each has more registers."""
     very_wide_bytes: int = 64
-    """A larger state needs still more registers."""
+    """A state of more bytes gets `very_wide_threads` in place of `wide_threads`."""
     very_wide_threads: int = 64
     """A block has only this many threads if its states are larger than `very_wide_bytes`."""
     light_cost: int = 32
@@ -66,16 +66,16 @@ class Tuning:
 
     # These fields choose and shape the small scan.
     small_rows_elements: int = 2**20
-    """Up to this size, the instructions that tiles need take longer than uncoalesced accesses."""
+    """An array of up to this many elements can take the small scan along its last axis. At such
+    sizes, the instructions that tiles need take longer than uncoalesced accesses do."""
     small_columns_elements: int = 2**16
-    """This size applies instead where the scanned axis is not the last, since accesses coalesce
-    even less there."""
+    """This limit applies instead where the scanned axis is not the last."""
     small_chunk_steps: int = 4
     """A thread holds this many steps. With more, tiles are as fast."""
     small_line_threads: int = WARP_SIZE
     """At most this many threads share a line. They must lie in one warp."""
     small_block_threads: int = 128
-    """The kernel has no barrier, so its blocks are small, which spreads them over the GPU."""
+    """A block of the small scan has this many threads."""
     small_cost: int = 100
     """The operator may cost this much at most, since the kernel has up to 17 copies of it."""
 
@@ -89,7 +89,7 @@ class Tuning:
     unaligned_full_width_bytes: int = 1024
     """An unaligned array up to this wide is first tried at its full width, which has no edges."""
     pack_strip_bytes: tuple[int, ...] = (512, 256)
-    """These widths serve elements that are wider than a vector, so that a strip holds several."""
+    """These widths serve where a slot exceeds `wide_bytes` and an element exceeds a vector."""
     vector_span_bytes: int = 512
     """An array is copied element by element if one vector of it spans more than this much of the
     array with the largest elements, since strips would otherwise have to be that wide."""
@@ -109,23 +109,25 @@ class Tuning:
     """Each link of a chain rounds once. The look-back's tree has errors that grow more slowly, so
     it takes any longer sequence."""
     radix_bits: tuple[int, int] = (3, 7)
-    """The tree's radix has from the first to the second number of bits. Between them, a level has
-    about one entry for each chunk of a column, so each thread reads about one."""
+    """The radix of the Fenwick tree has at least and at most this many bits. Within those limits, a
+    level has about one entry for each chunk of a column, so each thread reads about one entry."""
     workspace_share: float = 0.01
     """The planner prefers tiles whose totals take at most this share of the inputs' bytes."""
     prefetch_bytes: int = 2 * 2**20
-    """Where tiles wait for close neighbours, a block has the L2 cache fetch this far ahead. From
-    about 10 MB, the cache drops data before it is used."""
+    """In a look-back of few sequences, a block prefetches the tile this many bytes ahead into the
+    L2 cache. From about 10 MB, the cache drops data before it is used."""
     prefetch_sequences: int = 8
-    """A tile's predecessor counts as a close neighbour among at most this many sequences."""
+    """A look-back prefetches only with at most this many sequences, where each tile waits for a
+    close neighbour."""
 
     # These fields choose and shape the serial schedules.
     serial_bytes: int = 144
     """With a larger state, a tiled kernel spills, and is slower than three serial passes."""
     serial_costly_bytes: int = 40
-    """A costly operator is serial past this size of state, since tiles combine twice as often."""
+    """A costly operator takes a serial schedule if its state has more bytes, since a tiled kernel
+    combines twice as often."""
     serial_wasteful_bytes: int = 64
-    """A larger state is also serial if its tiles would waste workspace."""
+    """A state of more bytes also takes a serial schedule if its tiles would waste workspace."""
     wasteful_workspace_factor: int = 4
     """Tiles waste workspace if their totals take this many times `workspace_share`, as they do when
     lines share a matrix."""
@@ -134,14 +136,14 @@ class Tuning:
         SerialOccupancy(400, 64, 256),
         SerialOccupancy(math.inf, 32, 192),
     )
-    """A larger state needs more registers, so fewer threads share a multiprocessor."""
+    """A scan takes the first of these rows that allows the size of its state."""
     serial_multiprocessors: int = 128
     """The chunks fill this many multiprocessors once. More chunks would only take workspace."""
     serial_least_chunks: int = 3
     """A line stays whole unless there are threads for this many chunks of it, since two chunks
     would be twice the work for twice the threads."""
     serial_least_chunk_steps: int = 4
-    """A chunk has at least this many steps, so that the totals are a fraction of the input."""
+    """A chunk has at least this many steps, unless the whole line is shorter."""
 
     def is_wide(self, state_bytes: int) -> bool:
         return state_bytes > self.wide_bytes

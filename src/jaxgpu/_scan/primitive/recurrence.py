@@ -214,8 +214,8 @@ def _tangents(
     therefore obey the same recurrence, with that as one more term. The transpose of this rule is
     one scan the other way and a product, which XLA fuses with the sum over a broadcast gate's axes.
 
-    `result_or_terms` is the result `y`, unless that `_has_narrow_range`. It is then the terms `b`,
-    from which the rule computes `y` again in the accumulator type.
+    `result_or_terms` is usually the result `y`. In float16, whose range is too narrow, it is the
+    terms `b`, from which the rule computes `y` again in the accumulator type.
     """
     axis, reverse = params.axis, params.reverse
     result_dtype, recomputes = result_or_terms.dtype, _has_narrow_range(result_or_terms)

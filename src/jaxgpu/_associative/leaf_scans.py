@@ -73,10 +73,11 @@ def _leaf_groups(analysis: Analysis, leaves: Iterable[int]) -> list[LeafGroup]:
     return [group for group in groups if group.wanted]
 
 
-class Partition:
-    """A Partition holds the calls that compute a scan, or raises Unsupported if one is too large.
+class LeafScans:
+    """A LeafScans holds the calls of built-in scans and compiled combines that give all the leaves.
 
-    It holds no array, so it can be traced any number of times.
+    The constructor raises Unsupported if a leaf group is too large for a kernel. The object holds
+    no array, so `scan` can be traced any number of times.
     """
 
     def __init__(
@@ -125,10 +126,8 @@ class Partition:
 
         x = operand(leaf)
         gate, resets = (None if i is None else operand(i) for i in (built_in.gate, built_in.resets))
-        x, params = (
-            split_like(x, gate, resets),
-            ScanParams(order.index(PINNED), self._reverse, self._method),
-        )
+        x = split_like(x, gate, resets)
+        params = ScanParams(order.index(PINNED), self._reverse, self._method)
         if gate is None:
             y = accumulate(built_in.function, x, resets, params)
         else:
@@ -157,18 +156,18 @@ class Partition:
         )
         scanned = COMBINE_SCAN.bind(vary_alike(operands), params)
         return {
-            leaf: _like(_from_call_layout(y, described[leaf], order), arrays[leaf])
+            leaf: _like(_from_call_order(y, described[leaf], order), arrays[leaf])
             for leaf, y in zip(group.wanted, scanned, strict=True)
         }
 
     def _operand(self, i: int, x: jax.Array, order: _Order, shrinks: bool) -> jax.Array:
-        """Lays array i out for a call. If it `shrinks`, its uniform independent axes get size 1."""
+        """Orders array i's axes for a call. With `shrinks`, uniform independent axes get size 1."""
         array = self._analysis.arrays[i]
         if shrinks and i < self._analysis.leaf_count:
             x = shrunk(
                 x, (axis for axis in self._uniform_axes[i] if array.labels[axis] is not None)
             )
-        return _to_call_layout(x, array, order)
+        return _to_call_order(x, array, order)
 
 
 def _order(array: InputArray) -> _Order:
@@ -184,15 +183,15 @@ def _permutation(array: InputArray, order: _Order) -> list[int]:
     return [*independent, *_state_axes(array)]
 
 
-def _to_call_layout(x: jax.Array, array: InputArray, order: _Order) -> jax.Array:
+def _to_call_order(x: jax.Array, array: InputArray, order: _Order) -> jax.Array:
     """Puts the axes of `order` first, with size 1 where `x` lacks one, and then the state's."""
     x = whole_along(x, _state_axes(array))
     missing = [axis for axis, label in enumerate(order) if label not in array.labels]
     return lax.expand_dims(lax.transpose(x, _permutation(array, order)), missing)
 
 
-def _from_call_layout(y: jax.Array, array: InputArray, order: _Order) -> jax.Array:
-    """Undoes `_to_call_layout` for an array that has every axis of `order`."""
+def _from_call_order(y: jax.Array, array: InputArray, order: _Order) -> jax.Array:
+    """Undoes `_to_call_order` for an array that has every axis of `order`."""
     return lax.transpose(y, np.argsort(_permutation(array, order)).tolist())
 
 
