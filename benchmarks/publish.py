@@ -1,7 +1,7 @@
 """Updates the manual's measurements from results of `python -m benchmarks`, and renders them.
 
 `docs/performance.json` keeps the figures of every published case. The chart and the marked parts of
-`docs/performance.md` are made from that file alone, so with no results this only renders it again.
+`docs/performance.md` are made from that file alone.
 """
 
 import argparse
@@ -31,9 +31,9 @@ _MACHINE_KEYS = {
     "GPU": ["GPU", "JAX", "NVRTC"],
     "CPU": ["CPU", "threads", "instruction set", "JAX", "pyFFTW"],
 }
-# A case belongs to the family whose pattern matches the start of its name. The table shows each
-# family's `representatives` on each device, so no row is chosen by hand.
-FAMILIES = {
+# A case belongs to the category whose pattern matches the start of its name. The table shows each
+# category's `representatives` on each device, so no row is chosen by hand.
+CATEGORIES = {
     "FFTs along one axis": r"i?fft ",
     "Real FFTs along one axis": r"i?rfft ",
     "FFTs over several axes": r"i?r?fft[2n] ",
@@ -88,10 +88,10 @@ def _figures(row: Row) -> dict[str, float]:
     return {key: float(f"{value:.4g}") for key, value in figures.items() if value is not None}
 
 
-def ranked(measurements: Measurements, device: str, family: str) -> list[Row]:
-    """Returns a family's cases on a device, from the least speed-up to the greatest."""
+def ranked(measurements: Measurements, device: str, category: str) -> list[Row]:
+    """Returns a category's cases on a device, from the least speed-up to the greatest."""
     cases = measurements[device]["cases"].items()
-    rows = [{"case": name, **row} for name, row in cases if re.match(FAMILIES[family], name)]
+    rows = [{"case": name, **row} for name, row in cases if re.match(CATEGORIES[category], name)]
     return sorted(rows, key=lambda row: row["speed_up"])
 
 
@@ -110,10 +110,10 @@ def _table(measurements: Measurements) -> str:
         "| Case | Device | jaxgpu | JAX | Speed-up | Time / memory floor |",
         "|---|---|--:|--:|--:|--:|",
     ]
-    for family in FAMILIES:
-        lines.append(f"| **{family}** | | | | | |")
+    for category in CATEGORIES:
+        lines.append(f"| **{category}** | | | | | |")
         for device in GROUPS:
-            for row in representatives(ranked(measurements, device, family)):
+            for row in representatives(ranked(measurements, device, category)):
                 cells = [
                     f"`{row['case']}`",
                     device,
@@ -172,8 +172,8 @@ def publish(fresh: Measurements, docs: Path) -> None:
     page = rendered_page((docs / PAGE).read_text(encoding="utf-8"), measurements)
     panels = {
         f"{device}: {measurements[device]['machine'][device]}": {
-            family: [row["speed_up"] for row in ranked(measurements, device, family)]
-            for family in FAMILIES
+            category: [row["speed_up"] for row in ranked(measurements, device, category)]
+            for category in CATEGORIES
         }
         for device in GROUPS
     }
@@ -184,8 +184,11 @@ def publish(fresh: Measurements, docs: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.publish", description=__doc__)
-    parser.add_argument("results", nargs="*", type=Path, help="results.json files; later ones win")
-    paths = parser.parse_args().results
+    default = [Path("build/benchmarks/results.json")]
+    parser.add_argument("results", nargs="*", type=Path, default=default, help="later files win")
+    parser.add_argument("--render-only", action="store_true", help="keep the stored figures")
+    args = parser.parse_args()
+    paths = [] if args.render_only else args.results
     try:
         fresh = measurements_in([json.loads(path.read_text()) for path in paths])
     except (OSError, ValueError, KeyError, TypeError) as error:

@@ -256,7 +256,7 @@ def test_the_benchmark_of_compilation_makes_its_row(on_cpu):
 
 
 def test_the_manual_shows_its_file_of_measurements():
-    """If this fails, run `python -m benchmarks.publish`."""
+    """If this fails, run `python -m benchmarks.publish --render-only`."""
     measurements = publish.load(publish.DOCS)
     page = (publish.DOCS / publish.PAGE).read_text(encoding="utf-8")
     assert page == publish.rendered_page(page, measurements)
@@ -264,10 +264,10 @@ def test_the_manual_shows_its_file_of_measurements():
 
 
 @pytest.mark.parametrize("device", publish.GROUPS)
-def test_each_published_case_is_measured_and_in_one_family(device):
+def test_each_published_case_is_measured_and_in_one_category(device):
     measurements = publish.load(publish.DOCS)
-    families = [publish.ranked(measurements, device, family) for family in publish.FAMILIES]
-    shown = [row["case"] for rows in families for row in rows]
+    categories = [publish.ranked(measurements, device, each) for each in publish.CATEGORIES]
+    shown = [row["case"] for rows in categories for row in rows]
     assert sorted(shown) == sorted(name for _, name in publish.published_cases(device))
 
 

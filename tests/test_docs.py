@@ -167,7 +167,7 @@ def test_the_readme_s_headline_figures_are_the_measured_ones():
         rows = [row for each in families for row in publish.ranked(measurements, device, each)]
         return [row["speed_up"] for row in rows]
 
-    ffts = [family for family in publish.FAMILIES if "FFTs" in family]
+    ffts = [family for family in publish.CATEGORIES if "FFTs" in family]
     scans = ["Cumulative functions", "Linear recurrences", "Associative scans"]
     expected = []
     for figures in (speed_ups("GPU", *ffts), speed_ups("GPU", *scans)):

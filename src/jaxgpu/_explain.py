@@ -31,7 +31,7 @@ class Entry:
     wording of `signature`, `reason` and `launches` is for people, and changes between releases.
 
     Attributes:
-        name: This is the jaxgpu function. A derivative has the name of the scan that computes it.
+        name: This is the jaxgpu function. A derivative has the name of the operation computing it.
         signature: This gives the types of the operands and results, and the axes.
         route: This is "cuda" or "cpu" for jaxgpu's kernels, and "jax" for JAX's own operations.
         reason: This names the algorithm, or says why JAX's operations run.

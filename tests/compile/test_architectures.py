@@ -11,7 +11,7 @@ from jaxgpu._compile import headers
 from jaxgpu._compile.compiler import options
 from jaxgpu._program.target import target_named
 from jaxgpu._scan.algorithms import Schedule
-from tests.checks import program_of, sweep
+from tests.checks import program_of
 from tests.compile.versions import nvrtc_of, unavailable
 from tests.fft.cuda_plans import (
     ADD_PARTIAL_SUMS,
@@ -24,6 +24,7 @@ from tests.fft.cuda_plans import (
     has_radix2_prepass,
     has_segments,
 )
+from tests.sweeps import sweep
 
 causal = partial(jaxgpu.fftconvolve, mode="causal", axes=1)
 many_filters = partial(jaxgpu.fftconvolve, mode="causal", axes=2)

@@ -11,8 +11,8 @@ import jaxgpu
 from jaxgpu._fft.algorithms import Dft, DftFactor
 from jaxgpu._fft.cpu import methods
 from jaxgpu._fft.cpu.affine import POSITION, Affine, Dim, Limit
+from jaxgpu._fft.cpu.allocation import Allocation, assign_offsets
 from jaxgpu._fft.cpu.passes import UNROLLED_RADICES
-from jaxgpu._fft.cpu.placement import Allocation, assign_offsets
 from jaxgpu._fft.cpu.tuning import Tuning
 from tests.checks import program_of
 from tests.fft.checks import check

@@ -10,10 +10,10 @@
 namespace jaxgpu::cpu::scan {
 
 // With outer and length taken as one axis, an array is a matrix of steps by columns. A Tile is a
-// rectangle of that matrix, which holds either some steps of one line or several whole lines.
+// rectangle of that matrix, which holds either some steps of one slice or several whole slices.
 struct Tile {
   i64 step, steps, column, width;
-  // A packed tile has several lines.
+  // A packed tile has several slices.
   bool packed = false;
   // A loop's vectors cover this many elements before and after the tile.
   i64 before = 0, after = 0;

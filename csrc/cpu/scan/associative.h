@@ -86,8 +86,8 @@ struct AssociativeLoops {
 
     JAXGPU_INLINE char* reach(const StridedView& view, i64 step) const {
       char* here = view.at(step, column);
-      for (i64 line = 0; line < i64(sizeof(Number)); line += kCacheLineBytes) {
-        prefetch(here, args.ahead * view.step_stride + line);
+      for (i64 offset = 0; offset < i64(sizeof(Number)); offset += kCacheLineBytes) {
+        prefetch(here, args.ahead * view.step_stride + offset);
       }
       return here;
     }
@@ -243,7 +243,7 @@ struct AssociativeLoops {
 
   // Reduces a tile whose steps may be combined in any order, so that the lanes are combined with
   // each other only at the end.
-  static void total_lines(const LoopArguments& args) {
+  static void total_slices(const LoopArguments& args) {
     ColumnScan<false> columns(args, 0, 0, args.started);
     Partial lanes = columns.read(0);
     for (i64 i = 1; i < args.count; ++i) lanes = combined<false>(lanes, columns.read(i));
@@ -252,9 +252,9 @@ struct AssociativeLoops {
   }
 
   template <bool Resets>
-  static void along_lines(const LoopArguments& given) {
+  static void along_slices(const LoopArguments& given) {
     if constexpr (kAnyOrder && !Resets) {
-      if (!given.results.start) return total_lines(given);
+      if (!given.results.start) return total_slices(given);
     }
     LoopArguments args = given;
     std::conditional_t<kLight, Shuffles, const Shuffles&> shuffles = *args.shuffles;

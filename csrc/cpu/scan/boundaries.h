@@ -39,13 +39,13 @@ struct RecurrenceBoundaries {
  private:
   template <class Visit>
   static JAXGPU_INLINE void for_each(const BoundarySteps steps, Visit visit) {
-    for (i64 line = 0; line < steps.lines; ++line) {
+    for (i64 slice = 0; slice < steps.slices; ++slice) {
       for (i64 column = 0; column < steps.width; ++column) {
         const auto number = [&](StridedView view) {
-          return reinterpret_cast<N*>(view.at(line, column));
+          return reinterpret_cast<N*>(view.at(slice, column));
         };
         const auto* reset =
-            reinterpret_cast<typename Associative::Flag*>(steps.resets.at(line, column));
+            reinterpret_cast<typename Associative::Flag*>(steps.resets.at(slice, column));
         visit(steps.transposed, steps.gates.start ? *number(steps.gates) : N{}, reset && *reset,
               *number(steps.terms), *number(steps.states));
       }

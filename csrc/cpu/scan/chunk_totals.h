@@ -43,7 +43,8 @@ struct ChunkTotals : CompensatedLoops<Operator, N> {
   static constexpr auto across_columns =
       with_gain<Resets, Loops::template states_across_columns<Resets>>;
   template <bool Resets>
-  static constexpr auto along_lines = with_gain<Resets, Loops::template states_along_lines<Resets>>;
+  static constexpr auto along_slices =
+      with_gain<Resets, Loops::template states_along_slices<Resets>>;
 
   // Turns what a loop without results has left in `running` into partials.
   static void total(const void* running, i64 vectors, const Shuffles* shuffles, bool resets,

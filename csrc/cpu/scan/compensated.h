@@ -1,4 +1,4 @@
-// This file has the tile loops for products and linear recurrences of floats. They carry a line's
+// This file has the tile loops for products and linear recurrences of floats. They carry a slice's
 // state from step to step, as a sequential loop does, because a product of gates can overflow or
 // drift where no state does.
 //
@@ -28,9 +28,9 @@ struct CompensatedLoops {
     Number value, error;
   };
 
-  // A Partial is the total of some chunks. A line has few chunks, so their gain can be rounded to a
-  // plain mantissa and an exponent. `value` is the last state, supposing that no state precedes the
-  // chunks.
+  // A Partial is the total of some chunks. A slice has few chunks, so their gain can be rounded to
+  // a plain mantissa and an exponent. `value` is the last state, supposing that no state precedes
+  // the chunks.
   struct Partial {
     Number mantissa, value;
     // The exponent is kRestarts if the chunks contain a reset.
@@ -80,7 +80,7 @@ struct CompensatedLoops {
   }
 
   template <bool Resets>
-  static void states_along_lines(const LoopArguments& given) {
+  static void states_along_slices(const LoopArguments& given) {
     LoopArguments args = given;
     const Shuffles& shuffles = *args.shuffles;
     ColumnScan<Resets> columns(args, 0);

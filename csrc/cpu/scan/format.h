@@ -10,7 +10,7 @@
 // is given results and last states, and the bytecode of `scan_prefixes` ends after its Header.
 //
 // `scan_gains` takes a forward kProduct of floats in one chunk, whose terms may broadcast. For each
-// line, it writes a mantissa to its first argument and an int32 exponent to its second.
+// slice, it writes a mantissa to its first argument and an int32 exponent to its second.
 #pragma once
 
 #include "cpu/bytecode.h"
@@ -19,7 +19,7 @@ namespace jaxgpu::cpu::scan {
 
 enum class Function : i64 { kSum, kProduct, kMaximum, kMinimum, kLogSumExp, kAffine };
 
-// The workspace of totals has kTotalNumbers numbers for each column of every chunk except a line's
+// The workspace of totals has kTotalNumbers numbers for each column of every chunk except a slice's
 // last, with the columns rounded up to a multiple of kMostLanes. The kernels decide what those
 // numbers mean.
 constexpr i64 kTotalNumbers = 3;

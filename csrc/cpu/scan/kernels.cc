@@ -1,11 +1,12 @@
-// This file defines the scans' kernels. A scan of whole lines is one launch of `scan_lines`. Lines
-// that are cut into chunks take the three launches of reduce-then-scan:
+// This file defines the scans' kernels. A *slice* is all the steps and columns at one outer index.
+// A scan of whole slices is one launch of `scan_lines`. Slices that are cut into chunks take the
+// three launches of reduce-then-scan:
 //
-//   scan_totals     reduces each chunk of a line, except the last, to its total.
-//   scan_prefixes   scans the totals of each line, so that each covers all the chunks so far.
+//   scan_totals     reduces each chunk of a slice, except the last, to its total.
+//   scan_prefixes   scans the totals of each slice, so that each covers all the chunks so far.
 //   scan_lines      scans each chunk, starting from the total of the chunks before it.
 //
-// The fourth kernel, `scan_gains`, multiplies the gates of whole lines. When a recurrence is split
+// The fourth kernel, `scan_gains`, multiplies the gates of whole slices. When a recurrence is split
 // over a mesh, each device passes these products to the other devices.
 #include "cpu/scan/scanner.h"
 
@@ -16,10 +17,10 @@ namespace {
 // stay in the L1 cache.
 constexpr i64 kWidestBytes = 4096;
 
-// A LineChunks says which steps each chunk of a line has, and where the chunk's total is stored.
-class LineChunks {
+// A SliceChunks says which steps each chunk of a slice has, and where the chunk's total is stored.
+class SliceChunks {
  public:
-  LineChunks(const Task& task, const Header& header)
+  SliceChunks(const Task& task, const Header& header)
       : header_(header),
         count_(ceil_div(header.length, header.chunk_steps)),
         totals_(buffer<char>(task, header.totals)),
@@ -34,8 +35,8 @@ class LineChunks {
   }
 
   // The address that this returns need not have the alignment of a partial.
-  char* total(i64 line, i64 chunk) const {
-    return totals_ + (line * (count_ - 1) + chunk) * bytes_;
+  char* total(i64 slice, i64 chunk) const {
+    return totals_ + (slice * (count_ - 1) + chunk) * bytes_;
   }
 
  private:
@@ -46,13 +47,13 @@ class LineChunks {
 };
 
 void scan_chunks(const Task& task, Bytecode& bytecode, const Header& header) {
-  const LineChunks chunks(task, header);
+  const SliceChunks chunks(task, header);
   Scanner scanner(task, bytecode, header, header.inner);
   const Range mine = share(task, header.outer * chunks.count());
   for (i64 piece = mine.begin; piece < mine.end; ++piece) {
-    const i64 line = piece / chunks.count(), chunk = piece % chunks.count();
-    const char* prefix = chunk > 0 ? chunks.total(line, chunk - 1) : nullptr;
-    scanner.scan_chunk(line, chunks.steps(chunk), prefix, nullptr);
+    const i64 slice = piece / chunks.count(), chunk = piece % chunks.count();
+    const char* prefix = chunk > 0 ? chunks.total(slice, chunk - 1) : nullptr;
+    scanner.scan_chunk(slice, chunks.steps(chunk), prefix, nullptr);
   }
 }
 
@@ -76,9 +77,9 @@ void for_each_strip(const Task& task, Bytecode& bytecode, const Header& header, 
   const i64 together = smaller(smaller(fitting, header.strips), mine.end - mine.begin);
   Scanner scanner(task, bytecode, header, together * widest + header.inner % kMostLanes);
   for (i64 piece = mine.begin; piece < mine.end;) {
-    const i64 line = piece / header.strips, strip = piece % header.strips;
+    const i64 slice = piece / header.strips, strip = piece % header.strips;
     const i64 count = smaller(together, smaller(header.strips - strip, mine.end - piece));
-    visit(scanner, {line, line + 1}, {edge(strip), edge(strip + count)});
+    visit(scanner, {slice, slice + 1}, {edge(strip), edge(strip + count)});
     piece += count;
   }
 }
@@ -88,30 +89,30 @@ void for_each_strip(const Task& task, Bytecode& bytecode, const Header& header, 
 JAXGPU_KERNEL(scan_totals) {
   Bytecode bytecode(task);
   const Header& header = bytecode.one<Header>();
-  const LineChunks chunks(task, header);
+  const SliceChunks chunks(task, header);
   Scanner scanner(task, bytecode, header, header.inner);
   const i64 each = chunks.count() - 1;
   const Range mine = share(task, header.outer * each);
   for (i64 piece = mine.begin; piece < mine.end; ++piece) {
-    const i64 line = piece / each, chunk = piece % each;
-    scanner.scan_chunk(line, chunks.steps(chunk), nullptr, chunks.total(line, chunk));
+    const i64 slice = piece / each, chunk = piece % each;
+    scanner.scan_chunk(slice, chunks.steps(chunk), nullptr, chunks.total(slice, chunk));
   }
 }
 
 JAXGPU_KERNEL(scan_prefixes) {
   const Header& header = Bytecode(task).one<Header>();
   const OperatorTable& table = operator_table(header.function, header.number);
-  const LineChunks chunks(task, header);
+  const SliceChunks chunks(task, header);
   const i64 vectors = ceil_div(header.inner, table.lanes), bytes = vectors * table.partial_bytes;
   auto* levels =
       static_cast<char*>(task.scratch(size_t(PairwisePrefix::bytes(chunks.count(), bytes))));
   const Range mine = share(task, header.outer);
-  for (i64 line = mine.begin; line < mine.end; ++line) {
+  for (i64 slice = mine.begin; slice < mine.end; ++slice) {
     PairwisePrefix prefixes(table, levels, vectors, nullptr);
     for (i64 chunk = 0; chunk < chunks.count() - 1; ++chunk) {
-      memcpy(prefixes.next(), chunks.total(line, chunk), size_t(bytes));
+      memcpy(prefixes.next(), chunks.total(slice, chunk), size_t(bytes));
       prefixes.add();
-      memcpy(chunks.total(line, chunk), prefixes.all(), size_t(bytes));
+      memcpy(chunks.total(slice, chunk), prefixes.all(), size_t(bytes));
     }
   }
 }
@@ -121,7 +122,7 @@ JAXGPU_KERNEL(scan_lines) {
   const Header& header = bytecode.one<Header>();
   if (header.chunk_steps < header.length) return scan_chunks(task, bytecode, header);
   for_each_strip(task, bytecode, header, [](Scanner& scanner, Range outer, Range columns) {
-    scanner.scan_whole_lines(outer, columns);
+    scanner.scan_whole_slices(outer, columns);
   });
 }
 

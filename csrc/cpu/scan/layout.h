@@ -11,7 +11,7 @@
 
 namespace jaxgpu::cpu::scan {
 
-// A line is cut into sections of this many vectors. Within a section the vectors are combined one
+// A slice is cut into sections of this many vectors. Within a section the vectors are combined one
 // by one, and each adds a rounding error. The sections are then combined pairwise.
 constexpr i64 kSectionVectors = 32;
 // The loops of compensated.h carry those errors along, so their sections can be longer.
@@ -35,10 +35,10 @@ struct LaneLayout {
   // A vector holds 2^rounds steps.
   int rounds;
   i64 section_steps;
-  // A tile within one line has this many steps, which divides `section_steps`.
+  // A tile within one slice has this many steps, which divides `section_steps`.
   i64 tile_steps;
-  // A packed tile has this many whole lines. It is 1 if lines are not packed.
-  i64 tile_lines;
+  // A packed tile has this many whole slices. It is 1 if slices are not packed.
+  i64 tile_slices;
   // The loops prefetch this many vectors ahead in each column.
   i64 ahead;
   LoopOrder order;
@@ -57,7 +57,7 @@ struct LaneLayout {
                                                : kDownColumns;
     const bool whole = header.strips == 1 && header.chunk_steps == header.length;
     const bool packs = whole && header.length <= kSectionVectors << rounds;
-    tile_lines = packs ? larger<i64>(1, smaller(header.outer, steps / header.length)) : 1;
+    tile_slices = packs ? larger<i64>(1, smaller(header.outer, steps / header.length)) : 1;
   }
 
   bool is_narrow() const { return inner < lanes; }

@@ -21,7 +21,7 @@ constexpr OperatorTable make_table() {
   OperatorTable table{
       Loops::kLanes,
       sizeof(typename Loops::Partial),
-      {{Loops::template along_lines<false>, Loops::template along_lines<true>},
+      {{Loops::template along_slices<false>, Loops::template along_slices<true>},
        {Loops::template down_columns<false>, Loops::template down_columns<true>},
        {Loops::template across_columns<false>, Loops::template across_columns<true>}},
       Loops::join};

@@ -66,11 +66,11 @@ struct LoopArguments {
   const Shuffles* shuffles;
 };
 
-// A BoundarySteps views the first or the last step of several lines of a recurrence. Each row of
-// its views belongs to one line.
+// A BoundarySteps views the first or the last step of several slices of a recurrence. Each row of
+// its views belongs to one slice.
 struct BoundarySteps {
   StridedView terms, gates, resets, states;
-  i64 lines, width;
+  i64 slices, width;
   bool transposed;
 };
 

@@ -1,6 +1,6 @@
-// A Scanner cuts a task's lines into tiles, and runs the operator's tile loop on each tile.
+// A Scanner cuts a task's slices into tiles, and runs the operator's tile loop on each tile.
 //
-// Short lines are packed: a tile holds several, and is scanned as one line with a reset at the
+// Short slices are packed: a tile holds several, and is scanned as one slice with a reset at the
 // start of each (a segmented scan). A transposed recurrence runs as the plain one, with its gates
 // and resets delayed by one step.
 #pragma once
@@ -27,42 +27,43 @@ class Scanner {
         last_(task, bytecode, header, header.number) {
     allocate(task, widest);
     if (header.exclusive) set_identity();
-    if (layout_.tile_lines > 1) mark_starts();
+    if (layout_.tile_slices > 1) mark_starts();
   }
 
-  // Scans the given columns of whole lines.
-  void scan_whole_lines(Range outer, Range columns) {
-    const i64 length = header_.length, each = layout_.tile_lines;
+  // Scans the given columns of whole slices.
+  void scan_whole_slices(Range outer, Range columns) {
+    const i64 length = header_.length, each = layout_.tile_slices;
     own_ = {outer.begin * length, outer.end * length};
     for (i64 done = 0, all = outer.end - outer.begin; done < all; done += each) {
       const i64 count = smaller(each, all - done);
       const i64 first = header_.reverse ? outer.end - done - count : outer.begin + done;
       if (each == 1) {
-        scan_line(first, {0, length}, columns, nullptr, nullptr);
+        scan_slice(first, {0, length}, columns, nullptr, nullptr);
       } else {
         scan_packed(first, count);
       }
     }
   }
 
-  // Scans some steps of a line, which are counted in the direction of the scan. `prefix` holds the
-  // partials of all earlier steps, or is null at the start of the line. If `total` is not null, it
+  // Scans some steps of a slice, which are counted in the direction of the scan. `prefix` holds the
+  // partials of all earlier steps, or is null at the start of the slice. If `total` is not null, it
   // receives the partials at the end of the steps.
-  void scan_chunk(i64 line, Range steps, const void* prefix, void* total) {
-    const i64 first = lowest_step(line, steps);
+  void scan_chunk(i64 slice, Range steps, const void* prefix, void* total) {
+    const i64 first = lowest_step(slice, steps);
     own_ = {first, first + steps.end - steps.begin};
     const auto bytes = size_t(row_vectors(header_.inner) * table_.partial_bytes);
     // The copy is aligned, which the workspace of totals need not be.
     if (prefix) prefix = memcpy(partials_, prefix, bytes);
-    scan_line(line, steps, {0, header_.inner}, prefix, total);
+    scan_slice(slice, steps, {0, header_.inner}, prefix, total);
   }
 
-  // Writes the product of each of some whole lines. The two arrays have an element for every line.
+  // Writes the product of each of some whole slices. The two arrays have an element for every
+  // slice.
   void write_gains(Range outer, Range columns, char* mantissas, i32* exponents) {
     if (!is_compensated()) throw std::invalid_argument("a scan has no gains in its type");
-    for (i64 line = outer.begin; line < outer.end; ++line) {
-      scan_line(line, {0, header_.length}, columns, nullptr, partials_);
-      const i64 first = line * header_.inner + columns.begin;
+    for (i64 slice = outer.begin; slice < outer.end; ++slice) {
+      scan_slice(slice, {0, header_.length}, columns, nullptr, partials_);
+      const i64 first = slice * header_.inner + columns.begin;
       table_.unpack(partials_, columns.end - columns.begin,
                     mantissas + first * bytes_of(header_.number), exponents + first);
     }
@@ -73,12 +74,12 @@ class Scanner {
   bool is_compensated() const { return table_.total; }
   i64 row_vectors(i64 width) const { return ceil_div(width, layout_.lanes); }
 
-  i64 lowest_step(i64 line, Range steps) const {
-    return line * header_.length + (header_.reverse ? header_.length - steps.end : steps.begin);
+  i64 lowest_step(i64 slice, Range steps) const {
+    return slice * header_.length + (header_.reverse ? header_.length - steps.end : steps.begin);
   }
 
   void allocate(const Task& task, i64 widest) {
-    const i64 packed_steps = layout_.tile_lines > 1 ? layout_.tile_lines * header_.length : 0;
+    const i64 packed_steps = layout_.tile_slices > 1 ? layout_.tile_slices * header_.length : 0;
     const i64 tile = larger(packed_steps, layout_.tile_steps) * widest * bytes_of(header_.number);
     const i64 row = row_vectors(widest) * table_.partial_bytes;
     const i64 sections = ceil_div(header_.chunk_steps, layout_.section_steps);
@@ -104,7 +105,7 @@ class Scanner {
     }
   }
 
-  // Returns the resets that mark the first step of each line in a packed tile.
+  // Returns the resets that mark the first step of each slice in a packed tile.
   StridedView starts() const {
     const i64 bytes = bytes_of(flag_type());
     return {starts_, header_.inner * bytes, bytes};
@@ -112,10 +113,10 @@ class Scanner {
 
   void mark_starts() {
     const StridedView view = starts();
-    const i64 line_bytes = header_.length * view.step_stride;
-    memset(starts_, 0, size_t(line_bytes));
+    const i64 slice_bytes = header_.length * view.step_stride;
+    memset(starts_, 0, size_t(slice_bytes));
     memset(view.at(header_.reverse ? header_.length - 1 : 0), 1, size_t(view.step_stride));
-    repeat_all(starts_, line_bytes, layout_.tile_lines - 1, starts_ + line_bytes);
+    repeat_all(starts_, slice_bytes, layout_.tile_slices - 1, starts_ + slice_bytes);
   }
 
   void add_starts(StridedView resets, i64 steps) const {
@@ -126,23 +127,23 @@ class Scanner {
     }
   }
 
-  // Returns the gates or resets that lead into a tile's steps. `starts_line` says that the tile has
-  // a line's first step, and `writable` asks for a copy that may be changed.
-  StridedView entering(Input& input, Tile tile, bool starts_line, bool writable) const {
+  // Returns the gates or resets that lead into a tile's steps. `starts_slice` says that the tile
+  // has a slice's first step, and `writable` asks for a copy that may be changed.
+  StridedView entering(Input& input, Tile tile, bool starts_slice, bool writable) const {
     const i64 shift = !header_.transposed || !input.varies_by_step() ? 0 : header_.reverse ? 1 : -1;
-    if (writable || (starts_line && shift != 0)) return input.shifted_copy(tile, shift);
+    if (writable || (starts_slice && shift != 0)) return input.shifted_copy(tile, shift);
     tile.step += shift;
     return input.view(tile);
   }
 
-  void scan_packed(i64 line, i64 count) {
+  void scan_packed(i64 slice, i64 count) {
     const i64 steps = count * header_.length;
-    const Tile tile = layout_.with_overrun({line * header_.length, steps, 0, header_.inner, true});
+    const Tile tile = layout_.with_overrun({slice * header_.length, steps, 0, header_.inner, true});
     LoopArguments args{};
     args.terms = initial_ ? terms_.copy(tile) : terms_.view(tile);
     args.gates = entering(gates_, tile, true, false);
     args.resets = entering(resets_, tile, true, true);
-    if (initial_) add_initial(args, tile, line, count);
+    if (initial_) add_initial(args, tile, slice, count);
     if (resets_) {
       add_starts(args.resets, steps);
     } else {
@@ -150,30 +151,30 @@ class Scanner {
     }
     args.running = levels_;
     args.starts_section = true;
-    scan_tile(args, tile, line, count);
+    scan_tile(args, tile, slice, count);
   }
 
-  void scan_line(i64 line, Range steps, Range columns, const void* prefix, void* total) {
+  void scan_slice(i64 slice, Range steps, Range columns, const void* prefix, void* total) {
     const i64 width = columns.end - columns.begin;
     if (steps.begin == 0 && initial_ && !header_.transposed)
-      prefix = initial_partials(line, columns);
+      prefix = initial_partials(slice, columns);
     PairwisePrefix prefixes(table_, levels_, row_vectors(width), prefix);
     for (i64 first = steps.begin; first < steps.end; first += layout_.tile_steps) {
       const i64 end = smaller(first + layout_.tile_steps, steps.end);
       const Tile tile = layout_.with_overrun(
-          {lowest_step(line, {first, end}), end - first, columns.begin, width});
+          {lowest_step(slice, {first, end}), end - first, columns.begin, width});
       const bool adds_initial = first == 0 && initial_ && header_.transposed;
       LoopArguments args{};
       args.terms = adds_initial ? terms_.copy(tile) : terms_.view(tile);
       if (gates_) args.gates = entering(gates_, tile, first == 0, false);
       if (resets_) args.resets = entering(resets_, tile, first == 0, false);
-      if (adds_initial) add_initial(args, tile, line, 1);
+      if (adds_initial) add_initial(args, tile, slice, 1);
       args.starts_section = ((first - steps.begin) & (layout_.section_steps - 1)) == 0;
       args.started = first > steps.begin && (is_compensated() || !args.starts_section);
       if (first > steps.begin && !args.started) prefixes.add();
       args.running = prefixes.next();
       args.prefix = prefixes.all();
-      scan_tile(args, tile, line, end == header_.length);
+      scan_tile(args, tile, slice, end == header_.length);
     }
     if (!total) return;
     if (is_compensated())
@@ -182,8 +183,8 @@ class Scanner {
     memcpy(total, prefixes.all(), size_t(row_vectors(width) * table_.partial_bytes));
   }
 
-  // Runs the tile loop on a tile, within which `ended` lines end.
-  void scan_tile(LoopArguments& args, const Tile& tile, i64 line, i64 ended) {
+  // Runs the tile loop on a tile, within which `ended` slices end.
+  void scan_tile(LoopArguments& args, const Tile& tile, i64 slice, i64 ended) {
     const StridedView results = args.results = results_.place(tile, own_);
     for (StridedView* view : {&args.terms, &args.gates, &args.resets, &args.results}) {
       *view = layout_.as_vectors(*view, tile.steps);
@@ -197,38 +198,38 @@ class Scanner {
     args.shuffles = layout_.shuffles;
     table_.loop[layout_.order][args.resets.start != nullptr](args);
     results_.finish(tile, results);
-    if (last_ && ended > 0) write_last(results, tile, line, ended);
+    if (last_ && ended > 0) write_last(results, tile, slice, ended);
   }
 
-  // Returns partials that stand for the initial states of a line.
-  const void* initial_partials(i64 line, Range columns) {
-    const Tile tile = layout_.with_overrun({line, 1, columns.begin, columns.end - columns.begin});
+  // Returns partials that stand for the initial states of a slice.
+  const void* initial_partials(i64 slice, Range columns) {
+    const Tile tile = layout_.with_overrun({slice, 1, columns.begin, columns.end - columns.begin});
     table_.from_initial(layout_.as_vectors(initial_.view(tile), 1),
                         larger(tile.width, layout_.lanes),
                         layout_.shuffles ? &layout_.shuffles->first : nullptr, partials_);
     return partials_;
   }
 
-  // Returns the first or the last step of each of a tile's `count` lines.
+  // Returns the first or the last step of each of a tile's `count` slices.
   StridedView boundary_steps(StridedView view, const Tile& tile, i64 count, bool last) const {
     const i64 each = tile.steps / count;
     return view.steps(last == bool(header_.reverse) ? 0 : each - 1, each);
   }
 
-  void add_initial(const LoopArguments& args, const Tile& tile, i64 line, i64 count) {
+  void add_initial(const LoopArguments& args, const Tile& tile, i64 slice, i64 count) {
     const auto firsts = [&](StridedView view) { return boundary_steps(view, tile, count, false); };
-    const StridedView states = initial_.view({line, count, tile.column, tile.width, true});
+    const StridedView states = initial_.view({slice, count, tile.column, tile.width, true});
     table_.add_initial({firsts(args.terms), firsts(args.gates), firsts(args.resets), states, count,
                         tile.width, bool(header_.transposed)});
   }
 
-  void write_last(StridedView results, const Tile& tile, i64 line, i64 count) {
+  void write_last(StridedView results, const Tile& tile, i64 slice, i64 count) {
     const auto lasts = [&](StridedView view) { return boundary_steps(view, tile, count, true); };
-    const Tile states{line, count, tile.column, tile.width};
+    const Tile states{slice, count, tile.column, tile.width};
     BoundarySteps all{lasts(results),
                       {},
                       {},
-                      last_.place(states, {line, line + count}),
+                      last_.place(states, {slice, slice + count}),
                       count,
                       tile.width,
                       bool(header_.transposed)};

@@ -33,7 +33,7 @@ def associative_scan(
         y[t] = fn(y[t-1], elems[t])
 
     This function replaces ``jax.lax.associative_scan``. On a GPU it compiles ``fn`` into a kernel
-    that reads each array once, where JAX's tree passes over memory many times. Unlike JAX's, it
+    that reads each array once, where JAX passes over memory many times. Unlike JAX's, it
     accepts a negative ``axis`` together with ``reverse``.
 
     Args:
@@ -48,16 +48,15 @@ def associative_scan(
         axis: The axis to scan, which is the same in every leaf. A negative axis counts from the end
             of the first leaf's shape.
         method: ``"auto"``, ``"single_pass"`` or ``"three_pass"``, as for :func:`cumsum`. It has no
-            effect on a state of more than 144 bytes, or of more than 40 if ``fn`` is costly. Such a
-            scan takes three passes, or one pass without waits if it has tens of thousands of
-            independent lines to scan.
+            effect on a large state, which means one of more than 144 bytes, or of more than 40 if
+            ``fn`` does much arithmetic. No GPU thread block waits for another in such a scan.
 
     Returns:
         A pytree with the structure, the shapes and the types of ``elems``.
 
     Raises:
-        TypeError: If ``fn`` is not callable, a leaf is not an array or ``axis`` is not an integer.
-        ValueError: If a leaf lacks the axis, the leaves differ in length or ``method`` is unknown.
+        TypeError: ``fn`` is not callable, a leaf is not an array or ``axis`` is not an integer.
+        ValueError: A leaf lacks the axis, the leaves differ in length or ``method`` is unknown.
 
     Examples:
         This scan finds a running maximum together with its index.
@@ -104,39 +103,16 @@ def associative_scan(
         combine them. That is enough for an 8 x 8 matrix and a vector of any type, or an 8 x 8
         matrix product in the log semiring.
 
-        **Memory.** A result that is not used is not written. A leaf that lacks some independent
-        axes of the others is not expanded in memory, and nor is a leaf that ``broadcast_to``,
-        ``repeat`` or a product with ``ones`` made in the same ``jit``. NumPy arrays, in ``elems``
-        or closed over, are copied at the call, so later changes to them reach neither the result
-        nor a pullback.
-
         **Precision.** Matrix products in a kernel have full precision, where JAX's default on a GPU
         may be TF32. Half precision is computed in ``float32`` and rounded once, so a cast in ``fn``
         to a leaf's own half type does not round. Complex functions can differ from XLA's at
         infinities, at ``0 ** z`` and in the sign of a zero.
 
-        **Derivatives.** A leaf that a built-in scan computes has that scan's derivative, unless a
-        compiled leaf reads it or ``fn`` has derivative rules of its own. Every other leaf has JAX's
-        derivative of JAX's tree, which follows the rules in ``fn``, covers closed-over values, and
-        runs at JAX's speed. If ``fn`` is associative only for some inputs, such as symmetric
-        matrices, then its gradient off those inputs depends on how the steps are grouped. The
-        grouping is JAX's, unless an explicit mesh splits the axis.
+        **Derivatives.** A leaf that takes the first route has the built-in scan's fast derivative,
+        unless a leaf on another route depends on it or ``fn`` has derivative rules of its own. For
+        every other leaf, JAX differentiates ``jax.lax.associative_scan``, at its usual speed.
 
-        **Compilation.** Under ``jit``, Python numbers and small NumPy arrays are compiled into the
-        kernel, which is faster, and that is the plan that :func:`explain` shows. A repeated eager
-        call compiles nothing, even with a new ``fn`` that does the same, or with new values of the
-        numbers and arrays that ``fn`` closes over. The exceptions are values that shape the code:
-        integer exponents, integers in an ``fn`` that indexes by arrays, infinities, a 0 or 1 that
-        fills an array, a value that makes ``fn`` a built-in scan, and numbers that ``fn`` uses in
-        more than about 30 places.
-
-        **Without a kernel.** The fallback is ``jax.lax.associative_scan`` itself, except on the
-        CPU. There, three loops of about sqrt(n) iterations combine the same pairs as JAX's tree, so
-        they round as it does. They compile in the same time at any length, but can take three times
-        as long to run. The loops are chosen during tracing, if JAX's default device is the CPU. If
-        ``JAXGPU_TARGET`` is set at that time, a lowering for a GPU still gets JAX's tree. The CPU
-        also uses the tree for derivatives, and for an ``fn`` that has side effects or works across
-        the scan axis.
+        The guide to associative scans says more about memory, calls outside ``jit``, and the CPU.
     """
     if not callable(fn):
         raise TypeError(f"jaxgpu.{_NAME}: fn must be callable, got {type(fn).__name__}.")

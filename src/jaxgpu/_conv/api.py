@@ -61,11 +61,11 @@ def fftconvolve(
     once. `broadcast_to` would hide that it is shared. The exception is a "valid" result that is
     much shorter than either input, for which short segments of both inputs may be transformed.
 
-    As in any convolution by FFT, rounding errors scale with the largest values of a line and reach
-    all of it. So a causal result depends on later inputs by about 1e-7 of their size in float32. A
-    NaN or an infinity can spoil its whole line of the batch, but no other line. An axis along which
-    either input has one value is not transformed, so nothing spreads along it. If that leaves no
-    axis, the result is a plain product, which `explain` does not list.
+    As in any convolution by FFT, rounding errors scale with the largest values of a signal and
+    reach all of it. A causal result therefore depends on later inputs by about 1e-7 of their size
+    in float32. A NaN or an infinity can spoil its whole signal, but no other signal of the batch.
+    An axis along which either input has one value is not transformed, so nothing spreads along it.
+    If that leaves no axis, the result is a plain product, which `explain` does not list.
 
     No axis is transformed at more than 2^31 points. A longer signal works if its filter is short,
     because it is cut into segments, except in a "circular" convolution on the CPU.
@@ -190,10 +190,10 @@ def fourier_filter(
 
     Neither JAX nor SciPy has this function.
 
-    As in any convolution by FFT, rounding errors scale with the largest values of a line and reach
-    all of it. A NaN or an infinity can spoil its whole line of the batch, but no other line. Every
-    axis in `axes` is transformed, whatever the shape of the response, and may have up to 2^31
-    points.
+    As in any convolution by FFT, rounding errors scale with the largest values of a signal and
+    reach all of it. A NaN or an infinity can spoil its whole signal, but no other signal of the
+    batch. Every axis in `axes` is transformed, whatever the shape of the response, and may have up
+    to 2^31 points.
 
     Args:
         x: An array of numbers or booleans.

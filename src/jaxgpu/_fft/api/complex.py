@@ -22,7 +22,7 @@ def fft(
         y[k] = sum_j a[j] exp(-2 pi i j k / n)
 
     The result differs from JAX's only in rounding. The other axes are a batch, and a NaN or an
-    infinity stays in its own line of the batch.
+    infinity in one signal of the batch never reaches another.
 
     Args:
         a: An array of numbers or booleans. The kernels read it as it is. Only types such as int4
@@ -111,6 +111,10 @@ def fft2(
         The spectrum, with the lengths `s` along `axes`. Its type is complex128 for an input of
         complex128, float64 or 64-bit integers, and otherwise complex64.
 
+    Raises:
+        TypeError: `a` is a list or is not numeric, or a length or an axis is not an integer.
+        ValueError: `axes` or `s` does not have two entries, or `fftn` refuses the arguments.
+
     Examples:
         >>> jaxgpu.fft2(jnp.array([[1, 2], [3, 5]])).real
         Array([[11., -3.],
@@ -144,6 +148,10 @@ def ifft2(
     Returns:
         The signal, with the lengths `s` along `axes`. Its type is complex128 for an input of
         complex128, float64 or 64-bit integers, and otherwise complex64.
+
+    Raises:
+        TypeError: `a` is a list or is not numeric, or a length or an axis is not an integer.
+        ValueError: `axes` or `s` does not have two entries, or `ifftn` refuses the arguments.
 
     Examples:
         >>> jaxgpu.ifft2(jnp.array([[11, -3], [-5, 1]])).real

@@ -187,6 +187,10 @@ def rfft2(
         lengths in `s` along the others. Its type is complex128 for an input of float64 or 64-bit
         integers, and otherwise complex64.
 
+    Raises:
+        TypeError: `a` is a list or is not numeric, or a length or an axis is not an integer.
+        ValueError: `axes` or `s` does not have two entries, or `rfftn` refuses the arguments.
+
     Examples:
         >>> jaxgpu.rfft2(jnp.ones((4, 6), jnp.bfloat16)).shape
         (4, 4)
@@ -222,6 +226,10 @@ def irfft2(
     Returns:
         The real array, with the lengths `s` along `axes`. Its type is float64 for an input of
         complex128, float64 or 64-bit integers, and otherwise float32.
+
+    Raises:
+        TypeError: `a` is a list or is not numeric, or a length or an axis is not an integer.
+        ValueError: `axes` or `s` does not have two entries, or `irfftn` refuses the arguments.
 
     Examples:
         >>> jaxgpu.irfft2(jnp.array([[11, -3], [-5, 1]]))

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from jaxgpu._fft.cpu.affine import POSITION, Affine, Dim
+from jaxgpu._fft.cpu.allocation import Allocation, assign_offsets
 from jaxgpu._fft.cpu.passes import DISCARD, ZERO, CpuPass, Opcode, RecordField
-from jaxgpu._fft.cpu.placement import Allocation, assign_offsets
 from jaxgpu._fft.cpu.views import RealView, Slots, Storage
 
 # The format reserves these two slots of every tile.

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgpu._fft.cpu.affine import Dim, volume
+from jaxgpu._fft.cpu.allocation import Allocation, assign_offsets
 from jaxgpu._fft.cpu.builder import Draft
 from jaxgpu._fft.cpu.encoding import encode
 from jaxgpu._fft.cpu.passes import CpuPass, MemoryAdvice
-from jaxgpu._fft.cpu.placement import Allocation, assign_offsets
 from jaxgpu._fft.cpu.tuning import Tuning
 from jaxgpu._fft.cpu.views import Storage, Temporary
 from jaxgpu._program import bytecode

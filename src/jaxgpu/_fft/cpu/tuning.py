@@ -1,13 +1,13 @@
 """This module holds every constant by which the CPU's FFT planner chooses among plans."""
 
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import dataclass
 
+from jaxgpu._fft.hashing import HashedOnce
 from jaxgpu._program.sizes import ceil_div
 
 
-@dataclass(frozen=True)
-class Tuning:
+@dataclass(frozen=True, eq=False)
+class Tuning(HashedOnce):
     """A Tuning has the planner's cost model and its thresholds.
 
     A cost is a rough time in nanoseconds, for one tile of `lanes` lines in single precision. Costs
@@ -125,11 +125,3 @@ class Tuning:
     def tile_count(self, lines: int) -> int:
         """Returns the number of tiles that the cost model counts for that many lines."""
         return ceil_div(lines, self.lanes)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    @cached_property
-    def _hash(self) -> int:
-        """The planner's innermost caches have a Tuning in their keys, so it is hashed only once."""
-        return hash(tuple(getattr(self, field.name) for field in fields(self)))

@@ -9,14 +9,15 @@ Both cost models count in *trips*. One trip is the time that it takes to read an
 again at the memory's full speed.
 """
 
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import dataclass
+
+from jaxgpu._fft.hashing import HashedOnce
 
 _KIB, _MIB = 2**10, 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class Tuning:
+class Tuning(HashedOnce):
     """A Tuning holds the thresholds and cost weights that shape a transform's plan."""
 
     # These fields limit what one block holds.
@@ -248,20 +249,3 @@ class Tuning:
     """A shared spectrum of up to this size stays in the L2 cache, whatever streams past it."""
     stretch_bytes: int = 2 * _MIB
     """The whole batch passes a larger spectrum in stretches of this size."""
-
-    # A Tuning is part of the keys of the planner's busiest caches, so it compares and hashes by
-    # values that it works out once.
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Tuning) and self._values == other._values
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    @cached_property
-    def _values(self) -> tuple[object, ...]:
-        return tuple(getattr(self, field.name) for field in fields(self))
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash(self._values)

@@ -54,20 +54,20 @@ def cumsum(
         reverse: If true, the sum runs from the end: `y[i] = a[i] + ... + a[-1]`.
         exclusive: If true, `a[i]` is left out of `y[i]`, so the first result is 0.
         resets: Booleans that broadcast to the input's shape. Where one is true, the sum starts
-            afresh at that element, in the direction of travel. Nothing passes a reset, not even a
-            NaN.
+            afresh at that element, and forgets all that it has met so far, even a NaN.
         method: The way in which a long axis is shared between threads. `"single_pass"` crosses
             memory once, and its blocks of GPU threads may wait for one another. `"three_pass"`
             reads a long axis twice, and no block waits. `"auto"` leaves the choice to jaxgpu, which
-            takes a single pass on a GPU. On the CPU, `"single_pass"` keeps each line on one thread,
-            and the other two take three passes just where sharing a long line between threads pays.
+            takes a single pass on a GPU. On the CPU, `"single_pass"` keeps each sequence on one
+            thread. The other two let threads share a long sequence if there are too few sequences
+            to keep them busy.
 
     Returns:
         An array of type `dtype` with the shape of `a`, or flattened if `axis` is `None`.
 
     Raises:
-        ValueError: If `axis` is out of bounds, `resets` does not broadcast, or `method` is unknown.
-        TypeError: If `a` is neither an array nor a number, or `resets` is not boolean.
+        ValueError: `axis` is out of bounds, `resets` does not broadcast, or `method` is unknown.
+        TypeError: `a` is neither an array nor a number, or `resets` is not boolean.
 
     Examples:
         >>> x = jnp.array([1, 2, 3, 4])
@@ -111,16 +111,15 @@ def cumprod(
         reverse: If true, the product runs from the end: `y[i] = a[i] * ... * a[-1]`.
         exclusive: If true, `a[i]` is left out of `y[i]`, so the first result is 1.
         resets: Booleans that broadcast to the input's shape. Where one is true, the scan starts
-            afresh at that element, in the direction of travel. Nothing passes a reset, not even a
-            NaN.
+            afresh at that element, and forgets all that it has met so far, even a NaN.
         method: `"auto"`, `"single_pass"` or `"three_pass"`, which :func:`cumsum` describes.
 
     Returns:
         An array of type `dtype` with the shape of `a`, or flattened if `axis` is `None`.
 
     Raises:
-        ValueError: If `axis` is out of bounds, `resets` does not broadcast, or `method` is unknown.
-        TypeError: If `a` is neither an array nor a number, or `resets` is not boolean.
+        ValueError: `axis` is out of bounds, `resets` does not broadcast, or `method` is unknown.
+        TypeError: `a` is neither an array nor a number, or `resets` is not boolean.
 
     Examples:
         >>> jaxgpu.cumprod(jnp.array([1, 2, 3, 4]))
@@ -148,8 +147,8 @@ def cummax(
 
     A NaN spreads to all later results, and -0 counts as less than 0. Unlike JAX's function, this
     one takes booleans and a negative axis, refuses complex numbers, and tells subnormal numbers
-    apart on the CPU too. At a tie the whole derivative goes to the latest element in the direction
-    of travel, whereas JAX divides it.
+    apart on the CPU too. At a tie the whole derivative goes to the tied element that the scan
+    reached last, whereas JAX divides it.
 
     Args:
         operand: An array of booleans, integers or real floats.
@@ -158,16 +157,15 @@ def cummax(
         exclusive: If true, `operand[i]` is left out of `y[i]`. The first result is then the type's
             lowest value, which is `-inf` for floats that have infinities.
         resets: Booleans that broadcast to the input's shape. Where one is true, the scan starts
-            afresh at that element, in the direction of travel. Nothing passes a reset, not even a
-            NaN.
+            afresh at that element, and forgets all that it has met so far, even a NaN.
         method: `"auto"`, `"single_pass"` or `"three_pass"`, which :func:`cumsum` describes.
 
     Returns:
         An array with the shape and the type of `operand`.
 
     Raises:
-        ValueError: If `axis` is out of bounds, `resets` does not broadcast, or `method` is unknown.
-        TypeError: If `operand` is complex or is not an array, or `resets` is not boolean.
+        ValueError: `axis` is out of bounds, `resets` does not broadcast, or `method` is unknown.
+        TypeError: `operand` is complex or is not an array, or `resets` is not boolean.
 
     Examples:
         >>> jaxgpu.cummax(jnp.array([1, 3, 2, 4]))
@@ -193,8 +191,8 @@ def cummin(
 
     A NaN spreads to all later results, and -0 counts as less than 0. Unlike JAX's function, this
     one takes booleans and a negative axis, refuses complex numbers, and tells subnormal numbers
-    apart on the CPU too. At a tie the whole derivative goes to the latest element in the direction
-    of travel, whereas JAX divides it.
+    apart on the CPU too. At a tie the whole derivative goes to the tied element that the scan
+    reached last, whereas JAX divides it.
 
     Args:
         operand: An array of booleans, integers or real floats.
@@ -203,16 +201,15 @@ def cummin(
         exclusive: If true, `operand[i]` is left out of `y[i]`. The first result is then the type's
             highest value, which is `inf` for floats that have infinities.
         resets: Booleans that broadcast to the input's shape. Where one is true, the scan starts
-            afresh at that element, in the direction of travel. Nothing passes a reset, not even a
-            NaN.
+            afresh at that element, and forgets all that it has met so far, even a NaN.
         method: `"auto"`, `"single_pass"` or `"three_pass"`, which :func:`cumsum` describes.
 
     Returns:
         An array with the shape and the type of `operand`.
 
     Raises:
-        ValueError: If `axis` is out of bounds, `resets` does not broadcast, or `method` is unknown.
-        TypeError: If `operand` is complex or is not an array, or `resets` is not boolean.
+        ValueError: `axis` is out of bounds, `resets` does not broadcast, or `method` is unknown.
+        TypeError: `operand` is complex or is not an array, or `resets` is not boolean.
 
     Examples:
         >>> jaxgpu.cummin(jnp.array([1, 3, 2, 4]), reverse=True)
@@ -250,16 +247,15 @@ def cumlogsumexp(
         reverse: If true, the sum runs from the end, so `y[i]` covers `operand[i:]`.
         exclusive: If true, `operand[i]` is left out of `y[i]`, so the first result is `-inf`.
         resets: Booleans that broadcast to the input's shape. Where one is true, the sum starts
-            afresh at that element, in the direction of travel. Nothing passes a reset, not even a
-            NaN.
+            afresh at that element, and forgets all that it has met so far, even a NaN.
         method: `"auto"`, `"single_pass"` or `"three_pass"`, which :func:`cumsum` describes.
 
     Returns:
         An array with the shape of `operand` and the type of `jnp.exp(operand)`.
 
     Raises:
-        ValueError: If `axis` is out of bounds, `resets` does not broadcast, or `method` is unknown.
-        TypeError: If `operand` is not an array, or `resets` is not boolean.
+        ValueError: `axis` is out of bounds, `resets` does not broadcast, or `method` is unknown.
+        TypeError: `operand` is not an array, or `resets` is not boolean.
 
     Examples:
         >>> jaxgpu.cumlogsumexp(jnp.array([-jnp.inf, 0.0, 0.0]))

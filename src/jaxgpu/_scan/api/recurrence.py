@@ -99,9 +99,9 @@ def linear_recurrence(
         of another call with no loss of precision.
 
     Raises:
-        ValueError: If `a`, `h0` or `resets` does not broadcast, `axis` is out of bounds, or
+        ValueError: `a`, `h0` or `resets` does not broadcast, `axis` is out of bounds, or
             `method` is unknown.
-        TypeError: If `resets` is not boolean, or an argument is neither an array nor a number.
+        TypeError: `resets` is not boolean, or an argument is neither an array nor a number.
 
     Examples:
         >>> jaxgpu.linear_recurrence(0.5, jnp.array([4.0, 2.0, 0.0]))

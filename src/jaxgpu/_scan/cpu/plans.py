@@ -38,7 +38,7 @@ class _Division(NamedTuple):
 
 
 def plan(problem: Problem, tuning: Tuning) -> Program:
-    """Returns one pass over whole lines, or a reduce-then-scan over chunks of them."""
+    """Returns one pass over whole slices, or a reduce-then-scan over chunks of them."""
     view, arrays, division = problem.view, problem.arrays, _divide(problem, tuning)
     if arrays.results is None:  # The kernels take the last states from the results.
         unwanted = replace(arrays.terms, name=_UNWANTED_RESULTS, is_output=True)
@@ -64,7 +64,7 @@ def plan(problem: Problem, tuning: Tuning) -> Program:
 
 
 def _divide(problem: Problem, tuning: Tuning) -> _Division:
-    """Prefers whole lines and strips where they give enough tasks, since chunks are read twice."""
+    """Prefers whole slices and strips where they give enough tasks, since chunks are read twice."""
     view = problem.view
     weights = {
         ScanOperator.AFFINE: tuning.recurrence_weight,
@@ -95,7 +95,7 @@ def _buffer(array: ScanArray) -> Buffer:
 
 
 def _gains_launch(problem: Problem, tuning: Tuning) -> Launch:
-    """Returns the launch that multiplies each line's gates, which it takes as a product's terms."""
+    """Returns the launch to multiply each slice's gates, which it takes as a product's terms."""
     product = replace(
         problem,
         operator=ScanOperator.PRODUCT,
@@ -117,7 +117,7 @@ def _launch(
 ) -> Launch:
     """Returns a launch whose `leading` arguments come before its arrays.
 
-    Where a line has several chunks, the first leading argument holds their totals.
+    Where a slice has several chunks, the first leading argument holds their totals.
     """
     has_totals = division.chunk_steps < problem.view.length
     words, bindings = _header_words(problem, division, 0 if has_totals else -1), list(leading)
