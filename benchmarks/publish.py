@@ -10,6 +10,7 @@ import json
 import re
 import statistics
 import textwrap
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -57,22 +58,29 @@ def published_cases(device: str) -> list[tuple[str, str]]:
 def measurements_in(reports: Sequence[Row]) -> Measurements:
     """Returns the measurements of each device for which the reports hold every published case.
 
-    Where several reports hold a case, the last one counts. A device's cases must all come from one
-    machine.
+    Where several reports hold a case, the run with the median speed-up counts. All of a device's
+    results must come from one machine.
     """
-    found = {(row["group"], row["case"]): (row, r) for r in reports for row in r["results"]}
+    runs = defaultdict(list)
+    for report in reports:
+        for row in report["results"]:
+            runs[row["group"], row["case"]].append((row, report["machine"]))
     measurements = {}
     for device in GROUPS:
         wanted, keys = published_cases(device), _MACHINE_KEYS[device]
-        if not all(case in found for case in wanted):
+        if not all(case in runs for case in wanted):
             continue
-        rows, sources = zip(*(found[case] for case in wanted), strict=True)
-        machines = [{k: s["machine"][k] for k in keys if k in s["machine"]} for s in sources]
+        machines = [{k: m[k] for k in keys if k in m} for case in wanted for _, m in runs[case]]
         if len(distinct := set(map(tables.machine_line, machines))) > 1:
             raise ValueError(f"the {device}'s results come from {' and '.join(sorted(distinct))}")
-        cases = {row["case"]: _figures(row) for row in rows}
+        cases = {case[1]: _median([_figures(row) for row, _ in runs[case]]) for case in wanted}
         measurements[device] = {"machine": machines[0], "cases": cases}
     return measurements
+
+
+def _median(runs: list[dict[str, float]]) -> dict[str, float]:
+    """Returns the run with the median speed-up, or the lower of the two in the middle."""
+    return sorted(runs, key=lambda run: run["speed_up"])[(len(runs) - 1) // 2]
 
 
 def _figures(row: Row) -> dict[str, float]:
@@ -185,7 +193,7 @@ def publish(fresh: Measurements, docs: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.publish", description=__doc__)
     default = [Path("build/benchmarks/results.json")]
-    parser.add_argument("results", nargs="*", type=Path, default=default, help="later files win")
+    parser.add_argument("results", nargs="*", type=Path, default=default, help="results.json files")
     parser.add_argument("--render-only", action="store_true", help="keep the stored figures")
     args = parser.parse_args()
     paths = [] if args.render_only else args.results

@@ -278,6 +278,16 @@ def test_the_table_has_a_family_s_worst_median_and_best_cases(rows, chosen):
     assert publish.representatives(list(rows)) == list(chosen)
 
 
+def test_the_run_with_the_median_speed_up_is_published():
+    cases = publish.published_cases("GPU")
+    reports = [
+        {"machine": {}, "results": [{"group": g, "case": n, "speed_up": x} for g, n in cases]}
+        for x in (2.0, 40.0, 3.0, 1.0, 2.5)
+    ]
+    published = publish.measurements_in(reports)["GPU"]["cases"]
+    assert {figures["speed_up"] for figures in published.values()} == {2.5}
+
+
 def test_publishing_replaces_only_whole_devices_from_one_machine(tmp_path):
     figures = {"jaxgpu_seconds": 1.0, "jax_seconds": 12.34, "speed_up": 12.34}
     rows = [{"group": g, "case": name, **figures} for g, name in publish.published_cases("GPU")]
