@@ -97,6 +97,20 @@ class AxisTransform(NamedTuple):
         return self.n // 2 + 1 if self.kind is Kind.TO_HALF else self.n
 
     @property
+    def input_ends(self) -> list[tuple[int, float]]:
+        """This lists the position and the weight of each end of the input."""
+        return self._ends(self.input_size, self.input_end_weights, self.kind is Kind.FROM_HALF)
+
+    @property
+    def output_ends(self) -> list[tuple[int, float]]:
+        """This lists the position and the weight of each end of the uncropped result."""
+        return self._ends(self.output_size, self.output_end_weights, self.kind is Kind.TO_HALF)
+
+    def _ends(self, size: int, weights: EndWeights, half_spectrum: bool) -> list[tuple[int, float]]:
+        ends = [(0, weights[0]), (size - 1, weights[1])]
+        return ends[:1] if half_spectrum and self.n % 2 else ends
+
+    @property
     def period(self) -> Any:
         """An unnormalised transform and its inverse together multiply by this factor."""
         if self.kind.is_fourier:

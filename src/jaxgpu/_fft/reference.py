@@ -20,7 +20,7 @@ from jax.numpy.fft import fftn, ifftn, irfft, irfftn, rfftn
 from jax.typing import ArrayLike
 
 from jaxgpu._fft import cosine_reference
-from jaxgpu._fft.axis_transforms import UNWEIGHTED, AxisTransform, EndWeights, Kind
+from jaxgpu._fft.axis_transforms import AxisTransform, Kind
 from jaxgpu._fft.problem import number_type, precision_of
 from jaxgpu._mesh.types import resize
 
@@ -50,16 +50,14 @@ def run_transforms(
     x = resize(x, {axis: transform.input_size for axis, transform in ordered.items()})
     x = _scale(x, math.prod(transform.prescale for transform in ordered.values()))
     for axis, transform in ordered.items():
-        only_first = transform.kind is Kind.FROM_HALF and transform.n % 2
-        x = _weight_ends(x, axis, transform.input_end_weights, only_first)
+        x = _weight_ends(x, axis, transform.input_ends)
     if all(transform.kind.is_fourier for transform in ordered.values()):
         for (sign, _), group in itertools.groupby(ordered.items(), lambda item: _group_key(*item)):
             x = _fourier(x, dict(group), sign)
     else:
         x = _cosine(x, ordered)
     for axis, transform in ordered.items():
-        only_first = transform.kind is Kind.TO_HALF and transform.n % 2
-        x = _weight_ends(x, axis, transform.output_end_weights, only_first)
+        x = _weight_ends(x, axis, transform.output_ends)
     return _convert(resize(x, kept), dtype)
 
 
@@ -103,14 +101,12 @@ def _positions(x: jax.Array, axis: int) -> jax.Array:
     return lax.broadcasted_iota(np.uint32, shape, axis)
 
 
-def _weight_ends(x: jax.Array, axis: int, ends: EndWeights, only_first: bool) -> jax.Array:
-    if ends == UNWEIGHTED:
+def _weight_ends(x: jax.Array, axis: int, ends: Sequence[tuple[int, float]]) -> jax.Array:
+    if all(weight == 1 for _, weight in ends):
         return x
     real, positions = np.finfo(x.dtype).dtype.type, _positions(x, axis)
-    weights = jnp.where(positions == 0, real(ends[0]), real(1))
-    if not only_first:
-        weights *= jnp.where(positions == np.uint32(x.shape[axis] - 1), real(ends[1]), real(1))
-    return _times_real(x, weights)
+    weights = [jnp.where(positions == np.uint32(at), real(weight), real(1)) for at, weight in ends]
+    return _times_real(x, functools.reduce(jnp.multiply, weights))
 
 
 def _cosine(x: jax.Array, transforms: Mapping[int, AxisTransform]) -> jax.Array:

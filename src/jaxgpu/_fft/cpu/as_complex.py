@@ -5,7 +5,7 @@ type 1 are real FFTs of a symmetric extension, and types 2 and 3 follow Makhoul'
 jaxgpu/_fft/cuda/as_complex.py gives the identities. Below, `x` is an input and `y` a result.
 """
 
-from jaxgpu._fft.axis_transforms import UNWEIGHTED, AxisTransform, EndWeights, Kind
+from jaxgpu._fft.axis_transforms import UNWEIGHTED, AxisTransform, Kind
 from jaxgpu._fft.cpu.builder import Builder
 from jaxgpu._fft.cpu.views import Points
 
@@ -24,24 +24,21 @@ def apply(builder: Builder, transform: AxisTransform, y: Points, x: Points, shif
 
     `x` has the transform's input size, and `y` has its output size.
     """
-    is_odd = transform.n % 2 == 1
     if transform.input_end_weights != UNWEIGHTED:
         x = builder.duplicate(x)
-        only_first = is_odd and transform.kind is Kind.FROM_HALF
-        _weight_ends(builder, x, transform.input_end_weights, only_first)
+        _weight_ends(builder, x, transform.input_ends)
     if transform.output_end_weights == UNWEIGHTED:
         _apply_unweighted(builder, transform, y, x, shift)
     else:
         with builder.writing_to(y, reads_back=True) as result:
             _apply_unweighted(builder, transform, result, x, shift)
-            only_first = is_odd and transform.kind is Kind.TO_HALF
-            _weight_ends(builder, result, transform.output_end_weights, only_first)
+            _weight_ends(builder, result, transform.output_ends)
 
 
-def _weight_ends(builder: Builder, line: Points, weights: EndWeights, only_first: bool) -> None:
-    ends = [line[:1]] if only_first else [line[:1], line[-1:]]
-    for end, weight in zip(ends, weights, strict=False):
+def _weight_ends(builder: Builder, line: Points, ends: list[tuple[int, float]]) -> None:
+    for position, weight in ends:
         if weight != 1:
+            end = line[position : position + 1]
             builder.copy(end, end, (weight, weight))
 
 

@@ -69,8 +69,8 @@ def as_complex_dft(
         load = changed(load, "RealEnds", n)
     if kind not in (Kind.DCT3, Kind.DST3):  # Type 3 has this factor in its roots.
         load = scaled(load, scaling.before)
-    load = _weighted(load, transform.input_end_weights, n, half_spectrum=kind is Kind.FROM_HALF)
-    store = _weighted(store, transform.output_end_weights, n, half_spectrum=kind is Kind.TO_HALF)
+    load = _weighted(load, transform.input_ends)
+    store = _weighted(store, transform.output_ends)
     if kind is Kind.DST2:
         load, store = changed(load, "Alternate"), at(store, "Reversed", n)
     elif kind in (Kind.DST3, Kind.DST4):
@@ -85,10 +85,9 @@ def as_complex_dft(
     return replace(dft, shift=scaling.shift + dft.post_processes)
 
 
-def _weighted(adapter: AdapterTree, ends: EndWeights, n: int, half_spectrum: bool) -> AdapterTree:
-    """Multiplies the first and last positions of an axis by the weights in `ends`."""
-    positions = (0, n - 1) if not half_spectrum else (0,) if n % 2 else (0, n // 2)
-    for position, weight in zip(positions, ends, strict=False):
+def _weighted(adapter: AdapterTree, ends: list[tuple[int, float]]) -> AdapterTree:
+    """Multiplies each of some positions by its weight."""
+    for position, weight in ends:
         if weight != 1:
             adapter = changed(adapter, "Weight", position, Scalar(float(weight)))
     return adapter
