@@ -14,7 +14,7 @@ import jaxgpu
 from jaxgpu import _config
 from jaxgpu._explain import _resolve, routed_calls
 from jaxgpu._measure import precise
-from jaxgpu._program.target import CpuTarget, Target
+from jaxgpu._program.target import Target
 from jaxgpu._runtime import automatic_mesh
 from jaxgpu._runtime.backends import BACKENDS
 from jaxgpu._runtime.devices import default_platform
@@ -90,7 +90,6 @@ def programs_of(function, *args, target=None):
 
     `target` is a Target, or the name of an architecture or a platform. It fails if JAX runs any.
     """
-    target = "cpu" if isinstance(target, CpuTarget) else target
     where, gpu = ("cuda", target) if isinstance(target, Target) else _resolve(target or "sm_90")
     return [route.program for _, route in routed_calls(function, args, where, gpu)]
 

@@ -46,7 +46,7 @@ def flipped(data, at):
 
 def on_the_cpu():
     target = cpu_target()
-    program = program_of(jaxgpu.cumsum, np.arange(4, dtype=INT32), target=target)
+    program = program_of(jaxgpu.cumsum, np.arange(4, dtype=INT32), target="cpu")
     results = program.with_role(Role.OUTPUT, Role.WORKSPACE, Role.FLAGS)
 
     def encode(program):

@@ -22,7 +22,7 @@ LENGTH = 2**22  # This takes more blocks than run at once, so an overlap would s
 
 def test_a_result_over_its_operand_is_refused(on_cpu):
     x, cpu, target = np.arange(4, dtype="int32"), BACKENDS["cpu"], cpu_target()
-    program = program_of(jaxgpu.cumsum, x, target=target)
+    program = program_of(jaxgpu.cumsum, x, target="cpu")
     data = wire.encode(program, target, cpu.compile(program.kernels, target))
     call = jax.ffi.ffi_call(cpu.call_target, jax.typeof(x), input_output_aliases={0: 0})
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"BINDING_MISMATCH.*memory that overlaps"):
