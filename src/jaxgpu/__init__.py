@@ -22,6 +22,7 @@ from jaxgpu._fft.api.complex import fft, fft2, fftn, ifft, ifft2, ifftn
 from jaxgpu._fft.api.cosine import dct, dctn, dst, dstn, idct, idctn, idst, idstn
 from jaxgpu._fft.api.fast_lengths import next_fast_len
 from jaxgpu._fft.api.real import hfft, ihfft, irfft, irfft2, irfftn, rfft, rfft2, rfftn
+from jaxgpu._rewrite.api import accelerate, install, uninstall
 from jaxgpu._runtime.waiting import wait
 from jaxgpu._scan.api.cumulative import cumlogsumexp, cummax, cummin, cumprod, cumsum
 from jaxgpu._scan.api.recurrence import linear_recurrence
@@ -39,6 +40,7 @@ __all__ = [
     "MissingEntryPointError",
     "NoDeviceError",
     "ReadbackTimeoutError",
+    "accelerate",
     "associative_scan",
     "cache_info",
     "clear_cache",
@@ -69,6 +71,7 @@ __all__ = [
     "ifftn",
     "ifftshift",
     "ihfft",
+    "install",
     "irfft",
     "irfft2",
     "irfftn",
@@ -78,5 +81,6 @@ __all__ = [
     "rfft2",
     "rfftfreq",
     "rfftn",
+    "uninstall",
     "wait",
 ]

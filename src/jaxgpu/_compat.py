@@ -28,6 +28,11 @@ def has_side_effects(equation: JaxprEqn) -> bool:
     return any(not isinstance(effect, core.NamedAxisEffect) for effect in equation.effects)
 
 
+def is_offloaded(equation: JaxprEqn) -> bool:
+    """Returns whether `compute_on` has placed an equation. JAX 0.12 makes a call instead."""
+    return bool(getattr(equation.ctx, "compute_type", None))
+
+
 def rebind(equation: JaxprEqn, *operands: Any) -> Sequence[Any]:
     """Applies an equation's primitive, with its parameters, to other operands."""
     primitive = equation.primitive
@@ -158,17 +163,104 @@ def gpu_allocator() -> str:
     return str(chosen or os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR", "default")).lower()
 
 
-def register_nan_check(primitive: Any, name: Callable[..., str]) -> None:
+def register_nan_check(
+    primitive: Any, name: Callable[..., str], body: Callable[..., Any] = lambda **_: None
+) -> None:
     """Makes `checkify` report a NaN in any result, as it does for JAX's own arithmetic.
 
-    `name` takes the primitive's parameters, and returns what the error calls the primitive.
+    `name` takes the primitive's parameters, and returns what the error calls the primitive. If
+    `body` returns a closed jaxpr for those parameters, `checkify` runs and checks that instead.
     """
 
     def rule(*arguments: Any, **params: Any) -> Any:
+        if (closed := body(**params)) is not None:
+            # From JAX 0.11, a context comes first.
+            start = len(arguments) - len(closed.in_avals)
+            *context, error, enabled = arguments[:start]
+            return checkify.checkify_jaxpr(*context, closed, enabled, error, *arguments[start:])
         named = SimpleNamespace(name=name(**params), bind=primitive.bind, multiple_results=True)
         return checkify.nan_error_check(named, *arguments, **params)
 
     checkify.error_checks[primitive] = rule
+
+
+# `accelerate` looks these names up only as it needs them, so the rest of jaxgpu works without them.
+_FOR_CHOICES = {
+    ad: ["jvp_jaxpr"],
+    batching: ["batch_jaxpr2", "batch_jaxpr_axes"],
+    checkify: ["checkify_jaxpr"],
+}
+
+
+def missing_names() -> list[str]:
+    """Returns the private names that the choices of `accelerate` need and this JAX lacks."""
+    every = ((module, name) for module, names in _FOR_CHOICES.items() for name in names)
+    return [f"{module.__name__}.{name}" for module, name in every if not hasattr(module, name)]
+
+
+def differentiated(
+    closed: Any, changes: Sequence[bool], instantiate: Any
+) -> tuple[Any, list[bool]]:
+    """Returns the JVP of a closed jaxpr, and which of the results have a tangent.
+
+    The JVP takes the operands and then the tangents of those that change. It returns the results,
+    and then the tangents that are not known to be zero or that `instantiate` asks for.
+    """
+    jvp, changed = ad.jvp_jaxpr(closed, changes, instantiate)
+    return jvp, list(changed)
+
+
+def batched(
+    closed: Any, axis: Any, dims: Sequence[int | None], wanted: Sequence[int | None] | None = None
+) -> tuple[Any, Sequence[int | None]]:
+    """Maps a closed jaxpr over `axis`, and returns the new jaxpr and its results' mapped axes.
+
+    Those axes are the `wanted` ones if any are given, and otherwise lie where JAX's rules put them.
+    """
+    if wanted is None:
+        return batching.batch_jaxpr2(closed, axis, tuple(dims))
+    return batching.batch_jaxpr_axes(closed, axis, dims, wanted)[0], wanted
+
+
+def is_traced_plainly() -> bool:
+    """Returns whether the code being run can bind any primitive that has JAX's usual rules.
+
+    It cannot in a Pallas kernel, nor under a transformation from outside JAX's core.
+    """
+    for trace in _traces():
+        purpose = getattr(
+            getattr(getattr(trace, "frame", None), "debug_info", None), "traced_for", ""
+        )
+        if "pallas" in purpose or not type(trace).__module__.startswith("jax._src."):
+            return False
+    return not config.disable_jit.value
+
+
+def wrap_module_lowering(wrapper: Callable[..., Any]) -> None:
+    """Makes JAX lower each program by `wrapper(lower, name, closed_jaxpr, **options)`.
+
+    `lower` is JAX's own function. This does nothing on a JAX that lacks it.
+    """
+    if lower := getattr(mlir, "lower_jaxpr_to_module", None):
+        mlir.lower_jaxpr_to_module = partial(wrapper, lower)
+
+
+def lower_in_place(ctx: Any, jaxpr: Jaxpr, operands: Sequence[Any]) -> Sequence[Any]:
+    """Emits the equations of a jaxpr without constants, as the lowering of another equation."""
+    module = ctx.module_context
+    results, tokens = mlir.jaxpr_subcomp(
+        module.replace(platforms=ctx.platforms) if ctx.platforms else module,
+        jaxpr,
+        ctx.name_stack,
+        ctx.tokens_in,
+        [],
+        *operands,
+        dim_var_values=ctx.dim_var_values,
+        const_lowering=ctx.const_lowering,
+        outer_traceback=None,
+    )
+    ctx.set_tokens_out(tokens)
+    return results
 
 
 def partitioned_call(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -26,3 +27,7 @@ def limits(dtype: np.dtype[Any]) -> tuple[int | float, int | float]:
     if np.isinf(np.array(np.inf).astype(dtype)):
         return -np.inf, np.inf
     return float(jnp.finfo(dtype).min), float(jnp.finfo(dtype).max)
+
+
+def strongly_typed(x: jax.Array) -> jax.Array:
+    return jax.lax.convert_element_type(x, x.dtype) if jax.typeof(x).weak_type else x

@@ -1,19 +1,24 @@
 """`explain` reports what jaxgpu would do for a function, without compiling or running it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-from jax.core import ShapedArray
+from jax.extend import source_info_util
 from jax.extend.core import Jaxpr, JaxprEqn
 
-from jaxgpu import _compat, _config
+from jaxgpu import _compat, _config, _switch
 from jaxgpu._jaxprs import every_equation
 from jaxgpu._mesh.types import tracing_late
 from jaxgpu._program.model import Launch
 from jaxgpu._program.target import CpuTarget, Target, target_named
+from jaxgpu._pytrees import on_arrays
+from jaxgpu._rewrite import patches
+from jaxgpu._rewrite.costs import Situation
+from jaxgpu._rewrite.notes import Note, is_marked, notes_on, types
+from jaxgpu._rewrite.walk import Region, Rewriter, bodies
 from jaxgpu._runtime.devices import cuda_target, default_platform
 from jaxgpu._runtime.explicit_mesh import in_shard_map, is_explicit, mesh_of
 from jaxgpu._runtime.operation import JaxRoute
@@ -27,11 +32,13 @@ _OTHER_PLATFORMS = ("cpu", "tpu", "rocm")
 class Entry:
     """An entry of a `Report` describes one operation.
 
-    Where JAX's operations run, there are no launches and the last four attributes are None. The
-    wording of `signature`, `reason` and `launches` is for people, and changes between releases.
+    Where JAX's operations run, there are no launches, and the attributes from `trips` to
+    `instruction_set` are None. The wording of `signature`, `reason` and `launches` is for people,
+    and changes between releases.
 
     Attributes:
         name: This is the jaxgpu function. A derivative has the name of the operation computing it.
+            An operation that `accelerate` leaves to XLA has the name of JAX's function.
         signature: This gives the types of the operands and results, and the axes.
         route: This is "cuda" or "cpu" for jaxgpu's kernels, and "jax" for JAX's own operations.
         reason: This names the algorithm, or says why JAX's operations run.
@@ -43,6 +50,9 @@ class Entry:
         fingerprint: This is a hash of the plan.
         instruction_set: The CPU's kernels use this set: "baseline", "avx2" or "avx512". It is None
             on a GPU.
+        source: The call stands at this place, given as "file:line:column (function)".
+        replaces: `accelerate` has put the operation in place of JAX's function of this name. It is
+            None for any other operation.
     """
 
     name: str
@@ -54,9 +64,16 @@ class Entry:
     workspace_bytes: int | None = None
     fingerprint: str | None = None
     instruction_set: str | None = None
+    source: str = ""
+    replaces: str | None = None
 
     def __str__(self) -> str:
-        lines = [f"{self.name}: {self.signature}", f"  route        {self.route}: {self.reason}"]
+        lines = [f"{self.name}: {self.signature}"]
+        if self.source:
+            lines.append(f"  source       {self.source}")
+        if self.replaces:
+            lines.append(f"  replaces     JAX's {self.replaces}")
+        lines.append(f"  route        {self.route}: {self.reason}")
         if self.instruction_set:
             lines.append(f"  instructions {self.instruction_set}")
         if self.launches:
@@ -75,29 +92,40 @@ class Report:
 
     Attributes:
         target: The plans are for this architecture or platform.
-        operations: There is an `Entry` for each operation, in the order in which they run.
+        operations: There is an `Entry` for each operation, in the order in which they run. The
+            operations are the calls of jaxgpu's functions, and those of JAX's within `accelerate`.
+        candidates: These entries are for the calls of JAX's functions outside `accelerate`. Each
+            says what `accelerate` would do with the call.
     """
 
     target: str
     operations: tuple[Entry, ...]
+    candidates: tuple[Entry, ...] = ()
 
     def __repr__(self) -> str:
-        entries = map(str, self.operations or ["no jaxgpu operations"])
-        return "\n".join([f"target {self.target}", *entries])
+        parts = [f"target {self.target}", *(self.operations or ["no jaxgpu operations"])]
+        if self.candidates:
+            parts += ["\nWith jaxgpu.accelerate, JAX's own calls would run like this:"]
+        return "\n".join(map(str, [*parts, *self.candidates]))
 
 
-def explain(fn: Callable[..., Any], *args: Any, target: str | None = None) -> Report:
-    """Reports how each jaxgpu operation in `fn(*args)` would run, without compiling anything.
+def explain(fn: Callable[..., Any], *args: Any, target: str | None = None, **kwargs: Any) -> Report:
+    """Reports how each FFT, convolution and scan in `fn(*args)` would run, without running `fn`.
+
+    The report covers jaxgpu's functions, and says what `accelerate` does with each call of JAX's.
+    For a call outside `accelerate`, it says what `accelerate` would do.
 
     In an explicit mesh the report lists what each device runs. In an automatic mesh the shards are
     not known yet, so it plans for the whole arrays.
 
     Args:
-        fn: A function that `jax.jit` can trace. Close over its static arguments.
-        args: Arrays, `jax.ShapeDtypeStruct` values, or pytrees of them.
+        fn: A function that `jax.jit` can trace.
+        args: Any arguments. The arrays and `jax.ShapeDtypeStruct` values among their leaves are
+            traced, and `fn` gets all other values as they are.
         target: An architecture such as "sm_90", which needs no GPU; "cuda" for this machine's GPU;
             or "cpu", "tpu" or "rocm". The default is `JAXGPU_TARGET` if that is set, and otherwise
             JAX's default platform.
+        kwargs: Any keyword arguments for `fn`, which are treated as `args` are.
 
     Returns:
         A `Report`, which can be printed or inspected.
@@ -109,19 +137,75 @@ def explain(fn: Callable[..., Any], *args: Any, target: str | None = None) -> Re
         ('cuda', 'Stockham 1024', 1.0, 0)
     """
     platform, gpu = _resolve(target)
-    entries = tuple(_entry(*call, platform) for call in routed_calls(fn, args, platform, gpu))
-    return Report(gpu.name if gpu else platform, entries)
+    operations, candidates = list[Entry](), list[Entry]()
+    for found in _search(fn, args, kwargs, platform, gpu):
+        (candidates if found.is_candidate else operations).extend(_entries(found, platform, gpu))
+    return Report(gpu.name if gpu else platform, tuple(operations), tuple(candidates))
+
+
+class _Found(NamedTuple):
+    """This is one of our equations, or else the first of an operation that stays with XLA."""
+
+    equation: JaxprEqn
+    note: Note | None
+    source: str
+    is_candidate: bool
+
+
+def _search(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: Any, platform: str, gpu: Target | None
+) -> Iterator[_Found]:
+    """Traces `fn` as if all of it were accelerated. The marks tell which parts really are."""
+    function, arrays = on_arrays(fn, args, kwargs)
+    patches.apply()
+    with _switch.turned_on():
+        jaxpr = _compat.without_dead_code(jax.make_jaxpr(function)(*arrays).jaxpr)
+    jaxpr = Rewriter(Situation(platform, gpu)).rewritten(jaxpr, Region.INSIDE)
+    return _search_jaxpr(jaxpr, _switch.is_on(), "")
+
+
+def _search_jaxpr(jaxpr: Jaxpr, is_inside: bool, caller: str) -> Iterator[_Found]:
+    seen: set[int] = set()
+    for equation in jaxpr.eqns:
+        inside, notes = is_inside or is_marked(equation), notes_on(equation)
+        # A function of JAX or jaxgpu that is jitted has no line of the user's within it.
+        source = source_info_util.summarize(equation.source_info) or caller
+        for note in notes:
+            if note.objection and id(note) not in seen:
+                seen.add(id(note))
+                place = source_info_util.summarize(note.source) or caller
+                yield _Found(equation, note, place, not inside)
+        taken = next((note for note in notes if not note.objection), None)
+        if equation.primitive in OPERATIONS:
+            yield _Found(equation, taken, source, bool(taken) and not inside)
+        for body in bodies(tuple(equation.params.values())):
+            for found in _search_jaxpr(body, inside, source):
+                yield found._replace(note=taken, is_candidate=not inside) if taken else found
+
+
+def _entries(found: _Found, platform: str, gpu: Target | None) -> list[Entry]:
+    note, source = found.note, found.source
+    if note and note.objection:
+        return [Entry(note.function, note.signature, "jax", note.objection, source=source)]
+    entries = (_entry(*call, platform) for call in _routed(found.equation, platform, gpu))
+    return [replace(each, source=source, replaces=note and note.function) for each in entries]
 
 
 def routed_calls(
     fn: Callable[..., Any], args: Sequence[Any], platform: str, gpu: Target | None
 ) -> Iterator[tuple[JaxprEqn, KernelRoute | JaxRoute]]:
     """Yields each of our equations that a device would run for `fn(*args)`, with its route."""
-    jaxpr = _compat.without_dead_code(jax.make_jaxpr(fn)(*args).jaxpr)
-    for whole in _our_equations(jaxpr):
-        for equation in _on_a_device(whole, platform, gpu):
-            operation, params = OPERATIONS[equation.primitive], params_of(equation)
-            yield equation, choose_route(operation, _operands(equation), params, platform, gpu)
+    for found in _search(fn, args, {}, platform, gpu):
+        if not (found.is_candidate or (found.note and found.note.objection)):
+            yield from _routed(found.equation, platform, gpu)
+
+
+def _routed(
+    whole: JaxprEqn, platform: str, gpu: Target | None
+) -> Iterator[tuple[JaxprEqn, KernelRoute | JaxRoute]]:
+    for equation in _on_a_device(whole, platform, gpu):
+        operation, params = OPERATIONS[equation.primitive], params_of(equation)
+        yield equation, choose_route(operation, _operands(equation), params, platform, gpu)
 
 
 def _operands(equation: JaxprEqn) -> list[Any]:
@@ -165,7 +249,7 @@ def _entry(equation: JaxprEqn, route: KernelRoute | JaxRoute, platform: str) -> 
     operands = _operands(equation)
     results = operation.result_types(operands, params)
     name = operation.label(params)
-    signature = f"{_types(operands)} -> {_types(results)}, {_axes(params.axes)}"
+    signature = f"{types(operands)} -> {types(results)}, {_axes(params.axes)}"
     if isinstance(route, JaxRoute):
         return Entry(name, signature, "jax", route.reason)
     program, cpu = route.program, route.target if isinstance(route.target, CpuTarget) else None
@@ -180,10 +264,6 @@ def _entry(equation: JaxprEqn, route: KernelRoute | JaxRoute, platform: str) -> 
         program.fingerprint,
         cpu.instruction_set if cpu else None,
     )
-
-
-def _types(arrays: Sequence[ShapedArray]) -> str:
-    return ", ".join(array.str_short() for array in arrays)
 
 
 def _axes(axes: Sequence[int]) -> str:

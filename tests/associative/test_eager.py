@@ -142,7 +142,7 @@ def test_a_search_in_the_combine_compiles_once(on_cpu):
 
 
 def test_a_combine_without_a_kernel_as_a_gpu_runs_it(on_cpu, monkeypatch):
-    monkeypatch.setattr("jaxgpu._associative.fallback.default_platform", lambda: "cuda")
+    monkeypatch.setattr("jaxgpu._associative.dispatch.expected_platform", lambda: "cuda")
     scan(_looping(2.0), X)
     with compiling_nothing():
         got = scan(_looping(3.0), X)

@@ -120,7 +120,7 @@ def test_on_cuda_it_is_just_the_scan_of_jax(monkeypatch, wrap):
     if not has_gpu():  # The scan is traced for both platforms, and lowered for one.
         assert "while" not in str(lowered(wrap(partial(scan, solving)), X, "cuda"))
         assert "while" in str(lowered(partial(scan, solving), X, "cpu"))
-        monkeypatch.setattr(fallback, "default_platform", lambda: "cuda")
+        monkeypatch.setattr("jaxgpu._associative.dispatch.expected_platform", lambda: "cuda")
     assert lowered(ours, X, "cuda") == lowered(theirs, X, "cuda")
 
 

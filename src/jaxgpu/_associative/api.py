@@ -5,9 +5,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 import jax
-from jax import lax
 
+from jaxgpu import _switch
 from jaxgpu._associative import dispatch
+from jaxgpu._associative.combine import CombineFunction
+from jaxgpu._dtypes import strongly_typed
 from jaxgpu._jaxprs import snapshot
 from jaxgpu._mesh.types import mesh_axes, settled, whole_along, with_partitions
 from jaxgpu._runtime.arguments import as_array, as_axis
@@ -117,21 +119,29 @@ def associative_scan(
     if not callable(fn):
         raise TypeError(f"jaxgpu.{_NAME}: fn must be callable, got {type(fn).__name__}.")
     check_method(_NAME, method)
+    combine, leaves, axis = flattened(fn, elems, axis)
+    if leaves[0].shape[axis] not in (0, 1):
+        params = ScanParams(axis, bool(reverse), method)
+        with _switch.blocked():  # The combine's analysis knows JAX's own primitives.
+            results = dispatch.scan(combine, _split_alike(leaves, axis), params)
+        leaves = list(map(partial(_as_result, axis), results, leaves))
+    scanned: _Tree = jax.tree.unflatten(jax.tree.structure(elems), leaves)
+    return scanned
+
+
+def flattened(
+    fn: Callable[[_Tree, _Tree], _Tree], elems: _Tree, axis: int
+) -> tuple[CombineFunction, list[jax.Array], int]:
+    """Checks the arguments, and returns `fn` as a function of lists, the leaves and their axis."""
     given, tree = jax.tree.flatten(elems)
     leaves = [
         settled(x) if isinstance(x, jax.Array) else as_array(_NAME, snapshot(x)) for x in given
     ]
-    axis = _common_axis(leaves, axis)
 
     def combine(earlier: Sequence[Any], later: Sequence[Any]) -> list[Any]:
         return jax.tree.leaves(fn(*(jax.tree.unflatten(tree, x) for x in (earlier, later))))
 
-    if leaves[0].shape[axis] not in (0, 1):
-        params = ScanParams(axis, bool(reverse), method)
-        results = dispatch.scan(combine, _split_alike(leaves, axis), params)
-        leaves = list(map(partial(_as_result, axis), results, leaves))
-    scanned: _Tree = jax.tree.unflatten(tree, leaves)
-    return scanned
+    return combine, leaves, _common_axis(leaves, axis)
 
 
 def _split_alike(leaves: list[jax.Array], axis: int) -> list[jax.Array]:
@@ -149,8 +159,7 @@ def _split_alike(leaves: list[jax.Array], axis: int) -> list[jax.Array]:
 def _as_result(axis: int, y: jax.Array, leaf: jax.Array) -> jax.Array:
     """Splits a result along the scan axis as its leaf was, and types it strongly as JAX does."""
     spec = jax.typeof(leaf).sharding.spec
-    y = with_partitions(y, spec) if spec[axis] else y
-    return lax.convert_element_type(y, y.dtype) if jax.typeof(y).weak_type else y
+    return strongly_typed(with_partitions(y, spec) if spec[axis] else y)
 
 
 def _common_axis(leaves: Sequence[jax.Array], axis: int) -> int:

@@ -1,7 +1,7 @@
 """This module traces a combine, and sends its scan to the kernels or to JAX's operations."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,14 +15,15 @@ from jaxgpu._associative.analysis import MixesSteps, analyse, trace
 from jaxgpu._associative.combine import CombineFunction
 from jaxgpu._associative.derivatives import ByIndex, differentiable
 from jaxgpu._associative.distributed import sharded_tree_scan
-from jaxgpu._associative.fallback import DERIVATIVE, FIX, JaxScan, is_on_cpu
+from jaxgpu._associative.fallback import DERIVATIVE, FIX, JaxScan
 from jaxgpu._associative.leaf_scans import LeafScans
 from jaxgpu._associative.reference import cpu_scan
 from jaxgpu._associative.replay.interpreter import calls_log_add_exp
 from jaxgpu._associative.replay.step_trace import StepTrace
-from jaxgpu._dtypes import accumulator
+from jaxgpu._dtypes import accumulator, is_inexact, strongly_typed
 from jaxgpu._jaxprs import every_equation, snapshot
 from jaxgpu._mesh.types import vary_like
+from jaxgpu._runtime.devices import expected_platform
 from jaxgpu._runtime.operation import JaxRoute
 from jaxgpu._runtime.routes import EMPTY, SYMBOLIC
 from jaxgpu._scalar.ir import Unsupported
@@ -41,11 +42,6 @@ class _Traces(NamedTuple):
 def scan(combine: CombineFunction, leaves: list[jax.Array], params: ScanParams) -> list[jax.Array]:
     """Scans leaves that have been checked, by the best route that the combine allows."""
     axis, reverse = params.axis, params.reverse
-    shapes = [x.shape for x in leaves]
-    if any(jax.export.is_symbolic_dim(size) for shape in shapes for size in shape):
-        return JaxScan(SYMBOLIC, axis, reverse)(combine, leaves)
-    if any(0 in shape for shape in shapes):
-        return JaxScan(EMPTY, axis, reverse)(combine, leaves)
     traces = _traces(combine, leaves, axis)
     if isinstance(traces, JaxRoute):  # If the combine is at fault, JAX's scan raises the error.
         return JaxScan(traces, axis, reverse)(combine, leaves)
@@ -60,6 +56,39 @@ def scan(combine: CombineFunction, leaves: list[jax.Array], params: ScanParams) 
         with contextlib.suppress(NotImplementedError):  # `vmap` raises this if it lacks a rule.
             return _without_kernels(fallback, combine, traces)
     return fallback(combine, traces.leaves)
+
+
+class KernelScan(NamedTuple):
+    """A KernelScan scans with our primitives alone, and has no route to JAX's tree."""
+
+    run: Callable[..., list[jax.Array]]
+    """This maps the leaves, or other arrays with their values, to their results."""
+    derivative_objection: str | None
+    """If the derivative of `run` is not a fast way to get that of JAX's tree, this says why."""
+
+
+def kernel_scan(
+    combine: CombineFunction, leaves: list[jax.Array], params: ScanParams
+) -> KernelScan | JaxRoute:
+    """Returns the scan of leaves that have been checked, or the reason why it has no kernels."""
+    traces = _traces(combine, leaves, params.axis)
+    if isinstance(traces, JaxRoute):
+        return traces
+    try:
+        scans = _leaf_scans(traces, params)
+    except Unsupported as error:
+        return JaxRoute(error.about("the combine"))
+    constants, avals = _constants(traces.many_steps), list(map(jax.typeof, traces.leaves))
+
+    def run(*arrays: jax.Array) -> list[jax.Array]:
+        results = scans.scan(range(len(arrays)), constants, list(map(vary_like, arrays, avals)))
+        return list(map(strongly_typed, results.values()))
+
+    if scans.differentiated_by_tree:
+        return KernelScan(run, "only the built-in scans have kernels for their derivatives")
+    if any(is_inexact(leaves[leaf]) for leaf in scans.extrema):
+        return KernelScan(run, "JAX's derivative of a running extremum differs from ours at ties")
+    return KernelScan(run, None)
 
 
 def _leaf_scans(traces: _Traces, params: ScanParams) -> LeafScans:
@@ -115,7 +144,7 @@ def _without_kernels(
     leaves, constants = traces.leaves, _constants(traces.one_step)
     step = StepTrace.of(traces.one_step)
     tree = partial(step.scan, fallback)
-    if not is_on_cpu():
+    if expected_platform() != "cpu":
         replays = step.is_eager or calls_log_add_exp(traces.one_step.jaxpr)
         return tree(constants, leaves) if replays else fallback(combine, leaves)
 
@@ -136,6 +165,11 @@ def _calls_the_host(equation: JaxprEqn) -> bool:
 
 def _traces(combine: CombineFunction, leaves: list[jax.Array], axis: int) -> _Traces | JaxRoute:
     """Traces the combine until its results have the leaves' types, or says why they cannot."""
+    sizes = [size for x in leaves for size in x.shape]
+    if any(map(jax.export.is_symbolic_dim, sizes)):
+        return SYMBOLIC
+    if 0 in sizes:
+        return EMPTY
     while True:
         avals = [jax.typeof(x) for x in leaves]
         try:

@@ -18,7 +18,6 @@ from jaxgpu._associative.reference import ScanAlgorithm, tree_scan
 from jaxgpu._mesh.types import with_partitions
 from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
-from jaxgpu._runtime.devices import default_platform
 from jaxgpu._runtime.operation import JaxRoute, Operation
 from jaxgpu._runtime.primitive import define_primitive
 
@@ -41,13 +40,6 @@ class JaxScan:
         marked = _marker.bind(results, _MarkerParams(axis, self.route))
         is_split = any(spec[axis] for spec in specs)
         return list(map(with_partitions, marked, specs) if is_split else marked)
-
-
-def is_on_cpu() -> bool:
-    """Guesses, while tracing, whether the CPU will run the scan. Only speed depends on this."""
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
-    platform = getattr(device, "platform", device) or default_platform()
-    return bool(platform == "cpu")
 
 
 @dataclass(frozen=True)

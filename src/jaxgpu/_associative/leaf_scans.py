@@ -102,6 +102,11 @@ class LeafScans:
     def is_built_in(self) -> bool:
         return not self._combines
 
+    @property
+    def extrema(self) -> list[int]:
+        """These leaves are a built-in running maximum or minimum."""
+        return [i for i, scan in self._built_in.items() if scan.function in ("cummax", "cummin")]
+
     def scan(
         self, wanted: Sequence[int], constants: Sequence[Any], leaves: Sequence[jax.Array]
     ) -> dict[int, jax.Array]:

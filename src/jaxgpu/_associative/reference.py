@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jax.lax import associative_scan  # Users may later replace JAX's function with ours.
 
-from jaxgpu import _config
+from jaxgpu import _config, _switch
 from jaxgpu._associative.combine import CombineFunction
 from jaxgpu._mesh.shards import replaced
 from jaxgpu._mesh.types import whole_along
@@ -31,7 +31,9 @@ ScanAlgorithm: TypeAlias = Callable[
 def tree_scan(
     combine: CombineFunction, leaves: Sequence[jax.Array], axis: int, reverse: bool
 ) -> list[jax.Array]:
-    return list(associative_scan(combine, [whole_along(x, [axis]) for x in leaves], reverse, axis))
+    leaves = [whole_along(x, [axis]) for x in leaves]
+    with _switch.blocked():
+        return list(associative_scan(combine, leaves, reverse, axis))
 
 
 def cpu_scan(

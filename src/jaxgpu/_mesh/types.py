@@ -15,7 +15,7 @@ from jax import lax
 from jax.core import ShapedArray
 from jax.sharding import AbstractMesh, PartitionSpec
 
-from jaxgpu import _compat
+from jaxgpu import _compat, _switch
 
 
 def mesh_axes(*partitions: Any) -> list[Any]:
@@ -33,11 +33,13 @@ def tracing_late(avals: Sequence[ShapedArray]) -> Iterator[None]:
     """Sets JAX up to trace code on those arrays while a function is being lowered.
 
     The `enable_x64` block that made a 64-bit array may have ended by then. Indices along a very
-    long axis need 64 bits too.
+    long axis need 64 bits too. Our own code calls JAX's functions because it wants those, so
+    `accelerate` must not take them over.
     """
     wide = any(aval.dtype.name in ("int64", "uint64", "float64", "complex128") for aval in avals)
     long = any(isinstance(n, int) and n > 2**30 for aval in avals for n in aval.shape)
-    with jax.enable_x64(wide or long or jax.enable_x64.value), _compat.staging_constants():
+    x64 = wide or long or jax.enable_x64.value
+    with jax.enable_x64(x64), _compat.staging_constants(), _switch.blocked():
         yield
 
 

@@ -55,3 +55,10 @@ def default_platform() -> str:
     if platform != "gpu":
         return platform
     return "cuda" if "cuda" in jax.devices()[0].client.platform_version.lower() else "rocm"
+
+
+def expected_platform() -> str:
+    """Guesses, while tracing, which platform will run the code. Only speed may depend on this."""
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    platform = getattr(device, "platform", device)
+    return "cpu" if platform == "cpu" else default_platform()

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxgpu._dtypes import accumulator, is_inexact, limits
+from jaxgpu._program.stub import has_c_type
 from jaxgpu._scan.problem import ScanOperator
 
 
@@ -61,6 +62,15 @@ def compute_dtype(operand: np.dtype[Any], result: np.dtype[Any]) -> np.dtype[Any
     if jnp.issubdtype(operand, jnp.inexact):
         return np.promote_types(accumulator(operand), accumulator(result))
     return accumulator(result)
+
+
+def kernel_widens(source: np.dtype[Any], result: np.dtype[Any]) -> bool:
+    """Returns whether a kernel can convert `source` to `result` itself, losing no value."""
+    if not (has_c_type(source) and has_c_type(result)):
+        return False
+    kinds = (jnp.integer, jnp.floating)
+    alike = any(jnp.issubdtype(source, kind) and jnp.issubdtype(result, kind) for kind in kinds)
+    return source == np.bool_ or (alike and np.can_cast(source, result))
 
 
 def order_keys(x: jax.Array, nan_is_highest: bool) -> jax.Array:

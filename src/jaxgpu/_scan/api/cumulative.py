@@ -11,9 +11,9 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxgpu._dtypes import limits
 from jaxgpu._mesh.types import split_like
-from jaxgpu._program.stub import has_c_type
 from jaxgpu._runtime.arguments import as_array, as_axis
 from jaxgpu._scan.api.arguments import as_resets, kernel_dtype, with_rank
+from jaxgpu._scan.functions import kernel_widens
 from jaxgpu._scan.params import ScanMethod, ScanParams, check_method
 from jaxgpu._scan.primitive.cumulative import accumulate, shifted_exponents
 from jaxgpu._scan.primitive.recurrence import recur
@@ -313,7 +313,7 @@ def _bind(
         resets = with_rank(resets, x.ndim)
     dtype = _result_dtype(function, x, asked)
     stored = kernel_dtype(dtype)
-    if not _kernel_widens(x.dtype, dtype):
+    if not kernel_widens(x.dtype, dtype):
         x = lax.convert_element_type(lax.convert_element_type(x, dtype), stored)
     scan = ScanParams(axis, reverse, method)
     x = split_like(x, resets)
@@ -342,15 +342,6 @@ def _complex_log_sum(x: jax.Array, resets: jax.Array | None, scan: ScanParams) -
     at_peaks = gates + jnp.expm1(jnp.where(is_peak, log_terms, 0))
     terms = jnp.where(is_peak, at_peaks, jnp.exp(log_terms))
     return shift + jnp.log1p(recur(gates, terms, None, resets, scan)[0])
-
-
-def _kernel_widens(source: np.dtype[Any], result: np.dtype[Any]) -> bool:
-    """Returns whether a kernel can convert `source` to `result` itself, losing no value."""
-    if not (has_c_type(source) and has_c_type(result)):
-        return False
-    kinds = (jnp.integer, jnp.floating)
-    alike = any(jnp.issubdtype(source, kind) and jnp.issubdtype(result, kind) for kind in kinds)
-    return source == np.bool_ or (alike and np.can_cast(source, result))
 
 
 def _result_dtype(function: str, x: jax.Array, asked: DTypeLike | None) -> np.dtype[Any]:

@@ -1,0 +1,91 @@
+"""This module tests on random values whether a compiled combine is associative.
+
+JAX's tree gives a definite result for any function, and some programs rely on it: they learn `d` in
+`maximum(d * a, b)`, which is associative only where `d` is 1. A kernel groups the steps in another
+way, so `accelerate` must leave such a scan alone. The test cannot prove a combine associative, and
+a combine that fails it only loses its kernel.
+"""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import ShapedArray
+
+from jaxgpu._associative.combine import Combine
+from jaxgpu._associative.params import CombineParams
+from jaxgpu._mesh.types import tracing_late
+
+_SAMPLES = 256
+# The two groupings of a sample agree if they differ by less than this part of their largest number.
+_TOLERANCE = 1e-4
+# This share of the samples may disagree, since a random matrix can be nearly singular.
+_OUTLIERS = 0.1
+
+
+def is_associative(params: CombineParams, operands: Sequence[ShapedArray]) -> bool:
+    return _is_associative(params.combine, tuple(x.shape[params.rank :] for x in operands))
+
+
+@functools.lru_cache(maxsize=256)
+def _is_associative(combine: Combine, shapes: tuple[tuple[int, ...], ...]) -> bool:
+    random = np.random.default_rng(0)
+    steps = [
+        _three_steps(random, shape, field.dtype, combine.passes_on(index))
+        for index, (shape, field) in enumerate(zip(shapes, combine.fields, strict=True))
+    ]
+    # A new thread is outside any mesh or trace that the caller is in.
+    with ThreadPoolExecutor(1) as thread:
+        left, right = thread.submit(_both_groupings, combine, steps).result()
+    return bool(np.mean(np.any(list(map(_disagree, left, right)), axis=0)) <= _OUTLIERS)
+
+
+def _three_steps(
+    random: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype[Any], is_constant: bool
+) -> np.ndarray[Any, Any]:
+    """Returns samples of one field, with an axis each for the steps, its numbers and the samples.
+
+    Many combines are associative only for the values that they are meant for. So the floats are
+    positive, the matrices are symmetric, and the integers are small and never fall.
+    """
+    size = (3, _SAMPLES, *shape)
+    values: np.ndarray[Any, Any]
+    if dtype.kind in "fc":
+        values = random.uniform(0.5, 1.5, size)
+        values = values + 1j * random.uniform(-0.5, 0.5, size) if dtype.kind == "c" else values
+        if len(shape) > 1 and shape[-1] == shape[-2]:
+            values = (values + values.swapaxes(-1, -2).conj()) / 2
+    else:
+        values = random.integers(0, 2, size)
+        values = values if dtype.kind == "b" else np.sort(values, axis=0)
+    values = np.broadcast_to(values[:1], size) if is_constant else values
+    return values.reshape(3, _SAMPLES, -1).swapaxes(1, 2).astype(dtype)
+
+
+def _both_groupings(combine: Combine, steps: Sequence[Any]) -> Any:
+    def both(x: Any, y: Any, z: Any) -> Any:
+        return combine(combine(x, y), z), combine(x, combine(y, z))
+
+    device = None
+    with contextlib.suppress(RuntimeError):  # The CPU compiles soonest, but may be switched off.
+        device = jax.local_devices(backend="cpu")[0]
+    with (
+        tracing_late([ShapedArray((), x.dtype) for x in steps]),
+        jax.default_device(device),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.transfer_guard("allow"),
+    ):
+        return jax.device_get(jax.jit(both)(*zip(*steps, strict=True)))
+
+
+def _disagree(left: np.ndarray[Any, Any], right: np.ndarray[Any, Any]) -> Any:
+    """Returns whether each sample of a field differs. A sample that is not finite does not."""
+    if left.dtype.kind not in "fc":
+        return (left != right).any(axis=0)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return abs(left - right).max(axis=0) > _TOLERANCE * np.maximum(abs(left).max(axis=0), 1)

@@ -1,0 +1,33 @@
+"""This module lets `jit` trace a function whose arguments and results are not all arrays."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def on_arrays(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Callable[..., list[Any]], list[Any]]:
+    """Returns `fn` as a function from arrays to a list of arrays, and the arrays to call it with.
+
+    Every other leaf of the arguments keeps its value, such as a string, a Python number or the
+    activation function of a model. Results that are not arrays or numbers are dropped.
+    """
+    leaves, tree = jax.tree.flatten((args, kwargs))
+    arrays = {i: leaf for i, leaf in enumerate(leaves) if _is_array(leaf)}
+
+    def function(*values: Any) -> list[Any]:
+        given = dict(enumerate(leaves)) | dict(zip(arrays, values, strict=True))
+        args, kwargs = jax.tree.unflatten(tree, given.values())
+        results = jax.tree.leaves(fn(*args, **kwargs))
+        return [y for y in results if _is_array(y) or isinstance(y, float | complex)]
+
+    return function, list(arrays.values())
+
+
+def _is_array(leaf: Any) -> bool:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind in "biufcV"
+    return isinstance(leaf, jax.Array | jax.ShapeDtypeStruct | jax.core.ShapedArray)

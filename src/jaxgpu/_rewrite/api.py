@@ -1,0 +1,96 @@
+"""This module holds `accelerate`, `install` and `uninstall`."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import jax
+
+from jaxgpu import _switch
+from jaxgpu._rewrite import patches
+from jaxgpu._rewrite.notes import MARK
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def accelerate(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Returns ``fn`` with its FFTs, convolutions and scans running on jaxgpu's kernels.
+
+    ``fn`` is ordinary JAX code, and so is any library that it calls. These functions are taken
+    over, together with their derivatives, under whatever name they were imported:
+
+    - Every transform of ``jax.numpy.fft``, and ``jax.lax.fft``.
+    - ``dct``, ``idct``, ``dctn`` and ``idctn`` of ``jax.scipy.fft``.
+    - ``jax.scipy.signal.fftconvolve``.
+    - The cumulative functions of ``jax.numpy`` and ``jax.lax``.
+    - ``jax.lax.associative_scan``.
+
+    Results, gradients, types, shardings and errors stay what they were, up to rounding. An
+    operation that XLA would run faster stays with XLA, without a warning. :func:`explain` shows
+    what happened to each operation, and :func:`compare` measures the gain.
+
+    ``accelerate`` compiles nothing by itself, so use it with ``jax.jit`` as you would use ``fn``.
+    It may stand inside or outside ``jit``, ``grad``, ``vmap`` and JAX's other transformations.
+
+    Args:
+        fn: Any function or callable object. It may take and return values of any kind.
+
+    Returns:
+        A function with the arguments and the results of ``fn``.
+
+    Raises:
+        TypeError: ``fn`` is not callable.
+
+    Examples:
+        >>> @jax.jit
+        ... @jaxgpu.accelerate
+        ... def power(x):
+        ...     return abs(jnp.fft.rfft(x)) ** 2
+        >>> power(jnp.ones((64, 256)))[0, :3]
+        Array([65536.,     0.,     0.], dtype=float32)
+    """
+    if not callable(fn):
+        raise TypeError(
+            f"jaxgpu.accelerate takes a function, not {type(fn).__name__}; write "
+            "accelerate(fn)(x), and not accelerate(fn(x))."
+        )
+    patches.apply()
+
+    @functools.wraps(fn, updated=())
+    def accelerated(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        if _switch.is_blocked():
+            return fn(*args, **kwargs)
+        patches.verify()
+        with _switch.turned_on(), jax.named_scope(MARK):
+            return fn(*args, **kwargs)
+
+    return accelerated
+
+
+def install() -> None:
+    """Accelerates all the JAX code in this process, on every thread, until :func:`uninstall`.
+
+    The effect is that of :func:`accelerate` around every call. A jitted function that has already
+    run is compiled again at its next call. ``jax.export`` is the one exception: an export keeps
+    JAX's operations, except within ``accelerate``.
+
+    ``python -m jaxgpu run script.py`` runs a script as if it began with this call.
+
+    Examples:
+        >>> jaxgpu.install()
+        >>> jnp.fft.fft(jnp.ones((64, 256)))[0, 0]
+        Array(256.+0.j, dtype=complex64)
+        >>> jaxgpu.uninstall()
+    """
+    patches.apply()
+    _switch.set_for_process(True)
+
+
+def uninstall() -> None:
+    """Undoes :func:`install`. Functions from :func:`accelerate` stay accelerated.
+
+    Examples:
+        >>> jaxgpu.uninstall()  # Without an earlier install, this does nothing.
+    """
+    _switch.set_for_process(False)

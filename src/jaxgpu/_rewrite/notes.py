@@ -1,0 +1,63 @@
+"""This module labels equations through their name stacks, which JAX keeps in every transformation.
+
+The *mark* says that an equation was traced inside `accelerate`. A *note* says what `accelerate` did
+with an operation, for `explain` to read. Neither changes what an equation computes.
+"""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from jax.extend import source_info_util
+from jax.extend.core import JaxprEqn
+
+MARK = "jaxgpu.accelerate"
+
+
+class Note(str):
+    """A Note is the name of a scope around all the equations of one operation.
+
+    Its text is what a profiler shows. Two notes are of the same operation if they are one object.
+    """
+
+    function: str
+    """The operation is a call of JAX's function of this name, or a derivative of one."""
+    signature: str
+    objection: str | None
+    """This says why the operation stays with XLA. It is None if our kernels have taken it."""
+    source: source_info_util.SourceInfo
+
+    def __new__(
+        cls,
+        function: str,
+        operands: Iterable[Any],
+        results: Iterable[Any],
+        objection: str | None,
+        source: source_info_util.SourceInfo | None = None,
+    ) -> Self:
+        note = super().__new__(cls, function if objection else f"jaxgpu.{function}")
+        note.function, note.objection = function, objection
+        note.signature = f"{types(operands)} -> {types(results)}"
+        note.source = source or source_info_util.current()
+        return note
+
+
+def types(avals: Iterable[Any]) -> str:
+    return ", ".join(aval.str_short() for aval in avals)
+
+
+def is_marked(equation: JaxprEqn) -> bool:
+    return any(scope.name == MARK for scope in equation.source_info.name_stack.stack)
+
+
+def notes_on(equation: JaxprEqn) -> list[Note]:
+    names = (scope.name for scope in equation.source_info.name_stack.stack)
+    return [name for name in names if isinstance(name, Note)]
+
+
+def noted(equation: JaxprEqn, note: Note) -> JaxprEqn:
+    """Returns the equation as if it had been traced within `note`, where the note was made."""
+    stack = note.source.name_stack.extend(note)
+    if equation.source_info is not note.source:
+        stack += equation.source_info.name_stack
+    result: JaxprEqn = equation.replace(source_info=note.source.replace(name_stack=stack))
+    return result

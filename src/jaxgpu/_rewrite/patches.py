@@ -1,0 +1,93 @@
+"""This module makes the changes to JAX that `accelerate` needs, once, when it is first used.
+
+None of the changes affects code that is neither marked nor run while the switch is on.
+"""
+
+import functools
+import inspect
+import os
+import pkgutil
+import threading
+import types
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+from jax.extend import source_info_util
+
+from jaxgpu import _compat, _switch
+from jaxgpu._rewrite import calls
+from jaxgpu._rewrite.lowering import lower_module
+
+_lock = threading.Lock()
+_hook_has_run = threading.Event()
+
+
+def apply() -> None:
+    """Patches JAX, unless that has been done. This starts no backend."""
+    with _lock:
+        _apply()
+
+
+@functools.cache
+def _apply() -> None:
+    # JAX then reports the line that called us as the source of an equation, and not our own.
+    source_info_util.register_exclusion(os.path.dirname(os.path.dirname(__file__)) + os.sep)
+    for name, handler in calls.handlers():
+        _divert(pkgutil.resolve_name(name), handler)
+    _compat.wrap_module_lowering(_hook)
+
+
+def _hook(*args: Any, **kwargs: Any) -> Any:
+    _hook_has_run.set()
+    return lower_module(*args, **kwargs)
+
+
+@functools.cache
+def verify() -> bool:
+    """Warns if this JAX lacks something that `accelerate` needs. This may start a backend.
+
+    It returns whether choices work, which they do even without the hook.
+    """
+    missing = _compat.missing_names()
+    if not _hook_has_run.is_set():
+        # A new thread is outside any mesh or trace that the caller is in.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(lambda: jax.jit(lambda: None).lower()).result()
+    if missing or not _hook_has_run.is_set():
+        cause = f"lacks {', '.join(missing)}" if missing else "lowers programs in a new way"
+        warnings.warn(
+            f"jaxgpu.accelerate leaves some operations to XLA, because JAX {jax.__version__} "
+            f"{cause}. Fix: upgrade jaxgpu, or install a version of JAX that it supports.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    return not missing
+
+
+def _divert(function: Callable[..., Any], handler: calls.Handler) -> None:
+    """Makes one of JAX's functions call `handler` while the switch is on.
+
+    The function object gets new code, so the change also reaches names that were imported earlier.
+    """
+    target = inspect.unwrap(function)
+    # A program may have put another function, such as ours, in the place of JAX's.
+    if not (inspect.isfunction(target) and target.__module__.startswith("jax.")):
+        return
+    theirs = types.FunctionType(target.__code__, target.__globals__, None, target.__defaults__)
+    theirs.__kwdefaults__ = target.__kwdefaults__
+    theirs.__doc__, theirs.__annotations__ = target.__doc__, target.__annotations__
+
+    def dispatch(args: Any, kwargs: Any) -> Any:
+        if _switch.is_on() and verify():
+            return handler(theirs, *args, **kwargs)
+        return theirs(*args, **kwargs)
+
+    def diverted(*args: Any, _dispatch: Any, **kwargs: Any) -> Any:
+        return _dispatch(args, kwargs)
+
+    target.__wrapped__ = theirs  # type: ignore[attr-defined]
+    target.__kwdefaults__ = {**(target.__kwdefaults__ or {}), "_dispatch": dispatch}
+    target.__code__ = diverted.__code__

@@ -1,0 +1,11 @@
+"""This module holds the thresholds of the cost model."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    tree_steps: int = 4
+    eager_tree_steps: int = 16
+    cumulative_elements: int = 2**17
+    cpu_cumulative_elements: int = 64

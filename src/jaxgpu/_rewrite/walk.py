@@ -1,0 +1,165 @@
+"""This module is the pass, a pure function from a jaxpr to a jaxpr with our primitives in it.
+
+The pass runs after every derivative and `vmap`. It edits equations and traces nothing, so types,
+effects and shardings stay as they are. A jaxpr that needs no edit comes back as the same object,
+and one that several equations share stays shared.
+"""
+
+import enum
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var
+
+from jaxgpu import _compat
+from jaxgpu._jaxprs import interpret, opened
+from jaxgpu._rewrite import costs
+from jaxgpu._rewrite.choice import CHOICE
+from jaxgpu._rewrite.notes import Note, is_marked, noted
+from jaxgpu._rewrite.rules import RULES, Body
+
+_T = TypeVar("_T")
+
+# XLA compiles the bodies of these primitives as it does any other code. Another primitive's body
+# may go to another compiler, as that of `pallas_call` does.
+_ENTERED = frozenset(
+    {
+        *("jit", "call", "closed_call", "eval_jaxpr", "remat2", "run_state", "shard_map"),
+        *("scan", "while", "cond", "custom_linear_solve", "linear_call"),
+        *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "custom_dce_call"),
+    }
+)
+
+
+class Region(enum.Enum):
+    """A Region says what the pass may do with the equations in one part of a program."""
+
+    INSIDE = enum.auto()
+    """Every rule applies."""
+    OUTSIDE = enum.auto()
+    """Only choices are decided. An eager backward pass holds choices but has no mark."""
+    FOREIGN = enum.auto()
+    """Only choices are decided, and each for JAX's code."""
+
+    def of(self, equation: JaxprEqn) -> "Region":
+        """Returns the region of an equation in a jaxpr of this region."""
+        if self is Region.FOREIGN or _compat.is_offloaded(equation):
+            return Region.FOREIGN
+        return Region.INSIDE if is_marked(equation) else self
+
+    def of_bodies(self, equation: JaxprEqn) -> "Region":
+        return self.of(equation) if equation.primitive.name in _ENTERED else Region.FOREIGN
+
+    def has_rule(self, equation: JaxprEqn) -> bool:
+        if equation.primitive not in RULES:
+            return False
+        return equation.primitive is CHOICE or self.of(equation) is Region.INSIDE
+
+
+def bodies(value: Any) -> Iterator[Jaxpr]:
+    """Yields the jaxprs in the value of a parameter."""
+    if isinstance(value, tuple):
+        for each in value:
+            yield from bodies(each)
+    elif isinstance(value, Jaxpr | ClosedJaxpr):
+        yield opened(value)[0]
+
+
+def has_work(jaxpr: Jaxpr, region: Region) -> bool:
+    """Returns whether a rule applies to any equation of a jaxpr, at any depth."""
+    waiting, seen = [(jaxpr, region)], {(jaxpr, region)}
+    while waiting:
+        jaxpr, region = waiting.pop()
+        for equation in jaxpr.eqns:
+            if region.has_rule(equation):
+                return True
+            for body in bodies(tuple(equation.params.values())):
+                if (inner := (body, region.of_bodies(equation))) not in seen:
+                    seen.add(inner)
+                    waiting.append(inner)
+    return False
+
+
+class Rewriter:
+    """A Rewriter runs the pass over one program."""
+
+    def __init__(self, situation: costs.Situation) -> None:
+        self._situation = situation
+        self._done: dict[tuple[Any, Region], Any] = {}
+
+    def rewritten(self, value: _T, region: Region) -> _T:
+        """Rewrites a jaxpr, or all those in the value of a parameter."""
+        result: Any = value
+        if isinstance(value, tuple):
+            items = [self.rewritten(each, region) for each in value]
+            if _differ(items, value):
+                result = getattr(value, "_make", tuple)(items)
+        elif isinstance(value, Jaxpr | ClosedJaxpr):
+            if (value, region) not in self._done:
+                self._done[value, region] = self._jaxpr(value, region)
+            result = self._done[value, region]
+        return result  # type: ignore[no-any-return]
+
+    def _jaxpr(self, jaxpr: Any, region: Region) -> Any:
+        if not isinstance(jaxpr, Jaxpr):  # From JAX 0.11, a closed jaxpr is a Jaxpr too.
+            inner = self.rewritten(jaxpr.jaxpr, region)
+            return jaxpr if inner is jaxpr.jaxpr else jaxpr.replace(jaxpr=inner)
+        body, equations = Body(jaxpr), list[JaxprEqn]()
+        renamed: dict[Var, Any] = {}
+
+        def read(atoms: Sequence[Any]) -> list[Any]:
+            return [renamed.get(atom, atom) if isinstance(atom, Var) else atom for atom in atoms]
+
+        for equation in jaxpr.eqns:
+            if region.has_rule(equation):
+                chosen, operands, note = self._decide(equation, body, region.of(equation))
+                results = _inline(chosen, read(operands), note, equations)
+                renamed.update(zip(equation.outvars, results, strict=True))
+                continue
+            old = list(equation.params.values())
+            new = self.rewritten(tuple(old), region.of_bodies(equation))
+            if _differ(operands := read(equation.invars), equation.invars) or _differ(new, old):
+                params = dict(zip(equation.params, new, strict=True))
+                equation = equation.replace(invars=operands, params=params)
+            equations.append(equation)
+        if not renamed and not _differ(equations, jaxpr.eqns):
+            return jaxpr
+        results = read(jaxpr.outvars)
+        return jaxpr.replace(eqns=equations, outvars=results, debug_info=jaxpr.debug_info)
+
+    def _decide(
+        self, equation: JaxprEqn, body: Body, region: Region
+    ) -> tuple[Jaxpr, Sequence[Any], Note]:
+        """Returns the jaxpr that is to stand for an equation, its operands, and their note."""
+        offer = RULES[equation.primitive](equation, body)
+        objection: str | None
+        if region is Region.FOREIGN:
+            objection = "it lies in code that XLA may not compile for this device"
+        elif region is Region.OUTSIDE and self._situation.for_export:
+            objection = "an export holds kernels only within `accelerate`"
+        elif isinstance(offer.ours, str):
+            objection = offer.ours
+        else:
+            objection = costs.objection(offer.ours, offer.rival, self._situation)
+        types = ([atom.aval for atom in atoms] for atoms in (offer.operands, equation.outvars))
+        note = Note(offer.function, next(types), next(types), objection, equation.source_info)
+        if objection is None and isinstance(offer.ours, Jaxpr):
+            return offer.ours, offer.operands, note
+        is_choice = equation.primitive is CHOICE
+        theirs = equation.params["theirs"].jaxpr if is_choice else body.alone(equation)
+        return theirs, equation.invars, note
+
+
+def _differ(new: Sequence[Any], old: Sequence[Any]) -> bool:
+    return any(a is not b for a, b in zip(new, old, strict=True))
+
+
+def _inline(jaxpr: Jaxpr, operands: list[Any], note: Note, equations: list[JaxprEqn]) -> list[Any]:
+    """Appends a jaxpr's equations to `equations`, with new variables, and returns its results."""
+
+    def append(equation: JaxprEqn, inputs: list[Any]) -> list[Var]:
+        results = [Var(variable.aval) for variable in equation.outvars]
+        equations.append(noted(equation, note).replace(invars=inputs, outvars=results))
+        return results
+
+    return interpret(jaxpr, (), operands, append, lambda literal: literal)
