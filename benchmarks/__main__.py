@@ -10,9 +10,19 @@ from pathlib import Path
 import jax
 
 import jaxgpu
-from benchmarks import associative, convolutions, cpu, latency, length_sweeps, sweeps, throughput
+from benchmarks import (
+    associative,
+    convolutions,
+    cpu,
+    latency,
+    length_sweeps,
+    sweeps,
+    throughput,
+    whole_programs,
+)
 from benchmarks.cases import CASES
 from benchmarks.cpu_cases import CPU_CASES, CPU_LOOPS
+from benchmarks.programs import PROGRAMS
 from benchmarks.tables import COLUMNS, Row, markdown, table_line
 from jaxgpu._compile import nvrtc
 from jaxgpu._runtime.devices import default_platform
@@ -21,6 +31,7 @@ CPU_GROUPS = {case.group for case in CPU_CASES}
 
 # Each entry holds a group, the name of a case, and the function that measures the case.
 BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
+    *(("programs", name, functools.partial(whole_programs.measure, name)) for name in PROGRAMS),
     *((case.group, case.name, functools.partial(throughput.measure, case)) for case in CASES),
     *((case.group, case.name, case.measure) for case in convolutions.CASES + associative.CASES),
     *(("length-sweeps", name, run) for name, run in length_sweeps.SWEEPS.items()),

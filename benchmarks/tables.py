@@ -57,6 +57,17 @@ _CPU = {
     "Error": _OUTCOME["Error"],
 }
 COLUMNS: dict[str, Columns] = {
+    "programs": {
+        "JAX ms": lambda row: f"{1e3 * row['jax_seconds']:.2f}",
+        "accelerate ms": lambda row: f"{1e3 * row['jaxgpu_seconds']:.2f}",
+        "Speed-up": _OUTCOME["Speed-up"],
+        "With names swapped": lambda row: f"{row['swapped_speed_up']:.2f}",
+        "Kernel calls": lambda row: str(row["kernel_calls"]),
+        "Temporary MiB": lambda row: f"{row['jaxgpu_temporary_bytes'] / 2**20:.0f}",
+        "JAX's": lambda row: f"{row['jax_temporary_bytes'] / 2**20:.0f}",
+        "Distance": _OUTCOME["Error"],
+        "Target": lambda row: "met" if row["met"] else "missed",
+    },
     "headline": _TRANSFORMS | _TARGET,
     "neighbours": _TRANSFORMS | _TARGET,
     "family": _TRANSFORMS | _TARGET,

@@ -1,0 +1,38 @@
+"""This package holds whole programs, as people write them in plain JAX."""
+
+from functools import partial
+
+from benchmarks.programs import loops, sequences, spectral
+from benchmarks.programs.common import Maker, trained
+
+PROGRAMS: dict[str, Maker] = {
+    "navier_stokes_2d": spectral.navier_stokes_2d,
+    "navier_stokes_3d": spectral.navier_stokes_3d,
+    "split_step": spectral.split_step,
+    "angular_spectrum": spectral.angular_spectrum,
+    "ptychography_grad": spectral.ptychography_grad,
+    "fno_grad": spectral.fno_grad,
+    "log_mel": spectral.log_mel,
+    "stft_loss_grad": spectral.stft_loss_grad,
+    "matched_filter": spectral.matched_filter,
+    "hyena": sequences.hyena,
+    "hyena_grad": trained(sequences.hyena, 4),
+    "lru_grad": trained(sequences.lru, 2),
+    "rglru": sequences.rglru,
+    "rglru_grad": trained(sequences.rglru, 4),
+    "mingru": sequences.mingru,
+    "mingru_grad": trained(sequences.mingru, 1),
+    "mamba": sequences.mamba,
+    "spiking": loops.spiking,
+    "spiking_grad": trained(loops.spiking, 2),
+    "envelope": loops.envelope,
+    "tridiagonal": loops.tridiagonal,
+    "advantages": loops.advantages,
+    "rglru_loop": partial(sequences.rglru, loop=True),
+    "mamba_loop": partial(sequences.mamba, loop=True),
+    "kalman_loop": loops.kalman_loop,
+    "kalman_loop_grad": trained(loops.kalman_loop, 2),
+    "hmm_loop": loops.hmm_loop,
+    "kalman_parallel": loops.kalman_parallel,
+    "kalman_parallel_grad": trained(partial(loops.kalman_parallel, likelihood=True), 1),
+}

@@ -1,0 +1,83 @@
+"""This module times whole programs in plain JAX, under `accelerate`, and with names swapped.
+
+A program has its *names swapped* when each of JAX's functions in it is replaced by jaxgpu's, as a
+user could do by hand in their own code. `accelerate` should be as fast as the better of the others.
+"""
+
+import contextlib
+import functools
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+import jaxgpu
+from benchmarks.programs import PROGRAMS
+from benchmarks.tables import Row
+from benchmarks.throughput import distance
+from jaxgpu._measure import seconds_per_call
+
+# Two timings of one program differ by up to this share.
+NOISE = 0.03
+# Each turn of a program lasts about this long, or one call if that is longer.
+TURN_SECONDS = 0.05
+# These limit the relative L2 distance from JAX's results. They are loose, because matrix products
+# in TF32 and the steps of a solver both magnify rounding errors.
+TOLERANCE, HALF_TOLERANCE = 1e-3, 1e-2
+
+
+def with_names_swapped(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `fn` with the names swapped that the programs use."""
+
+    def swapped(*args: Any) -> Any:
+        with contextlib.ExitStack() as stack:
+            for name in set(jaxgpu.__all__).intersection(dir(jnp.fft)):
+                stack.enter_context(mock.patch.object(jnp.fft, name, getattr(jaxgpu, name)))
+            stack.enter_context(mock.patch.object(lax, "associative_scan", jaxgpu.associative_scan))
+            return fn(*args)
+
+    return swapped
+
+
+def measure(name: str, small: bool = False) -> Row:
+    fn, args = PROGRAMS[name](small)
+    versions = {"jax": fn, "jaxgpu": jaxgpu.accelerate(fn), "swapped": with_names_swapped(fn)}
+    compiled = {}
+    for version, function in versions.items():
+        jax.clear_caches()  # A loop's body would otherwise keep the names of its first trace.
+        with warnings.catch_warnings(action="ignore" if version == "swapped" else None):
+            compiled[version] = jax.jit(function).lower(*args).compile()
+    calls = {version: functools.partial(each, *args) for version, each in compiled.items()}
+    error = _checked(name, jaxgpu.wait(calls["jaxgpu"]()), calls["jax"]())
+    start = time.perf_counter()
+    jax.block_until_ready(calls["jax"]())
+    count = max(1, round(TURN_SECONDS / (time.perf_counter() - start)))
+    seconds = seconds_per_call(calls, calls=count, rounds=5)
+    entries = jaxgpu.explain(versions["jaxgpu"], *args).operations
+    return {
+        **{f"{version}_seconds": each for version, each in seconds.items()},
+        "speed_up": seconds["jax"] / seconds["jaxgpu"],
+        "swapped_speed_up": seconds["jax"] / seconds["swapped"],
+        "error": error,
+        "kernel_calls": sum(entry.route != "jax" for entry in entries),
+        **{
+            f"{version}_temporary_bytes": each.memory_analysis().temp_size_in_bytes
+            for version, each in compiled.items()
+        },
+        "met": seconds["jaxgpu"] <= (1 + NOISE) * min(seconds["jax"], seconds["swapped"]),
+    }
+
+
+def _checked(name: str, results: Any, expected: Any) -> float:
+    """Returns the greatest distance of any result from JAX's, if none is too great."""
+    errors = []
+    for got, wanted in zip(jax.tree.leaves(results), jax.tree.leaves(expected), strict=True):
+        errors.append(float(distance(got, wanted)))
+        if not errors[-1] <= (HALF_TOLERANCE if got.dtype.itemsize == 2 else TOLERANCE):
+            raise SystemExit(f"{name} is wrong: {errors[-1]:.1e} from JAX")
+    return max(errors)
