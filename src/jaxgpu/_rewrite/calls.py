@@ -70,7 +70,7 @@ def _call(ours: _Function, count: int, theirs: _Function, /, *args: Any, **kwarg
         return theirs(*args, **kwargs)
     if _compat.is_traced_plainly() and all(map(trees.is_array, arrays)):
         with contextlib.suppress(Mismatch, TypeError, ValueError, NotImplementedError):
-            return _chosen(theirs, ours, options, *arrays)
+            return _JITTED[_compat.is_eager()](theirs, ours, options, *arrays)
     return theirs(*args, **kwargs)
 
 
@@ -81,16 +81,21 @@ def _static(option: Any) -> Any:
     return tuple(map(operator.index, option)) if np.iterable(option) else operator.index(option)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
 def _chosen(theirs: _Function, ours: _Function, options: Sequence[Any], *arrays: Any) -> jax.Array:
-    """Binds the choice. Under `jit`, each kind of call is traced once and is one eager dispatch."""
-
     def flat(function: _Function, *operands: jax.Array) -> list[jax.Array]:
         return [function(*operands, *options)]
 
     name = theirs.__name__
     subject = Subject(name, Rival.WINDOWS if name in FUNCTIONS else Rival.FFT)
     return choose(subject, partial(flat, theirs), partial(flat, ours), arrays)[0]
+
+
+# Under `jit` each kind of call is traced once. An eager call must also stay one equation, or else
+# JAX would derive and compile its backward pass anew each time.
+_JITTED = {
+    is_eager: jax.jit(_chosen, static_argnums=(0, 1, 2), inline=not is_eager)
+    for is_eager in (False, True)
+}
 
 
 def _cumulative(function: str, x: jax.Array, axis: int, reverse: bool) -> jax.Array:

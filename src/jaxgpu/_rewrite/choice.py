@@ -22,7 +22,7 @@ from jax.interpreters import ad, batching, partial_eval, xla
 from jaxgpu import _compat, _switch
 from jaxgpu._dtypes import strongly_typed
 from jaxgpu._mesh.types import with_partitions
-from jaxgpu._rewrite.costs import Rival
+from jaxgpu._rewrite.costs import Rival, derivative_objection
 from jaxgpu._rewrite.notes import Note
 
 FlatFunction: TypeAlias = Callable[..., Sequence[jax.Array]]
@@ -169,9 +169,9 @@ def _jvp(
     tangents, count = list(compress(tangents, changes)), len(theirs.out_avals)
     with _switch.blocked():
         their_jvp, changed = _compat.differentiated(theirs, changes, False)
-    if subject.derivative_objection:
+    if objection := subject.derivative_objection or derivative_objection(ours.jaxpr, subject.rival):
         types = map(jax.typeof, operands), theirs.out_avals
-        with jax.named_scope(Note(subject.function, *types, subject.derivative_objection)):
+        with jax.named_scope(Note(subject.function, *types, objection)):
             both = jaxpr_as_fun(their_jvp)(*operands, *tangents)
         results, found = both[:count], both[count:]
     else:
@@ -181,8 +181,8 @@ def _jvp(
         wanted = list(compress(changed, also_changed))
         their_jvp = _only(_given_results(their_jvp, count), [False] * count + [True] * sum(changed))
         our_jvp = _only(_given_results(our_jvp, count), [False] * count + wanted)
-        if subject.rival is Rival.WINDOWS:  # JAX differentiates a cumulative function as a tree.
-            subject = replace(subject, rival=Rival.TREE)
+        if subject.rival is not Rival.FFT:
+            subject = replace(subject, rival=Rival.TREE_DERIVATIVE)
         found = _bind(subject, their_jvp, our_jvp, [*operands, *tangents, *results])
     remaining = iter(found)
     return results, [

@@ -6,7 +6,7 @@ if our kernels should run.
 
 import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from jaxgpu._associative.primitive import COMBINE_SCAN
 from jaxgpu._errors import AllocationError
 from jaxgpu._jaxprs import every_equation
 from jaxgpu._program.target import CpuTarget, Target
-from jaxgpu._rewrite.tuning import Tuning
+from jaxgpu._rewrite.tuning import ScanLimits, Tuning
 from jaxgpu._runtime.operation import JaxRoute
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
 from jaxgpu._runtime.routes import choose_route
@@ -34,6 +34,8 @@ class Rival(enum.Enum):
     """XLA runs a cumulative function as a few levels of short windows, which it can fuse."""
     TREE = enum.auto()
     """XLA runs an associative scan as two kernels or more for each doubling of the length."""
+    TREE_DERIVATIVE = enum.auto()
+    """JAX differentiates every scan but a sum as a tree."""
 
 
 @dataclass(frozen=True)
@@ -51,21 +53,32 @@ class Situation:
 def length_objection(leaves: Sequence[jax.Array], axis: int, is_eager: bool) -> str | None:
     """Objects to an associative scan that is too short to be worth analysing its combine."""
     tuning, steps = in_force(Tuning), leaves[0].shape[axis]
-    least = tuning.eager_tree_steps if is_eager else tuning.tree_steps
-    if isinstance(steps, int) and steps < least:
-        return f"XLA is faster at a scan of fewer than {least} steps"
-    return None
+    least = tuning.tree_steps
+    if is_eager and sum(x.size for x in leaves) < tuning.eager_tree_elements:
+        least = max(least, tuning.eager_tree_steps)
+    return _too_short("a scan", steps, least)
 
 
-def objection(ours: Jaxpr, rival: Rival, situation: Situation) -> str | None:
-    """Objects to running `ours` in place of its rival."""
-    calls = [each for each in every_equation(ours) if each.primitive in OPERATIONS]
-    if not calls:
+def derivative_objection(ours: Jaxpr, rival: Rival) -> str | None:
+    """Objects to our derivative of a scan.
+
+    This is decided as JAX differentiates, because JAX's derivative shares work with its results.
+    """
+    if rival is Rival.FFT:
+        return None
+    least = in_force(Tuning).derivative_steps
+    steps = (_scanned(call).shape[params_of(call).axis] for call in _calls(ours))
+    return _first(_too_short("the derivative of a scan", each, least) for each in steps)
+
+
+def objection(ours: Jaxpr, rival: Rival, neighbours: int, situation: Situation) -> str | None:
+    """Objects to running `ours` in place of its rival, which has that many fusible neighbours."""
+    if not (calls := _calls(ours)):
         return "it has no work for a kernel"
-    return next(filter(None, (_objection(call, rival, situation) for call in calls)), None)
+    return _first(_objection(call, rival, neighbours, situation) for call in calls)
 
 
-def _objection(call: JaxprEqn, rival: Rival, situation: Situation) -> str | None:
+def _objection(call: JaxprEqn, rival: Rival, neighbours: int, situation: Situation) -> str | None:
     operation, params = OPERATIONS[call.primitive], params_of(call)
     operands: list[Any] = [variable.aval for variable in call.invars]
     try:
@@ -74,11 +87,51 @@ def _objection(call: JaxprEqn, rival: Rival, situation: Situation) -> str | None
         return None if situation.is_split else "it is too large for jaxgpu's kernels"
     if isinstance(route, JaxRoute):
         return route.reason
-    tuning, on_cpu = in_force(Tuning), isinstance(route.target, CpuTarget)
+    if rival in (Rival.WINDOWS, Rival.TREE):
+        limits, x = _limits(call, rival, isinstance(route.target, CpuTarget)), _scanned(call)
+        what = "a scan" + " that it can fuse with nearby code," * bool(neighbours)
+        if found := _too_short(what, x.shape[params.axis], limits.steps[neighbours]):
+            return found
+        if x.size < (least := limits.elements[neighbours]):
+            return f"XLA is faster at {what} below {least:,} elements"
     if operation is COMBINE_SCAN and not is_associative(params, operands):
         return "the combine is not associative on random values, so its grouping matters"
-    if rival is Rival.WINDOWS:
-        least = tuning.cpu_cumulative_elements if on_cpu else tuning.cumulative_elements
-        if math.prod(operands[0].shape) < least:
-            return f"XLA is faster at a cumulative function of fewer than {least:,} values"
     return None
+
+
+def _limits(call: JaxprEqn, rival: Rival, on_cpu: bool) -> ScanLimits:
+    tuning, params = in_force(Tuning), params_of(call)
+    is_last = math.prod(_scanned(call).shape[params.axis + 1 :]) == 1
+    if rival is Rival.TREE:
+        # XLA does not fuse a tree whose combine multiplies matrices or mixes a state otherwise.
+        if call.primitive is COMBINE_SCAN.primitive and any(
+            field.size > 1 for field in params.combine.fields
+        ):
+            return ScanLimits()
+        by_axis = tuning.cpu_trees if on_cpu else tuning.gpu_trees
+    elif params.function == "cumlogsumexp":
+        return ScanLimits() if on_cpu else tuning.gpu_log_windows
+    elif on_cpu:
+        return tuning.cpu_windows
+    else:
+        by_axis = tuning.gpu_windows
+    return by_axis.last if is_last else by_axis.earlier
+
+
+def _too_short(what: str, steps: Any, least: int) -> str | None:
+    if isinstance(steps, int) and steps < least:
+        return f"XLA is faster at {what} below {least} steps"
+    return None
+
+
+def _calls(jaxpr: Jaxpr) -> list[JaxprEqn]:
+    return [each for each in every_equation(jaxpr) if each.primitive in OPERATIONS]
+
+
+def _scanned(call: JaxprEqn) -> Any:
+    """Returns the type of a scan's first result, since an operand may be broadcast."""
+    return call.outvars[0].aval
+
+
+def _first(objections: Iterable[str | None]) -> str | None:
+    return next(filter(None, objections), None)

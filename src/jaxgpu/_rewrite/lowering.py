@@ -28,7 +28,7 @@ def lower_module(lower: Callable[..., Any], name: str, closed: Any, **options: A
     is_on, jaxpr = _switch.is_on(), closed.jaxpr
     everywhere = is_on and not options["lowering_parameters"].for_export
     region = Region.INSIDE if everywhere else Region.OUTSIDE
-    if has_work(jaxpr, region):
+    if has_work(jaxpr, region, {}):
         operands = [*jaxpr.constvars, *jaxpr.invars]
         params = {"body": jaxpr.replace(constvars=[], invars=operands), "region": region}
         closed = _one_equation(_PROGRAM, params, closed)

@@ -6,11 +6,10 @@ makes the edit. To take over another primitive, write a rule and list it in `RUL
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn, Var, primitives
+from jax.extend.core import Jaxpr, JaxprEqn, primitives
 
 from jaxgpu._fft.axis_transforms import Kind, fourier_transforms
 from jaxgpu._fft.params import TransformParams
@@ -18,6 +17,7 @@ from jaxgpu._fft.primitive import TRANSFORM
 from jaxgpu._program.stub import has_c_type
 from jaxgpu._rewrite.choice import CHOICE
 from jaxgpu._rewrite.costs import Rival
+from jaxgpu._rewrite.surroundings import Body
 from jaxgpu._runtime.operation import Operation, P
 from jaxgpu._scan.functions import FUNCTIONS, kernel_widens
 from jaxgpu._scan.params import CumulativeParams
@@ -35,33 +35,6 @@ class Offer:
     """Where we have nothing to offer, this is the reason."""
     operands: Sequence[Any]
     """`ours` takes these variables and literals."""
-
-
-class Body:
-    """A Body shows a rule what stands around an equation, within one jaxpr."""
-
-    def __init__(self, jaxpr: Jaxpr) -> None:
-        self._jaxpr = jaxpr
-
-    @cached_property
-    def _producers(self) -> dict[Any, JaxprEqn]:
-        return {result: each for each in self._jaxpr.eqns for result in each.outvars}
-
-    def producer(self, atom: Any) -> JaxprEqn | None:
-        """Returns the equation that computes a variable, unless it is an operand or a literal."""
-        return self._producers.get(atom) if isinstance(atom, Var) else None
-
-    def alone(self, equation: JaxprEqn) -> Jaxpr:
-        """Returns a jaxpr that consists of one equation without effects."""
-        operands: list[Any] = [Var(atom.aval) for atom in equation.invars]
-        jaxpr: Jaxpr = self._jaxpr.replace(
-            constvars=[],
-            invars=operands,
-            outvars=equation.outvars,
-            eqns=[equation.replace(invars=operands)],
-            effects=frozenset(),
-        )
-        return jaxpr
 
 
 def _choice(equation: JaxprEqn, body: Body) -> Offer:

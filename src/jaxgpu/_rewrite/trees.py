@@ -70,6 +70,6 @@ def _scan(
         )
     objection = ours.derivative_objection if _compat.derivative_order() else None
     jaxpr, situation = traced(ours.run, leaves).jaxpr, costs.Situation(expected_platform())
-    if objection := objection or costs.objection(jaxpr, costs.Rival.TREE, situation):
+    if objection := objection or costs.objection(jaxpr, costs.Rival.TREE, 0, situation):
         raise Mismatch(objection)
     return ours.run(*leaves)

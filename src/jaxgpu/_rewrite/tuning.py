@@ -1,15 +1,71 @@
-"""This module holds the thresholds of the cost model."""
+"""This module holds the thresholds of the cost model.
+
+They are the sizes from which our kernels beat XLA on an H100 and on two cores of an EPYC, as
+`python -m benchmarks crossovers` measures them.
+"""
 
 from dataclasses import dataclass
+from typing import TypeAlias
+
+ByNeighbours: TypeAlias = tuple[int, int, int]
+"""This has a threshold each for an operation with 0, 1 and 2 fusible neighbours."""
+
+
+@dataclass(frozen=True)
+class ScanLimits:
+    """A scan stays with XLA if it has fewer steps, or fewer elements in all, than these."""
+
+    steps: ByNeighbours = (0, 0, 0)
+    elements: ByNeighbours = (0, 0, 0)
+
+
+@dataclass(frozen=True)
+class ByAxis:
+    """XLA does better along an earlier axis than along the last, as its slices are then dense."""
+
+    last: ScanLimits = ScanLimits()
+    earlier: ScanLimits = ScanLimits()
 
 
 @dataclass(frozen=True)
 class Tuning:
+    # XLA scans up to 32 steps in one kernel, neighbours and all. It makes two trips through memory
+    # for more steps, and we make one, plus one for each neighbour. Below about 2^18 elements only
+    # the launches count, and XLA's are the shorter.
+    gpu_windows: ByAxis = ByAxis(
+        last=ScanLimits(steps=(16, 16, 32), elements=(2**18, 2**20, 2**21)),
+        earlier=ScanLimits(steps=(16, 16, 16), elements=(2**19, 2**20, 2**21)),
+    )
+    # XLA's windows repeat the exponentials of `cumlogsumexp` many times over.
+    gpu_log_windows: ScanLimits = ScanLimits(steps=(16, 16, 16), elements=(2**12, 2**12, 2**14))
+    # XLA fuses the levels of a short tree with each other and with the neighbours.
+    gpu_trees: ByAxis = ByAxis(
+        last=ScanLimits(steps=(8, 16, 16)), earlier=ScanLimits(steps=(16, 64, 256))
+    )
+    # A call costs about 0.3 µs on the CPU, in which XLA scans a few dozen elements.
+    cpu_windows: ScanLimits = ScanLimits(steps=(8, 8, 8), elements=(64, 64, 128))
+    cpu_trees: ByAxis = ByAxis(
+        last=ScanLimits(steps=(8, 8, 16), elements=(256, 256, 256)),
+        earlier=ScanLimits(steps=(16, 16, 32), elements=(256, 256, 256)),
+    )
+    # A tree with fewer steps than this is one or two elementwise operations.
     tree_steps: int = 4
-    eager_tree_steps: int = 16
-    cumulative_elements: int = 2**17
-    cpu_cumulative_elements: int = 64
+    # Our derivative of a scan has elementwise passes of its own, and gains from this many steps.
+    derivative_steps: int = 16
+    # An eager scan analyses its combine on each call, in about a millisecond. JAX's tree takes
+    # longer than that from this many steps, or from this many elements.
+    eager_tree_steps: int = 128
+    eager_tree_elements: int = 2**22
 
 
-ALWAYS = Tuning(tree_steps=2, eager_tree_steps=2, cumulative_elements=0, cpu_cumulative_elements=0)
+ALWAYS = Tuning(
+    gpu_windows=ByAxis(),
+    gpu_log_windows=ScanLimits(),
+    gpu_trees=ByAxis(),
+    cpu_windows=ScanLimits(),
+    cpu_trees=ByAxis(),
+    tree_steps=2,
+    derivative_steps=0,
+    eager_tree_steps=0,
+)
 """With this tuning, every operation that has kernels gets them, however small it is."""

@@ -16,7 +16,8 @@ from jaxgpu._jaxprs import interpret, opened
 from jaxgpu._rewrite import costs
 from jaxgpu._rewrite.choice import CHOICE
 from jaxgpu._rewrite.notes import Note, is_marked, noted
-from jaxgpu._rewrite.rules import RULES, Body
+from jaxgpu._rewrite.rules import RULES
+from jaxgpu._rewrite.surroundings import NO_BORDERS, Body, Borders
 
 _T = TypeVar("_T")
 
@@ -65,19 +66,20 @@ def bodies(value: Any) -> Iterator[Jaxpr]:
         yield opened(value)[0]
 
 
-def has_work(jaxpr: Jaxpr, region: Region) -> bool:
-    """Returns whether a rule applies to any equation of a jaxpr, at any depth."""
-    waiting, seen = [(jaxpr, region)], {(jaxpr, region)}
-    while waiting:
-        jaxpr, region = waiting.pop()
-        for equation in jaxpr.eqns:
-            if region.has_rule(equation):
-                return True
-            for body in bodies(tuple(equation.params.values())):
-                if (inner := (body, region.of_bodies(equation))) not in seen:
-                    seen.add(inner)
-                    waiting.append(inner)
-    return False
+def has_work(jaxpr: Jaxpr, region: Region, known: dict[tuple[Jaxpr, Region], bool]) -> bool:
+    """Returns whether a rule applies anywhere in a jaxpr. `known` keeps the answers so far."""
+    if (jaxpr, region) not in known:
+        known[jaxpr, region] = any(
+            region.has_rule(each) or _has_work_within(each, region, known) for each in jaxpr.eqns
+        )
+    return known[jaxpr, region]
+
+
+def _has_work_within(
+    equation: JaxprEqn, region: Region, known: dict[tuple[Jaxpr, Region], bool]
+) -> bool:
+    inner = bodies(tuple(equation.params.values()))
+    return any(has_work(body, region.of_bodies(equation), known) for body in inner)
 
 
 class Rewriter:
@@ -85,26 +87,26 @@ class Rewriter:
 
     def __init__(self, situation: costs.Situation) -> None:
         self._situation = situation
-        self._done: dict[tuple[Any, Region], Any] = {}
+        self._done: dict[tuple[Any, Region, Borders], Any] = {}
+        self._known: dict[tuple[Jaxpr, Region], bool] = {}
 
-    def rewritten(self, value: _T, region: Region) -> _T:
+    def rewritten(self, value: _T, region: Region, borders: Borders = NO_BORDERS) -> _T:
         """Rewrites a jaxpr, or all those in the value of a parameter."""
         result: Any = value
         if isinstance(value, tuple):
-            items = [self.rewritten(each, region) for each in value]
-            if _differ(items, value):
+            items = [self.rewritten(each, region, borders) for each in value]
+            if any(new is not old for new, old in zip(items, value, strict=True)):
                 result = getattr(value, "_make", tuple)(items)
-        elif isinstance(value, Jaxpr | ClosedJaxpr):
-            if (value, region) not in self._done:
-                self._done[value, region] = self._jaxpr(value, region)
-            result = self._done[value, region]
+        elif any(has_work(jaxpr, region, self._known) for jaxpr in bodies(value)):
+            if (key := (value, region, borders)) not in self._done:
+                self._done[key] = self._jaxpr(*key)
+            result = self._done[key]
         return result  # type: ignore[no-any-return]
 
-    def _jaxpr(self, jaxpr: Any, region: Region) -> Any:
+    def _jaxpr(self, jaxpr: Any, region: Region, borders: Borders) -> Any:
         if not isinstance(jaxpr, Jaxpr):  # From JAX 0.11, a closed jaxpr is a Jaxpr too.
-            inner = self.rewritten(jaxpr.jaxpr, region)
-            return jaxpr if inner is jaxpr.jaxpr else jaxpr.replace(jaxpr=inner)
-        body, equations = Body(jaxpr), list[JaxprEqn]()
+            return jaxpr.replace(jaxpr=self.rewritten(jaxpr.jaxpr, region, borders))
+        body, equations = Body(jaxpr, borders), list[JaxprEqn]()
         renamed: dict[Var, Any] = {}
 
         def read(atoms: Sequence[Any]) -> list[Any]:
@@ -116,14 +118,11 @@ class Rewriter:
                 results = _inline(chosen, read(operands), note, equations)
                 renamed.update(zip(equation.outvars, results, strict=True))
                 continue
-            old = list(equation.params.values())
-            new = self.rewritten(tuple(old), region.of_bodies(equation))
-            if _differ(operands := read(equation.invars), equation.invars) or _differ(new, old):
-                params = dict(zip(equation.params, new, strict=True))
-                equation = equation.replace(invars=operands, params=params)
-            equations.append(equation)
-        if not renamed and not _differ(equations, jaxpr.eqns):
-            return jaxpr
+            params = equation.params
+            if _has_work_within(equation, region, self._known):
+                inner = region.of_bodies(equation), body.borders(equation)
+                params = {name: self.rewritten(value, *inner) for name, value in params.items()}
+            equations.append(equation.replace(invars=read(equation.invars), params=params))
         results = read(jaxpr.outvars)
         return jaxpr.replace(eqns=equations, outvars=results, debug_info=jaxpr.debug_info)
 
@@ -140,7 +139,8 @@ class Rewriter:
         elif isinstance(offer.ours, str):
             objection = offer.ours
         else:
-            objection = costs.objection(offer.ours, offer.rival, self._situation)
+            neighbours = body.fusible_neighbours(equation, offer.operands)
+            objection = costs.objection(offer.ours, offer.rival, neighbours, self._situation)
         types = ([atom.aval for atom in atoms] for atoms in (offer.operands, equation.outvars))
         note = Note(offer.function, next(types), next(types), objection, equation.source_info)
         if objection is None and isinstance(offer.ours, Jaxpr):
@@ -148,10 +148,6 @@ class Rewriter:
         is_choice = equation.primitive is CHOICE
         theirs = equation.params["theirs"].jaxpr if is_choice else body.alone(equation)
         return theirs, equation.invars, note
-
-
-def _differ(new: Sequence[Any], old: Sequence[Any]) -> bool:
-    return any(a is not b for a, b in zip(new, old, strict=True))
 
 
 def _inline(jaxpr: Jaxpr, operands: list[Any], note: Note, equations: list[JaxprEqn]) -> list[Any]:
