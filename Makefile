@@ -5,6 +5,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # CMake keeps its object files here from one editable install to the next.
 OBJECTS := build/editable
+# These dependency groups are installed before the build, so they may choose its version of JAX.
+BUILD_GROUPS := editable
 
 # CUDA 13 needs driver 580 and sm_75. `make CUDA=cuda12` or `make CUDA=` overrides the choice.
 CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader \
@@ -27,6 +29,7 @@ LINTERS := $(VENV)/linters
 SPHINX := $(VENV)/sphinx
 NVRTC13 := build/nvrtc13/installed
 SANITIZED := build/sanitize
+LIBRARIES := build/libraries
 WHEEL := build/wheel
 DIST := build/dist
 
@@ -43,8 +46,8 @@ require_python = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, $1))'
   { echo '$2 needs Python 3.$1 or later. Name one: make $(MAKECMDGOALS) PYTHON=python3.12' >&2; \
     exit 1; }
 
-.PHONY: demo install tools test test-full test-jax test-newest-jax lint docs sanitize \
-        sanitize-gpu dist
+.PHONY: demo install tools test test-full test-jax test-newest-jax test-libraries lint docs \
+        sanitize sanitize-gpu dist
 
 demo: install
 	$(BIN)/python -m jaxgpu
@@ -77,6 +80,11 @@ test-jax-%: $(WHEEL)/built $(NVRTC13)
 	build/jax-$*/bin/pip install --quiet --upgrade 'jax==$*.*' 'jaxlib==$*.*' \
 	  "$$(echo $(WHEEL)/*.whl)$(EXTRAS)"
 	build/jax-$*/bin/pytest $(PARALLEL) $(TESTS)
+
+test-libraries:
+	$(MAKE) install VENV=$(LIBRARIES)/venv OBJECTS=$(LIBRARIES)/objects \
+	  BUILD_GROUPS='$(BUILD_GROUPS) libraries'
+	$(LIBRARIES)/venv/bin/pytest --override-ini testpaths=tests/libraries $(PARALLEL) $(TESTS)
 
 lint: $(LINTERS) install
 	$(BIN)/ruff check .
@@ -130,7 +138,7 @@ $(VENV)/created:
 
 $(BUILDERS): pyproject.toml tools/editable-requirements.py | $(VENV)/created
 	$(BIN)/python tools/editable-requirements.py > $(VENV)/requirements.txt
-	$(BIN)/pip install --quiet --requirement $(VENV)/requirements.txt --group editable
+	$(BIN)/pip install --quiet --requirement $(VENV)/requirements.txt $(BUILD_GROUPS:%=--group %)
 	touch $@
 
 # An isolated build has its tools at a new path each time, so CMake would recompile everything.
