@@ -11,7 +11,8 @@ import pytest
 from scipy.io import wavfile
 
 from examples import deblur, hmm, lru, spectrum, turbulence
-from jaxgpu import __main__ as demo
+from jaxgpu import __main__ as command_line
+from jaxgpu import _demo as demo
 from tests.checks import has_gpu, run_python
 from tests.routes import INSTRUCTION_SETS
 from tests.scan import oracles
@@ -27,7 +28,7 @@ def run_command(request, monkeypatch, capsys):
 
     def run(module, *arguments):
         if request.param == "as a user runs it":
-            command = ["-m", "jaxgpu"] if module is demo else [module.__file__]
+            command = ["-m", "jaxgpu"] if module is command_line else [module.__file__]
             return run_python(*command, *arguments).stdout
         monkeypatch.setattr(sys, "argv", [module.__file__, *map(str, arguments)])
         assert not module.main()
@@ -39,7 +40,7 @@ def run_command(request, monkeypatch, capsys):
 def test_the_demo(run_command, monkeypatch):
     # In this process, the arrays hold only one of the demo's longest rows.
     monkeypatch.setattr(demo, "_CPU_ELEMENTS", 2**16)
-    output = run_command(demo)
+    output = run_command(command_line)
     ours, compiled = ("cuda", "cuda") if has_gpu() else ("cpu", "jax")
     assert re.search(rf"^device: .*{'cuda' if has_gpu() else INSTRUCTION_SETS[-1]}", output, re.M)
     transforms = ("fft", "ifft", "rfft", "irfft", "fft2", "fftconvolve", "fourier_filter")
@@ -50,7 +51,6 @@ def test_the_demo(run_command, monkeypatch):
 
 def test_the_demo_names_a_bad_setting(monkeypatch, capsys):
     monkeypatch.setattr(demo, "default_platform", lambda: "cpu")
-    monkeypatch.setattr(sys, "argv", ["jaxgpu"])
     monkeypatch.setenv("JAXGPU_CPU_ISA", "sse")
     assert demo.main() == 1
     assert "JAXGPU_CPU_ISA is 'sse'" in capsys.readouterr().err

@@ -3,6 +3,7 @@
 from jax.numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
 
 from jaxgpu._associative.api import associative_scan
+from jaxgpu._compare import compare
 from jaxgpu._compile.cache import cache_info, clear_cache
 from jaxgpu._conv.api import fftconvolve, fourier_filter
 from jaxgpu._errors import (
@@ -44,6 +45,7 @@ __all__ = [
     "associative_scan",
     "cache_info",
     "clear_cache",
+    "compare",
     "cumlogsumexp",
     "cummax",
     "cummin",

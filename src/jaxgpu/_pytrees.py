@@ -12,8 +12,8 @@ def on_arrays(
 ) -> tuple[Callable[..., list[Any]], list[Any]]:
     """Returns `fn` as a function from arrays to a list of arrays, and the arrays to call it with.
 
-    Every other leaf of the arguments keeps its value, such as a string, a Python number or the
-    activation function of a model. Results that are not arrays or numbers are dropped.
+    Every other leaf of the arguments keeps its value, such as a string, a Python or NumPy number,
+    or the activation function of a model. Results that are not arrays or numbers are dropped.
     """
     leaves, tree = jax.tree.flatten((args, kwargs))
     arrays = {i: leaf for i, leaf in enumerate(leaves) if _is_array(leaf)}
@@ -21,13 +21,20 @@ def on_arrays(
     def function(*values: Any) -> list[Any]:
         given = dict(enumerate(leaves)) | dict(zip(arrays, values, strict=True))
         args, kwargs = jax.tree.unflatten(tree, given.values())
-        results = jax.tree.leaves(fn(*args, **kwargs))
-        return [y for y in results if _is_array(y) or isinstance(y, float | complex)]
+        returned = jax.tree.leaves(fn(*args, **kwargs))
+        # A Python integer may be too large for any of JAX's integer types.
+        results = (float(y) if isinstance(y, int) else y for y in returned)
+        return [y for y in results if _is_array(y) or _is_number(y)]
 
     return function, list(arrays.values())
 
 
 def _is_array(leaf: Any) -> bool:
-    if isinstance(leaf, np.ndarray | np.generic):
-        return leaf.dtype.kind in "biufcV"
+    if isinstance(leaf, np.ndarray):
+        # NumPy gives bfloat16 the kind "V", which it also gives to records.
+        return leaf.dtype.kind in "biufcV" and leaf.dtype.names is None
     return isinstance(leaf, jax.Array | jax.ShapeDtypeStruct | jax.core.ShapedArray)
+
+
+def _is_number(leaf: Any) -> bool:
+    return isinstance(leaf, float | complex | np.generic) and _is_array(np.asarray(leaf))

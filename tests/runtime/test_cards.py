@@ -1,7 +1,6 @@
 """jaxgpu adapts to the card that JAX reports: its age, its size and its memory."""
 
 import re
-import sys
 import warnings
 from functools import partial
 from types import SimpleNamespace
@@ -14,7 +13,7 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxgpu
-from jaxgpu import __main__ as demo
+from jaxgpu import _demo as demo
 from jaxgpu._compile import nvrtc
 from jaxgpu._runtime import devices, routes
 from jaxgpu._runtime.backends import Settings
@@ -104,7 +103,6 @@ def test_an_old_card_gives_the_right_gradients_in_a_mesh(on_a_v100, x64, kind):
 
 def test_the_demo_on_an_old_card(on_a_v100, monkeypatch, capsys):
     monkeypatch.delenv("JAXGPU_FALLBACK")
-    monkeypatch.setattr(sys, "argv", ["jaxgpu"])
     monkeypatch.setattr(demo, "default_platform", lambda: "cpu")
     monkeypatch.setattr(demo, "_CPU_ELEMENTS", 2**12)
     monkeypatch.setattr(demo, "_CHECKS", [demo._CHECKS[0], demo._CHECKS[-1]])
