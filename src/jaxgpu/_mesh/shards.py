@@ -127,6 +127,12 @@ class Shard(NamedTuple):
             data = lax.dynamic_slice_in_dim(data, split.index() * length, length, axis)
         return Shard(data, self.shape, replaced(self.layout, axis, split))
 
+    def with_layout(self, layout: ShardLayout) -> "Shard":
+        shard = self
+        for axis, split in enumerate(layout):
+            shard = shard.with_split(axis, split)
+        return shard
+
 
 def replaced(values: Sequence[Any], axis: int, value: Any) -> tuple[Any, ...]:
     return *values[:axis], value, *values[axis + 1 :]

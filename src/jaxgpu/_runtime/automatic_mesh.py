@@ -99,13 +99,17 @@ def _factors(call: _PendingCall) -> tuple[list[list[int]], list[int]]:
     """Returns a Shardy factor for each axis of each array, and the size of each factor.
 
     Shardy splits alike the axes that have the same factor. An axis that the operation's arrays do
-    not share gets a factor of its own.
+    not share gets a factor of its own. So does a single line whose length the operation changes:
+    each device computes all of it, and a split that XLA must undo would cost a second gather.
     """
     numbers: dict[tuple[int, ...], int] = {}
     sizes: dict[int, int] = {}
     factors = []
     for index, x in enumerate([*call.operands, *call.results]):
         shared = layout_of_array([(axis,) for axis in range(call.rank)], x.shape)
+        for axis in call.params.axes if index >= len(call.operands) else ():
+            if x.size == x.shape[axis] != call.operands[0].shape[axis]:
+                shared[axis] = None
         names = [name or (axis, index) for axis, name in enumerate(shared)]
         factors.append([numbers.setdefault(name, len(numbers)) for name in names])
         sizes |= dict(zip(factors[-1], x.shape, strict=True))
@@ -172,7 +176,14 @@ def _partition(
 
     def on_one_device(*local: jax.Array) -> list[jax.Array]:
         shards = [Shard(b, x.shape, layout) for b, (x, layout) in zip(local, arrays, strict=True)]
-        return on_this_device(call.operation, shards, result_layouts, call.params)
+        results = on_this_device(call.operation, shards, call.params)
+        for index, (y, asked) in enumerate(zip(results, each_wanted, strict=True)):
+            # XLA would gather an axis again if we split what is whole and what it wants whole.
+            options = zip(result_layouts[index], y.layout, _layout(asked, y.shape), strict=True)
+            result_layouts[index] = tuple(
+                split if own or other else None for split, own, other in options
+            )
+        return [y.with_layout(each).data for y, each in zip(results, result_layouts, strict=True)]
 
     local = [jax.ShapeDtypeStruct(shard_shape(x.shape, layout), x.dtype) for x, layout in arrays]
     try:

@@ -25,21 +25,12 @@ def is_explicit(mesh: AbstractMesh) -> bool:
     return bool(mesh.explicit_axes) and all(mesh.shape[name] == 1 for name in mesh.auto_axes)
 
 
-def on_this_device(
-    operation: Operation[P], operands: Sequence[Shard], layouts: Sequence[ShardLayout], params: P
-) -> list[jax.Array]:
-    """Computes this device's shards of the results, which are to have those `layouts`."""
+def on_this_device(operation: Operation[P], operands: Sequence[Shard], params: P) -> list[Shard]:
+    """Computes this device's shards of the results, in whatever layouts suit the operation."""
     operands = aligned(operands, operation.batch_axes(operands[0].shape, params))
     if any(x.layout[axis] for x in operands for axis in operation.coupled_axes(params)):
-        results = operation.on_shards(operands, params)
-    else:
-        results = operation.locally(operands, params)
-    local = []
-    for y, layout in zip(results, layouts, strict=True):
-        for axis, split in enumerate(layout):
-            y = y.with_split(axis, split)
-        local.append(y.data)
-    return local
+        return operation.on_shards(operands, params)
+    return operation.locally(operands, params)
 
 
 def layout_of_array(
@@ -75,7 +66,8 @@ def in_shard_map(
             Shard(data, aval.shape, layout(spec))
             for data, aval, spec in zip(local, avals, specs, strict=True)
         ]
-        return on_this_device(operation, shards, list(map(layout, result_specs)), params)
+        pairs = zip(on_this_device(operation, shards, params), result_specs, strict=True)
+        return [y.with_layout(layout(spec)).data for y, spec in pairs]
 
     specs = _operand_specs(operation, avals, results, params)
     result_specs = [aval.sharding.spec for aval in results]
