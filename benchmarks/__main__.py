@@ -14,6 +14,7 @@ from benchmarks import (
     associative,
     convolutions,
     cpu,
+    crossovers,
     latency,
     length_sweeps,
     sweeps,
@@ -28,6 +29,8 @@ from jaxgpu._compile import nvrtc
 from jaxgpu._runtime.devices import default_platform
 
 CPU_GROUPS = {case.group for case in CPU_CASES}
+# These groups run without a GPU, since "crossovers" times whichever device JAX uses by default.
+PORTABLE_GROUPS = CPU_GROUPS | {"crossovers"}
 
 # Each entry holds a group, the name of a case, and the function that measures the case.
 BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
@@ -36,6 +39,7 @@ BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
     *((case.group, case.name, case.measure) for case in convolutions.CASES + associative.CASES),
     *(("length-sweeps", name, run) for name, run in length_sweeps.SWEEPS.items()),
     *(("sweeps", name, run) for name, run in sweeps.SWEEPS.items()),
+    *(("crossovers", name, run) for name, run in crossovers.SWEEPS.items()),
     *(("loops", name, run) for name, run in latency.LOOPS.items()),
     *(("compilation", name, run) for name, run in latency.COMPILATIONS.items()),
     *(("gradients", name, run) for name, run in latency.GRADIENTS.items()),
@@ -50,7 +54,7 @@ BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
 
 def describe_machine(groups: set[str]) -> dict[str, str]:
     machine = {"JAX": jax.__version__}
-    if groups - CPU_GROUPS:
+    if groups - CPU_GROUPS and default_platform() == "cuda":
         machine = {"GPU": jax.devices()[0].device_kind, **machine, "NVRTC": nvrtc.load().version}
     return machine | cpu.describe_machine() if groups & CPU_GROUPS else machine
 
@@ -86,10 +90,10 @@ def main() -> None:
         print("\n".join(f"{group}: {name}" for group, name, _ in chosen))
         return
     if default_platform() != "cuda":
-        chosen = [benchmark for benchmark in chosen if benchmark[0] in CPU_GROUPS]
-        if not chosen or set(args.names) & set(COLUMNS) - CPU_GROUPS:
+        chosen = [benchmark for benchmark in chosen if benchmark[0] in PORTABLE_GROUPS]
+        if not chosen or set(args.names) & set(COLUMNS) - PORTABLE_GROUPS:
             parser.error(
-                f"only the groups {', '.join(sorted(CPU_GROUPS))} run without an NVIDIA GPU, "
+                f"only the groups {', '.join(sorted(PORTABLE_GROUPS))} run without an NVIDIA GPU, "
                 "and JAX sees none"
             )
 

@@ -17,6 +17,11 @@ def _at_length(row: Row, key: str) -> str:
     return "" if row[key] is None else f"{row[key]:.2f} at {row[f'{key}_length']}"
 
 
+def _at_shape(row: Row, key: str) -> str:
+    point = min(row["points"], key=lambda point: point[key])
+    return f"{point[key]:.2f} at {point['shape']}"
+
+
 def _count_of_lengths(row: Row) -> str:
     notes = {
         "without JAX": sum(point["jax_floors"] is None for point in row["points"]),
@@ -91,6 +96,12 @@ COLUMNS: dict[str, Columns] = {
         "Worst / floor": lambda row: f"{row['worst_floors']:.2f}",
         "Worst shape": lambda row: row["worst_shape"],
         "Least speed-up": lambda row: optional(row["least_speed_up"]),
+    },
+    "crossovers": {
+        "Shapes": lambda row: str(len(row["points"])),
+        "Taken": lambda row: str(sum(point["taken"] for point in row["points"])),
+        "Least speed-up": lambda row: _at_shape(row, "speed_up"),
+        "Least against the kernels": lambda row: _at_shape(row, "against_kernels"),
     },
     "loops": {
         "jaxgpu µs a step": lambda row: f"{1e6 * row['jaxgpu_seconds']:.1f}",

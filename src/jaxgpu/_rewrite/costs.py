@@ -17,8 +17,10 @@ from jaxgpu._associative.associativity import is_associative
 from jaxgpu._associative.primitive import COMBINE_SCAN
 from jaxgpu._errors import AllocationError
 from jaxgpu._jaxprs import every_equation
+from jaxgpu._mesh.types import shard_count
 from jaxgpu._program.target import CpuTarget, Target
 from jaxgpu._rewrite.tuning import ScanLimits, Tuning
+from jaxgpu._runtime.explicit_mesh import is_explicit, mesh_of
 from jaxgpu._runtime.operation import JaxRoute
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
 from jaxgpu._runtime.routes import choose_route
@@ -36,6 +38,9 @@ class Rival(enum.Enum):
     """XLA runs an associative scan as two kernels or more for each doubling of the length."""
     TREE_DERIVATIVE = enum.auto()
     """JAX differentiates every scan but a sum as a tree."""
+
+
+_TREES = (Rival.TREE, Rival.TREE_DERIVATIVE)
 
 
 @dataclass(frozen=True)
@@ -87,13 +92,20 @@ def _objection(call: JaxprEqn, rival: Rival, neighbours: int, situation: Situati
         return None if situation.is_split else "it is too large for jaxgpu's kernels"
     if isinstance(route, JaxRoute):
         return route.reason
+    mesh = mesh_of(operands)
+    if situation.for_export and situation.is_split and not is_explicit(mesh):
+        return "an export would gather its arrays along the automatic axes of the mesh"
+    if mesh.manual_axes and shard_count(mesh, mesh.auto_axes) > 1 and rival in _TREES:
+        return "it would be gathered if XLA split its steps within this `shard_map`"
     if rival in (Rival.WINDOWS, Rival.TREE):
         limits, x = _limits(call, rival, isinstance(route.target, CpuTarget)), _scanned(call)
         what = "a scan" + " that it can fuse with nearby code," * bool(neighbours)
         if found := _too_short(what, x.shape[params.axis], limits.steps[neighbours]):
             return found
-        if x.size < (least := limits.elements[neighbours]):
-            return f"XLA is faster at {what} below {least:,} elements"
+        if x.size // shard_count(mesh, mesh.auto_axes + mesh.explicit_axes) < (
+            least := limits.elements[neighbours]
+        ):
+            return f"XLA is faster at {what} below {least:,} elements on a device"
     if operation is COMBINE_SCAN and not is_associative(params, operands):
         return "the combine is not associative on random values, so its grouping matters"
     return None
