@@ -20,6 +20,7 @@ from jaxgpu._jaxprs import every_equation
 from jaxgpu._mesh.types import shard_count
 from jaxgpu._program.target import CpuTarget, Target
 from jaxgpu._rewrite.tuning import ScanLimits, Tuning
+from jaxgpu._runtime.devices import expected_platform
 from jaxgpu._runtime.explicit_mesh import is_explicit, mesh_of
 from jaxgpu._runtime.operation import JaxRoute
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
@@ -60,7 +61,8 @@ def length_objection(leaves: Sequence[jax.Array], axis: int, is_eager: bool) -> 
     tuning, steps = in_force(Tuning), leaves[0].shape[axis]
     least = tuning.tree_steps
     if is_eager and sum(x.size for x in leaves) < tuning.eager_tree_elements:
-        least = max(least, tuning.eager_tree_steps)
+        on_cpu = expected_platform() == "cpu"
+        least = max(least, tuning.eager_tree_steps if on_cpu else tuning.gpu_eager_tree_steps)
     return _too_short("a scan", steps, least)
 
 

@@ -33,28 +33,30 @@ class Tuning:
     # for more steps, and we make one, plus one for each neighbour. Below about 2^18 elements only
     # the launches count, and XLA's are the shorter.
     gpu_windows: ByAxis = ByAxis(
-        last=ScanLimits(steps=(16, 16, 32), elements=(2**18, 2**20, 2**21)),
-        earlier=ScanLimits(steps=(16, 16, 16), elements=(2**19, 2**20, 2**21)),
+        last=ScanLimits(steps=(12, 16, 32), elements=(2**18, 2**20, 2**21)),
+        earlier=ScanLimits(steps=(12, 16, 16), elements=(2**19, 2**20, 2**21)),
     )
     # XLA's windows repeat the exponentials of `cumlogsumexp` many times over.
-    gpu_log_windows: ScanLimits = ScanLimits(steps=(16, 16, 16), elements=(2**12, 2**12, 2**14))
+    gpu_log_windows: ScanLimits = ScanLimits(steps=(12, 12, 16), elements=(2**12, 2**13, 2**14))
     # XLA fuses the levels of a short tree with each other and with the neighbours.
     gpu_trees: ByAxis = ByAxis(
-        last=ScanLimits(steps=(8, 16, 16)), earlier=ScanLimits(steps=(16, 64, 256))
+        last=ScanLimits(steps=(8, 16, 16)), earlier=ScanLimits(steps=(12, 32, 128))
     )
     # A call costs about 0.3 µs on the CPU, in which XLA scans a few dozen elements.
     cpu_windows: ScanLimits = ScanLimits(steps=(8, 8, 8), elements=(64, 64, 128))
     cpu_trees: ByAxis = ByAxis(
         last=ScanLimits(steps=(8, 8, 16), elements=(256, 256, 256)),
-        earlier=ScanLimits(steps=(16, 16, 32), elements=(256, 256, 256)),
+        earlier=ScanLimits(steps=(12, 16, 32), elements=(256, 256, 256)),
     )
     # A tree with fewer steps than this is one or two elementwise operations.
     tree_steps: int = 4
     # Our derivative of a scan has elementwise passes of its own, and gains from this many steps.
     derivative_steps: int = 16
     # An eager scan analyses its combine on each call, in about a millisecond. JAX's tree takes
-    # longer than that from this many steps, or from this many elements.
-    eager_tree_steps: int = 128
+    # longer than that from this many steps on the CPU, from this many on a GPU, where each of its
+    # operations is slower to start, and on either from this many elements.
+    eager_tree_steps: int = 64
+    gpu_eager_tree_steps: int = 16
     eager_tree_elements: int = 2**22
 
 
@@ -67,5 +69,6 @@ ALWAYS = Tuning(
     tree_steps=2,
     derivative_steps=0,
     eager_tree_steps=0,
+    gpu_eager_tree_steps=0,
 )
 """With this tuning, every operation that has kernels gets them, however small it is."""
