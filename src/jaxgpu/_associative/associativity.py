@@ -8,6 +8,7 @@ a combine that fails it only loses its kernel.
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -20,11 +21,14 @@ from jaxgpu._associative.combine import Combine
 from jaxgpu._associative.params import CombineParams
 from jaxgpu._mesh.types import tracing_late
 
-_SAMPLES = 256
+# The samples come in a batch for each way of making some of the three steps much larger than the
+# others. A maximum hides the grouping of all steps but the largest.
+_SCALES = np.array(list(itertools.product([1, 32], repeat=3))[:-1]).T
+_BATCH = 128
 # The two groupings of a sample agree if they differ by less than this part of their largest number.
-_TOLERANCE = 1e-4
-# This share of the samples may disagree, since a random matrix can be nearly singular.
-_OUTLIERS = 0.1
+_TOLERANCE = 2e-5
+# This share of a batch may disagree, since a random matrix can be nearly singular.
+_OUTLIERS = 0.08
 
 
 def is_associative(params: CombineParams, operands: Sequence[ShapedArray]) -> bool:
@@ -41,7 +45,8 @@ def _is_associative(combine: Combine, shapes: tuple[tuple[int, ...], ...]) -> bo
     # A new thread is outside any mesh or trace that the caller is in.
     with ThreadPoolExecutor(1) as thread:
         left, right = thread.submit(_both_groupings, combine, steps).result()
-    return bool(np.mean(np.any(list(map(_disagree, left, right)), axis=0)) <= _OUTLIERS)
+    disagree = np.any(list(map(_disagree, left, right)), axis=0)
+    return bool(disagree.reshape(-1, _BATCH).mean(axis=1).max() <= _OUTLIERS)
 
 
 def _three_steps(
@@ -52,18 +57,20 @@ def _three_steps(
     Many combines are associative only for the values that they are meant for. So the floats are
     positive, the matrices are symmetric, and the integers are small and never fall.
     """
-    size = (3, _SAMPLES, *shape)
+    scales = _SCALES.repeat(_BATCH, axis=1)
+    size = (*scales.shape, *shape)
     values: np.ndarray[Any, Any]
     if dtype.kind in "fc":
         values = random.uniform(0.5, 1.5, size)
         values = values + 1j * random.uniform(-0.5, 0.5, size) if dtype.kind == "c" else values
         if len(shape) > 1 and shape[-1] == shape[-2]:
             values = (values + values.swapaxes(-1, -2).conj()) / 2
+        values = values if is_constant else (values.T * scales.T).T
     else:
         values = random.integers(0, 2, size)
         values = values if dtype.kind == "b" else np.sort(values, axis=0)
     values = np.broadcast_to(values[:1], size) if is_constant else values
-    return values.reshape(3, _SAMPLES, -1).swapaxes(1, 2).astype(dtype)
+    return values.reshape(*scales.shape, -1).swapaxes(1, 2).astype(dtype)
 
 
 def _both_groupings(combine: Combine, steps: Sequence[Any]) -> Any:
@@ -88,4 +95,5 @@ def _disagree(left: np.ndarray[Any, Any], right: np.ndarray[Any, Any]) -> Any:
     if left.dtype.kind not in "fc":
         return (left != right).any(axis=0)
     with np.errstate(invalid="ignore", over="ignore"):
-        return abs(left - right).max(axis=0) > _TOLERANCE * np.maximum(abs(left).max(axis=0), 1)
+        largest = np.maximum(abs(left), abs(right)).max(axis=0, initial=1)
+        return abs(left - right).max(axis=0) > _TOLERANCE * largest
