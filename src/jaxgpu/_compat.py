@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, wraps
 from types import SimpleNamespace
 from typing import Any
 
@@ -31,6 +31,11 @@ def has_side_effects(equation: JaxprEqn) -> bool:
 def is_offloaded(equation: JaxprEqn) -> bool:
     """Returns whether `compute_on` has placed an equation. JAX 0.12 makes a call instead."""
     return bool(getattr(equation.ctx, "compute_type", None))
+
+
+def scope_names(equation: JaxprEqn) -> list[str]:
+    """Returns the very objects that named the scopes around an equation, outermost first."""
+    return [scope.name for scope in equation.source_info.name_stack.stack]
 
 
 def rebind(equation: JaxprEqn, *operands: Any) -> Sequence[Any]:
@@ -189,6 +194,7 @@ _FOR_CHOICES = {
     ad: ["jvp_jaxpr"],
     batching: ["batch_jaxpr2", "batch_jaxpr_axes"],
     checkify: ["checkify_jaxpr"],
+    mlir: ["jaxpr_subcomp", "lower_per_platform"],
 }
 
 
@@ -227,7 +233,7 @@ def is_traced_plainly() -> bool:
 
     It cannot in a Pallas kernel, nor under a transformation from outside JAX's core.
     """
-    for trace in _traces():
+    for trace in filter(None, _traces()):  # A trace that JAX starts for a rule has no parent.
         purpose = getattr(
             getattr(getattr(trace, "frame", None), "debug_info", None), "traced_for", ""
         )
@@ -237,30 +243,53 @@ def is_traced_plainly() -> bool:
 
 
 def wrap_module_lowering(wrapper: Callable[..., Any]) -> None:
-    """Makes JAX lower each program by `wrapper(lower, name, closed_jaxpr, **options)`.
+    """Makes JAX lower each program by `wrapper(lower, closed_jaxpr, for_export)`.
 
-    `lower` is JAX's own function. This does nothing on a JAX that lacks it.
+    `lower` maps a closed jaxpr to its module. This does nothing on a JAX that lacks the function,
+    or those that `lower_in_place` calls.
     """
-    if lower := getattr(mlir, "lower_jaxpr_to_module", None):
-        mlir.lower_jaxpr_to_module = partial(wrapper, lower)
+    if not all(hasattr(mlir, name) for name in ["lower_jaxpr_to_module", *_FOR_CHOICES[mlir]]):
+        return
+    lower = mlir.lower_jaxpr_to_module
+
+    @wraps(lower)
+    def wrapped(*args: Any, **options: Any) -> Any:
+        match args, options:
+            case (name, closed), {"lowering_parameters": parameters}:
+                return wrapper(partial(lower, name, **options), closed, parameters.for_export)
+        return lower(*args, **options)
+
+    mlir.lower_jaxpr_to_module = wrapped
 
 
-def lower_in_place(ctx: Any, jaxpr: Jaxpr, operands: Sequence[Any]) -> Sequence[Any]:
-    """Emits the equations of a jaxpr without constants, as the lowering of another equation."""
-    module = ctx.module_context
-    results, tokens = mlir.jaxpr_subcomp(
-        module.replace(platforms=ctx.platforms) if ctx.platforms else module,
-        jaxpr,
-        ctx.name_stack,
-        ctx.tokens_in,
-        [],
-        *operands,
-        dim_var_values=ctx.dim_var_values,
-        const_lowering=ctx.const_lowering,
-        outer_traceback=None,
-    )
-    ctx.set_tokens_out(tokens)
-    return results
+def lower_in_place(
+    ctx: Any, body: Jaxpr, edit: Callable[[Jaxpr, str], Jaxpr], operands: Sequence[Any]
+) -> Sequence[Any]:
+    """Lowers an equation as `edit(body, platform)` on each platform. `body` has no constants."""
+
+    def rule(platform: str, ctx: Any) -> Any:
+        module = ctx.module_context
+        if ctx.platforms:
+            # JAX's cache of lowered `jit` calls does not tell the platforms of an export apart.
+            module = module.replace(platforms=tuple(ctx.platforms), cached_primitive_lowerings={})
+        results, tokens = mlir.jaxpr_subcomp(
+            module,
+            edit(body, platform),
+            ctx.name_stack,
+            ctx.tokens_in,
+            [],
+            *operands,
+            dim_var_values=ctx.dim_var_values,
+            const_lowering=ctx.const_lowering,
+            outer_traceback=None,
+        )
+        ctx.set_tokens_out(tokens)
+        return results
+
+    # JAX passes a tuple to a rule that it does not cache, and needs a list for several platforms.
+    ctx.avals_out = list(ctx.avals_out)
+    rules: Any = {name: partial(rule, name) for name in ("cpu", *ctx.module_context.platforms)}
+    return mlir.lower_per_platform(ctx, "jaxgpu", rules, None, body.effects)
 
 
 def partitioned_call(

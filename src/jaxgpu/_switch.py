@@ -27,6 +27,12 @@ def turned_on() -> AbstractContextManager[Any]:
     return context
 
 
+def turned_off() -> AbstractContextManager[Any]:
+    """Returns a context in which only a further call of `accelerate` turns the switch on."""
+    context: AbstractContextManager[Any] = _position(None)
+    return context
+
+
 def blocked() -> AbstractContextManager[Any]:
     """Returns a context in which JAX's functions are JAX's own, even within `accelerate`."""
     context: AbstractContextManager[Any] = _position(_BLOCKED)

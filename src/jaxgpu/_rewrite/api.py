@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 
@@ -37,7 +38,9 @@ def accelerate(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
         fn: Any function or callable object. It may take and return values of any kind.
 
     Returns:
-        A function with the arguments and the results of ``fn``.
+        A function with the arguments and the results of ``fn``. If ``fn`` is a pytree, such as an
+        Equinox or Flax model, the result is a pytree with the same leaves. Either way, its
+        attribute ``__wrapped__`` is ``fn``.
 
     Raises:
         TypeError: ``fn`` is not callable.
@@ -56,16 +59,38 @@ def accelerate(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
             "accelerate(fn)(x), and not accelerate(fn(x))."
         )
     patches.apply()
+    if not jax.tree_util.all_leaves([fn]):
+        return _AcceleratedPytree(fn)
 
     @functools.wraps(fn, updated=())
     def accelerated(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        if _switch.is_blocked():
-            return fn(*args, **kwargs)
-        patches.verify()
-        with _switch.turned_on(), jax.named_scope(MARK):
-            return fn(*args, **kwargs)
+        return _call(fn, *args, **kwargs)
 
     return accelerated
+
+
+def _call(fn: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
+    if _switch.is_blocked():
+        return fn(*args, **kwargs)
+    patches.verify()
+    with _switch.turned_on(), jax.named_scope(MARK):
+        return fn(*args, **kwargs)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class _AcceleratedPytree:
+    """This stands for a callable pytree, such as a model, whose leaves a closure would hide."""
+
+    __wrapped__: Any
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _call(self.__wrapped__, *args, **kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """Binds a method that another library's decorator has made into a pytree."""
+        bind = getattr(self.__wrapped__, "__get__", None)
+        return accelerate(bind(instance, owner)) if bind else self
 
 
 def install() -> None:

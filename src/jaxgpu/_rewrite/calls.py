@@ -25,6 +25,7 @@ from jaxgpu._fft.api import real as real_transforms
 from jaxgpu._rewrite import trees
 from jaxgpu._rewrite.choice import Mismatch, Subject, choose
 from jaxgpu._rewrite.costs import Rival
+from jaxgpu._rewrite.notes import CAUGHT
 from jaxgpu._rewrite.rules import type_objection
 from jaxgpu._scan.functions import FUNCTIONS
 from jaxgpu._scan.params import ScanParams
@@ -51,9 +52,11 @@ def handlers() -> Iterator[tuple[str, Handler]]:
     # The pass replaces the primitives of these two as well, but JAX differentiates them into trees.
     for name in ("cumprod", "cumlogsumexp"):
         yield f"jax.lax:{name}", partial(_call, partial(_cumulative, name), 1)
+    for name in ("fft", "cumsum"):
+        yield f"jax.lax:{name}", _labelled
     yield "jax.lax:associative_scan", trees.associative_scan
     yield "jax:custom_jvp.__call__", partial(_with_accelerated_rules, ("jvp",))
-    yield "jax:custom_vjp.__call__", partial(_with_accelerated_rules, ("fwd", "bwd"))
+    yield "jax:custom_vjp.__call__", partial(_with_accelerated_rules, ("fun", "fwd", "bwd"))
 
 
 _signature = functools.cache(inspect.signature)
@@ -104,27 +107,24 @@ def _cumulative(function: str, x: jax.Array, axis: int, reverse: bool) -> jax.Ar
     return accumulate(function, x, None, ScanParams(axis, bool(reverse), "auto"))
 
 
+def _labelled(theirs: _Function, /, *args: Any, **kwargs: Any) -> jax.Array:
+    """Labels a linear primitive, so that the pass finds both it and its transpose."""
+    with jax.named_scope(CAUGHT) if _compat.is_traced_plainly() else contextlib.nullcontext():
+        return theirs(*args, **kwargs)
+
+
 def _with_accelerated_rules(
     rules: Sequence[str], theirs: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """Calls a function whose custom derivative `rules` JAX may trace after `accelerate` ends.
-
-    JAX's rules and ours call nothing that a handler would take.
-    """
-    changed = {
-        name: _switched_on(rule)
-        for name in rules
-        if (rule := getattr(function, name, None))
-        and not str(getattr(rule, "__module__", "")).startswith(("jax.", "jaxgpu."))
-    }
-    if changed:
-        function, original = object.__new__(type(function)), function
-        vars(function).update(vars(original) | changed)
-    return theirs(function, *args, **kwargs)
+    """Calls a function whose custom derivative `rules` JAX may trace after `accelerate` ends."""
+    changed = {name: _switched_on(rule) for name in rules if (rule := vars(function).get(name))}
+    duplicate = object.__new__(type(function))
+    vars(duplicate).update(vars(function) | changed)
+    return theirs(duplicate, *args, **kwargs)
 
 
 def _switched_on(rule: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(rule)
+    @functools.wraps(rule, updated=())
     def switched_on(*args: Any, **kwargs: Any) -> Any:
         with _switch.turned_on():
             return rule(*args, **kwargs)

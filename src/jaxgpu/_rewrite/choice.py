@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 import jax
 from jax.experimental import jet
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, Var, jaxpr_as_fun
-from jax.interpreters import ad, batching, partial_eval, xla
+from jax.interpreters import ad, batching, partial_eval
 
 from jaxgpu import _compat, _switch
 from jaxgpu._dtypes import strongly_typed
@@ -252,7 +252,6 @@ def _checked_in_full(subject: Subject, theirs: ClosedJaxpr, **_: Any) -> ClosedJ
     return theirs if subject.derivative_objection else None
 
 
-CHOICE.def_impl(partial(xla.apply_primitive, CHOICE))
 CHOICE.def_effectful_abstract_eval(_result_types)
 batching.fancy_primitive_batchers[CHOICE] = _batch
 ad.primitive_jvps[CHOICE] = _jvp

@@ -10,7 +10,12 @@ from typing import Any, Self
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn
 
+from jaxgpu import _compat
+
 MARK = "jaxgpu.accelerate"
+# The mark does not reach into the body of a `jit`, whose backward pass JAX may compile by itself
+# after `accelerate` has returned. So a handler gives this label to a primitive within such a body.
+CAUGHT = "jaxgpu.caught"
 
 
 class Note(str):
@@ -46,12 +51,15 @@ def types(avals: Iterable[Any]) -> str:
 
 
 def is_marked(equation: JaxprEqn) -> bool:
-    return any(scope.name == MARK for scope in equation.source_info.name_stack.stack)
+    return MARK in _compat.scope_names(equation)
+
+
+def is_caught(equation: JaxprEqn) -> bool:
+    return CAUGHT in _compat.scope_names(equation)
 
 
 def notes_on(equation: JaxprEqn) -> list[Note]:
-    names = (scope.name for scope in equation.source_info.name_stack.stack)
-    return [name for name in names if isinstance(name, Note)]
+    return [name for name in _compat.scope_names(equation) if isinstance(name, Note)]
 
 
 def noted(equation: JaxprEqn, note: Note) -> JaxprEqn:

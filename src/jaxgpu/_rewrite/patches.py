@@ -20,6 +20,8 @@ from jax.extend import source_info_util
 from jaxgpu import _compat, _switch
 from jaxgpu._rewrite import calls
 from jaxgpu._rewrite.lowering import lower_module
+from jaxgpu._runtime.backends import BACKENDS
+from jaxgpu._runtime.devices import default_platform
 
 _lock = threading.Lock()
 _hook_has_run = threading.Event()
@@ -40,17 +42,19 @@ def _apply() -> None:
     _compat.wrap_module_lowering(_hook)
 
 
-def _hook(*args: Any, **kwargs: Any) -> Any:
+def _hook(*args: Any) -> Any:
     _hook_has_run.set()
-    return lower_module(*args, **kwargs)
+    return lower_module(*args)
 
 
 @functools.cache
 def verify() -> bool:
     """Warns if this JAX lacks something that `accelerate` needs. This may start a backend.
 
-    It returns whether choices work, which they do even without the hook.
+    It returns whether calls are to be caught. Choices work even without the hook, and a machine
+    such as a TPU has no use for them.
     """
+    apply()  # An accelerated function may have been pickled in another process.
     missing = _compat.missing_names()
     if not _hook_has_run.is_set():
         # A new thread is outside any mesh or trace that the caller is in.
@@ -64,7 +68,7 @@ def verify() -> bool:
             RuntimeWarning,
             stacklevel=1,
         )
-    return not missing
+    return not missing and default_platform() in BACKENDS
 
 
 def _divert(function: Callable[..., Any], handler: calls.Handler) -> None:

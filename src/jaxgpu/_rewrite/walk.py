@@ -15,7 +15,7 @@ from jaxgpu import _compat
 from jaxgpu._jaxprs import interpret, opened
 from jaxgpu._rewrite import costs
 from jaxgpu._rewrite.choice import CHOICE
-from jaxgpu._rewrite.notes import Note, is_marked, noted
+from jaxgpu._rewrite.notes import Note, is_caught, is_marked, noted
 from jaxgpu._rewrite.rules import RULES
 from jaxgpu._rewrite.surroundings import NO_BORDERS, Body, Borders
 
@@ -27,7 +27,7 @@ _ENTERED = frozenset(
     {
         *("jit", "call", "closed_call", "eval_jaxpr", "remat2", "run_state", "shard_map"),
         *("scan", "while", "cond", "custom_linear_solve", "linear_call"),
-        *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "custom_dce_call"),
+        *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "remat_opt"),
     }
 )
 
@@ -37,8 +37,10 @@ class Region(enum.Enum):
 
     INSIDE = enum.auto()
     """Every rule applies."""
+    CAUGHT = enum.auto()
+    """Every rule applies, except in an export. The code was traced while the switch was on."""
     OUTSIDE = enum.auto()
-    """Only choices are decided. An eager backward pass holds choices but has no mark."""
+    """No rule applies."""
     FOREIGN = enum.auto()
     """Only choices are decided, and each for JAX's code."""
 
@@ -46,7 +48,9 @@ class Region(enum.Enum):
         """Returns the region of an equation in a jaxpr of this region."""
         if self is Region.FOREIGN or _compat.is_offloaded(equation):
             return Region.FOREIGN
-        return Region.INSIDE if is_marked(equation) else self
+        if self is Region.INSIDE or is_marked(equation):
+            return Region.INSIDE
+        return Region.CAUGHT if equation.primitive is CHOICE or is_caught(equation) else self
 
     def of_bodies(self, equation: JaxprEqn) -> "Region":
         return self.of(equation) if equation.primitive.name in _ENTERED else Region.FOREIGN
@@ -54,7 +58,7 @@ class Region(enum.Enum):
     def has_rule(self, equation: JaxprEqn) -> bool:
         if equation.primitive not in RULES:
             return False
-        return equation.primitive is CHOICE or self.of(equation) is Region.INSIDE
+        return equation.primitive is CHOICE or self.of(equation) in (Region.INSIDE, Region.CAUGHT)
 
 
 def bodies(value: Any) -> Iterator[Jaxpr]:
@@ -133,8 +137,8 @@ class Rewriter:
         offer = RULES[equation.primitive](equation, body)
         objection: str | None
         if region is Region.FOREIGN:
-            objection = "it lies in code that XLA may not compile for this device"
-        elif region is Region.OUTSIDE and self._situation.for_export:
+            objection = "it is offloaded, or lies in a primitive that `accelerate` does not enter"
+        elif region is Region.CAUGHT and self._situation.for_export:
             objection = "an export holds kernels only within `accelerate`"
         elif isinstance(offer.ours, str):
             objection = offer.ours
