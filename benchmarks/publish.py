@@ -17,6 +17,7 @@ from typing import Any
 
 from benchmarks import plot, tables
 from benchmarks.__main__ import BENCHMARKS
+from benchmarks.programs import PROGRAMS
 from benchmarks.tables import Row
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -24,7 +25,7 @@ DATA, PAGE, CHART = "performance.json", "performance.md", "speed-up.png"
 
 # The manual has every case of these groups, for each device.
 GROUPS = {
-    "GPU": ["headline", "family", "convolutions", "scans", "associative", "loops"],
+    "GPU": ["programs", "headline", "family", "convolutions", "scans", "associative", "loops"],
     "CPU": ["cpu"],
 }
 # These entries of a report's description of its machine bear on each device's figures.
@@ -32,9 +33,12 @@ _MACHINE_KEYS = {
     "GPU": ["GPU", "JAX", "NVRTC"],
     "CPU": ["CPU", "threads", "instruction set", "JAX", "pyFFTW"],
 }
+WHOLE_PROGRAMS = "Whole programs, with accelerate"
 # A case belongs to the category whose pattern matches the start of its name. The table shows each
-# category's `representatives` on each device, so no row is chosen by hand.
+# category's `representatives` on each device, so no row is chosen by hand. The whole programs have
+# a table of their own.
 CATEGORIES = {
+    WHOLE_PROGRAMS: f"({'|'.join(PROGRAMS)})$",
     "FFTs along one axis": r"i?fft ",
     "Real FFTs along one axis": r"i?rfft ",
     "FFTs over several axes": r"i?r?fft[2n] ",
@@ -85,9 +89,8 @@ def _median(runs: list[dict[str, float]]) -> dict[str, float]:
 
 def _figures(row: Row) -> dict[str, float]:
     """Returns the figures of a result that the manual uses, to four significant digits."""
-    figures = {
-        key: row.get(key) for key in ("jaxgpu_seconds", "jax_seconds", "speed_up", "jaxgpu_floors")
-    }
+    keys = ("jaxgpu_seconds", "jax_seconds", "speed_up", "jaxgpu_floors", "swapped_speed_up")
+    figures = {key: row.get(key) for key in keys}
     if "speed_ups" in row:  # A result on the CPU has figures for each of several libraries.
         figures["jaxgpu_seconds"] = row["seconds"]["jaxgpu"]
         figures["jax_seconds"] = row["seconds"]["jax"]
@@ -118,7 +121,7 @@ def _table(measurements: Measurements) -> str:
         "| Case | Device | jaxgpu | JAX | Speed-up | Time / memory floor |",
         "|---|---|--:|--:|--:|--:|",
     ]
-    for category in CATEGORIES:
+    for category in (each for each in CATEGORIES if each != WHOLE_PROGRAMS):
         lines.append(f"| **{category}** | | | | | |")
         for device in GROUPS:
             for row in representatives(ranked(measurements, device, category)):
@@ -132,6 +135,18 @@ def _table(measurements: Measurements) -> str:
                 ]
                 lines.append(f"| {' | '.join(cells)} |")
     return "\n".join([*lines, *_against_fftw(measurements)])
+
+
+def _programs(measurements: Measurements) -> str:
+    lines = [
+        "| Program | With `accelerate` | JAX | Speed-up | Speed-up with names swapped |",
+        "|---|--:|--:|--:|--:|",
+    ]
+    for row in reversed(ranked(measurements, "GPU", WHOLE_PROGRAMS)):
+        times = (_time(row[f"{side}_seconds"]) for side in ("jaxgpu", "jax"))
+        speed_ups = (tables.optional(row.get(key)) for key in ("speed_up", "swapped_speed_up"))
+        lines.append(f"| `{row['case']}` | {' | '.join([*times, *speed_ups])} |")
+    return "\n".join(lines)
 
 
 def _against_fftw(measurements: Measurements) -> list[str]:
@@ -158,7 +173,7 @@ def _commands(measurements: Measurements) -> str:
 
 def rendered_page(page: str, measurements: Measurements) -> str:
     """Returns the page with new text between the markers of each generated part."""
-    for name, render in [("table", _table), ("commands", _commands)]:
+    for name, render in [("programs", _programs), ("table", _table), ("commands", _commands)]:
         opening, closing = f"<!-- {name} -->\n", f"<!-- /{name} -->"
         start, end = page.index(opening) + len(opening), page.index(closing)
         page = f"{page[:start]}\n{render(measurements)}\n\n{page[end:]}"

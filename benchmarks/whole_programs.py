@@ -53,7 +53,7 @@ def measure(name: str, small: bool = False) -> Row:
         with warnings.catch_warnings(action="ignore" if version == "swapped" else None):
             compiled[version] = jax.jit(function).lower(*args).compile()
     calls = {version: functools.partial(each, *args) for version, each in compiled.items()}
-    error = _checked(name, jaxgpu.wait(calls["jaxgpu"]()), calls["jax"]())
+    error = checked(name, jaxgpu.wait(calls["jaxgpu"]()), calls["jax"]())
     start = time.perf_counter()
     jax.block_until_ready(calls["jax"]())
     count = max(1, round(TURN_SECONDS / (time.perf_counter() - start)))
@@ -73,7 +73,7 @@ def measure(name: str, small: bool = False) -> Row:
     }
 
 
-def _checked(name: str, results: Any, expected: Any) -> float:
+def checked(name: str, results: Any, expected: Any) -> float:
     """Returns the greatest distance of any result from JAX's, if none is too great."""
     errors = []
     for got, wanted in zip(jax.tree.leaves(results), jax.tree.leaves(expected), strict=True):

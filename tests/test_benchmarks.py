@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import re
 import shutil
 
 import jax
@@ -14,15 +15,20 @@ from benchmarks import (
     associative,
     cases,
     convolutions,
+    crossovers,
     latency,
     length_sweeps,
     oracles,
     publish,
     sweeps,
     throughput,
+    whole_programs,
 )
 from benchmarks.convolutions import conv, filtered, same
+from benchmarks.programs import PROGRAMS
 from benchmarks.throughput import SpeedUp
+from jaxgpu._rewrite.tuning import ALWAYS
+from tests.accelerate.checks import OURS, routes
 from tests.checks import run_python
 from tests.sweeps import sweep
 
@@ -218,6 +224,49 @@ def test_a_combine_s_oracle_sees_the_end_of_every_result(tiny_combines, case):
         leaf.flat[-1] += 1
         assert case.error(args, results) > 1e-3
         leaf.flat[-1] -= 1
+
+
+_QUICK_PROGRAMS = ["matched_filter", "lru_grad"]
+
+
+@pytest.mark.parametrize(
+    "name", sweep(_QUICK_PROGRAMS, [name for name in PROGRAMS if name not in _QUICK_PROGRAMS])
+)
+def test_a_whole_program_gives_jax_s_results_under_accelerate(on_cpu, tune, name):
+    tune(ALWAYS)
+    fn, args = PROGRAMS[name](True)
+    plain, accelerated = (jax.jit(f).lower(*args) for f in (fn, jaxgpu.accelerate(fn)))
+    if re.search("spiking|envelope|tridiagonal|advantages|kalman|_loop", name):
+        assert accelerated.as_text() == plain.as_text()
+    else:
+        assert routes(accelerated.as_text()) == OURS
+        results = (f.compile()(*args) for f in (accelerated, plain))
+        assert whole_programs.checked(name, *results) < 1e-3
+
+
+def test_the_benchmark_of_a_whole_program_makes_its_row(on_cpu, monkeypatch):
+    times = {"jax": 3.0, "jaxgpu": 2.0, "swapped": 1.5}
+    monkeypatch.setattr(whole_programs, "seconds_per_call", lambda *_, **__: times)
+    row = {"group": "programs", "case": "a", **whole_programs.measure("matched_filter", small=True)}
+    assert "| 3000.00 | 2000.00 | 1.50 | 2.00 | 1 |" in benchmarks.table_line(row)
+    assert not row["met"]
+    with pytest.raises(SystemExit, match="is wrong"):
+        whole_programs.checked("a", jax.numpy.ones(4) * 1.01, jax.numpy.ones(4))
+
+
+def test_swapping_names_reaches_the_kernels_and_is_undone(on_cpu):
+    fn, args = PROGRAMS["mingru"](True)
+    (entry,) = jaxgpu.explain(whole_programs.with_names_swapped(fn), *args).operations
+    assert (entry.name, entry.route) == ("linear_recurrence", "cpu")
+    assert jaxgpu.explain(fn, *args).operations == ()
+
+
+def test_a_sweep_of_crossovers_credits_the_side_that_is_picked(on_cpu, monkeypatch):
+    monkeypatch.setattr(crossovers, "STEPS", (4, 100))
+    monkeypatch.setattr(crossovers, "default_platform", lambda: "cpu")
+    monkeypatch.setattr(crossovers, "seconds_per_call", lambda *_, **__: {"jax": 2, "kernels": 1})
+    row = {"group": "crossovers", "case": "a", **crossovers.sweep("cumsum", 1, 1, [1000])}
+    assert benchmarks.table_line(row) == "| a | 2 | 1 | 1.00 at 250x4 | 0.50 at 250x4 |"
 
 
 def test_every_benchmark_has_its_own_name_and_a_table():

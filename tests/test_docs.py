@@ -19,6 +19,7 @@ import pytest
 
 import jaxgpu
 from benchmarks import publish
+from jaxgpu._compare import Comparison
 from tests.checks import ROOT
 
 JAX_HELPERS = ["fftfreq", "fftshift", "ifftshift", "rfftfreq"]
@@ -145,7 +146,7 @@ def test_the_reference_has_every_public_name_once():
     report = jaxgpu.explain(jaxgpu.fft, jnp.ones(4), target="sm_90")
     returned = map(type, (report, report.operations[0], jaxgpu.cache_info()))
     expected = [f"jaxgpu.{name}" for name in OWN_NAMES]
-    expected += [f"{kind.__module__}.{kind.__name__}" for kind in returned]
+    expected += [f"{kind.__module__}.{kind.__name__}" for kind in (*returned, Comparison)]
     assert sorted(documented) == sorted(expected)
     assert [name for name in JAX_HELPERS if f"`jaxgpu.{name}`" not in reference] == []
 
@@ -169,7 +170,7 @@ def test_the_readme_s_headline_figures_are_the_measured_ones():
 
     ffts = [family for family in publish.CATEGORIES if "FFTs" in family]
     scans = ["Cumulative functions", "Linear recurrences", "Associative scans"]
-    expected = []
+    expected = [max(speed_ups("GPU", publish.WHOLE_PROGRAMS))]
     for figures in (speed_ups("GPU", *ffts), speed_ups("GPU", *scans)):
         expected += [min(figures), max(figures)]
     expected.append(min(speed_ups("GPU", "Convolutions")))
