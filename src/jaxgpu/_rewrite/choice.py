@@ -4,8 +4,8 @@
 function is traced, because `vmap` may still enlarge the arrays and the platform is not yet fixed.
 So every transformation is applied to both jaxprs, and the pass keeps one of them at the end.
 
-The two jaxprs have the same operands and results, and no constants. Choices pass each other only
-values that both jaxprs compute, so the pass may decide each choice by itself.
+The two jaxprs have the same operands and results, and no constants. They also have the same values
+and the same partial derivatives, so the pass may decide each choice by itself.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,6 +24,7 @@ from jaxgpu._dtypes import strongly_typed
 from jaxgpu._mesh.types import with_partitions
 from jaxgpu._rewrite.costs import Rival, derivative_objection
 from jaxgpu._rewrite.notes import Note
+from jaxgpu._rewrite.reuse import reusing
 
 FlatFunction: TypeAlias = Callable[..., Sequence[jax.Array]]
 
@@ -179,35 +180,16 @@ def _jvp(
         with _switch.blocked():
             our_jvp, also_changed = _compat.differentiated(ours, changes, changed)
         wanted = list(compress(changed, also_changed))
-        their_jvp = _only(_given_results(their_jvp, count), [False] * count + [True] * sum(changed))
-        our_jvp = _only(_given_results(our_jvp, count), [False] * count + wanted)
+        their_jvp = _only(their_jvp, [False] * count + [True] * sum(changed))
+        our_jvp = _only(reusing(our_jvp, results), [False] * count + wanted)
         if subject.rival is not Rival.FFT:
             subject = replace(subject, rival=Rival.TREE_DERIVATIVE)
-        found = _bind(subject, their_jvp, our_jvp, [*operands, *tangents, *results])
+        found = _bind(subject, their_jvp, our_jvp, [*operands, *tangents])
     remaining = iter(found)
     return results, [
         next(remaining) if is_changed else ad.Zero(aval.to_tangent_aval())
         for is_changed, aval in zip(changed, theirs.out_avals, strict=True)
     ]
-
-
-def _given_results(jvp: ClosedJaxpr, count: int) -> ClosedJaxpr:
-    """Makes the first `count` results of a JVP its last operands, so that none is computed again.
-
-    The derivative of a recurrence reads the states that the recurrence itself has returned.
-    """
-    jaxpr = jvp.jaxpr
-    added = [Var(result.aval) for result in jaxpr.outvars[:count]]
-    given = {
-        result: operand
-        for result, operand in zip(jaxpr.outvars, added, strict=False)
-        if isinstance(result, Var) and result not in jaxpr.invars
-    }
-    equations = [
-        each.replace(invars=[given.get(v, v) if isinstance(v, Var) else v for v in each.invars])
-        for each in jaxpr.eqns
-    ]
-    return ClosedJaxpr(jaxpr.replace(invars=[*jaxpr.invars, *added], eqns=equations), jvp.consts)
 
 
 def _transpose(

@@ -17,6 +17,7 @@ from jaxgpu._fft.primitive import TRANSFORM
 from jaxgpu._program.stub import has_c_type
 from jaxgpu._rewrite.choice import CHOICE
 from jaxgpu._rewrite.costs import Rival
+from jaxgpu._rewrite.reuse import finished
 from jaxgpu._rewrite.surroundings import Body
 from jaxgpu._runtime.operation import Operation, P
 from jaxgpu._scan.functions import FUNCTIONS, kernel_widens
@@ -39,7 +40,7 @@ class Offer:
 
 def _choice(equation: JaxprEqn, body: Body) -> Offer:
     subject, ours = equation.params["subject"], equation.params["ours"]
-    return Offer(subject.function, subject.rival, ours.jaxpr, equation.invars)
+    return Offer(subject.function, subject.rival, finished(ours.jaxpr), equation.invars)
 
 
 def _transform(equation: JaxprEqn, body: Body) -> Offer:
