@@ -6,6 +6,7 @@ part of it in its argument, which is either `accelerate` or `plain`.
 
 import contextlib
 import re
+from collections import Counter
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +47,11 @@ def routes(text):
 
 def kernel_calls(text):
     return len(_OUR_CALL.findall(text))
+
+
+def operations(text):
+    """Counts the operations of each kind in a lowered program, other than its constants."""
+    return Counter(re.findall(r"stablehlo\.(?!constant)(\w+)", text))
 
 
 def assert_same(got, expected, tolerance=2e-5):
@@ -132,7 +138,7 @@ def affine(earlier, later):
 
 # Each of these functions keeps its argument's type, and reaches our kernels in a different way.
 def spectral(x):
-    return jnp.fft.irfft(jnp.fft.rfft(jnp.sin(x), norm="ortho") ** 2, x.shape[-1])
+    return jnp.fft.irfft(jnp.fft.rfft(jnp.sin(x)) * (1 + 1j), x.shape[-1])
 
 
 def recurrence(x):
