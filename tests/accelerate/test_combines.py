@@ -200,11 +200,16 @@ def rigid_motions(p, q):
     return p[0] + q[0], p[1] + jnp.exp(1j * p[0]) * q[1]
 
 
-def scalar_kalman(p, q):
-    (a1, b1, c1, e1, j1), (a2, b2, c2, e2, j2) = p, q
-    m = 1 / (1 + c1 * j2)
-    b, e = a2 * m * (b1 + c1 * e2) + b2, a1 * m * (e2 - j2 * b1) + e1
-    return a2 * m * a1, b, a2 * m * c1 * a2 + c2, e, a1 * m * j2 * a1 + j1
+def inverse(m):
+    adjugate = jnp.array([[m[1, 1], -m[0, 1]], [-m[1, 0], m[0, 0]]])
+    return adjugate / (m[0, 0] * m[1, 1] - m[0, 1] * m[1, 0])
+
+
+@jax.vmap
+def riccati(p, q):
+    (a1, c1, j1), (a2, c2, j2) = p, q
+    m, n = a2 @ inverse(jnp.eye(2) + c1 @ j2), a1.T @ inverse(jnp.eye(2) + j2 @ c1)
+    return m @ a1, m @ c1 @ a2.T + c2, n @ j2 @ a1 + j1
 
 
 def clamped_shifts(p, q):
@@ -226,7 +231,7 @@ ASSOCIATIVE = {
     "normalised products": (normalised_product, MATRIX),
     "an online softmax": (online_softmax, FLOAT, FLOAT),
     "rigid motions": (rigid_motions, FLOAT, ((), "complex64")),
-    "a Kalman filter": (scalar_kalman, *5 * [FLOAT]),
+    "a Kalman filter": (riccati, *3 * [((2, 2), "float32")]),
     "clamped shifts": (clamped_shifts, *3 * [FLOAT]),
     "half precision": (jnp.matmul, ((2, 2), "bfloat16")),
     "a forward fill": (lambda p, q: jnp.where(jnp.isnan(q), p, q), FLOAT),

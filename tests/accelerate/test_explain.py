@@ -1,5 +1,6 @@
 """`explain` says where each of JAX's operations came from, and what `accelerate` does with it."""
 
+import dataclasses
 import linecache
 from collections import Counter
 from functools import partial
@@ -123,6 +124,21 @@ def test_a_platform_without_kernels():
     names = ["cumprod", "associative_scan", "rfft", "irfft", "cumsum"]
     assert [(entry.name, entry.route) for entry in entries] == [(name, "jax") for name in names]
     assert all("tpu" in entry.reason for entry in entries)
+
+
+def test_a_model_that_updates_its_state_is_left_as_it_was():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Model:
+        state: object
+
+        def __call__(self, x):
+            self.state = jnp.fft.fft(self.state + x)
+            return self.state
+
+    model = Model(X)
+    assert len(explain(jaxgpu.accelerate(model), X).operations) == 1
+    assert model.state is X
 
 
 def test_any_arguments_and_results():

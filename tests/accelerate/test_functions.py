@@ -194,6 +194,13 @@ def test_a_cumulative_function_and_its_gradient(name):
     check_with_gradient(CUMULATIVE[name], signal((3, 5)))
 
 
+def test_the_weak_types_of_a_derivative():
+    def function(x):
+        return lax.cumprod(lax.broadcast(x, [4])), lax.cumsum(lax.broadcast(x, [4]))
+
+    check(lambda a: lambda x: (a(function)(x), jax.jvp(a(function), [x], [x])), 1.5)
+
+
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "float16", "bfloat16"])
 def test_the_types_of_the_cumulative_functions(dtype):
     def function(x):

@@ -43,6 +43,11 @@ def real_round_trip(x, axis, flag):
     return jnp.fft.irfft(spectrum * (1 + 2j), n, axis, "ortho")
 
 
+def fixed(x):
+    """Returns an array like `x` that no transformation maps or differentiates."""
+    return signal(x.shape, 1, x.dtype.name) / 2
+
+
 def scan(combine, elems, axis, reverse):
     return lax.associative_scan(combine, elems, reverse, axis)
 
@@ -63,7 +68,9 @@ TAKEN = {
     "cumlogsumexp": lax.cumlogsumexp,
     "a sum": partial(scan, jnp.add),
     "a recurrence": lambda x, *options: scan(affine, (jnp.cos(x), x), *options)[1],
-    "both leaves": lambda x, *options: sum(scan(affine, (x, jnp.ones_like(x)), *options)),
+    "fixed terms": lambda x, *options: sum(scan(affine, (x, fixed(x)), *options)),
+    "fixed gates": lambda x, *options: sum(scan(affine, (fixed(x), x), *options)),
+    "a fixed filter": lambda x, *_: fftconvolve(x, fixed(x)[:2, :2], "same"),
     "a segmented sum": lambda x, *options: scan(segmented, (x > 0.123, x), *options)[1],
 }
 # XLA runs these on some platforms, or runs their derivatives.

@@ -55,7 +55,7 @@ def _three_steps(
     """Returns samples of one field, with an axis each for the steps, its numbers and the samples.
 
     Many combines are associative only for the values that they are meant for. So the floats are
-    positive, the matrices are symmetric, and the integers are small and never fall.
+    positive, the matrices are positive definite, and the integers are small and never fall.
     """
     scales = _SCALES.repeat(_BATCH, axis=1)
     size = (*scales.shape, *shape)
@@ -64,7 +64,7 @@ def _three_steps(
         values = random.uniform(0.5, 1.5, size)
         values = values + 1j * random.uniform(-0.5, 0.5, size) if dtype.kind == "c" else values
         if len(shape) > 1 and shape[-1] == shape[-2]:
-            values = (values + values.swapaxes(-1, -2).conj()) / 2
+            values = (values + values.swapaxes(-1, -2).conj()) / 2 + shape[-1] * np.eye(shape[-1])
         values = values if is_constant else (values.T * scales.T).T
     else:
         values = random.integers(0, 2, size)

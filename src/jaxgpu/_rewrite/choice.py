@@ -177,6 +177,8 @@ def _jvp(
         results, found = both[:count], both[count:]
     else:
         results = CHOICE.bind(*operands, subject=subject, theirs=theirs, ours=ours)
+        # JAX's JVP of a cumulative function drops a weak type.
+        results = list(map(_conforming, results, their_jvp.out_avals))
         with _switch.blocked():
             our_jvp, also_changed = _compat.differentiated(ours, changes, changed)
         wanted = list(compress(changed, also_changed))
