@@ -106,7 +106,14 @@ OTHERS = {
     "custom_vjp": wrappers.with_vjp_rule,
     "two calls": lambda f: lambda x: f(x) * jnp.sin(f(x[::-1])),
 }
-WRAPPERS = DERIVATIVES | OTHERS
+
+
+def bounded(derivative, f):
+    """Keeps a derivative small, since a loop would soon make a large one chaotic."""
+    return lambda x: jnp.arctan(derivative(f)(x))
+
+
+WRAPPERS = OTHERS | {name: partial(bounded, each) for name, each in DERIVATIVES.items()}
 
 
 @st.composite
