@@ -219,6 +219,8 @@ def clamped_shifts(p, q):
 
 FLOAT, INT, BOOL, MATRIX = ((), "float32"), ((), "int32"), ((), "bool"), ((3, 3), "float32")
 ASSOCIATIVE = {
+    "a product modulo 7": (lambda p, q: p * q % 7, INT),
+    "a saturating count": (lambda p, q: jnp.minimum(p + q, 12), INT),
     "the log semiring": (log_semiring, MATRIX),
     "matrix affine maps": (matrix_affine, MATRIX, ((3,), "float32")),
     "argmax": (argmax, FLOAT, INT),
@@ -252,6 +254,7 @@ NOT_ASSOCIATIVE = {
     "a growing minimum": (lambda p, q: jnp.minimum(4 * p, q), FLOAT),
     "a leaky sum": (lambda p, q: 0.9 * p + q, FLOAT),
     "a mean": (lambda p, q: (p + q) / 2, FLOAT),
+    "a decay of integers": (lambda p, q: jnp.maximum(p - 1, q), INT),
     "a difference": (lax.sub, INT),
     "Horner's rule": (lambda p, q: 2 * p + q, INT),
     "an implication": (lambda p, q: ~p | q, BOOL),

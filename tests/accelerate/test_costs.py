@@ -4,6 +4,7 @@ import warnings
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.fft
 import pytest
 from jax import lax
 
@@ -104,7 +105,7 @@ def test_neighbours_are_found_through_calls(tune, function, neighbours):
 
 def test_a_shared_function_is_decided_at_each_call():
     steps = TUNING.gpu_windows.last.steps[0]
-    shape = TUNING.gpu_windows.last.elements[0] // steps, steps
+    shape = TUNING.gpu_windows.last.elements[0] // steps + 1, steps
     assert taken(lambda x: (rows(x), jnp.sin(rows(jnp.sin(x)))), shape) == [True, False]
 
 
@@ -122,6 +123,27 @@ def test_a_short_tree_of_matrix_products_is_taken():
 
     assert taken(products, (steps, 8, 2, 2)) == [True]
     assert taken(products, (steps - 1, 8, 2, 2)) == [False]
+
+
+@pytest.mark.parametrize(
+    ("function", "axis", "points"),
+    [
+        (jnp.fft.fft, 1, TUNING.cpu_complex_row_points),
+        (jnp.fft.rfft, 1, TUNING.cpu_real_row_points),
+        (jnp.fft.rfft, 0, TUNING.cpu_points),
+        (jax.scipy.fft.dct, 1, TUNING.cpu_points),
+    ],
+)
+def test_many_short_lines_stay_with_xla_on_the_cpu(function, axis, points):
+    def is_taken(n, lines, target="cpu"):
+        shape = (lines, n) if axis else (n, lines)
+        return taken(lambda x: function(x, axis=axis), shape, target) == [True]
+
+    many = TUNING.cpu_short_lines_elements
+    assert not is_taken(points - 1, many)
+    assert is_taken(points, many)
+    assert is_taken(points - 1, many // points)
+    assert is_taken(points - 1, many, "sm_90")
 
 
 def test_transforms_are_taken_at_any_size_on_a_gpu():

@@ -38,8 +38,9 @@ def is_associative(params: CombineParams, operands: Sequence[ShapedArray]) -> bo
 @functools.lru_cache(maxsize=256)
 def _is_associative(combine: Combine, shapes: tuple[tuple[int, ...], ...]) -> bool:
     random = np.random.default_rng(0)
+    matches = any(node.op in ("eq", "ne") for node in combine.function.nodes)
     steps = [
-        _three_steps(random, shape, field.dtype, combine.passes_on(index))
+        _three_steps(random, shape, field.dtype, combine.passes_on(index), matches)
         for index, (shape, field) in enumerate(zip(shapes, combine.fields, strict=True))
     ]
     # A new thread is outside any mesh or trace that the caller is in.
@@ -50,12 +51,17 @@ def _is_associative(combine: Combine, shapes: tuple[tuple[int, ...], ...]) -> bo
 
 
 def _three_steps(
-    random: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype[Any], is_constant: bool
+    random: np.random.Generator,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    is_constant: bool,
+    matches: bool,
 ) -> np.ndarray[Any, Any]:
     """Returns samples of one field, with an axis each for the steps, its numbers and the samples.
 
     Many combines are associative only for the values that they are meant for. So the floats are
-    positive, the matrices are positive definite, and the integers are small and never fall.
+    positive, the matrices are positive definite, and the integers are small. If the combine
+    `matches` values for equality, the integers may number segments, so they never fall.
     """
     scales = _SCALES.repeat(_BATCH, axis=1)
     size = (*scales.shape, *shape)
@@ -66,9 +72,14 @@ def _three_steps(
         if len(shape) > 1 and shape[-1] == shape[-2]:
             values = (values + values.swapaxes(-1, -2).conj()) / 2 + shape[-1] * np.eye(shape[-1])
         values = values if is_constant else (values.T * scales.T).T
-    else:
+    elif dtype.kind == "b":
         values = random.integers(0, 2, size)
-        values = values if dtype.kind == "b" else np.sort(values, axis=0)
+    else:
+        values = (
+            np.sort(random.integers(0, 2, size), axis=0)
+            if matches
+            else random.integers(1, 10, size)
+        )
     values = np.broadcast_to(values[:1], size) if is_constant else values
     return values.reshape(*scales.shape, -1).swapaxes(1, 2).astype(dtype)
 

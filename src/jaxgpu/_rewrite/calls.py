@@ -1,9 +1,9 @@
 """This module catches calls of JAX's functions while they are traced.
 
 Most of the functions that `accelerate` takes over have no primitive of their own. JAX expands them
-into many equations, and their derivatives into more. A *handler* runs in place of such a function
-while the switch is on. It gets JAX's function first, and then the caller's arguments. Whatever a
-handler cannot take goes to JAX's function, so that any error is JAX's own.
+into many equations, and their derivatives into more. An *interceptor* runs in place of such a
+function while the switch is on. It gets JAX's function first, and then the caller's arguments.
+Whatever an interceptor cannot take goes to JAX's function, so that any error is JAX's own.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ from jaxgpu._scan.functions import FUNCTIONS
 from jaxgpu._scan.params import ScanParams
 from jaxgpu._scan.primitive.cumulative import accumulate
 
-Handler: TypeAlias = Callable[..., Any]
+Interceptor: TypeAlias = Callable[..., Any]
 _Function: TypeAlias = Callable[..., jax.Array]
 
 _COMPLEX = ("fft", "ifft", "fft2", "ifft2", "fftn", "ifftn")
@@ -39,8 +39,8 @@ _REAL = ("rfft", "irfft", "rfft2", "irfft2", "rfftn", "irfftn", "hfft", "ihfft")
 _COSINE = ("dct", "idct", "dctn", "idctn")
 
 
-def handlers() -> Iterator[tuple[str, Handler]]:
-    """Yields the public name of each function to catch, as `module:name`, with its handler."""
+def interceptors() -> Iterator[tuple[str, Interceptor]]:
+    """Yields the public name of each function to catch, as `module:name`, with its interceptor."""
     for module, ours, names in [
         ("jax.numpy.fft", complex_transforms, _COMPLEX),
         ("jax.numpy.fft", real_transforms, _REAL),

@@ -16,6 +16,8 @@ from jax.extend.core import Jaxpr, JaxprEqn
 from jaxgpu._associative.associativity import is_associative
 from jaxgpu._associative.primitive import COMBINE_SCAN
 from jaxgpu._errors import AllocationError
+from jaxgpu._fft.axis_transforms import Kind
+from jaxgpu._fft.primitive import TRANSFORM
 from jaxgpu._jaxprs import every_equation
 from jaxgpu._mesh.types import shard_count
 from jaxgpu._program.target import CpuTarget, Target
@@ -74,7 +76,7 @@ def derivative_objection(ours: Jaxpr, rival: Rival) -> str | None:
     if rival is Rival.FFT:
         return None
     least = in_force(Tuning).derivative_steps
-    steps = (_scanned(call).shape[params_of(call).axis] for call in _calls(ours))
+    steps = map(_steps, _calls(ours))
     return _first(_too_short("the derivative of a scan", each, least) for each in steps)
 
 
@@ -99,23 +101,48 @@ def _objection(call: JaxprEqn, rival: Rival, neighbours: int, situation: Situati
         return "an export would gather its arrays along the automatic axes of the mesh"
     if mesh.manual_axes and shard_count(mesh, mesh.auto_axes) > 1 and rival in _TREES:
         return "it would be gathered if XLA split its steps within this `shard_map`"
-    if rival in (Rival.WINDOWS, Rival.TREE):
-        limits, x = _limits(call, rival, isinstance(route.target, CpuTarget)), _scanned(call)
-        what = "a scan" + " that it can fuse with nearby code," * bool(neighbours)
-        if found := _too_short(what, x.shape[params.axis], limits.steps[neighbours]):
-            return found
-        if x.size // shard_count(mesh, mesh.auto_axes + mesh.explicit_axes) < (
-            least := limits.elements[neighbours]
-        ):
-            return f"XLA is faster at {what} below {least:,} elements on a device"
+    on_cpu, devices = isinstance(route.target, CpuTarget), mesh.auto_axes + mesh.explicit_axes
+    size = _result(call).size // shard_count(mesh, devices)
+    if rival is Rival.FFT:
+        return _short_lines_objection(call, size) if on_cpu else None
+    if rival is not Rival.TREE_DERIVATIVE and (
+        found := _scan_objection(call, _limits(call, rival, on_cpu), neighbours, size)
+    ):
+        return found
     if operation is COMBINE_SCAN and not is_associative(params, operands):
         return "the combine is not associative on random values, so its grouping matters"
     return None
 
 
+def _short_lines_objection(call: JaxprEqn, size: int) -> str | None:
+    """Objects to a transform or convolution on the CPU whose result has `size` elements."""
+    tuning, params, shape = in_force(Tuning), params_of(call), _result(call).shape
+    points, least = max(shape[axis] for axis in params.axes), tuning.cpu_points
+    if call.primitive is TRANSFORM.primitive:
+        points, kinds = (
+            max(each.n for each in params.transforms),
+            {each.kind for each in params.transforms},
+        )
+        if len(shape) - 1 in params.axes and all(kind.is_fourier for kind in kinds):
+            is_real = kinds != {Kind.COMPLEX}
+            least = tuning.cpu_real_row_points if is_real else tuning.cpu_complex_row_points
+    if points < least and size >= tuning.cpu_short_lines_elements:
+        return f"XLA is faster on the CPU at many lines of fewer than {least} points"
+    return None
+
+
+def _scan_objection(call: JaxprEqn, limits: ScanLimits, neighbours: int, size: int) -> str | None:
+    what = "a scan" + " that it can fuse with nearby code," * bool(neighbours)
+    if found := _too_short(what, _steps(call), limits.steps[neighbours]):
+        return found
+    if size < (least := limits.elements[neighbours]):
+        return f"XLA is faster at {what} below {least:,} elements on a device"
+    return None
+
+
 def _limits(call: JaxprEqn, rival: Rival, on_cpu: bool) -> ScanLimits:
     tuning, params = in_force(Tuning), params_of(call)
-    is_last = math.prod(_scanned(call).shape[params.axis + 1 :]) == 1
+    is_last = math.prod(_result(call).shape[params.axis + 1 :]) == 1
     if rival is Rival.TREE:
         # XLA does not fuse a tree whose combine multiplies matrices or mixes a state otherwise.
         if call.primitive is COMBINE_SCAN.primitive and any(
@@ -142,9 +169,13 @@ def _calls(jaxpr: Jaxpr) -> list[JaxprEqn]:
     return [each for each in every_equation(jaxpr) if each.primitive in OPERATIONS]
 
 
-def _scanned(call: JaxprEqn) -> Any:
-    """Returns the type of a scan's first result, since an operand may be broadcast."""
+def _result(call: JaxprEqn) -> Any:
+    """Returns the type of a call's first result, since an operand may be broadcast."""
     return call.outvars[0].aval
+
+
+def _steps(call: JaxprEqn) -> Any:
+    return _result(call).shape[params_of(call).axis]
 
 
 def _first(objections: Iterable[str | None]) -> str | None:

@@ -14,7 +14,7 @@ from jaxgpu import _compat
 
 MARK = "jaxgpu.accelerate"
 # The mark does not reach into the body of a `jit`, whose backward pass JAX may compile by itself
-# after `accelerate` has returned. So a handler gives this label to a primitive within such a body.
+# after `accelerate` has returned. So an interceptor gives this label to a primitive in that body.
 CAUGHT = "jaxgpu.caught"
 
 

@@ -37,8 +37,8 @@ def apply() -> None:
 def _apply() -> None:
     # JAX then reports the line that called us as the source of an equation, and not our own.
     source_info_util.register_exclusion(os.path.dirname(os.path.dirname(__file__)) + os.sep)
-    for name, handler in calls.handlers():
-        _divert(pkgutil.resolve_name(name), handler)
+    for name, interceptor in calls.interceptors():
+        _divert(pkgutil.resolve_name(name), interceptor)
     _compat.wrap_module_lowering(_hook)
 
 
@@ -71,8 +71,8 @@ def verify() -> bool:
     return not missing and default_platform() in BACKENDS
 
 
-def _divert(function: Callable[..., Any], handler: calls.Handler) -> None:
-    """Makes one of JAX's functions call `handler` while the switch is on.
+def _divert(function: Callable[..., Any], interceptor: calls.Interceptor) -> None:
+    """Makes one of JAX's functions call `interceptor` while the switch is on.
 
     The function object gets new code, so the change also reaches names that were imported earlier.
     """
@@ -86,7 +86,7 @@ def _divert(function: Callable[..., Any], handler: calls.Handler) -> None:
 
     def dispatch(args: Any, kwargs: Any) -> Any:
         if _switch.is_on() and verify():
-            return handler(theirs, *args, **kwargs)
+            return interceptor(theirs, *args, **kwargs)
         return theirs(*args, **kwargs)
 
     def diverted(*args: Any, _dispatch: Any, **kwargs: Any) -> Any:

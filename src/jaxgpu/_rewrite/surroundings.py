@@ -96,7 +96,8 @@ class Body:
     def fusible_neighbours(self, equation: JaxprEqn, operands: Sequence[Any]) -> int:
         """Counts the sides, from 0 to 2, on which XLA would fuse code into an operation."""
         before = any(self._is_fused_into(equation, x) for x in operands)
-        return before + any(map(self._has_only_fusible_readers, equation.outvars))
+        used = (y for y in equation.outvars if self._readers[y] or y in self._jaxpr.outvars)
+        return before + any(map(self._has_only_fusible_readers, used))
 
     def _is_fused_into(self, reader: JaxprEqn, x: Any) -> bool:
         if not isinstance(x, Var) or x in self._stored_results:

@@ -45,9 +45,16 @@ class Tuning:
     # A call costs about 0.3 µs on the CPU, in which XLA scans a few dozen elements.
     cpu_windows: ScanLimits = ScanLimits(steps=(8, 8, 8), elements=(64, 64, 128))
     cpu_trees: ByAxis = ByAxis(
-        last=ScanLimits(steps=(8, 8, 16), elements=(256, 256, 256)),
-        earlier=ScanLimits(steps=(12, 16, 32), elements=(256, 256, 256)),
+        last=ScanLimits(steps=(8, 8, 12), elements=(64, 64, 256)),
+        earlier=ScanLimits(steps=(8, 12, 24), elements=(64, 64, 256)),
     )
+    # On the CPU, XLA's FFT is faster at very short lines once there are this many elements in all.
+    # Lines are that short below the first number of points. Along the last axis, where XLA needs no
+    # transpose, they are so below the second for a complex FFT, and the third for a real one.
+    cpu_short_lines_elements: int = 2**16
+    cpu_points: int = 5
+    cpu_complex_row_points: int = 12
+    cpu_real_row_points: int = 24
     # A tree with fewer steps than this is one or two elementwise operations.
     tree_steps: int = 4
     # Our derivative of a scan has elementwise passes of its own, and gains from this many steps.
@@ -66,6 +73,7 @@ ALWAYS = Tuning(
     gpu_trees=ByAxis(),
     cpu_windows=ScanLimits(),
     cpu_trees=ByAxis(),
+    cpu_short_lines_elements=2**63,
     tree_steps=2,
     derivative_steps=0,
     eager_tree_steps=0,
