@@ -47,11 +47,14 @@ def with_names_swapped(fn: Callable[..., Any]) -> Callable[..., Any]:
 def measure(name: str, small: bool = False) -> Row:
     fn, args = PROGRAMS[name](small)
     versions = {"jax": fn, "jaxgpu": jaxgpu.accelerate(fn), "swapped": with_names_swapped(fn)}
-    compiled = {}
+    lowered = {}
     for version, function in versions.items():
         jax.clear_caches()  # A loop's body would otherwise keep the names of its first trace.
         with warnings.catch_warnings(action="ignore" if version == "swapped" else None):
-            compiled[version] = jax.jit(function).lower(*args).compile()
+            lowered[version] = jax.jit(function).lower(*args)
+    compiled = {version: each.compile() for version, each in lowered.items()}
+    # Versions that lower to the same text are equally fast, however their timings differ.
+    peers = [v for v in ("jax", "swapped") if lowered[v].as_text() != lowered["jaxgpu"].as_text()]
     calls = {version: functools.partial(each, *args) for version, each in compiled.items()}
     error = checked(name, jaxgpu.wait(calls["jaxgpu"]()), calls["jax"]())
     start = time.perf_counter()
@@ -69,7 +72,7 @@ def measure(name: str, small: bool = False) -> Row:
             f"{version}_temporary_bytes": each.memory_analysis().temp_size_in_bytes
             for version, each in compiled.items()
         },
-        "met": seconds["jaxgpu"] <= (1 + NOISE) * min(seconds["jax"], seconds["swapped"]),
+        "met": all(seconds["jaxgpu"] <= (1 + NOISE) * seconds[peer] for peer in peers),
     }
 
 

@@ -90,6 +90,7 @@ def in_a_loop(x):
         (in_a_loop, 0),
         (lambda x: rows(jax.nn.sigmoid(x)) @ x, 1),
         (lambda x: rows(x).ravel().sum(), 1),
+        (lambda x: rows(x) @ x[0], 1),
         (lambda x: jax.jit(jax.checkpoint(rows))(jnp.where(x > 0, x, 0)) + 1, 2),
     ],
 )
@@ -113,6 +114,23 @@ def test_a_shared_function_is_decided_at_each_call():
 def test_the_size_is_that_after_vmap(scan):
     assert taken(scan, (1024,)) == [False]
     assert taken(jax.vmap(scan), (4096, 1024)) == [True]
+
+
+def selective(x, states=16, skip=lambda h: h):
+    """Scans outer products, and sums over their states."""
+    rates = jnp.arange(float(states))
+    elems = jnp.exp(x[..., None] * rates), x[..., None] * (rates + 1)
+    return jnp.einsum("tcs,s->tc", skip(lax.associative_scan(affine, elems)[1]), rates)
+
+
+def test_a_large_tree_of_outer_products_stays_with_xla_on_a_gpu():
+    channels = TUNING.gpu_expanded_elements // (1024 * 16)
+    assert taken(selective, (1024, channels)) == [False]
+    assert taken(selective, (1024, channels - 1)) == [True]
+    assert taken(selective, (1024, channels), "cpu") == [True]
+    assert taken(lambda x: selective(x, states=3), (1024, 8 * channels)) == [True]
+    assert taken(lambda x: selective(x, skip=jnp.sort), (1024, channels)) == [True]
+    assert all(taken(jax.grad(lambda x: selective(x).sum()), (1024, channels)))
 
 
 def test_a_short_tree_of_matrix_products_is_taken():

@@ -183,7 +183,7 @@ CUMULATIVE = {
     "add.accumulate": jnp.add.accumulate,
     "multiply.accumulate": partial(jnp.multiply.accumulate, axis=1),
     "zeros in a product": lambda x: lax.cumprod(jnp.where(x < 0.9, x - x * 1, x), 1),
-    "a widening sum": lambda x: jnp.cumsum(x.astype("bfloat16"), 1, dtype="float32"),
+    "a widening sum": lambda x: jnp.cumsum((64 * x).astype("int8"), 1, dtype="int32") * x,
     "a complex product": lambda x: jnp.cumprod(x * (1 + 0.5j), 1),
     "a weak type": lambda x: lax.cumprod(lax.full(x.shape, 1.5), 1) * lax.cumsum(x),
 }

@@ -99,17 +99,23 @@ def test_shard_map_with_a_shared_gate(kind, inside):
         states = lax.associative_scan(affine, (jnp.broadcast_to(gate, x.shape), x), axis=1)[1]
         return mixture(states / 8)
 
-    def program(accelerate):
-        mapped = jax.shard_map(in_specs=(P("x"), P()), out_specs=P("x"))
-        function = mapped(accelerate(local)) if inside else accelerate(mapped(local))
+    def gradient(function):
         return jax.jit(jax.grad(lambda *args: function(*args).sum(), (0, 1)))
 
+    # JAX 0.11.2 crashes in compiling its own tree here, so the expected values are one device's.
+    x, gate = signal((8, 16), dtype="float64"), np.full(16, 0.5)
+    expected = gradient(local)(x, gate)
     with jax.set_mesh(make_mesh(kind)):
-        args = jax.device_put(signal((8, 16), dtype="float64"), P("x")), jnp.full(16, 0.5)
-        assert routes(program(jaxgpu.accelerate).lower(*args).as_text()) == {"ours"}
-        got, expected = (program(a)(*args) for a in (jaxgpu.accelerate, lambda f: f))
-    for y, wanted in zip(got, expected, strict=True):
-        assert y.sharding.is_equivalent_to(wanted.sharding, y.ndim)
+        mapped, accelerate = (
+            jax.shard_map(in_specs=(P("x"), P()), out_specs=P("x")),
+            jaxgpu.accelerate,
+        )
+        program = gradient(mapped(accelerate(local)) if inside else accelerate(mapped(local)))
+        args = jax.device_put((x, gate), (P("x"), P()))
+        assert routes(program.lower(*args).as_text()) == {"ours"}
+        got = program(*args)
+    for y, wanted, argument in zip(got, expected, args, strict=True):
+        assert y.sharding.is_equivalent_to(argument.sharding, y.ndim)
         np.testing.assert_allclose(y, wanted, rtol=1e-9, atol=1e-12)
 
 

@@ -21,6 +21,7 @@ from jaxgpu._fft.primitive import TRANSFORM
 from jaxgpu._jaxprs import every_equation
 from jaxgpu._mesh.types import shard_count
 from jaxgpu._program.target import CpuTarget, Target
+from jaxgpu._rewrite.surroundings import Neighbours
 from jaxgpu._rewrite.tuning import ScanLimits, Tuning
 from jaxgpu._runtime.devices import expected_platform
 from jaxgpu._runtime.explicit_mesh import is_explicit, mesh_of
@@ -80,14 +81,18 @@ def derivative_objection(ours: Jaxpr, rival: Rival) -> str | None:
     return _first(_too_short("the derivative of a scan", each, least) for each in steps)
 
 
-def objection(ours: Jaxpr, rival: Rival, neighbours: int, situation: Situation) -> str | None:
-    """Objects to running `ours` in place of its rival, which has that many fusible neighbours."""
+def objection(
+    ours: Jaxpr, rival: Rival, neighbours: Neighbours, situation: Situation
+) -> str | None:
+    """Objects to running `ours` in place of its rival."""
     if not (calls := _calls(ours)):
         return "it has no work for a kernel"
     return _first(_objection(call, rival, neighbours, situation) for call in calls)
 
 
-def _objection(call: JaxprEqn, rival: Rival, neighbours: int, situation: Situation) -> str | None:
+def _objection(
+    call: JaxprEqn, rival: Rival, neighbours: Neighbours, situation: Situation
+) -> str | None:
     operation, params = OPERATIONS[call.primitive], params_of(call)
     operands: list[Any] = [variable.aval for variable in call.invars]
     try:
@@ -109,6 +114,8 @@ def _objection(call: JaxprEqn, rival: Rival, neighbours: int, situation: Situati
         found := _scan_objection(call, _limits(call, rival, on_cpu), neighbours, size)
     ):
         return found
+    if rival is Rival.TREE and not on_cpu and _saves_storing(call, neighbours, size):
+        return "XLA never stores the large operands, which it makes from small arrays as it scans"
     if operation is COMBINE_SCAN and not is_associative(params, operands):
         return "the combine is not associative on random values, so its grouping matters"
     return None
@@ -131,23 +138,37 @@ def _short_lines_objection(call: JaxprEqn, size: int) -> str | None:
     return None
 
 
-def _scan_objection(call: JaxprEqn, limits: ScanLimits, neighbours: int, size: int) -> str | None:
-    what = "a scan" + " that it can fuse with nearby code," * bool(neighbours)
-    if found := _too_short(what, _steps(call), limits.steps[neighbours]):
+def _scan_objection(
+    call: JaxprEqn, limits: ScanLimits, neighbours: Neighbours, size: int
+) -> str | None:
+    what = "a scan" + " that it can fuse with nearby code," * bool(neighbours.sides)
+    if found := _too_short(what, _steps(call), limits.steps[neighbours.sides]):
         return found
-    if size < (least := limits.elements[neighbours]):
+    if size < (least := limits.elements[neighbours.sides]):
         return f"XLA is faster at {what} below {least:,} elements on a device"
     return None
 
 
+def _saves_storing(call: JaxprEqn, neighbours: Neighbours, size: int) -> bool:
+    """Returns whether a GPU's tree gains enough by fusing code that expands its operands."""
+    is_large = size >= in_force(Tuning).gpu_expanded_elements
+    return is_large and neighbours == (2, True) and not (_is_last(call) or _mixes_numbers(call))
+
+
+def _is_last(call: JaxprEqn) -> bool:
+    return bool(math.prod(_result(call).shape[params_of(call).axis + 1 :]) == 1)
+
+
+def _mixes_numbers(call: JaxprEqn) -> bool:
+    """Returns whether a combine works on matrices or the like, whose tree XLA does not fuse."""
+    is_compiled = call.primitive is COMBINE_SCAN.primitive
+    return is_compiled and any(field.size > 1 for field in params_of(call).combine.fields)
+
+
 def _limits(call: JaxprEqn, rival: Rival, on_cpu: bool) -> ScanLimits:
     tuning, params = in_force(Tuning), params_of(call)
-    is_last = math.prod(_result(call).shape[params.axis + 1 :]) == 1
     if rival is Rival.TREE:
-        # XLA does not fuse a tree whose combine multiplies matrices or mixes a state otherwise.
-        if call.primitive is COMBINE_SCAN.primitive and any(
-            field.size > 1 for field in params.combine.fields
-        ):
+        if _mixes_numbers(call):
             return ScanLimits()
         by_axis = tuning.cpu_trees if on_cpu else tuning.gpu_trees
     elif params.function == "cumlogsumexp":
@@ -156,7 +177,7 @@ def _limits(call: JaxprEqn, rival: Rival, on_cpu: bool) -> ScanLimits:
         return tuning.cpu_windows
     else:
         by_axis = tuning.gpu_windows
-    return by_axis.last if is_last else by_axis.earlier
+    return by_axis.last if _is_last(call) else by_axis.earlier
 
 
 def _too_short(what: str, steps: Any, least: int) -> str | None:

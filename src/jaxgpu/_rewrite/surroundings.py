@@ -5,6 +5,7 @@ before or after an operation is a *fusible neighbour*. It costs a trip through m
 we take the operation.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -26,6 +27,8 @@ _FUSIBLE = frozenset(
         *("slice", "split", "dynamic_slice", "gather", "reduce_sum", "reduce_max", "reduce_min"),
     }
 )
+# An operand is an expansion if it is at least this many times as large as each of its sources.
+_EXPANSION = 4
 
 
 class Borders(NamedTuple):
@@ -38,6 +41,15 @@ class Borders(NamedTuple):
 
 
 NO_BORDERS = Borders()
+
+
+class Neighbours(NamedTuple):
+    """Neighbours say what XLA would fuse into an operation."""
+
+    sides: int = 0
+    """There is fusible code on this many sides of the operation, from 0 to 2."""
+    expand: bool = False
+    """Fusible code makes all the operands from much smaller arrays, as an outer product does."""
 
 
 class Body:
@@ -93,11 +105,22 @@ class Body:
             frozenset(i for i, y in enumerate(call.outvars) if self._has_only_fusible_readers(y)),
         )
 
-    def fusible_neighbours(self, equation: JaxprEqn, operands: Sequence[Any]) -> int:
-        """Counts the sides, from 0 to 2, on which XLA would fuse code into an operation."""
-        before = any(self._is_fused_into(equation, x) for x in operands)
+    def neighbours(self, equation: JaxprEqn, operands: Sequence[Any]) -> Neighbours:
+        fused = [x for x in operands if self._is_fused_into(equation, x)]
         used = (y for y in equation.outvars if self._readers[y] or y in self._jaxpr.outvars)
-        return before + any(map(self._has_only_fusible_readers, used))
+        after = any(map(self._has_only_fusible_readers, used))
+        return Neighbours(bool(fused) + after, bool(fused) and self._expand(operands))
+
+    def _expand(self, operands: Sequence[Any]) -> bool:
+        largest, waiting, seen = max(map(_size, operands)), list(operands), set()
+        while waiting:
+            x = waiting.pop()
+            if isinstance(x, Var) and x not in seen and _EXPANSION * _size(x) > largest:
+                seen.add(x)
+                if (producer := self.producer(x)) is None or not _is_fusible(producer):
+                    return False
+                waiting += producer.invars
+        return True
 
     def _is_fused_into(self, reader: JaxprEqn, x: Any) -> bool:
         if not isinstance(x, Var) or x in self._stored_results:
@@ -119,7 +142,15 @@ class Body:
         )
 
 
+def _size(x: Any) -> float:
+    """Returns the number of elements, which is infinite if the shape is symbolic."""
+    return x.aval.size if isinstance(x.aval.size, int) else math.inf
+
+
 def _is_fusible(equation: JaxprEqn) -> bool:
     if equation.primitive.name in _CALLS:
         return all(map(_is_fusible, callee(equation)[0].eqns))
+    if equation.primitive.name == "dot_general":  # XLA makes a sum of a product with a vector.
+        paired: Any = zip(equation.invars, *equation.params["dimension_numbers"], strict=True)
+        return any(x.aval.ndim == len(summed) + len(batch) for x, summed, batch in paired)
     return equation.primitive.name in _FUSIBLE

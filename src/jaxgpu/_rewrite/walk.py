@@ -143,7 +143,7 @@ class Rewriter:
         elif isinstance(offer.ours, str):
             objection = offer.ours
         else:
-            neighbours = body.fusible_neighbours(equation, offer.operands)
+            neighbours = body.neighbours(equation, offer.operands)
             objection = costs.objection(offer.ours, offer.rival, neighbours, self._situation)
         types = ([atom.aval for atom in atoms] for atoms in (offer.operands, equation.outvars))
         note = Note(offer.function, next(types), next(types), objection, equation.source_info)
