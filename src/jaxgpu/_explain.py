@@ -110,7 +110,9 @@ class Report:
         return "\n".join(map(str, [*parts, *self.candidates]))
 
 
-def explain(fn: Callable[..., Any], *args: Any, target: str | None = None, **kwargs: Any) -> Report:
+def explain(
+    fn: Callable[..., Any], /, *args: Any, target: str | None = None, **kwargs: Any
+) -> Report:
     """Reports how each FFT, convolution and scan in `fn(*args)` would run, without running `fn`.
 
     The report covers jaxgpu's functions, and says what `accelerate` does with each call of JAX's.
@@ -218,7 +220,10 @@ def _resolve(target: str | None) -> tuple[str, Target | None]:
     if target is None:
         target = "cuda" if _config.target_name() else default_platform()
     elif not isinstance(target, str):
-        raise TypeError(f"jaxgpu.explain: target must be a string or None, got {target!r}.")
+        raise TypeError(
+            f"jaxgpu.explain: target must be a string or None, got {target!r}; if it is meant for "
+            "your function, bind it with functools.partial."
+        )
     elif target.startswith("sm_"):
         return "cuda", target_named(target)
     elif target not in ("cuda", *_OTHER_PLATFORMS):

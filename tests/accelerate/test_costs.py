@@ -164,6 +164,11 @@ def test_many_short_lines_stay_with_xla_on_the_cpu(function, axis, points):
     assert is_taken(points - 1, many, "sm_90")
 
 
+def test_one_tiny_axis_makes_a_small_plane_short():
+    assert taken(jnp.fft.rfft2, (4000, 32, 2), "cpu") == [False]
+    assert taken(jnp.fft.rfftn, (256, 256, 3), "cpu") == [True]
+
+
 def test_transforms_are_taken_at_any_size_on_a_gpu():
     assert taken(amid(2, jnp.fft.fft), (1, 4)) == [True]
 

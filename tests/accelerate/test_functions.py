@@ -305,3 +305,32 @@ def test_a_bad_call_raises_jax_s_own_error(call, run):
         return caught.type, str(caught.value).partition("\n")[0]
 
     assert error(jaxgpu.accelerate(call)) == error(plain(call))
+
+
+_RFFTS = pytest.mark.parametrize(
+    "rfft",
+    [jaxgpu.rfft, jaxgpu.accelerate(lambda x: jnp.fft.rfft(x))],
+    ids=["direct", "accelerated"],
+)
+
+
+@_RFFTS
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_numpy_buffer_may_change_between_calls(rfft, dtype):
+    def bank():
+        buffer, sums = np.zeros(64, dtype), []
+        for width in (1, 2, 3):
+            buffer[:width] = 1
+            sums.append(rfft(buffer)[0].real)
+        return jnp.stack(sums)
+
+    assert jax.jit(bank)().tolist() == [1, 2, 3]
+
+
+@_RFFTS
+def test_a_numpy_constant_follows_the_64_bit_mode(rfft):
+    window = np.hanning(64)
+    function = jax.jit(lambda: rfft(window))
+    assert function().dtype == "complex64"
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(function(), np.fft.rfft(window), atol=1e-13)

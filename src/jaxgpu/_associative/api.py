@@ -141,7 +141,7 @@ def flattened(
     def combine(earlier: Sequence[Any], later: Sequence[Any]) -> list[Any]:
         return jax.tree.leaves(fn(*(jax.tree.unflatten(tree, x) for x in (earlier, later))))
 
-    return combine, leaves, _common_axis(leaves, axis)
+    return combine, leaves, common_axis(leaves, axis)
 
 
 def _split_alike(leaves: list[jax.Array], axis: int) -> list[jax.Array]:
@@ -162,7 +162,7 @@ def _as_result(axis: int, y: jax.Array, leaf: jax.Array) -> jax.Array:
     return strongly_typed(with_partitions(y, spec) if spec[axis] else y)
 
 
-def _common_axis(leaves: Sequence[jax.Array], axis: int) -> int:
+def common_axis(leaves: Sequence[jax.Array], axis: int) -> int:
     """Returns the scan axis as a non-negative index, having checked that every leaf has it."""
     shapes = [x.shape for x in leaves]
     if not shapes or () in shapes:

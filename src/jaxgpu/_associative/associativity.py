@@ -10,7 +10,6 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -20,6 +19,7 @@ from jax.core import ShapedArray
 from jaxgpu._associative.combine import Combine
 from jaxgpu._associative.params import CombineParams
 from jaxgpu._mesh.types import tracing_late
+from jaxgpu._threads import map_in_threads
 
 # The samples come in a batch for each way of making some of the three steps much larger than the
 # others. A maximum hides the grouping of all steps but the largest.
@@ -43,9 +43,7 @@ def _is_associative(combine: Combine, shapes: tuple[tuple[int, ...], ...]) -> bo
         _three_steps(random, shape, field.dtype, combine.passes_on(index), matches)
         for index, (shape, field) in enumerate(zip(shapes, combine.fields, strict=True))
     ]
-    # A new thread is outside any mesh or trace that the caller is in.
-    with ThreadPoolExecutor(1) as thread:
-        left, right = thread.submit(_both_groupings, combine, steps).result()
+    ((left, right),) = map_in_threads(functools.partial(_both_groupings, combine), [steps])
     disagree = np.any(list(map(_disagree, left, right)), axis=0)
     return bool(disagree.reshape(-1, _BATCH).mean(axis=1).max() <= _OUTLIERS)
 

@@ -1,15 +1,14 @@
 """This module compiles a Program's kernels, in parallel and through the cache."""
 
 import hashlib
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from jaxgpu._compile import cache, headers, nvrtc
 from jaxgpu._program.model import Kernel
 from jaxgpu._program.target import Target
 from jaxgpu._program.wire import KernelCode
+from jaxgpu._threads import map_in_threads
 
 
 def options(target: Target) -> tuple[str, ...]:
@@ -41,7 +40,6 @@ def compile_kernels(kernels: Sequence[Kernel], target: Target) -> KernelCode:
         key = kernel_key(kernel, target, compiler.identity)
         return cache.get_or_build(key, lambda: compile_kernel(kernel, target).cubin)
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        code = dict(zip(kernels, pool.map(cubin, kernels), strict=True))
+    code = dict(zip(kernels, map_in_threads(cubin, kernels), strict=True))
     # A driver loads the output of any NVRTC of its own major version, or an earlier one.
     return KernelCode(code, driver_version=1000 * compiler.major)

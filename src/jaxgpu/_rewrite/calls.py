@@ -27,6 +27,7 @@ from jaxgpu._rewrite.choice import Mismatch, Subject, choose
 from jaxgpu._rewrite.costs import Rival
 from jaxgpu._rewrite.notes import CAUGHT
 from jaxgpu._rewrite.rules import type_objection
+from jaxgpu._runtime.arguments import unshared
 from jaxgpu._scan.functions import FUNCTIONS
 from jaxgpu._scan.params import ScanParams
 from jaxgpu._scan.primitive.cumulative import accumulate
@@ -51,7 +52,7 @@ def interceptors() -> Iterator[tuple[str, Interceptor]]:
     yield "jax.scipy.signal:fftconvolve", partial(_call, fftconvolve, 2)
     # The pass replaces the primitives of these two as well, but JAX differentiates them into trees.
     for name in ("cumprod", "cumlogsumexp"):
-        yield f"jax.lax:{name}", partial(_call, partial(_cumulative, name), 1)
+        yield f"jax.lax:{name}", partial(_call, partial(_accumulated, name), 1)
     for name in ("fft", "cumsum"):
         yield f"jax.lax:{name}", _labelled
     yield "jax.lax:associative_scan", trees.associative_scan
@@ -73,7 +74,7 @@ def _call(ours: _Function, count: int, theirs: _Function, /, *args: Any, **kwarg
         return theirs(*args, **kwargs)
     if _compat.is_traced_plainly() and all(map(trees.is_array, arrays)):
         with contextlib.suppress(Mismatch, TypeError, ValueError, NotImplementedError):
-            return _JITTED[_compat.is_eager()](theirs, ours, options, *arrays)
+            return _JITTED[_compat.is_eager()](theirs, ours, options, *map(unshared, arrays))
     return theirs(*args, **kwargs)
 
 
@@ -101,7 +102,7 @@ _JITTED = {
 }
 
 
-def _cumulative(function: str, x: jax.Array, axis: int, reverse: bool) -> jax.Array:
+def _accumulated(function: str, x: jax.Array, axis: int, reverse: bool) -> jax.Array:
     if objection := type_objection(function, x.dtype):
         raise TypeError(objection)
     return accumulate(function, x, None, ScanParams(axis, bool(reverse), "auto"))

@@ -217,8 +217,8 @@ def _transpose(
         return list(jax.linear_transpose(function, *linear.values())(list(arrays[len(known) :])))
 
     arrays = [*known.values(), *compress(cotangents, present)]
-    pair = (traced(partial(transposed, closed), arrays) for closed in (theirs, ours))
-    found = dict(zip(linear, _bind(subject, next(pair), next(pair), arrays), strict=True))
+    theirs, ours = (traced(partial(transposed, closed), arrays) for closed in (theirs, ours))
+    found = dict(zip(linear, _bind(subject, theirs, ours, arrays), strict=True))
     return [found.get(i) for i in range(len(operands))]
 
 
@@ -232,7 +232,7 @@ def _result_types(*_: Any, subject: Subject, theirs: ClosedJaxpr, ours: ClosedJa
 
 
 def _checked_in_full(subject: Subject, theirs: ClosedJaxpr, **_: Any) -> ClosedJaxpr | None:
-    """Returns JAX's code if it holds a user's own operations, which `checkify` has to look into."""
+    """Returns JAX's code unless it is known to be plain arithmetic, which can only make a NaN."""
     return theirs if subject.derivative_objection else None
 
 

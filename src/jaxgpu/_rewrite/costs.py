@@ -124,16 +124,14 @@ def _objection(
 def _short_lines_objection(call: JaxprEqn, size: int) -> str | None:
     """Objects to a transform or convolution on the CPU whose result has `size` elements."""
     tuning, params, shape = in_force(Tuning), params_of(call), _result(call).shape
-    points, least = max(shape[axis] for axis in params.axes), tuning.cpu_points
+    lengths, least = [shape[axis] for axis in params.axes], tuning.cpu_points
     if call.primitive is TRANSFORM.primitive:
-        points, kinds = (
-            max(each.n for each in params.transforms),
-            {each.kind for each in params.transforms},
-        )
+        lengths = [each.n for each in params.transforms]
+        kinds = {each.kind for each in params.transforms}
         if len(shape) - 1 in params.axes and all(kind.is_fourier for kind in kinds):
             is_real = kinds != {Kind.COMPLEX}
             least = tuning.cpu_real_row_points if is_real else tuning.cpu_complex_row_points
-    if points < least and size >= tuning.cpu_short_lines_elements:
+    if math.prod(lengths) < least ** len(lengths) and size >= tuning.cpu_short_lines_elements:
         return f"XLA is faster on the CPU at many lines of fewer than {least} points"
     return None
 

@@ -11,7 +11,6 @@ import threading
 import types
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -22,6 +21,7 @@ from jaxgpu._rewrite import calls
 from jaxgpu._rewrite.lowering import lower_module
 from jaxgpu._runtime.backends import BACKENDS
 from jaxgpu._runtime.devices import default_platform
+from jaxgpu._threads import map_in_threads
 
 _lock = threading.Lock()
 _hook_has_run = threading.Event()
@@ -57,9 +57,7 @@ def verify() -> bool:
     apply()  # An accelerated function may have been pickled in another process.
     missing = _compat.missing_names()
     if not _hook_has_run.is_set():
-        # A new thread is outside any mesh or trace that the caller is in.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(lambda: jax.jit(lambda: None).lower()).result()
+        map_in_threads(lambda empty: jax.jit(empty).lower(), [lambda: None])
     if missing or not _hook_has_run.is_set():
         cause = f"lacks {', '.join(missing)}" if missing else "lowers programs in a new way"
         warnings.warn(

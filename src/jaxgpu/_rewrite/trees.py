@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgpu import _compat, _switch
 from jaxgpu._associative import dispatch
-from jaxgpu._associative.api import flattened
+from jaxgpu._associative.api import common_axis, flattened
 from jaxgpu._rewrite import costs
 from jaxgpu._rewrite.choice import Mismatch, Subject, choose, traced
 from jaxgpu._rewrite.notes import Note
@@ -29,19 +29,13 @@ def associative_scan(
 ) -> Any:
     """Binds a choice if kernels can run the combine, and otherwise calls JAX's function."""
     given, tree = jax.tree.flatten(elems)
-    try:
-        if not (callable(fn) and all(map(is_array, given)) and _compat.is_traced_plainly()):
-            raise TypeError
-        combine, leaves, index = flattened(fn, elems, axis)
-    except (TypeError, ValueError):
+    if not _is_valid_in_both(fn, given, reverse, axis) or not _compat.is_traced_plainly():
         return theirs(fn, elems, reverse, axis)
+    combine, leaves, index = flattened(fn, elems, axis)
 
     def their_scan(*arrays: jax.Array) -> list[jax.Array]:
         return jax.tree.leaves(theirs(fn, jax.tree.unflatten(tree, arrays), reverse, axis))
 
-    # JAX refuses these calls, which jaxgpu's own function accepts.
-    if (reverse and axis < 0) or any(jax.typeof(x).sharding.spec[index] for x in leaves):
-        return theirs(fn, elems, reverse, axis)
     try:
         results = _scan(their_scan, combine, leaves, ScanParams(index, bool(reverse), "auto"))
     except Mismatch as mismatch:
@@ -49,6 +43,18 @@ def associative_scan(
         with jax.named_scope(Note(_NAME, types, types, str(mismatch))):
             return theirs(fn, elems, reverse, axis)
     return jax.tree.unflatten(tree, results)
+
+
+def _is_valid_in_both(fn: Any, leaves: Sequence[Any], reverse: Any, axis: Any) -> bool:
+    """Returns whether JAX's function and jaxgpu's both accept these arguments."""
+    if not (callable(fn) and all(map(is_array, leaves))):
+        return False
+    try:
+        index = common_axis(leaves, axis)
+        is_split = any(jax.typeof(x).sharding.spec[index] for x in leaves)
+    except (TypeError, ValueError):
+        return False
+    return not is_split and not (reverse and axis < 0)
 
 
 def _scan(

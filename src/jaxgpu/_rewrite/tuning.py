@@ -56,7 +56,8 @@ class Tuning:
     # On the CPU, XLA's FFT is faster at very short lines once there are this many elements in all.
     # Lines are that short below the first number of points. Along the last axis, where XLA needs no
     # transpose, they are so below the second for a complex FFT, and the third for a real one.
-    cpu_short_lines_elements: int = 2**16
+    # Over several axes, the geometric mean of their lengths counts.
+    cpu_short_lines_elements: int = 2**14
     cpu_points: int = 5
     cpu_complex_row_points: int = 12
     cpu_real_row_points: int = 24

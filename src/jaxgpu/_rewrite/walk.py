@@ -145,8 +145,8 @@ class Rewriter:
         else:
             neighbours = body.neighbours(equation, offer.operands)
             objection = costs.objection(offer.ours, offer.rival, neighbours, self._situation)
-        types = ([atom.aval for atom in atoms] for atoms in (offer.operands, equation.outvars))
-        note = Note(offer.function, next(types), next(types), objection, equation.source_info)
+        operands, results = ([x.aval for x in xs] for xs in (offer.operands, equation.outvars))
+        note = Note(offer.function, operands, results, objection, equation.source_info)
         if objection is None and isinstance(offer.ours, Jaxpr):
             return offer.ours, offer.operands, note
         is_choice = equation.primitive is CHOICE

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgpu import _compat
+from jaxgpu._jaxprs import snapshot
 from jaxgpu._mesh.types import settled
 
 
@@ -19,10 +21,18 @@ def as_array(function: str, value: Any) -> jax.Array:
                 f"jaxgpu.{function} takes an array or a scalar, not {type(value).__name__}; "
                 "convert it with jnp.asarray."
             )
-        value = jnp.asarray(value)
+        value = jnp.asarray(unshared(value))
     if not (jnp.issubdtype(value.dtype, jnp.number) or value.dtype == bool):
         raise TypeError(f"jaxgpu.{function} takes numbers or booleans, not dtype {value.dtype}.")
     return settled(value)
+
+
+def unshared(value: Any) -> Any:
+    """Copies a NumPy array that is about to be traced, and returns any other value as it is.
+
+    A trace knows an array by its identity, and would miss a change of its values or of x64 mode.
+    """
+    return snapshot(value) if isinstance(value, np.ndarray) and not _compat.is_eager() else value
 
 
 def as_index(function: str, name: str, value: Any) -> int:
