@@ -170,8 +170,8 @@ def test_the_readme_s_headline_figures_are_the_measured_ones():
 
     ffts = [family for family in publish.CATEGORIES if "FFTs" in family]
     scans = ["Cumulative functions", "Linear recurrences", "Associative scans"]
-    expected = [max(speed_ups("GPU", publish.WHOLE_PROGRAMS))]
-    for figures in (speed_ups("GPU", *ffts), speed_ups("GPU", *scans)):
+    expected = []
+    for figures in (speed_ups("GPU", *each) for each in ([publish.WHOLE_PROGRAMS], ffts, scans)):
         expected += [min(figures), max(figures)]
     expected.append(min(speed_ups("GPU", "Convolutions")))
     for figures in (speed_ups("CPU", *ffts), speed_ups("CPU", *scans)):
