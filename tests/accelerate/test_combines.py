@@ -127,6 +127,18 @@ def test_a_combine_that_no_built_in_scan_computes(on_cpu, function):
     check_with_gradient(function, X, route=None)
 
 
+@pytest.mark.parametrize(
+    "combine", [lambda p, q: p + q * len(p), lambda p, q: p + q if len(p) > 1 else p * q]
+)
+def test_a_combine_that_reads_its_length_stays_with_xla(on_cpu, combine):
+    def function(x):
+        return lax.associative_scan(combine, x)
+
+    check_function(function, X, route=XLA)
+    (entry,) = jaxgpu.explain(jaxgpu.accelerate(function), X, target="sm_90").operations
+    assert "length" in entry.reason
+
+
 def test_an_eager_combine_may_read_its_values(on_cpu):
     function = jaxgpu.accelerate(partial(scan, lambda p, q: jnp.asarray(np.add(p, q))))
     np.testing.assert_allclose(function(X), X.cumsum(0), 1e-6)

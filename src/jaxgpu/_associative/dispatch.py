@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 from jax.core import ShapedArray
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
 from jaxgpu import _compat
 from jaxgpu._associative.analysis import MixesSteps, analyse, trace
@@ -21,12 +21,13 @@ from jaxgpu._associative.reference import cpu_scan
 from jaxgpu._associative.replay.interpreter import calls_log_add_exp
 from jaxgpu._associative.replay.step_trace import StepTrace
 from jaxgpu._dtypes import accumulator, is_inexact, strongly_typed
-from jaxgpu._jaxprs import every_equation, snapshot
+from jaxgpu._jaxprs import every_equation, literal_value, snapshot
 from jaxgpu._mesh.types import vary_like
 from jaxgpu._runtime.devices import expected_platform
 from jaxgpu._runtime.operation import JaxRoute
 from jaxgpu._runtime.routes import EMPTY, SYMBOLIC
 from jaxgpu._scalar.ir import Unsupported
+from jaxgpu._scalar.lowering.arithmetic import ELEMENTWISE
 from jaxgpu._scan.params import ScanParams
 
 
@@ -78,6 +79,8 @@ def kernel_scan(
         scans = _leaf_scans(traces, params)
     except Unsupported as error:
         return JaxRoute(error.about("the combine"))
+    if _arithmetic(traces.many_steps) != _arithmetic(traces.one_step):
+        return JaxRoute("the combine depends on the length of its arguments")
     constants, avals = _constants(traces.many_steps), list(map(jax.typeof, traces.leaves))
 
     def run(*arrays: jax.Array) -> list[jax.Array]:
@@ -89,6 +92,16 @@ def kernel_scan(
     if any(is_inexact(leaves[leaf]) for leaf in scans.extrema):
         return KernelScan(run, "JAX's derivative of a running extremum differs from ours at ties")
     return KernelScan(run, None)
+
+
+def _arithmetic(closed: ClosedJaxpr) -> set[object]:
+    """Returns the elementwise primitives of a trace, and the numbers that they are applied to."""
+    found: set[object] = set()
+    for equation in every_equation(closed.jaxpr):
+        if equation.primitive.name in ELEMENTWISE:
+            literals = (x for x in equation.invars if isinstance(x, Literal))
+            found.add((equation.primitive, *(literal_value(x).tobytes() for x in literals)))
+    return found
 
 
 def _leaf_scans(traces: _Traces, params: ScanParams) -> LeafScans:
