@@ -248,3 +248,18 @@ def test_the_sides_take_turns_until_the_time_is_up(monkeypatch, cost, queues, tu
     functions = {"a": lambda: ticks.extend("a"), "b": lambda: ticks.extend("bb")}
     assert _measure.seconds_per_call_within(functions, 1, queues) == {"a": cost, "b": 2 * cost}
     assert "".join(ticks) == turns
+
+
+def test_a_model_that_updates_its_state_is_jitted_and_left_alone():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Counter:
+        calls: jax.Array
+
+        def __call__(self, x):
+            self.calls += 1
+            return x * self.calls
+
+    model = Counter(jnp.zeros(()))
+    result = jaxgpu.compare(model, jnp.ones(4))
+    assert (result.jitted, result.difference, float(model.calls)) == (True, 0, 0)

@@ -1,6 +1,5 @@
 """`explain` reports what jaxgpu would do for a function, without compiling or running it."""
 
-import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -159,8 +158,7 @@ def _search(
     fn: Callable[..., Any], args: Sequence[Any], kwargs: Any, platform: str, gpu: Target | None
 ) -> Iterator[_Found]:
     """Traces `fn` as if all of it were accelerated. The marks tell which parts really are."""
-    # A model that is traced as an argument is rebuilt, so it may update its own state.
-    function, arrays = on_arrays(operator.call, (fn, *args), kwargs)
+    function, arrays = on_arrays(fn, args, kwargs)
     patches.apply()
     with _switch.turned_on():
         jaxpr = _compat.without_dead_code(jax.make_jaxpr(function)(*arrays).jaxpr)

@@ -14,13 +14,16 @@ def on_arrays(
 
     Every other leaf of the arguments keeps its value, such as a string, a Python or NumPy number,
     or the activation function of a model. Results that are not arrays or numbers are dropped.
+
+    If `fn` is a pytree, such as a model, it is treated as an argument too. Each call then works on
+    a copy, whose state it may update.
     """
-    leaves, tree = jax.tree.flatten((args, kwargs))
+    leaves, tree = jax.tree.flatten((fn, args, kwargs))
     arrays = {i: leaf for i, leaf in enumerate(leaves) if _is_array(leaf)}
 
     def function(*values: Any) -> list[Any]:
         given = dict(enumerate(leaves)) | dict(zip(arrays, values, strict=True))
-        args, kwargs = jax.tree.unflatten(tree, given.values())
+        fn, args, kwargs = jax.tree.unflatten(tree, given.values())
         returned = jax.tree.leaves(fn(*args, **kwargs))
         # A Python integer may be too large for any of JAX's integer types.
         results = (float(y) if isinstance(y, int) else y for y in returned)
