@@ -6,11 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from benchmarks.combines import affine
 from benchmarks.programs.common import BF16, F32, Program, normal, uniform
-
-
-def affine(first: Any, second: Any) -> Any:
-    return second[0] * first[0], second[0] * first[1] + second[1]
 
 
 def hyena(small: bool) -> Program:

@@ -11,17 +11,11 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxgpu
-from jaxgpu._rewrite.tuning import ALWAYS
 from tests.accelerate.checks import XLA, affine, mixture, recurrence, routes, signal
 from tests.meshes.checks import compile_on, make_mesh, on_host_devices, traffic_of, with_vjp
 from tests.sweeps import sweep
 
-pytestmark = on_host_devices
-
-
-@pytest.fixture(autouse=True)
-def _small_arrays_are_taken(tune):
-    tune(ALWAYS)
+pytestmark = [on_host_devices, pytest.mark.usefixtures("always")]
 
 
 def gathered_bytes(compiled):
