@@ -92,3 +92,12 @@ OPS: dict[str, Op] = {
     "cast": Op(_cast, _ALL, result="given", fold=np.asarray),
     "bitcast": Op(lax.bitcast_convert_type, "iuf", result="given"),
 }
+
+
+def fused_cost(op: str, dtype: np.dtype[Any]) -> tuple[int, bool]:
+    """Returns about how many instructions `branchless::op` takes, and whether it branches or calls.
+
+    `dtype` is the type of the last operand.
+    """
+    cost = OPS[op].cost * (3 if dtype.kind == "c" else 1)
+    return cost, OPS[op].cost >= 15
