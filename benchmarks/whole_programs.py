@@ -14,6 +14,7 @@ from unittest import mock
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.fft
 from jax import lax
 
 import jaxgpu
@@ -29,6 +30,12 @@ TURN_SECONDS = 0.05
 # These limit the relative L2 distance from JAX's results. They are loose, because matrix products
 # in TF32 and the steps of a solver both magnify rounding errors.
 TOLERANCE, HALF_TOLERANCE = 1e-3, 1e-2
+_SWAPPED = {
+    jnp.fft: set(jaxgpu.__all__).intersection(dir(jnp.fft)),
+    jax.scipy.fft: {"dctn", "idctn"},
+    jnp: {"cumsum"},
+    lax: {"associative_scan", "cumlogsumexp"},
+}
 
 
 def with_names_swapped(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,9 +43,9 @@ def with_names_swapped(fn: Callable[..., Any]) -> Callable[..., Any]:
 
     def swapped(*args: Any) -> Any:
         with contextlib.ExitStack() as stack:
-            for name in set(jaxgpu.__all__).intersection(dir(jnp.fft)):
-                stack.enter_context(mock.patch.object(jnp.fft, name, getattr(jaxgpu, name)))
-            stack.enter_context(mock.patch.object(lax, "associative_scan", jaxgpu.associative_scan))
+            for module, names in _SWAPPED.items():
+                for name in names:
+                    stack.enter_context(mock.patch.object(module, name, getattr(jaxgpu, name)))
             return fn(*args)
 
     return swapped

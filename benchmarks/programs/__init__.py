@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.programs import loops, sequences, spectral
+from benchmarks.programs import further, loops, sequences, spectral
 from benchmarks.programs.common import Maker, trained
 
 PROGRAMS: dict[str, Maker] = {
@@ -23,6 +23,19 @@ PROGRAMS: dict[str, Maker] = {
     "mingru": sequences.mingru,
     "mingru_grad": trained(sequences.mingru, 1),
     "mamba": sequences.mamba,
+    "kuramoto_sivashinsky": further.kuramoto_sivashinsky,
+    "cahn_hilliard": further.cahn_hilliard,
+    "mri_normal": further.mri_normal,
+    "gerchberg_saxton": further.gerchberg_saxton,
+    "richardson_lucy": further.richardson_lucy,
+    "welch": further.welch,
+    "hilbert": further.hilbert,
+    "dct_poisson": further.dct_poisson,
+    "s4d": further.s4d,
+    "hgrn": further.hgrn,
+    "log_mingru": further.log_mingru,
+    "discounted_returns": further.discounted_returns,
+    "volume_rendering": further.volume_rendering,
     "spiking": loops.spiking,
     "spiking_grad": trained(loops.spiking, 2),
     "envelope": loops.envelope,
