@@ -1,4 +1,4 @@
-"""This example undoes a camera shake by gradient descent, with JAX's `fftconvolve` and jaxgpu's.
+"""This example undoes a camera shake in plain JAX, with and without `accelerate`.
 
     python examples/deblur.py [--steps 200] [--out deblur.png]
 
@@ -37,17 +37,9 @@ MOMENTUM = 0.9
 RATE = 1 / (1 + 8 * PENALTY / SOFTNESS)
 TOLERANCE = 1e-4
 
-# A Blur convolves a (colours, height, width) picture with a square filter, and returns the pixels
-# that need no padding.
-Blur = Callable[[jax.Array, jax.Array], jax.Array]
 
-
-def blur_in_jaxgpu(picture: jax.Array, shake: jax.Array) -> jax.Array:
-    return jaxgpu.fftconvolve(picture, shake[None], "valid", axes=(1, 2))
-
-
-def blur_in_jax(picture: jax.Array, shake: jax.Array) -> jax.Array:
-    """Blurs each colour under `vmap`, because JAX's `fftconvolve` does not broadcast."""
+def blur(picture: jax.Array, shake: jax.Array) -> jax.Array:
+    """Blurs each colour of a picture, and returns the pixels that need no padding."""
     return jax.vmap(lambda colour: jax.scipy.signal.fftconvolve(colour, shake, "valid"))(picture)
 
 
@@ -66,9 +58,17 @@ def camera_shake() -> np.ndarray:
     return visits / visits.sum()
 
 
-def loss(picture: jax.Array, blur: Blur, shake: jax.Array, seen: jax.Array) -> jax.Array:
+def loss(picture: jax.Array, shake: jax.Array, seen: jax.Array) -> jax.Array:
     variation = sum(jnp.sqrt(jnp.diff(picture, axis=i) ** 2 + SOFTNESS**2).sum() for i in (1, 2))
     return jnp.sum((blur(picture, shake) - seen) ** 2) / 2 + PENALTY * variation
+
+
+def step(
+    picture: jax.Array, velocity: jax.Array, shake: jax.Array, seen: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    gradient = jax.grad(loss)(picture + MOMENTUM * velocity, shake, seen)
+    velocity = MOMENTUM * velocity - RATE * gradient
+    return picture + velocity, velocity
 
 
 def in_frame(picture: np.ndarray) -> np.ndarray:
@@ -82,15 +82,7 @@ class Run:
     step_seconds: float
 
 
-def recover(blur: Blur, shake: jax.Array, seen: jax.Array, steps: int) -> Run:
-    @jax.jit
-    def step(
-        picture: jax.Array, velocity: jax.Array, shake: jax.Array, seen: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        gradient = jax.grad(loss)(picture + MOMENTUM * velocity, blur, shake, seen)
-        velocity = MOMENTUM * velocity - RATE * gradient
-        return picture + velocity, velocity
-
+def recover(step: Callable, shake: jax.Array, seen: jax.Array, steps: int) -> Run:
     picture = jnp.pad(seen, [(0, 0), (RADIUS, RADIUS), (RADIUS, RADIUS)], "edge")
     velocity = jnp.zeros_like(picture)
     # The first call also compiles, so it is not timed.
@@ -132,20 +124,21 @@ def main() -> None:
     seen = scipy.signal.fftconvolve(scene, shake[None], "valid", axes=(1, 2))
     seen += NOISE * np.random.default_rng(0).standard_normal(seen.shape)
     data = [jnp.asarray(array, "float32") for array in (shake, seen)]
-    theirs, ours = (recover(blur, *data, args.steps) for blur in (blur_in_jax, blur_in_jaxgpu))
+    theirs = recover(jax.jit(step), *data, args.steps)
+    ours = recover(jax.jit(jaxgpu.accelerate(step)), *data, args.steps)
     apart = np.linalg.norm(ours.picture - theirs.picture) / np.linalg.norm(theirs.picture)
 
     original = in_frame(scene)
     before, *after = (psnr(picture, original) for picture in (seen, theirs.picture, ours.picture))
     _, height, width = original.shape
     print(f"{jax.devices()[0].device_kind}, {width} x {height}, {args.steps} steps\n")
-    print(f"{'':16} {'jax.scipy':>10} {'jaxgpu':>10}")
+    print(f"{'':16} {'JAX':>10} {'accelerate':>10}")
     print(f"PSNR before, dB  {before:10.2f} {before:10.2f}")
     print(f"PSNR after, dB   {after[0]:10.2f} {after[1]:10.2f}")
     print(f"step ms          {1e3 * theirs.step_seconds:10.3f} {1e3 * ours.step_seconds:10.3f}")
     print(f"\nthe recovered pictures differ by {apart:.1e}")
     if not apart <= TOLERANCE:
-        raise SystemExit(f"the libraries disagree: the limit is {TOLERANCE:.0e}")
+        raise SystemExit(f"the runs disagree: the limit is {TOLERANCE:.0e}")
     try:
         save_pictures([original, seen, ours.picture], args.out)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""This example trains a linear recurrent unit twice, with `lax.associative_scan` and with jaxgpu.
+"""This example trains a linear recurrent unit in plain JAX, with and without `accelerate`.
 
     python examples/lru.py [--steps 10] [--batch 16] [--length 4096] [--states 256]
 
@@ -23,18 +23,15 @@ DELAY = 2
 LEARNING_RATE = 3.0
 
 Parameters = dict[str, jax.Array]
-Scan = Callable[[jax.Array, jax.Array], jax.Array]
 
 
-def with_jax(a: jax.Array, b: jax.Array) -> jax.Array:
+def scan(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Returns every state of h[t] = a h[t-1] + b[t], where time is the second axis."""
+
     def compose(first: tuple, second: tuple) -> tuple:
         return second[0] * first[0], second[0] * first[1] + second[1]
 
     return lax.associative_scan(compose, (jnp.broadcast_to(a, b.shape), b), axis=1)[1]
-
-
-def with_jaxgpu(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jaxgpu.linear_recurrence(a, b, axis=1)
 
 
 def initial_parameters(states: int) -> Parameters:
@@ -49,7 +46,7 @@ def initial_parameters(states: int) -> Parameters:
     }
 
 
-def loss(scan: Scan, p: Parameters, x: jax.Array) -> jax.Array:
+def loss(p: Parameters, x: jax.Array) -> jax.Array:
     decay = jnp.exp(p["log_decay"])
     # This scale makes the variances of the states sum to 1.
     gain = jnp.sqrt((1 - jnp.exp(-2 * decay)) / decay.size)
@@ -59,6 +56,11 @@ def loss(scan: Scan, p: Parameters, x: jax.Array) -> jax.Array:
     return jnp.mean(jnp.sum((y[:, DELAY:] - x[:, :-DELAY]) ** 2, axis=-1))
 
 
+def step(p: Parameters, x: jax.Array) -> tuple[Parameters, jax.Array]:
+    value, gradient = jax.value_and_grad(loss)(p, x)
+    return jax.tree.map(lambda w, g: w - LEARNING_RATE * g, p, gradient), value
+
+
 @dataclass(frozen=True)
 class Run:
     losses: list[float]
@@ -66,11 +68,7 @@ class Run:
     step_seconds: float
 
 
-def train(scan: Scan, parameters: Parameters, x: jax.Array, steps: int) -> Run:
-    def step(p: Parameters, x: jax.Array) -> tuple[Parameters, jax.Array]:
-        value, gradient = jax.value_and_grad(loss, argnums=1)(scan, p, x)
-        return jax.tree.map(lambda w, g: w - LEARNING_RATE * g, p, gradient), value
-
+def train(step: Callable, parameters: Parameters, x: jax.Array, steps: int) -> Run:
     start = time.perf_counter()
     compiled = jax.jit(step).lower(parameters, x).compile()
     compile_seconds = time.perf_counter() - start
@@ -95,10 +93,11 @@ def main() -> None:
 
     x = jax.random.normal(jax.random.key(1), (args.batch, args.length, CHANNELS))
     parameters = initial_parameters(args.states)
-    theirs, ours = (train(scan, parameters, x, args.steps) for scan in (with_jax, with_jaxgpu))
+    theirs = train(step, parameters, x, args.steps)
+    ours = train(jaxgpu.accelerate(step), parameters, x, args.steps)
 
     print(f"{jax.devices()[0].device_kind}, {args.batch} x {args.length} x {args.states} states\n")
-    print(f"{'':10} {'associative_scan':>18} {'linear_recurrence':>18}")
+    print(f"{'':10} {'JAX':>18} {'accelerate':>18}")
     for number, losses in enumerate(zip(theirs.losses, ours.losses, strict=True), 1):
         print(f"loss {number:<5} {losses[0]:18.6f} {losses[1]:18.6f}")
     print(f"step ms    {1e3 * theirs.step_seconds:18.2f} {1e3 * ours.step_seconds:18.2f}")

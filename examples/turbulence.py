@@ -1,4 +1,4 @@
-"""This example simulates decaying 2-D turbulence twice, with `jax.numpy.fft` and with jaxgpu.
+"""This example simulates decaying 2-D turbulence in plain JAX, with and without `accelerate`.
 
     python examples/turbulence.py [--size 1024] [--steps 4000] [--out turbulence.png]
 
@@ -11,9 +11,9 @@ import argparse
 import importlib.util
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import NamedTuple
 
 import jax
@@ -23,9 +23,8 @@ from jax import lax
 
 import jaxgpu
 
-# One jitted call takes this many time steps. The libraries are compared after the first call,
-# because the flow is chaotic: rounding errors grow until, much later, the two runs have different
-# vortices.
+# One jitted call takes this many time steps. The runs are compared after the first call, because
+# the flow is chaotic: rounding errors grow until, much later, they have different vortices.
 STEPS_PER_CALL = 20
 TOLERANCE = 1e-4
 
@@ -41,21 +40,26 @@ class Grid(NamedTuple):
     dt: float
 
 
-def step(fft: ModuleType, grid: Grid, w: jax.Array) -> jax.Array:
-    """Advances the vorticity's spectrum. `fft` is `jax.numpy.fft` or `jaxgpu`."""
+def step(grid: Grid, w: jax.Array) -> jax.Array:
+    """Advances the vorticity's spectrum by one time step."""
     kx, ky, kept, decay, dt = grid
 
     def advected(w: jax.Array) -> jax.Array:
         """Returns the change that advection would make over one step."""
         stream = w / jnp.maximum(kx**2 + ky**2, 1)
-        u, v, w_x, w_y = fft.irfft2(1j * jnp.stack([ky * stream, -kx * stream, kx * w, ky * w]))
-        return -dt * kept * fft.rfft2(u * w_x + v * w_y)
+        u, v = jnp.fft.irfft2(1j * ky * stream), jnp.fft.irfft2(-1j * kx * stream)
+        w_x, w_y = jnp.fft.irfft2(1j * kx * w), jnp.fft.irfft2(1j * ky * w)
+        return -dt * kept * jnp.fft.rfft2(u * w_x + v * w_y)
 
     a = advected(w)
     b = advected(decay * (w + a / 2))
     c = advected(decay * w + b / 2)
     d = advected(decay * (decay * w + c))
     return decay * (decay * (w + a / 6) + (b + c) / 3) + d / 6
+
+
+def advance(grid: Grid, w: jax.Array) -> jax.Array:
+    return lax.fori_loop(0, STEPS_PER_CALL, lambda _, w: step(grid, w), w)
 
 
 def set_up(size: int) -> tuple[Grid, jax.Array]:
@@ -88,11 +92,7 @@ class Run:
     steps_per_second: float
 
 
-def simulate(fft: ModuleType, grid: Grid, start: jax.Array, calls: int) -> Run:
-    @jax.jit
-    def advance(grid: Grid, w: jax.Array) -> jax.Array:
-        return lax.fori_loop(0, STEPS_PER_CALL, lambda _, w: step(fft, grid, w), w)
-
+def simulate(advance: Callable, grid: Grid, start: jax.Array, calls: int) -> Run:
     # The first call also compiles, so it is not timed.
     early = jaxgpu.wait(advance(grid, start))
     w, began = start, time.perf_counter()
@@ -138,17 +138,18 @@ def main() -> None:
 
     grid, start = set_up(args.size)
     calls = -(-args.steps // STEPS_PER_CALL)
-    theirs, ours = (simulate(fft, grid, start, calls) for fft in (jnp.fft, jaxgpu))
+    theirs = simulate(jax.jit(advance), grid, start, calls)
+    ours = simulate(jax.jit(jaxgpu.accelerate(advance)), grid, start, calls)
     apart = np.linalg.norm(ours.early - theirs.early) / np.linalg.norm(theirs.early)
 
     device = jax.devices()[0].device_kind
     print(f"{device}, {args.size} x {args.size}, {calls * STEPS_PER_CALL} steps\n")
-    print(f"{'':16} {'jax.numpy.fft':>14} {'jaxgpu':>14}")
+    print(f"{'':16} {'JAX':>14} {'accelerate':>14}")
     print(f"steps a second   {theirs.steps_per_second:14.1f} {ours.steps_per_second:14.1f}")
     print(f"rms vorticity    {theirs.final.std():14.4f} {ours.final.std():14.4f}")
     print(f"\nafter {STEPS_PER_CALL} steps the vorticities differ by {apart:.1e}")
     if not apart <= TOLERANCE:
-        raise SystemExit(f"the libraries disagree: the limit is {TOLERANCE:.0e}")
+        raise SystemExit(f"the runs disagree: the limit is {TOLERANCE:.0e}")
     if not np.isfinite([theirs.final, ours.final]).all():
         raise SystemExit("the simulation blew up")
     if importlib.util.find_spec("matplotlib") is None:

@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 from scipy.io import wavfile
 
+import jaxgpu
 from examples import deblur, hmm, lru, spectrum, turbulence
 from jaxgpu import __main__ as command_line
 from jaxgpu import _demo as demo
+from tests.accelerate.checks import OURS, XLA, compilations, routes
 from tests.checks import has_gpu, run_python
 from tests.routes import INSTRUCTION_SETS
 from tests.scan import oracles
@@ -23,15 +25,19 @@ from tests.sweeps import sweep
 def run_command(request, monkeypatch, capsys):
     """Gives a function that runs a module's `main` with some arguments, and returns its output.
 
-    A user's way is a fresh interpreter, which takes seconds longer to start and to compile.
+    A user's way is a fresh interpreter, which takes seconds longer to start and to compile. In this
+    process, a command that runs `both_ways` must compile one program for XLA and then one for the
+    kernels.
     """
 
-    def run(module, *arguments):
+    def run(module, *arguments, both_ways=False):
         if request.param == "as a user runs it":
             command = ["-m", "jaxgpu"] if module is command_line else [module.__file__]
             return run_python(*command, *arguments).stdout
         monkeypatch.setattr(sys, "argv", [module.__file__, *map(str, arguments)])
-        assert not module.main()
+        with compilations(afresh=both_ways) as texts:
+            assert not module.main()
+        assert not both_ways or list(filter(None, map(routes, texts))) == [XLA, OURS]
         return capsys.readouterr().out
 
     return run
@@ -133,9 +139,9 @@ def test_a_file_that_is_no_wav(run_spectrum, tmp_path, contents):
     assert "in.wav: it is not a whole, uncompressed WAV" in run_spectrum("in.wav", refused=True)
 
 
-def test_the_recurrent_unit_learns_the_same_with_jax_and_jaxgpu(run_command):
-    options = "--steps 3 --batch 2 --length 64 --states 8"
-    output = run_command(lru, *options.split())
+def test_the_recurrent_unit_learns_the_same_under_accelerate(run_command):
+    options = "--steps 3 --batch 2 --length 128 --states 8"
+    output = run_command(lru, *options.split(), both_ways=True)
     losses = np.array(re.findall(r"^loss \d+ +(\S+) +(\S+)$", output, re.MULTILINE), float)
     assert losses.shape == (3, 2)
     np.testing.assert_allclose(losses[:, 0], losses[:, 1], 1e-4)
@@ -159,15 +165,16 @@ def test_the_forward_algorithm_refuses_an_empty_sequence(monkeypatch, capsys):
     assert "must be positive" in capsys.readouterr().err
 
 
-def test_turbulence_decays_the_same_with_jax_and_jaxgpu(run_command, tmp_path):
-    output = run_command(turbulence, "--size", 32, "--steps", 40, "--out", tmp_path / "flow.png")
+def test_turbulence_decays_the_same_under_accelerate(run_command, tmp_path):
+    options = "--size", 32, "--steps", 40, "--out", tmp_path / "flow.png"
+    output = run_command(turbulence, *options, both_ways=True)
     assert re.search(r"^steps a second +\S+ +\S+$", output, re.MULTILINE)
     assert float(re.search(r"differ by (\S+)", output)[1]) < 1e-5
     assert (tmp_path / "flow.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_photograph_sharpens_the_same_with_jax_and_jaxgpu(run_command, tmp_path):
-    output = run_command(deblur, "--steps", 8, "--out", tmp_path / "sharp.png")
+def test_the_photograph_sharpens_the_same_under_accelerate(run_command, tmp_path):
+    output = run_command(deblur, "--steps", 8, "--out", tmp_path / "sharp.png", both_ways=True)
     before, after = np.array(re.findall(r"^PSNR .* dB +(\S+) +(\S+)$", output, re.MULTILINE), float)
     assert (after > before + 2).all()
     assert re.search(r"^step ms +\S+ +\S+$", output, re.MULTILINE)
@@ -192,9 +199,11 @@ def test_deblurring_refuses_to_start(monkeypatch, capsys, options, message):
     assert message in capsys.readouterr().err
 
 
-def test_deblurring_fails_if_the_libraries_disagree(on_cpu, monkeypatch, tmp_path):
+def test_deblurring_fails_if_the_runs_disagree(on_cpu, monkeypatch, tmp_path):
     monkeypatch.setattr(deblur, "photograph", lambda: np.ones((3, 32, 32)))
-    monkeypatch.setattr(deblur, "blur_in_jaxgpu", lambda *args: 1.01 * deblur.blur_in_jax(*args))
+    monkeypatch.setattr(
+        jaxgpu, "accelerate", lambda step: lambda *args: step(*step(*args), *args[2:])
+    )
     monkeypatch.setattr(sys, "argv", ["deblur.py", "--out", str(tmp_path / "sharp.png")])
     with pytest.raises(SystemExit, match="disagree"):
         deblur.main()
