@@ -60,25 +60,46 @@ def published_cases(device: str) -> list[tuple[str, str]]:
 
 
 def measurements_in(reports: Sequence[Row]) -> Measurements:
-    """Returns the measurements of each device for which the reports hold every published case.
+    """Returns the measurements of the published groups that the reports hold.
 
-    Where several reports hold a case, the run with the median speed-up counts. All of a device's
-    results must come from one machine.
+    Where several reports hold a case, the run with the median speed-up counts. Each group must be
+    whole, and all of a device's results must come from one machine.
     """
     runs = defaultdict(list)
     for report in reports:
         for row in report["results"]:
             runs[row["group"], row["case"]].append((row, report["machine"]))
-    measurements = {}
-    for device in GROUPS:
-        wanted, keys = published_cases(device), _MACHINE_KEYS[device]
-        if not all(case in runs for case in wanted):
+    groups, measurements = {group for group, _ in runs}, {}
+    for device, keys in _MACHINE_KEYS.items():
+        if not (wanted := [case for case in published_cases(device) if case[0] in groups]):
             continue
+        if missing := [name for group, name in wanted if (group, name) not in runs]:
+            raise ValueError(f"a group must be whole, but the results lack {', '.join(missing)}")
         machines = [{k: m[k] for k in keys if k in m} for case in wanted for _, m in runs[case]]
-        if len(distinct := set(map(tables.machine_line, machines))) > 1:
-            raise ValueError(f"the {device}'s results come from {' and '.join(sorted(distinct))}")
+        _require_one_machine(device, machines)
         cases = {case[1]: _median([_figures(row) for row, _ in runs[case]]) for case in wanted}
         measurements[device] = {"machine": machines[0], "cases": cases}
+    return measurements
+
+
+def _require_one_machine(device: str, machines: list[dict[str, str]]) -> None:
+    if len(distinct := set(map(tables.machine_line, machines))) > 1:
+        raise ValueError(f"the {device}'s figures would mix {' and '.join(sorted(distinct))}")
+
+
+def merged(stored: Measurements, fresh: Measurements) -> Measurements:
+    """Returns the fresh figures, with the stored ones of every other published case.
+
+    A device keeps stored figures only if they come from the same hardware and versions.
+    """
+    measurements = dict(stored)
+    for device, new in fresh.items():
+        old = stored[device]
+        known = old["cases"] | new["cases"]
+        cases = {name: known[name] for _, name in published_cases(device) if name in known}
+        if cases.keys() - new["cases"].keys():
+            _require_one_machine(device, [old["machine"], new["machine"]])
+        measurements[device] = {"machine": new["machine"], "cases": cases}
     return measurements
 
 
@@ -96,7 +117,10 @@ def _figures(row: Row) -> dict[str, float]:
         figures["jax_seconds"] = row["seconds"]["jax"]
         figures["speed_up"] = row["speed_ups"]["jax"]
         figures["speed_up_over_fftw"] = row["speed_ups"].get("fftw")
-    return {key: float(f"{value:.4g}") for key, value in figures.items() if value is not None}
+    figures = {key: float(f"{value:.4g}") for key, value in figures.items() if value is not None}
+    if "kernel_calls" in row:  # A whole program without any has stayed with XLA.
+        figures["taken_over"] = row["kernel_calls"] > 0
+    return figures
 
 
 def ranked(measurements: Measurements, device: str, category: str) -> list[Row]:
@@ -104,6 +128,12 @@ def ranked(measurements: Measurements, device: str, category: str) -> list[Row]:
     cases = measurements[device]["cases"].items()
     rows = [{"case": name, **row} for name, row in cases if re.match(CATEGORIES[category], name)]
     return sorted(rows, key=lambda row: row["speed_up"])
+
+
+def taken_over(measurements: Measurements) -> dict[str, float]:
+    """Returns the ranked speed-ups of the whole programs that `accelerate` takes over."""
+    rows = ranked(measurements, "GPU", WHOLE_PROGRAMS)
+    return {row["case"]: row["speed_up"] for row in rows if row["taken_over"]}
 
 
 def representatives(rows: list[Row]) -> list[Row]:
@@ -189,18 +219,11 @@ def load(docs: Path) -> Measurements:
     return json.loads((docs / DATA).read_text(encoding="utf-8"))
 
 
-def publish(fresh: Measurements, docs: Path) -> None:
-    """Replaces the measurements of the devices in `fresh`, and renders the page and the chart."""
-    measurements = load(docs) | fresh
+def publish(measurements: Measurements, docs: Path) -> None:
+    """Stores the measurements, and renders the page and the chart."""
     page = rendered_page((docs / PAGE).read_text(encoding="utf-8"), measurements)
-    panels = {
-        f"{device}: {measurements[device]['machine'][device]}": {
-            category: [row["speed_up"] for row in ranked(measurements, device, category)]
-            for category in CATEGORIES
-        }
-        for device in GROUPS
-    }
-    plot.speed_ups(panels).savefig(docs / CHART, dpi=130, metadata={"Source": digest(measurements)})
+    chart = plot.speed_ups(taken_over(measurements), measurements["GPU"]["machine"]["GPU"])
+    chart.savefig(docs / CHART, dpi=130, metadata={"Source": digest(measurements)})
     (docs / PAGE).write_text(page, encoding="utf-8")
     (docs / DATA).write_text(f"{json.dumps(measurements, indent=1)}\n", encoding="utf-8")
 
@@ -214,15 +237,17 @@ def main() -> None:
     paths = [] if args.render_only else args.results
     try:
         fresh = measurements_in([json.loads(path.read_text()) for path in paths])
+        measurements = merged(load(DOCS), fresh)
     except (OSError, ValueError, KeyError, TypeError) as error:
         parser.error(f"cannot publish {', '.join(map(str, paths))}: {error!r}")
     if paths and not fresh:
-        needed = (f"{' '.join(groups)} for the {device}" for device, groups in GROUPS.items())
-        parser.error(f"the results lack some cases; run the whole groups {', or '.join(needed)}")
-    publish(fresh, DOCS)
+        needed = ", ".join(group for groups in GROUPS.values() for group in groups)
+        parser.error(f"the results hold no published group; run any of {needed}")
+    publish(measurements, DOCS)
     print(f"wrote {DATA}, {PAGE} and {CHART} in {DOCS}")
-    for device in fresh:
-        print(f"the {device}'s figures are new")
+    for device, new in fresh.items():
+        groups = dict.fromkeys(g for g, name in published_cases(device) if name in new["cases"])
+        print(f"the {device}'s figures are new for {', '.join(groups)}")
 
 
 if __name__ == "__main__":

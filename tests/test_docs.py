@@ -9,6 +9,7 @@ import ast
 import doctest
 import os
 import re
+import statistics
 import textwrap
 from dataclasses import dataclass
 from unittest import mock
@@ -170,8 +171,9 @@ def test_the_readme_s_headline_figures_are_the_measured_ones():
 
     ffts = [family for family in publish.CATEGORIES if "FFTs" in family]
     scans = ["Cumulative functions", "Linear recurrences", "Associative scans"]
-    expected = []
-    for figures in (speed_ups("GPU", *each) for each in ([publish.WHOLE_PROGRAMS], ffts, scans)):
+    programs = publish.taken_over(measurements).values()
+    expected = [min(programs), max(programs), statistics.geometric_mean(programs)]
+    for figures in (speed_ups("GPU", *ffts), speed_ups("GPU", *scans)):
         expected += [min(figures), max(figures)]
     expected.append(min(speed_ups("GPU", "Convolutions")))
     for figures in (speed_ups("CPU", *ffts), speed_ups("CPU", *scans)):
