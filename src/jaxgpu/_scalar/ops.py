@@ -93,11 +93,40 @@ OPS: dict[str, Op] = {
     "bitcast": Op(lax.bitcast_convert_type, "iuf", result="given"),
 }
 
+# These counts of instructions were measured for sm_90, in float32 and in complex64. An operation
+# that is not listed takes about its `cost`, or twice that for complex numbers.
+_FUSED_FLOAT = {
+    **{"div": 8, "sqrt": 4, "rsqrt": 4, "exp": 8, "exp2": 4, "expm1": 17, "logistic": 12},
+    **{"log": 25, "log1p": 33, "sin": 33, "cos": 33, "tan": 60, "sinh": 35, "tanh": 15},
+    **{"atan2": 34, "asinh": 80, "acosh": 80, "atanh": 40, "cbrt": 15, "erf": 21},
+    **{"lgamma": 210, "rem": 70, "nextafter": 30, "round_away": 4},
+}
+_FUSED_COMPLEX = {
+    **{"mul": 4, "div": 22, "abs": 11, "sign": 14, "sqrt": 30, "exp": 60, "log": 103},
+    **{"max": 9, "min": 9, "real": 0, "imag": 0, "conj": 1, "cast": 1},
+}
+_BRANCHING_FLOAT = {"pow", "rem", "nextafter", "tan", "sinh", "asinh", "acosh", "atanh", "lgamma"}
+
 
 def fused_cost(op: str, dtype: np.dtype[Any]) -> tuple[int, bool]:
     """Returns about how many instructions `branchless::op` takes, and whether it branches or calls.
 
-    `dtype` is the type of the last operand.
+    `dtype` is the type of the last operand. csrc/cuda/branchless.cuh has the operations.
     """
-    cost = OPS[op].cost * (3 if dtype.kind == "c" else 1)
-    return cost, OPS[op].cost >= 15
+    cost = OPS[op].cost
+    is_long = cost >= OPS["div"].cost
+    if dtype.kind in "biu":
+        is_wide = dtype.itemsize == 8
+        return (30 if is_long else cost) * (2 if is_wide else 1), is_long and is_wide
+    if dtype.kind == "c":
+        branches = is_long and op not in _FUSED_COMPLEX
+        count = _FUSED_COMPLEX.get(op, 300 if branches else 2 * cost)
+    else:
+        count, branches = _FUSED_FLOAT.get(op, cost), op in _BRANCHING_FLOAT
+    if dtype.name not in ("float64", "complex128"):
+        return count, branches
+    # Double precision uses the plain operations. Its casts to integers branch too, but a cast
+    # between floats is far more common, and does not.
+    if is_long or (op, dtype.kind) in {("sign", "c"), ("abs", "c"), ("max", "f"), ("min", "f")}:
+        return max(4 * count, 13), op != "abs"
+    return count, False
