@@ -51,6 +51,20 @@ def called_jaxpr(call: JaxprEqn) -> Any:
     return call.params.get("jaxpr", call.params.get("call_jaxpr"))
 
 
+def only_calls(call: JaxprEqn) -> bool:
+    """Returns whether a call asks for no sharding, layout, placement or barrier of its own."""
+    params = call.params
+    shardings = (*params.get("in_shardings", ()), *params.get("out_shardings", ()))
+    layouts = (*params.get("in_layouts", ()), *params.get("out_layouts", ()))
+    return not (
+        any(type(sharding).__name__ != "UnspecifiedValue" for sharding in shardings)
+        or any(layout is not None for layout in layouts)
+        or (params.get("differentiated") and params.get("prevent_cse"))
+        or params.get("compiler_options_kvs")
+        or is_offloaded(call)
+    )
+
+
 def jax_function(equation: JaxprEqn) -> str | None:
     """Returns the name of a `custom_jvp_call`'s function, if it and its rule are JAX's own."""
     if equation.primitive.name != "custom_jvp_call" or not is_from_jax(equation):

@@ -17,7 +17,9 @@ from jaxgpu._program.target import CpuTarget, Target, target_named
 from jaxgpu._pytrees import on_arrays
 from jaxgpu._rewrite import patches
 from jaxgpu._rewrite.costs import Situation
-from jaxgpu._rewrite.notes import Note, is_marked, notes_on, types
+from jaxgpu._rewrite.fusion.primitive import FUSED
+from jaxgpu._rewrite.fusion.walk import with_fusion
+from jaxgpu._rewrite.notes import Note, fusion_notes_on, is_marked, notes_on, types
 from jaxgpu._rewrite.walk import Region, Rewriter, bodies
 from jaxgpu._runtime.devices import cuda_target, default_platform
 from jaxgpu._runtime.explicit_mesh import in_shard_map, is_explicit, mesh_of
@@ -33,8 +35,8 @@ class Entry:
     """An entry of a `Report` describes one operation.
 
     Where JAX's operations run, there are no launches, and the attributes from `trips` to
-    `instruction_set` are None. The wording of `signature`, `reason` and `launches` is for people,
-    and changes between releases.
+    `instruction_set` are None. The wording of `signature`, `reason`, `launches`, `fused` and
+    `unfused` is for people, and changes between releases.
 
     Attributes:
         name: This is the jaxgpu function. A derivative has the name of the operation computing it.
@@ -53,6 +55,11 @@ class Entry:
         source: The call stands at this place, given as "file:line:column (function)".
         replaces: `accelerate` has put the operation in place of JAX's function of this name. It is
             None for any other operation.
+        fused: Each line names the primitives that `accelerate` has fused into the kernels, and
+            starts with "before", "between" or "after". The signature is then that of the operation
+            alone, while `trips` counts the arrays that the fused code reads and writes.
+        unfused: Each line names a primitive next to the operation that stays with XLA, and says
+            why.
     """
 
     name: str
@@ -66,6 +73,8 @@ class Entry:
     instruction_set: str | None = None
     source: str = ""
     replaces: str | None = None
+    fused: tuple[str, ...] = ()
+    unfused: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         lines = [f"{self.name}: {self.signature}"]
@@ -74,6 +83,8 @@ class Entry:
         if self.replaces:
             lines.append(f"  replaces     JAX's {self.replaces}")
         lines.append(f"  route        {self.route}: {self.reason}")
+        lines += [f"  fused        {line}" for line in self.fused]
+        lines += [f"  not fused    {line}" for line in self.unfused]
         if self.instruction_set:
             lines.append(f"  instructions {self.instruction_set}")
         if self.launches:
@@ -162,8 +173,16 @@ def _search(
     patches.apply()
     with _switch.turned_on():
         jaxpr = _compat.without_dead_code(jax.make_jaxpr(function)(*arrays).jaxpr)
-    jaxpr = Rewriter(Situation(platform, gpu)).rewritten(jaxpr, Region.INSIDE)
-    return _search_jaxpr(jaxpr, _switch.is_on(), "")
+    situation, is_on = Situation(platform, gpu), _switch.is_on()
+    jaxpr = Rewriter(situation).rewritten(jaxpr, Region.INSIDE)
+
+    def search(region: Region) -> list[_Found]:
+        return list(_search_jaxpr(with_fusion(jaxpr, region, situation), is_on, ""))
+
+    found = search(Region.INSIDE if is_on else Region.OUTSIDE)
+    yield from (each for each in found if not each.is_candidate)
+    if any(each.is_candidate for each in found):
+        yield from (each for each in search(Region.INSIDE) if each.is_candidate)
 
 
 def _search_jaxpr(jaxpr: Jaxpr, is_inside: bool, caller: str) -> Iterator[_Found]:
@@ -190,7 +209,14 @@ def _entries(found: _Found, platform: str, gpu: Target | None) -> list[Entry]:
     if note and note.objection:
         return [Entry(note.function, note.signature, "jax", note.objection, source=source)]
     entries = (_entry(*call, platform) for call in _routed(found.equation, platform, gpu))
-    return [replace(each, source=source, replaces=note and note.function) for each in entries]
+    notes = fusion_notes_on(found.equation)
+    details: dict[str, Any] = {
+        "source": source,
+        "replaces": note and note.function,
+        "fused": tuple(line for each in notes for line in each.fused),
+        "unfused": tuple(line for each in notes for line in each.stopped),
+    }
+    return [replace(each, **details) for each in entries]
 
 
 def routed_calls(
@@ -252,6 +278,8 @@ def _on_a_device(equation: JaxprEqn, platform: str, target: Target | None) -> It
 def _entry(equation: JaxprEqn, route: KernelRoute | JaxRoute, platform: str) -> Entry:
     operation, params = OPERATIONS[equation.primitive], params_of(equation)
     operands = _operands(equation)
+    if operation is FUSED:
+        operation, operands, params = params.operation, params.operand_types, params.params
     results = operation.result_types(operands, params)
     name = operation.label(params)
     signature = f"{types(operands)} -> {types(results)}, {_axes(params.axes)}"

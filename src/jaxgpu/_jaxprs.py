@@ -14,6 +14,9 @@ from jaxgpu import _compat
 
 _T = TypeVar("_T")
 
+CALLS = frozenset({"jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call"})
+"""Once no derivative can follow, each of these primitives just runs its `callee`."""
+
 
 def interpret(
     jaxpr: Jaxpr,

@@ -115,7 +115,7 @@ struct RecurrenceAdapter {
 template <bool Light, bool Inlined, bool Transposed, class A, class B, class... Rest>
 constexpr bool kStepByStep<
     RecurrenceAdapter<Tuned<WithGain<Affine<float>>, Light, Inlined>, Transposed, A, B, Rest...>> =
-    sizeof(*B::data) == 2;
+    sizeof(B{}.at(0)) == 2;
 
 // This adapter extends a RecurrenceAdapter of floats that has no result for each step. It writes
 // the gain of each line beside the last state. The gain has no meaning if the line has a reset or

@@ -39,8 +39,7 @@ struct SerialIteration {
         line{thread % all.lines / all.inner, thread % all.lines % all.inner},
         start(thread / all.lines * all.chunk_steps),
         steps(thread < all.threads ? smaller(all.chunk_steps, all.length - start) : 0) {
-    const i64 first = (line.outer * all.length + position()) * all.inner + line.column;
-    shared_memory<ChunkSpan>()[thread_index()] = {first, steps};
+    shared_memory<ChunkSpan>()[thread_index()] = {element(), steps};
   }
 
   JAXGPU_INLINE bool has_step() const { return number < steps; }
@@ -48,6 +47,11 @@ struct SerialIteration {
   // Returns the index of this iteration's step along the scanned axis.
   JAXGPU_INLINE i64 position() const {
     return chunks.direction > 0 ? start + number : chunks.length - 1 - start - number;
+  }
+
+  // Returns the index of this iteration's element in a dense array.
+  JAXGPU_INLINE i64 element() const {
+    return (line.outer * chunks.length + position()) * chunks.inner + line.column;
   }
 
   // Calls `move(shared address, global address)` for this thread's share of a dense array's units.

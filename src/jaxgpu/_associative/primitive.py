@@ -26,9 +26,10 @@ from jaxgpu._mesh.shards import Shard
 from jaxgpu._mesh.types import broadcast
 from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
-from jaxgpu._runtime.operation import JaxRoute, Operation
+from jaxgpu._runtime.operation import FusibleOperation, FusionSites, JaxRoute
 from jaxgpu._runtime.primitive import define_primitive
 from jaxgpu._runtime.tuning import in_force
+from jaxgpu._scalar.arrays.function import Fusion
 from jaxgpu._scan.cuda.tuning import Tuning
 
 
@@ -48,7 +49,7 @@ def _broadcast_types(avals: Sequence[ShapedArray], rank: int) -> list[ShapedArra
     ]
 
 
-class CombineScan(Operation[CombineParams]):
+class CombineScan(FusibleOperation[CombineParams]):
     name = "associative_scan"
 
     def broadcasts(self, index: int, params: CombineParams) -> bool:
@@ -69,10 +70,16 @@ class CombineScan(Operation[CombineParams]):
         wanted = tuple(field for field, is_used in zip(params.wanted, used, strict=True) if is_used)
         return [True] * len(params.combine.fields), replace(params, wanted=wanted)
 
-    def plan(
-        self, operands: Sequence[ShapedArray], target: Target, params: CombineParams
+    def fusion_sites(self, operands: Sequence[ShapedArray], params: CombineParams) -> FusionSites:
+        full = _broadcast_types(operands, params.rank)
+        dense = tuple(i for i, x in enumerate(operands) if x.shape == full[i].shape)
+        results = tuple(range(len(params.wanted)))
+        return FusionSites([dense], results, params.rank, is_staged=True)
+
+    def plan_fused(
+        self, operands: Sequence[ShapedArray], target: Target, params: CombineParams, fusion: Fusion
     ) -> Program:
-        return plan(operands, params, target, in_force(Tuning))
+        return plan(operands, params, target, in_force(Tuning), fusion)
 
     def plan_on_cpu(self, operands: Sequence[ShapedArray], params: CombineParams) -> JaxRoute:
         return JaxRoute("the CPU has kernels only for the combines of the built-in scans")

@@ -25,12 +25,13 @@ from jaxgpu._mesh.shards import Shard
 from jaxgpu._mesh.types import adopting, with_partitions
 from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
-from jaxgpu._runtime.operation import Operation
+from jaxgpu._runtime.operation import FusibleOperation, FusionSites
 from jaxgpu._runtime.primitive import define_primitive
 from jaxgpu._runtime.tuning import in_force
+from jaxgpu._scalar.arrays.function import Fusion
 
 
-class Convolve(Operation[ConvolveParams]):
+class Convolve(FusibleOperation[ConvolveParams]):
     name = "convolve"
 
     def label(self, params: ConvolveParams) -> str:
@@ -61,10 +62,19 @@ class Convolve(Operation[ConvolveParams]):
         dtype = params.dtype
         return [a.update(shape=tuple(shape), dtype=dtype, weak_type=False, sharding=sharding)]
 
-    def plan(
-        self, operands: Sequence[ShapedArray], target: Target, params: ConvolveParams
+    def fusion_sites(self, operands: Sequence[ShapedArray], params: ConvolveParams) -> FusionSites:
+        # A cross spectrum may be finished by the kernel that adds up partial sums.
+        results = () if params.form is Form.CROSS_SPECTRUM else (0,)
+        return FusionSites([(0,), (1,)], results, operands[0].ndim)
+
+    def plan_fused(
+        self,
+        operands: Sequence[ShapedArray],
+        target: Target,
+        params: ConvolveParams,
+        fusion: Fusion,
     ) -> Program:
-        return plan(self.problem(operands, params), target, in_force(Tuning))
+        return plan(self.problem(operands, params), target, in_force(Tuning), fusion)
 
     def plan_on_cpu(self, operands: Sequence[ShapedArray], params: ConvolveParams) -> Program:
         return plans.plan(self.problem(operands, params), in_force(CpuTuning))

@@ -26,12 +26,13 @@ from jaxgpu._mesh.shards import Shard
 from jaxgpu._mesh.types import dividing, resize, with_partitions
 from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
-from jaxgpu._runtime.operation import Operation
+from jaxgpu._runtime.operation import FusibleOperation, FusionSites
 from jaxgpu._runtime.primitive import define_primitive
 from jaxgpu._runtime.tuning import in_force
+from jaxgpu._scalar.arrays.function import Fusion
 
 
-class Transform(Operation[TransformParams]):
+class Transform(FusibleOperation[TransformParams]):
     name = "fft"
 
     def label(self, params: TransformParams) -> str:
@@ -46,10 +47,20 @@ class Transform(Operation[TransformParams]):
             shape[axis] = transform.keep
         return [x.update(shape=tuple(shape), dtype=params.dtype, weak_type=False)]
 
-    def plan(
-        self, operands: Sequence[ShapedArray], target: Target, params: TransformParams
+    def fusion_sites(self, operands: Sequence[ShapedArray], params: TransformParams) -> FusionSites:
+        (x,) = operands
+        if x.dtype.kind == "c" and not params.transforms[0].kind.is_fourier:
+            return FusionSites([], (), x.ndim)  # Different threads hold a number's two parts.
+        return FusionSites([(0,)], (0,), x.ndim)
+
+    def plan_fused(
+        self,
+        operands: Sequence[ShapedArray],
+        target: Target,
+        params: TransformParams,
+        fusion: Fusion,
     ) -> Program:
-        return plan(self.problem(operands, params), target, in_force(Tuning))
+        return plan(self.problem(operands, params), target, in_force(Tuning), fusion)
 
     def plan_on_cpu(self, operands: Sequence[ShapedArray], params: TransformParams) -> Program:
         return cpu_plans.plan(self.problem(operands, params), in_force(CpuTuning))

@@ -6,8 +6,8 @@ or a Scalar becomes a kernel parameter, so it can change without a new compilati
 
 import enum
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
 
 from jaxgpu._program.model import Binding, Scalar
 
@@ -50,6 +50,20 @@ class Expression:
             return content(argument) if isinstance(argument, Placeholder) else argument
 
         return replace(self, arguments=tuple(map(fill, self.arguments)))
+
+
+class Definition(NamedTuple):
+    """A definition is generated C++ that precedes a kernel, with the headers that it needs."""
+
+    headers: tuple[str, ...]
+    text: str
+
+
+@dataclass(frozen=True)
+class Defined(Expression):
+    """This expression is of a type that no header has, and so it brings the type's definition."""
+
+    definition: Definition = field(kw_only=True)
 
 
 Argument: TypeAlias = Expression | Placeholder | Binding | Scalar | int | str

@@ -4,11 +4,11 @@ The launch's arguments and the kernel's parameters therefore cannot disagree.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from jaxgpu._program.expression import Argument, Expression, Placeholder
+from jaxgpu._program.expression import Argument, Defined, Definition, Expression, Placeholder
 from jaxgpu._program.model import Binding, Kernel, Launch, Scalar
 from jaxgpu._program.sizes import round_up
 
@@ -48,13 +48,6 @@ def template(name: str, *arguments: int | str) -> str:
     return f"{name}<{', '.join(texts)}>"
 
 
-class Definition(NamedTuple):
-    """A definition is generated C++ that precedes a kernel, with one more header that it needs."""
-
-    header: str
-    text: str
-
-
 def launch(
     entry: str,
     *,
@@ -75,9 +68,12 @@ def launch(
     `cluster` blocks start together, and the grid is rounded up to a whole number of groups.
     """
     parameters: list[Binding | Scalar] = []
+    definitions = {definition: None} if definition else {}
 
     def render(argument: Argument) -> str:
         assert not isinstance(argument, Placeholder), f"{argument} was never filled in"
+        if isinstance(argument, Defined):
+            definitions[argument.definition] = None
         if isinstance(argument, Expression):
             opening, separator, closing = argument.syntax.value
             inner = separator.join(map(render, argument.arguments))
@@ -90,11 +86,11 @@ def launch(
     call = ",\n      ".join(map(render, arguments))
     signature = ", ".join(f"{_declare(p, parameters)} p{i}" for i, p in enumerate(parameters))
     clusters = f" __cluster_dims__({cluster}, 1, 1)" if cluster > 1 else ""
-    headers = [header, definition.header] if definition else [header]
+    headers = dict.fromkeys([header, *(name for each in definitions for name in each.headers)])
     source = "".join(f'#include "{name}"\n' for name in headers) + (
         f"using namespace jaxgpu;\n"
         f"using namespace jaxgpu::{header.split('/')[1]};\n"
-        f"{definition.text if definition else ''}"
+        f"{''.join(each.text for each in definitions)}"
         f'extern "C" __global__ void __launch_bounds__({block}, {resident_blocks}){clusters}\n'
         f"{entry}({signature}) {{\n"
         f"  {function}(\n      {call});\n"

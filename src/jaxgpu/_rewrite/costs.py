@@ -114,8 +114,6 @@ def _objection(
         found := _scan_objection(call, _limits(call, rival, on_cpu), neighbours, size)
     ):
         return found
-    if rival is Rival.TREE and not on_cpu and _saves_storing(call, neighbours, size):
-        return "XLA never stores the large operands, which it makes from small arrays as it scans"
     if operation is COMBINE_SCAN and not is_associative(params, operands):
         return "the combine is not associative on random values, so its grouping matters"
     return None
@@ -145,12 +143,6 @@ def _scan_objection(
     if size < (least := limits.elements[neighbours.sides]):
         return f"XLA is faster at {what} below {least:,} elements on a device"
     return None
-
-
-def _saves_storing(call: JaxprEqn, neighbours: Neighbours, size: int) -> bool:
-    """Returns whether a GPU's tree gains enough by fusing code that expands its operands."""
-    is_large = size >= in_force(Tuning).gpu_expanded_elements
-    return is_large and neighbours == (2, True) and not (_is_last(call) or _mixes_numbers(call))
 
 
 def _is_last(call: JaxprEqn) -> bool:

@@ -16,7 +16,9 @@ from jax.interpreters import mlir
 from jaxgpu import _compat, _switch
 from jaxgpu._rewrite.choice import CHOICE
 from jaxgpu._rewrite.costs import Situation
+from jaxgpu._rewrite.fusion.walk import kernels_of, runs_cuda, with_fusion
 from jaxgpu._rewrite.walk import Region, Rewriter, has_work
+from jaxgpu._runtime.backends import Settings
 from jaxgpu._runtime.devices import expected_platform
 
 _PROGRAM = Primitive("jaxgpu_program")
@@ -54,7 +56,12 @@ def _lower_program(ctx: Any, *operands: Any, body: Jaxpr, region: Region) -> Any
 
     def rewritten(jaxpr: Jaxpr, platform: str) -> Jaxpr:
         situation = Situation(platform, is_split=is_split, for_export=for_export)
-        return Rewriter(situation).rewritten(jaxpr, region)
+        jaxpr = with_fusion(Rewriter(situation).rewritten(jaxpr, region), region, situation)
+        if runs_cuda(situation) and (kernels := list(dict.fromkeys(kernels_of(jaxpr, situation)))):
+            # Each call will find its kernels in the cache. By itself it would leave cores idle.
+            settings = Settings.now(platform)
+            settings.backend.compile(kernels, settings.target)
+        return jaxpr
 
     with _switch.turned_off():
         return _compat.lower_in_place(ctx, body, rewritten, operands)

@@ -46,6 +46,31 @@ class Note(str):
         return note
 
 
+class FusionNote(str):
+    """A FusionNote is the name of a scope around one of our calls, and says what it has fused."""
+
+    fused: tuple[str, ...]
+    stopped: tuple[str, ...]
+    """Each line names a primitive next to the call that stays with XLA, and gives the reason."""
+
+    def __new__(cls, fused: Iterable[str], stopped: Iterable[str]) -> Self:
+        note = super().__new__(cls, "jaxgpu.fusion")
+        note.fused, note.stopped = tuple(fused), tuple(dict.fromkeys(stopped))
+        return note
+
+
+def with_note(equation: JaxprEqn, note: FusionNote) -> JaxprEqn:
+    source = equation.source_info
+    result: JaxprEqn = equation.replace(
+        source_info=source.replace(name_stack=source.name_stack.extend(note))
+    )
+    return result
+
+
+def fusion_notes_on(equation: JaxprEqn) -> list[FusionNote]:
+    return [name for name in _compat.scope_names(equation) if isinstance(name, FusionNote)]
+
+
 def types(avals: Iterable[Any]) -> str:
     return ", ".join(aval.str_short() for aval in avals)
 

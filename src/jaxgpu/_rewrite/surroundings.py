@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 
 from jax.extend.core import Jaxpr, JaxprEqn, Var
 
-from jaxgpu._jaxprs import callee
+from jaxgpu._jaxprs import CALLS, callee
 from jaxgpu._scalar.lowering.arithmetic import ELEMENTWISE
 
-_CALLS = frozenset({"jit", "custom_jvp_call", "custom_vjp_call", "remat2"})
 # These primitives move no data, so the search for a neighbour looks past them.
 _VIEWS = frozenset({"reshape", "squeeze", "pvary", "name"})
 _FUSIBLE = frozenset(
@@ -25,6 +24,7 @@ _FUSIBLE = frozenset(
         *_VIEWS,
         *("add_any", "iota", "broadcast_in_dim", "transpose", "rev", "pad", "concatenate"),
         *("slice", "split", "dynamic_slice", "gather", "reduce_sum", "reduce_max", "reduce_min"),
+        *("stack", "unstack", "tile", "copy", "argmax", "argmin", "reduce_prod"),
     }
 )
 # An operand is an expansion if it is at least this many times as large as each of its sources.
@@ -98,7 +98,7 @@ class Body:
 
     def borders(self, call: JaxprEqn) -> Borders:
         """Returns the Borders for the bodies of an equation. A loop stores all that crosses it."""
-        if call.primitive.name not in _CALLS:
+        if call.primitive.name not in CALLS:
             return NO_BORDERS
         return Borders(
             frozenset(i for i, x in enumerate(call.invars) if self._is_fused_into(call, x)),
@@ -117,7 +117,7 @@ class Body:
             x = waiting.pop()
             if isinstance(x, Var) and x not in seen and _EXPANSION * _size(x) > largest:
                 seen.add(x)
-                if (producer := self.producer(x)) is None or not _is_fusible(producer):
+                if (producer := self.producer(x)) is None or not is_fusible_by_xla(producer):
                     return False
                 waiting += producer.invars
         return True
@@ -125,19 +125,19 @@ class Body:
     def _is_fused_into(self, reader: JaxprEqn, x: Any) -> bool:
         if not isinstance(x, Var) or x in self._stored_results:
             return False
-        if not all(each is reader or _is_fusible(each) for each in self._readers[x]):
+        if not all(each is reader or is_fusible_by_xla(each) for each in self._readers[x]):
             return False
         if (producer := self.producer(x)) is None:
             return x in self._fusible_operands
         if producer.primitive.name in _VIEWS:
             return self._is_fused_into(producer, producer.invars[0])
-        return _is_fusible(producer)
+        return is_fusible_by_xla(producer)
 
     def _has_only_fusible_readers(self, y: Var) -> bool:
         return y not in self._stored_results and all(
             self._has_only_fusible_readers(each.outvars[0])
             if each.primitive.name in _VIEWS
-            else _is_fusible(each)
+            else is_fusible_by_xla(each)
             for each in self._readers[y]
         )
 
@@ -147,9 +147,9 @@ def _size(x: Any) -> float:
     return x.aval.size if isinstance(x.aval.size, int) else math.inf
 
 
-def _is_fusible(equation: JaxprEqn) -> bool:
-    if equation.primitive.name in _CALLS:
-        return all(map(_is_fusible, callee(equation)[0].eqns))
+def is_fusible_by_xla(equation: JaxprEqn) -> bool:
+    if equation.primitive.name in CALLS:
+        return all(map(is_fusible_by_xla, callee(equation)[0].eqns))
     if equation.primitive.name == "dot_general":  # XLA makes a sum of a product with a vector.
         paired: Any = zip(equation.invars, *equation.params["dimension_numbers"], strict=True)
         return any(x.aval.ndim == len(summed) + len(batch) for x, summed, batch in paired)

@@ -42,11 +42,7 @@ class Tuning:
     gpu_trees: ByAxis = ByAxis(
         last=ScanLimits(steps=(8, 16, 16)), earlier=ScanLimits(steps=(12, 32, 128))
     )
-    # A tree along an earlier axis moves about as many bytes as we do if XLA makes its operands from
-    # small arrays and fuses the code after it, as in Mamba. It then takes a tenth less time than we
-    # do on an H100 and up to a seventh more on an H200, in a quarter of the memory. Below this many
-    # elements, its many launches make it the slower.
-    gpu_expanded_elements: int = 2**23
+
     # A call costs about 0.3 µs on the CPU, in which XLA scans a few dozen elements.
     cpu_windows: ScanLimits = ScanLimits(steps=(8, 8, 8), elements=(64, 64, 128))
     cpu_trees: ByAxis = ByAxis(
@@ -77,7 +73,6 @@ ALWAYS = Tuning(
     gpu_windows=ByAxis(),
     gpu_log_windows=ScanLimits(),
     gpu_trees=ByAxis(),
-    gpu_expanded_elements=2**63,
     cpu_windows=ScanLimits(),
     cpu_trees=ByAxis(),
     cpu_short_lines_elements=2**63,

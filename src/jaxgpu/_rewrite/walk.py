@@ -6,7 +6,8 @@ and one that several equations share stays shared.
 """
 
 import enum
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var
@@ -18,6 +19,7 @@ from jaxgpu._rewrite.choice import CHOICE
 from jaxgpu._rewrite.notes import Note, is_caught, is_marked, noted
 from jaxgpu._rewrite.rules import RULES
 from jaxgpu._rewrite.surroundings import NO_BORDERS, Body, Borders
+from jaxgpu._runtime.primitive import OPERATIONS
 
 _T = TypeVar("_T")
 
@@ -70,11 +72,34 @@ def bodies(value: Any) -> Iterator[Jaxpr]:
         yield opened(value)[0]
 
 
+def with_bodies(value: _T, edit: Callable[[Jaxpr], Jaxpr]) -> _T:
+    """Edits the jaxprs in the value of a parameter, and returns that very value if none changes."""
+    result: Any = value
+    if isinstance(value, tuple):
+        items = [with_bodies(each, edit) for each in value]
+        if any(new is not old for new, old in zip(items, value, strict=True)):
+            result = getattr(value, "_make", tuple)(items)
+    elif isinstance(value, Jaxpr):  # From JAX 0.11, a closed jaxpr is a Jaxpr too.
+        result = edit(value)
+    elif isinstance(value, ClosedJaxpr) and (edited := edit(value.jaxpr)) is not value.jaxpr:
+        result = _closed(edited, value)
+    return result  # type: ignore[no-any-return]
+
+
+@functools.lru_cache(maxsize=64)
+def _closed(jaxpr: Jaxpr, like: ClosedJaxpr) -> Any:
+    """Closes a jaxpr once for all the equations that share it, so that JAX lowers it once."""
+    return like.replace(jaxpr=jaxpr)
+
+
 def has_work(jaxpr: Jaxpr, region: Region, known: dict[tuple[Jaxpr, Region], bool]) -> bool:
-    """Returns whether a rule applies anywhere in a jaxpr. `known` keeps the answers so far."""
+    """Returns whether the pass may change any of a jaxpr. `known` keeps the answers so far."""
     if (jaxpr, region) not in known:
         known[jaxpr, region] = any(
-            region.has_rule(each) or _has_work_within(each, region, known) for each in jaxpr.eqns
+            region.has_rule(each)
+            or (each.primitive in OPERATIONS and region.of(each) is Region.INSIDE)
+            or _has_work_within(each, region, known)
+            for each in jaxpr.eqns
         )
     return known[jaxpr, region]
 
@@ -91,25 +116,22 @@ class Rewriter:
 
     def __init__(self, situation: costs.Situation) -> None:
         self._situation = situation
-        self._done: dict[tuple[Any, Region, Borders], Any] = {}
+        self._done: dict[tuple[Jaxpr, Region, Borders], Jaxpr] = {}
         self._known: dict[tuple[Jaxpr, Region], bool] = {}
 
     def rewritten(self, value: _T, region: Region, borders: Borders = NO_BORDERS) -> _T:
         """Rewrites a jaxpr, or all those in the value of a parameter."""
-        result: Any = value
-        if isinstance(value, tuple):
-            items = [self.rewritten(each, region, borders) for each in value]
-            if any(new is not old for new, old in zip(items, value, strict=True)):
-                result = getattr(value, "_make", tuple)(items)
-        elif any(has_work(jaxpr, region, self._known) for jaxpr in bodies(value)):
-            if (key := (value, region, borders)) not in self._done:
-                self._done[key] = self._jaxpr(*key)
-            result = self._done[key]
-        return result  # type: ignore[no-any-return]
 
-    def _jaxpr(self, jaxpr: Any, region: Region, borders: Borders) -> Any:
-        if not isinstance(jaxpr, Jaxpr):  # From JAX 0.11, a closed jaxpr is a Jaxpr too.
-            return jaxpr.replace(jaxpr=self.rewritten(jaxpr.jaxpr, region, borders))
+        def edit(jaxpr: Jaxpr) -> Jaxpr:
+            if not has_work(jaxpr, region, self._known):
+                return jaxpr
+            if (key := (jaxpr, region, borders)) not in self._done:
+                self._done[key] = self._jaxpr(*key)
+            return self._done[key]
+
+        return with_bodies(value, edit)
+
+    def _jaxpr(self, jaxpr: Jaxpr, region: Region, borders: Borders) -> Any:
         body, equations = Body(jaxpr, borders), list[JaxprEqn]()
         renamed: dict[Var, Any] = {}
 

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import jax
 from jax.core import ShapedArray
@@ -13,6 +13,7 @@ from jax.interpreters import ad
 from jaxgpu._mesh.shards import Shard, split_of
 from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
+from jaxgpu._scalar.arrays.function import UNFUSED, Fusion
 
 
 @dataclass(frozen=True)
@@ -142,3 +143,37 @@ class Operation(abc.ABC, Generic[P]):
     def label(self, params: P) -> str:
         """Returns the name that `explain` and warnings give to this call."""
         return self.name
+
+
+class FusionSites(NamedTuple):
+    """FusionSites say where the kernels of one call can take fused code."""
+
+    prologues: Sequence[tuple[int, ...]]
+    """Each of these groups of operands can be computed by one prologue."""
+    results: tuple[int, ...]
+    """One epilogue can take these results."""
+    rank: int
+    """Those arrays have this many leading axes in common, and any later axes make a pack."""
+    may_group: bool = False
+    """This is set if an epilogue may also take the whole of the last axis as a pack."""
+    is_staged: bool = False
+    """This is set if the code runs in a loop of its own, and not among the kernel's registers."""
+
+
+class FusibleOperation(Operation[P]):
+    """The GPU's kernels for such an operation can run other code as they load and store."""
+
+    @abc.abstractmethod
+    def fusion_sites(self, operands: Sequence[ShapedArray], params: P) -> FusionSites: ...
+
+    @abc.abstractmethod
+    def plan_fused(
+        self, operands: Sequence[ShapedArray], target: Target, params: P, fusion: Fusion
+    ) -> Program:
+        """Does what `plan` does, with fused code in place of some operands and results.
+
+        The Program still declares those arrays first, but no launch binds them.
+        """
+
+    def plan(self, operands: Sequence[ShapedArray], target: Target, params: P) -> Program:
+        return self.plan_fused(operands, target, params, UNFUSED)

@@ -19,7 +19,7 @@ def statements(function: ScalarFunction, inputs: Sequence[str]) -> list[str]:
     `inputs` has a C++ expression for each input pack, which is an array of its numbers.
     """
     return [
-        f"const {c_type(node.dtype)} {variable(index)} = {_expression(node, inputs)};"
+        f"const {c_type(node.dtype)} {variable(index)} = {_input_or_expression(node, inputs)};"
         for index, node in enumerate(function.nodes)
     ]
 
@@ -29,14 +29,19 @@ def variable(node: int) -> str:
     return f"v{node}"
 
 
-def _expression(node: Node, inputs: Sequence[str]) -> str:
+def _input_or_expression(node: Node, inputs: Sequence[str]) -> str:
     if node.op == INPUT:
         pack, position = node.value
         return f"{inputs[pack]}[{position}]"
+    return expression(node, "op")
+
+
+def expression(node: Node, namespace: str) -> str:
+    """Writes a constant, or a call of the function in `namespace` that does an operation."""
     if node.op == CONSTANT:
         return _literal(node.number)
     given = f"<{c_type(node.dtype)}>" if OPS[node.op].result == "given" else ""
-    return f"op::{node.op}{given}({', '.join(map(variable, node.operands))})"
+    return f"{namespace}::{node.op}{given}({', '.join(map(variable, node.operands))})"
 
 
 def _literal(number: np.generic) -> str:

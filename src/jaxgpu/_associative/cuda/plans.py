@@ -16,6 +16,7 @@ from jaxgpu._program.sizes import round_up
 from jaxgpu._program.stub import c_type
 from jaxgpu._program.target import Target
 from jaxgpu._scalar import emit
+from jaxgpu._scalar.arrays.function import UNFUSED, Fusion
 from jaxgpu._scan.cuda.adapters import AdaptedScan, FieldArrays, KernelArray, compiled_adapter
 from jaxgpu._scan.cuda.plans import plan_adapted
 from jaxgpu._scan.cuda.tuning import Tuning
@@ -24,7 +25,11 @@ _OPERATOR = "Combine"
 
 
 def plan(
-    operands: Sequence[ShapedArray], params: CombineParams, target: Target, tuning: Tuning
+    operands: Sequence[ShapedArray],
+    params: CombineParams,
+    target: Target,
+    tuning: Tuning,
+    fusion: Fusion = UNFUSED,
 ) -> Program:
     """Returns the Program that scans one operand for each field of the combine."""
     combine, rank = params.combine, params.rank
@@ -37,7 +42,7 @@ def plan(
         fields.append(FieldArrays(member, operand, result if i in params.wanted else None))
     source, cost = _operator_source(combine), combine.function.cost
     adapter = compiled_adapter(_OPERATOR, source, _state_bytes(combine), cost, fields, tuning)
-    scan = AdaptedScan(adapter, shape, params.axis, params.reverse, params.method, tuning)
+    scan = AdaptedScan(adapter, shape, params.axis, params.reverse, params.method, tuning, fusion)
     return plan_adapted(scan, target)
 
 

@@ -33,6 +33,7 @@ from jaxgpu._fft.scaling import UNSCALED, Scaling
 from jaxgpu._program.expression import aggregate
 from jaxgpu._program.sizes import View
 from jaxgpu._program.target import Target
+from jaxgpu._scalar.arrays.function import FusedCode
 
 _SWAPPED = aggregate("Swapped", HOLE)  # A forward DFT between two of these is an inverse DFT.
 
@@ -47,12 +48,21 @@ class StoredArray:
     """This is A, B or RESULT."""
     conjugated: bool = False
     """This is set if passes see the array's conjugate."""
+    fused: FusedCode | None = None
+    """If the array is never stored, this code computes its elements or takes them."""
 
     @classmethod
-    def of(cls, shape: Shape, dtype: np.dtype[Any], role: int, conjugated: bool) -> "StoredArray":
+    def of(
+        cls,
+        shape: Shape,
+        dtype: np.dtype[Any],
+        role: int,
+        conjugated: bool,
+        fused: FusedCode | None,
+    ) -> "StoredArray":
         """Returns an array of the problem, with one more axis of size 1 at the end."""
         expanded = tuple(n for size in (*shape, 1) for n in (1, 1, size))
-        return cls(expanded, dtype, role, conjugated and dtype.kind == "c")
+        return cls(expanded, dtype, role, conjugated and dtype.kind == "c", fused)
 
     def after(self, axes: Sequence["AxisPasses"]) -> "StoredArray":
         """Returns this array's spectrum along all of `axes`."""
@@ -100,14 +110,17 @@ class AxisPasses:
         shape[self.axis] = self.bins
         return StoredArray(tuple(shape), self.precision, signal.role)
 
-    def array(self, shape: Shape, dtype: np.dtype[Any]) -> PassArray:
+    def array(
+        self, shape: Shape, dtype: np.dtype[Any], fused: FusedCode | None = None
+    ) -> PassArray:
         """Returns an array with `inner` compiled in, since arithmetic limits a convolution."""
         view = View.of(shape, self.axis)
-        return PassArray.of(view, dtype, view.length, self.precision, fixed_inner=True)
+        array = PassArray.of(view, dtype, view.length, self.precision, fixed_inner=True)
+        return replace(array, fused=fused)
 
     def signal_array(self, signal: StoredArray) -> PassArray:
         """Returns `signal` as the transform sees it, through its window."""
-        stored = self.array(signal.shape, signal.dtype)
+        stored = self.array(signal.shape, signal.dtype, signal.fused)
         array = windowed(stored, self.layout, signal.role, self.tuning)
         return through(array, changed(HOLE, "Conjugate")) if signal.conjugated else array
 
@@ -247,4 +260,7 @@ def _unordered(
 
 def _lie_alike(array: PassArray, between: PassArray) -> bool:
     """Says whether each line of a pass has the same place in both arrays."""
-    return array.is_plain and (array.view, array.itemsize) == (between.view, between.itemsize)
+    return array.stored.is_plain and (array.view, array.itemsize) == (
+        between.view,
+        between.itemsize,
+    )

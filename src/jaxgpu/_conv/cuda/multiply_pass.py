@@ -39,7 +39,7 @@ class Response:
     ) -> AdapterTree:
         """Loads the bins along an axis. `spread` gives an array the lines of the pass."""
         shape = self.array.shape
-        array = spread(along.array(shape, self.array.dtype), shape)
+        array = spread(along.array(shape, self.array.dtype, self.array.fused), shape)
         adapter = array.in_memory(read(self.buffer))
         adapter = adapters.at(adapter, "FirstPosition") if array.size == 1 else adapter
         adapter = adapters.scaled(adapter, self.scale)

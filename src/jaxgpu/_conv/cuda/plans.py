@@ -28,30 +28,34 @@ from jaxgpu._fft.scaling import Scaling, shift_for
 from jaxgpu._program.model import Buffer, Program, Role
 from jaxgpu._program.sizes import checked_product
 from jaxgpu._program.target import Target
+from jaxgpu._scalar.arrays.function import UNFUSED, Fusion
 
 
 @functools.lru_cache(maxsize=128)
-def plan(problem: Problem, target: Target, tuning: Tuning) -> Program:
+def plan(problem: Problem, target: Target, tuning: Tuning, fusion: Fusion = UNFUSED) -> Program:
     """Returns the Program that computes `problem` on `target`."""
     arrangements = choices.arrangements(problem, target, tuning)
-    return next(filter(None, (_program(problem, each, target, tuning) for each in arrangements)))
+    programs = (_program(problem, fusion, each, target, tuning) for each in arrangements)
+    return next(filter(None, programs))
 
 
 def _program(
-    problem: Problem, arrangement: Arrangement, target: Target, tuning: Tuning
+    problem: Problem, fusion: Fusion, arrangement: Arrangement, target: Target, tuning: Tuning
 ) -> Program | None:
     """Returns the arrangement's Program, or None if a block cannot hold its multiply pass."""
     # The spectrum of b reversed is the conjugate of the spectrum of b's conjugate. A response is
     # reversed by conjugating all three arrays.
     flipped = (A, B, RESULT) if problem.form is Form.RESPONSE else (B,)
+    codes = fusion.prologue(A), fusion.prologue(B), fusion.epilogue
     arrays = [
-        StoredArray.of(*array, role, problem.correlates and role in flipped)
+        StoredArray.of(*array, role, problem.correlates and role in flipped, codes[role])
         for role, array in enumerate(problem.arrays)
     ]
     axes = passes_of_axes(problem, arrangement, arrays[:RESULT], target, tuning.transforms)
     if not axes:
         return None
-    builder = functools.partial(_ConvolutionBuilder, problem, arrays, axes, target, tuning)
+    buffers = [*problem.buffers[:RESULT], fusion.scratch(problem.buffers[RESULT])]
+    builder = functools.partial(_ConvolutionBuilder, problem, arrays, buffers, axes, target, tuning)
     multiplies = arrangement.has_multiply_axis
     if estimates.sums_products(problem, *arrangement.layouts):
         built = builder().with_two_sources(sums=True)
@@ -90,13 +94,14 @@ class _ConvolutionBuilder:
         self,
         problem: Problem,
         arrays: Sequence[StoredArray],
+        buffers: Sequence[Buffer],
         axes: Sequence[AxisPasses],
         target: Target,
         tuning: Tuning,
     ) -> None:
         self.problem, self.arrays, self.axes = problem, arrays, axes
         self.target, self.tuning = target, tuning
-        self.buffers = problem.buffers
+        self.buffers = buffers
         self.launches: list[FftLaunch] = []
         self.shifts = _early_shifts(problem, axes)
         self.scale = 2 ** sum(self.shifts) / math.prod(along.growth for along in axes)

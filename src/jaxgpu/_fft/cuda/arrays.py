@@ -13,6 +13,8 @@ from jaxgpu._program.expression import Expression, aggregate
 from jaxgpu._program.model import Binding, Scalar
 from jaxgpu._program.sizes import View
 from jaxgpu._program.stub import c_type, template
+from jaxgpu._scalar.arrays.cuda import function_object
+from jaxgpu._scalar.arrays.function import FusedCode
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class PassArray:
     """If an input is read as padded, its last axis has these lengths in memory and in `view`."""
     fixed_inner: bool = False
     """This compiles `inner` in, which saves arithmetic but takes a kernel for each width."""
+    fused: FusedCode | None = None
+    """If the array is never stored, this code computes its elements or takes them."""
 
     @classmethod
     def of(
@@ -76,7 +80,12 @@ class PassArray:
     @property
     def is_plain(self) -> bool:
         """Says whether each position is simply the element there, if the axis has one."""
-        return True
+        return self.fused is None
+
+    @property
+    def stored(self) -> "PassArray":
+        """Returns the array as it would lie in memory, with no fused code."""
+        return replace(self, fused=None)
 
     @property
     def keeps_lines(self) -> bool:
@@ -109,26 +118,39 @@ class PassArray:
         A length other than `size` is a run-time argument, so one kernel serves all such lengths.
         The flags are the cache hints of load_hinted and store_whole in csrc/cuda/intrinsics.cuh.
         """
+        hints = once, whole_cache_lines
+        adapter = self._computed(self.fused, hints) if self.fused else self._global(binding, hints)
+        return self._bounded(
+            aggregate("Widened", adapter, *self.widened) if self.widened else adapter
+        )
+
+    def _global(self, binding: Binding, hints: tuple[bool, bool]) -> Expression:
         stored = c_type(self.scalar)
         stored = template("Complex", stored) if self.is_complex else stored
         stored = stored if binding.writes else f"const {stored}"
         pointer = expression.call(template("reinterpret_cast", f"{stored}*"), binding)
         length = self.size if self.view.length == self.size else Scalar(self.view.length)
         fixed = self.fixed_inner or self.view.inner == 1
-        memory = template(
-            "GlobalArray", stored, c_type(self.element), fixed, once, whole_cache_lines
-        )
-        adapter = aggregate(memory, pointer, length)
-        return self._bounded(
-            aggregate("Widened", adapter, *self.widened) if self.widened else adapter
-        )
+        memory = template("GlobalArray", stored, c_type(self.element), fixed, *hints)
+        return aggregate(memory, pointer, length)
+
+    def _computed(self, code: FusedCode, hints: tuple[bool, bool]) -> Expression:
+        view, ((_, dtype),) = self.view, code.arrays
+        own, padded = self.widened or (1, 1)
+        sizes = view.outer, view.length, view.inner // padded * own
+        width = self.itemsize // dtype.itemsize
+        hints = (False, False) if code.stored else hints
+        function = function_object(code, "cuda/fft/fused.cuh", sizes, width, hints)
+        types = function.name, c_type(dtype), c_type(self.element)
+        adapter = template("FusedArray", *types, width, view.length, view.length < self.size)
+        return aggregate(adapter, function)
 
     def in_shared(self, slabs: Slabs) -> AdapterTree:
         """Returns the adapter that reaches a block's part of the array in shared memory."""
         return self._bounded(shared(self.element, slabs))
 
     def _bounded(self, adapter: Expression) -> AdapterTree:
-        short = self.view.length < self.size
+        short = self.view.length < self.size and not self.fused
         return adapters.truncated(adapter, Scalar(self.view.length)) if short else adapter
 
 

@@ -31,7 +31,7 @@ def passes(dft: AsComplexDft, split: Sequence[Method], tuning: Tuning) -> list[P
 
     # A plain complex destination can hold the intermediate, because the adapters that give such an
     # array its values leave them at their positions.
-    result = destination.array
+    result = destination.array.stored
     holds = result.itemsize == result.precision.itemsize and result.is_complex
     holds = holds and result.is_plain and result.view.length >= n
     between = replace(result, size=n) if holds else result.intermediate(n)

@@ -20,6 +20,7 @@ from jaxgpu._fft.scaling import Scaling, headroom
 from jaxgpu._program.model import Program
 from jaxgpu._program.sizes import View, round_up
 from jaxgpu._program.target import Target
+from jaxgpu._scalar.arrays.function import UNFUSED, Fusion
 
 _LEAST_BLUESTEIN_PASSES = 3  # A convolution that no block can hold takes at least this many passes.
 
@@ -41,14 +42,14 @@ class DftChain(PassChain):
 
 
 @functools.lru_cache(maxsize=128)
-def plan(problem: Problem, target: Target, tuning: Tuning) -> Program:
+def plan(problem: Problem, target: Target, tuning: Tuning, fusion: Fusion = UNFUSED) -> Program:
     """Returns the Program that computes `problem` on `target`."""
     first, last = problem.buffers
-    chains = axis_chains(problem, target, tuning)
+    chains = axis_chains(problem, target, tuning, fusion)
     passes = [each for chain in chains for each in chain.passes]
     # Axes that are split alike share a Bluestein filter.
     preparation = dict.fromkeys(each for chain in chains for each in chain.preparation)
-    scheduled = schedule(passes, first, last, target, tuning)
+    scheduled = schedule(passes, first, fusion.scratch(last), target, tuning)
     algorithm = TransformAlgorithm(tuple(chain.algorithm for chain in chains))
     return Program.of(algorithm, [first, last], [*preparation, *scheduled])
 
@@ -61,10 +62,12 @@ def padded_bins(bins: int, tuning: Tuning) -> int:
     return round_up(bins, tuning.padded_bins_multiple) if bins >= tuning.least_padded_bins else bins
 
 
-def axis_chains(problem: Problem, target: Target, tuning: Tuning) -> list[DftChain]:
+def axis_chains(
+    problem: Problem, target: Target, tuning: Tuning, fusion: Fusion = UNFUSED
+) -> list[DftChain]:
     """Returns the passes of each axis transform, in the order in which they run."""
     problem.check_lengths()
-    chains = [dft_chain(dft, target, tuning) for dft in _complex_dfts(problem, tuning)]
+    chains = [dft_chain(dft, target, tuning) for dft in _complex_dfts(problem, tuning, fusion)]
     match chains, [transform.kind for _, transform in problem.ordered_transforms()]:
         case [DftChain([rows]), DftChain([columns]), *_], [_, Kind.COMPLEX, *_]:
             if pair := radix2_prepass.with_prepass(rows, columns, target, tuning):
@@ -73,7 +76,7 @@ def axis_chains(problem: Problem, target: Target, tuning: Tuning) -> list[DftCha
     return chains
 
 
-def _complex_dfts(problem: Problem, tuning: Tuning) -> Iterator[AsComplexDft]:
+def _complex_dfts(problem: Problem, tuning: Tuning, fusion: Fusion) -> Iterator[AsComplexDft]:
     """Yields each axis transform as a complex DFT, between the arrays that it reads and writes."""
     ordered = problem.ordered_transforms()
     precision, shape = problem.precision, list(problem.shape)
@@ -94,9 +97,12 @@ def _complex_dfts(problem: Problem, tuning: Tuning) -> Iterator[AsComplexDft]:
     for index, (axis, transform) in enumerate(ordered):
         view = View.of(tuple(shape), axis)
         source = PassArray.of(view, dtypes[index], transform.input_size, precision)
-        source = replace(source, widened=None if index else widened)
+        if index == 0:
+            source = replace(source, widened=widened, fused=fusion.prologue(0))
         kept = replace(view, length=transform.keep)
         result = PassArray.of(kept, dtypes[index + 1], transform.output_size, precision)
+        if index == len(ordered) - 1:
+            result = replace(result, fused=fusion.epilogue)
         yield as_complex_dft(transform, source, result, tuning, scalings[index])
         shape[axis] = transform.keep
 

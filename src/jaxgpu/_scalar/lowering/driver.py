@@ -207,10 +207,7 @@ class _Attempt:
         operands = list(map(self._read, equation.inputs))
         if equation.name not in _TAKE_EMPTY_ARRAYS and any(0 in x.shape for x in operands):
             raise Unsupported(f"`{equation.name}` in the function takes an empty array")
-        rule = self.rules[equation.name]
-        params = {name: equation.params[name] for name in _keyword_arguments(rule)}
-        found = rule(self.proof, equation, *operands, **params)
-        outputs = found if isinstance(found, list) else [found]
+        outputs = applied(self.rules[equation.name], self.proof, equation, operands)
         self.arrays.update(zip(equation.outputs, outputs, strict=True))
         return outputs
 
@@ -279,6 +276,15 @@ class _Attempt:
             return None
         names = [*own, *self.mixed.values()]
         return next((name for name in names if name not in arithmetic.ELEMENTWISE), own[0])
+
+
+def applied(
+    rule: Rule, proof: Proof, equation: Equation, operands: Sequence[NodeArray]
+) -> list[NodeArray]:
+    """Calls a rule with the parameters that it names, and returns an array for each result."""
+    params = {name: equation.params[name] for name in _keyword_arguments(rule)}
+    found = rule(proof, equation, *operands, **params)
+    return found if isinstance(found, list) else [found]
 
 
 @functools.cache

@@ -19,10 +19,9 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from jaxgpu import _compat
 from jaxgpu._dtypes import accumulator
-from jaxgpu._jaxprs import callee, every_equation, interpret, literal_value, opened, snapshot
+from jaxgpu._jaxprs import CALLS, callee, every_equation, interpret, literal_value, opened, snapshot
 from jaxgpu._scalar.ir import Unsupported
 
-_CALLS = ("jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call")
 _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call", "stop_gradient", "call_hi_primitive")
 _INDEXING = ("gather", "scatter", "dynamic_slice", "dynamic_update_slice")
 _MAX_KNOWN_SIZE = 256  # A constant of more numbers than this is never written into the code.
@@ -182,7 +181,7 @@ class FlatJaxpr:
         # The rule of JAX's `logaddexp` only restates the ordinary derivative, so it does not count.
         is_log_add = _compat.jax_function(equation) == "logaddexp"
         self.has_custom_derivatives |= name in _CUSTOM_DERIVATIVES and not is_log_add
-        if name in _CALLS:
+        if name in CALLS:
             outside, self._is_within_jax = self._is_within_jax, _compat.is_from_jax(equation)
             outputs = self._call(*callee(equation), inputs)
             self._is_within_jax = outside

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgpu._program.expression import Argument, Expression, Placeholder, aggregate
+from jaxgpu._program.expression import Argument, Definition, Expression, Placeholder, aggregate
 from jaxgpu._program.model import Buffer, Launch, Program, Scalar
 from jaxgpu._program.sizes import VECTOR_BYTES, View, ceil_div, round_up
-from jaxgpu._program.stub import Definition, c_type, scalar_type, template
+from jaxgpu._program.stub import c_type, scalar_type, template
+from jaxgpu._scalar.arrays.function import UNFUSED, FusedCode, Fusion
 from jaxgpu._scan.algorithms import Schedule
 from jaxgpu._scan.cuda.tuning import Tuning
 from jaxgpu._scan.params import ScanMethod
@@ -44,6 +45,10 @@ class KernelArray(ScanArray, Placeholder):
     def buffer(self) -> Buffer:
         elements = super().buffer
         return replace(elements, size=elements.size * (self.pack or 1))
+
+    @property
+    def element_type(self) -> str:
+        return template("Pack", c_type(self.dtype), self.pack) if self.pack else c_type(self.dtype)
 
     @property
     def element_bytes(self) -> int:
@@ -139,6 +144,16 @@ class AdaptedScan:
     reverse: bool
     method: ScanMethod
     tuning: Tuning
+    fusion: Fusion = UNFUSED
+
+    @cached_property
+    def fused_arrays(self) -> dict[FusedCode, list[KernelArray]]:
+        """This maps the prologue and the epilogue to the arrays that they keep out of memory."""
+        found = {}
+        for code in filter(None, (*self.fusion.prologues, self.fusion.epilogue)):
+            side = [x for x in self.adapter.arrays if x.is_output == bool(code.stored)]
+            found[code] = [side[index] for index in code.function.arrays]
+        return found
 
     @property
     def operator(self) -> KernelOperator:
@@ -199,7 +214,7 @@ def compiled_adapter(
     tuning: Tuning,
 ) -> Adapter:
     """Returns the adapter of the operator called `name` that the C++ in `source` defines."""
-    definition = Definition("cuda/scan/compiled.cuh", source)
+    definition = Definition(("cuda/scan/compiled.cuh",), source)
     operator = KernelOperator(name, state_bytes, cost, definition=definition)
     arguments = tuple(
         GenericAggregate(

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from jaxgpu._program.expression import Argument, Expression, aggregate, call
 from jaxgpu._program.model import Scalar
 from jaxgpu._program.sizes import CACHE_LINE_BYTES, VECTOR_BYTES, View, round_up
-from jaxgpu._program.stub import c_type, template
+from jaxgpu._program.stub import template
+from jaxgpu._scan.cuda import fused
 from jaxgpu._scan.cuda.adapters import AdaptedScan, KernelArray
 from jaxgpu._scan.problem import merged_axes
 
@@ -56,17 +57,22 @@ def copied_by_vector(scan: AdaptedScan) -> list[KernelArray]:
 
 
 def vector_elements(scan: AdaptedScan) -> int:
-    """Returns the fewest elements that make whole vectors of every `copied_by_vector` array."""
-    return VECTOR_BYTES // min(array.unit_bytes for array in copied_by_vector(scan))
+    """Returns the fewest elements that make whole vectors of every `copied_by_vector` array.
+
+    They also make whole groups for an epilogue that takes several elements together.
+    """
+    narrowest = min(array.unit_bytes for array in copied_by_vector(scan))
+    return max(VECTOR_BYTES // narrowest, fused.group_elements(scan))
 
 
 def alignment(scan: AdaptedScan) -> int:
     """Returns the n such that a tile's first slot equals its first global index modulo n."""
-    return vector_elements(scan) if scan.tuning.is_wide(slot_bytes(scan)) else VECTOR_BYTES
+    return max(vector_elements(scan), 1 if scan.tuning.is_wide(slot_bytes(scan)) else VECTOR_BYTES)
 
 
 def needs_shared_memory(scan: AdaptedScan) -> bool:
-    return any(_accessor(scan, x) is _Accessor.GATHERED_INPUT for x in scan.adapter.arrays)
+    gathers = any(_accessor(scan, x) is _Accessor.GATHERED_INPUT for x in scan.adapter.arrays)
+    return gathers or bool(scan.fused_arrays)
 
 
 def _regions(scan: AdaptedScan) -> list[list[KernelArray]]:
@@ -110,14 +116,19 @@ def lay_out(scan: AdaptedScan, slots: int, start: int) -> tuple[dict[KernelArray
 
 
 def filled_adapter(
-    scan: AdaptedScan, offsets: Mapping[KernelArray, int], binds_outputs: bool = True
+    scan: AdaptedScan, offsets: Mapping[KernelArray, int], binds_outputs: bool = True, run: int = 1
 ) -> Expression:
     """Returns a kernel's first argument, which is the adapter with an accessor for each array.
 
-    A dense array that has no offset in shared memory is reached directly in global memory.
+    A dense array that has no offset in shared memory is reached directly in global memory. Every
+    stretch of a tile starts and ends at a multiple of `run` elements.
     """
+    staged = fused.accessors(scan, offsets, binds_outputs, run)
     return scan.adapter.filled(
-        lambda array: _accessor_expression(scan, array, offsets.get(array), binds_outputs)
+        lambda array: (
+            staged.get(array)
+            or _accessor_expression(scan, array, offsets.get(array), binds_outputs)
+        )
     )
 
 
@@ -125,10 +136,9 @@ def _accessor_expression(
     scan: AdaptedScan, array: KernelArray, offset: int | None, binds_outputs: bool
 ) -> Expression:
     accessor, axis = _accessor(scan, array), scan.axis
-    element = c_type(array.dtype)
+    element = array.element_type
     pointer: Argument = array.binding
     if array.pack:
-        element = template("Pack", element, array.pack)
         pointer = call(template("as_packs", element), pointer)
     if array.is_output and not binds_outputs:
         pointer = "nullptr"

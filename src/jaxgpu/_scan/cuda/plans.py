@@ -5,6 +5,7 @@ import functools
 from jaxgpu._program.model import Program
 from jaxgpu._program.sizes import SECTOR_BYTES, VECTOR_BYTES
 from jaxgpu._program.target import Target
+from jaxgpu._scalar.arrays.function import UNFUSED, Fusion
 from jaxgpu._scan.cuda import arrays
 from jaxgpu._scan.cuda.adapters import AdaptedScan, built_in_adapter
 from jaxgpu._scan.cuda.tiled import TiledPrograms
@@ -14,11 +15,11 @@ from jaxgpu._scan.cuda.untiled import serial_program, small_program
 from jaxgpu._scan.problem import Problem
 
 
-def plan(problem: Problem, target: Target, tuning: Tuning) -> Program:
+def plan(problem: Problem, target: Target, tuning: Tuning, fusion: Fusion = UNFUSED) -> Program:
     """Returns the Program of a cumulative function or a recurrence."""
     adapter = built_in_adapter(problem, tuning)
     scan = AdaptedScan(
-        adapter, problem.shape, problem.axis, problem.reverse, problem.method, tuning
+        adapter, problem.shape, problem.axis, problem.reverse, problem.method, tuning, fusion
     )
     return plan_adapted(scan, target)
 

@@ -133,7 +133,7 @@ class TiledPrograms:
         binds_outputs: bool = True,
     ) -> Launch:
         """Returns a launch whose arguments are the adapter, the tiling and then `rest`."""
-        adapter = arrays.filled_adapter(self.scan, self.offsets, binds_outputs)
+        adapter = arrays.filled_adapter(self.scan, self.offsets, binds_outputs, self.tiling.run)
         arguments = [adapter, self._tiling(), *rest]
         return self._launch(kernel, [], arguments, blocks_per_sequence, self.shared_bytes)
 

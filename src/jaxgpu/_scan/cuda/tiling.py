@@ -1,5 +1,6 @@
 """This module cuts a scan into tiles of a given width. csrc/cuda/scan/tile.cuh describes them."""
 
+import math
 from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass
@@ -53,6 +54,13 @@ class Tiling:
     def ragged(self) -> bool:
         """A tiling is ragged if the steps of a strip may start or end within a vector."""
         return self.pitch != self.columns
+
+    @property
+    def run(self) -> int:
+        """Each contiguous stretch of a tile starts and ends at a multiple of this many elements."""
+        if self.strips == 1:
+            return math.gcd(self.view.length, self.steps) * self.view.inner
+        return math.gcd(self.view.inner, self.columns, self.pitch)
 
     @property
     def sequences(self) -> int:

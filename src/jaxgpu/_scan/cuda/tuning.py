@@ -120,6 +120,13 @@ class Tuning:
     """A look-back prefetches only with at most this many sequences, where each tile waits for a
     close neighbour."""
 
+    # These fields shape the loops of fused code.
+
+    group_sizes: tuple[int, ...] = (2, 4, 8, 16, 32)
+    """An epilogue can sum over a last axis of one of these sizes, which one thread then holds."""
+    fused_batch_numbers: int = 16
+    """A thread runs fused code for this many numbers at once, so that their loads overlap."""
+
     # These fields choose and shape the serial schedules.
     serial_bytes: int = 144
     """With a larger state, a tiled kernel spills, and is slower than three serial passes."""

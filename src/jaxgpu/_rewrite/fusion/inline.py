@@ -1,0 +1,96 @@
+"""This module finds the equations that might be fused, and inlines the calls among them.
+
+Those equations are the ones that reach an operation through fusible code alone. Any other call stays
+a call, since inlining them all would make a deep model's program many times as long.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax.extend import source_info_util
+from jax.extend.core import Jaxpr, JaxprEqn, Var
+
+from jaxgpu import _compat
+from jaxgpu._jaxprs import CALLS, callee, interpret
+from jaxgpu._rewrite.fusion.code import Code, has_plain_arrays, is_ours, variables
+from jaxgpu._rewrite.fusion.simplify import REPLACED
+from jaxgpu._rewrite.fusion.tuning import Tuning
+from jaxgpu._runtime.tuning import in_force
+from jaxgpu._scalar.arrays.pull import can_pull
+from jaxgpu._scalar.arrays.push import SUMS
+
+
+def flattened(jaxpr: Jaxpr, is_inside: Callable[[JaxprEqn], bool]) -> Code:
+    """Returns a jaxpr's Code. `is_inside` says whether an equation is within `accelerate`."""
+    code = Code()
+    code.results = _Inliner(code).run(jaxpr, _near(jaxpr, is_inside))
+    return code
+
+
+def _is_fusible(equation: JaxprEqn) -> bool:
+    name = equation.primitive.name
+    is_known = is_ours(equation) or name in REPLACED or name in SUMS or can_pull(equation)
+    return is_known and has_plain_arrays(equation) and not _compat.is_offloaded(equation)
+
+
+def _inlined(equation: JaxprEqn) -> list[JaxprEqn]:
+    """Returns what an equation would become if all the calls in it that allow it were inlined."""
+    if not _is_plain_call(equation):
+        return [equation]
+    return [inner for each in callee(equation)[0].eqns for inner in _inlined(each)]
+
+
+def _is_plain_call(equation: JaxprEqn) -> bool:
+    is_call = equation.primitive.name in CALLS and not equation.effects
+    return is_call and _compat.only_calls(equation) and not callee(equation)[1]
+
+
+def _near(jaxpr: Jaxpr, is_inside: Callable[[JaxprEqn], bool]) -> set[int]:
+    """Returns the ids of the equations to open or to inline."""
+    calls = Counter(id(callee(each)[0]) for each in jaxpr.eqns if _is_plain_call(each))
+    touching, waiting = defaultdict[Var, list[JaxprEqn]](list), []
+    for equation in filter(is_inside, jaxpr.eqns):
+        contents = _inlined(equation)
+        is_short = len(contents) <= in_force(Tuning).inlined_equations
+        if not (is_short or calls[id(callee(equation)[0])] == 1):
+            continue
+        if any(is_ours(each) and _is_fusible(each) for each in contents):
+            waiting.append(equation)
+        elif all(map(_is_fusible, contents)):
+            for x in variables([*equation.invars, *equation.outvars]):
+                touching[x].append(equation)
+    near = set()
+    while waiting:
+        near.add(id(equation := waiting.pop()))
+        for x in variables([*equation.invars, *equation.outvars]):
+            waiting += touching.pop(x, ())
+    return near
+
+
+class _Inliner:
+    def __init__(self, code: Code) -> None:
+        self._code = code
+
+    def run(self, jaxpr: Jaxpr, near: set[int]) -> list[Any]:
+        def apply(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+            if id(equation) in near:
+                return self._opened(equation, operands)
+            return self._code.append(equation.replace(invars=operands), is_open=False)
+
+        return interpret(jaxpr, jaxpr.constvars, jaxpr.invars, apply, lambda literal: literal)
+
+    def _opened(self, equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+        if not _is_plain_call(equation):
+            results = [Var(y.aval) for y in equation.outvars]
+            new = equation.replace(invars=operands, outvars=results)
+            return self._code.append(new, _is_fusible(equation))
+
+        def apply(inner: JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
+            outer, own = equation.source_info, inner.source_info
+            # A function of JAX or jaxgpu that is jitted has no line of the user's within it.
+            place = own if source_info_util.summarize(own) else outer
+            source = place.replace(name_stack=outer.name_stack + own.name_stack)
+            return self._opened(inner.replace(source_info=source), inputs)
+
+        return interpret(callee(equation)[0], (), operands, apply, lambda literal: literal)

@@ -1,0 +1,52 @@
+"""This module holds the constants of the fusion pass's cost model, which counts in bytes.
+
+A cost is the number of bytes that an H100 moves to or from memory in the same time.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Limits bound the code for one element, so that a kernel neither spills nor stalls."""
+
+    instructions: int
+    loads: int
+    may_branch: bool
+    """Code that branches keeps the loads of later elements from starting."""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    inlined_equations: int = 64
+    """A function that is called from several places is inlined only if it is this short."""
+    downstream_equations: int = 200
+    """The search for an epilogue looks at this many equations."""
+    candidates: int = 12
+    """The search costs this many of the epilogues that store the fewest bytes."""
+
+    in_registers: Limits = Limits(instructions=160, loads=16, may_branch=False)
+    """A transform's thread holds up to 50 points, and has a copy of the code for each."""
+    staged: Limits = Limits(instructions=400, loads=24, may_branch=True)
+    """A scan runs the code in a loop of its own, with all the registers to spare."""
+    arguments: int = 160
+    """The fused code of one call has at most this many arrays and words of constants."""
+
+    launch_bytes: int = 4 * 2**20
+    """One more kernel costs this much, however little it does."""
+    instruction_bytes: float = 0.06
+    """An instruction for one element costs this much. A GPU issues about ten in the time of a byte,
+    and some of that time is hidden behind the memory traffic."""
+    load_instructions: int = 3
+    move_instructions: int = 3
+    """A pad, a roll, a concatenation or a gather takes this many instructions for its index."""
+    late_load_factor: float = 1.1
+    """A load costs this many times as much in an epilogue, where less is left to hide its wait."""
+    late_instruction_factor: float = 0.3
+    """An epilogue's instructions cost this share, since XLA would have to run them otherwise."""
+    move_factor: float = 0.2
+    """A roll or a concatenation that stays with XLA costs this share of its bytes."""
+    least_run_bytes: int = 32
+    """A transpose is fused only if it keeps runs of this length together, as memory moves them."""
+    cached_bytes: int = 2**20
+    """An array of up to this size may be read in any order, or by code that branches."""

@@ -1,0 +1,103 @@
+"""This module takes each jaxpr of a program through the steps of fusion."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from jax.extend.core import Jaxpr, JaxprEqn
+
+from jaxgpu._jaxprs import every_equation
+from jaxgpu._program.model import Kernel
+from jaxgpu._program.target import Target
+from jaxgpu._rewrite.costs import Situation
+from jaxgpu._rewrite.fusion import meshes
+from jaxgpu._rewrite.fusion.code import Code, is_ours
+from jaxgpu._rewrite.fusion.convolutions import with_convolutions
+from jaxgpu._rewrite.fusion.extents import narrowed
+from jaxgpu._rewrite.fusion.fuser import fused
+from jaxgpu._rewrite.fusion.inline import flattened
+from jaxgpu._rewrite.fusion.simplify import simplified
+from jaxgpu._rewrite.walk import Region, has_work, with_bodies
+from jaxgpu._runtime.backends import BACKENDS, Settings
+from jaxgpu._runtime.explicit_mesh import is_explicit, mesh_of
+from jaxgpu._runtime.operation import FusibleOperation
+from jaxgpu._runtime.primitive import OPERATIONS, params_of
+from jaxgpu._runtime.routes import KernelRoute, choose_route, without_plan
+
+
+def runs_cuda(situation: Situation) -> bool:
+    """Returns whether a program's kernels are compiled as it is, and so can take fused code."""
+    if situation.platform not in BACKENDS:
+        return False
+    return isinstance(situation.target or Settings.now(situation.platform).target, Target)
+
+
+def with_fusion(jaxpr: Jaxpr, region: Region, situation: Situation) -> Jaxpr:
+    """Fuses code into the operations within `accelerate`, once they are all ours."""
+    return _Walker(situation).jaxpr(jaxpr, region) if runs_cuda(situation) else jaxpr
+
+
+def kernels_of(jaxpr: Jaxpr, situation: Situation) -> Iterator[Kernel]:
+    """Yields the kernels of the calls whose shards are known, so that all can compile at once."""
+    for call in filter(is_ours, every_equation(jaxpr)):
+        if call.invars and meshes.split_axes(call, situation) is None:
+            route = choose_route(*_arguments(call, situation))
+            yield from route.program.kernels if isinstance(route, KernelRoute) else ()
+
+
+def _arguments(call: JaxprEqn, situation: Situation) -> Any:
+    avals = [x.aval for x in call.invars]
+    return OPERATIONS[call.primitive], avals, params_of(call), situation.platform, situation.target
+
+
+class _Walker:
+    def __init__(self, situation: Situation) -> None:
+        self._situation = situation
+        self._done: dict[tuple[Jaxpr, Region], Jaxpr] = {}
+        self._known: dict[tuple[Jaxpr, Region], bool] = {}
+
+    def jaxpr(self, jaxpr: Jaxpr, region: Region) -> Jaxpr:
+        if not has_work(jaxpr, region, self._known):
+            return jaxpr
+        if (jaxpr, region) not in self._done:
+            code = flattened(jaxpr, lambda equation: region.of(equation) is Region.INSIDE)
+            if self._calls(code):
+                code = self._prepared(code)
+            equations = fused(code, self._calls(code), self._situation)
+            self._done[jaxpr, region] = jaxpr.replace(
+                eqns=[self._within(equation, region) for equation in equations],
+                outvars=code.results,
+                debug_info=jaxpr.debug_info,
+            )
+        return self._done[jaxpr, region]
+
+    def _within(self, equation: JaxprEqn, region: Region) -> JaxprEqn:
+        edit = partial(self.jaxpr, region=region.of_bodies(equation))
+        params = {name: with_bodies(value, edit) for name, value in equation.params.items()}
+        edited: JaxprEqn = equation.replace(params=params)
+        return edited
+
+    def _prepared(self, code: Code) -> Code:
+        code = simplified(code)
+        if any(meshes.split_axes(call, self._situation) is not None for call in self._calls(code)):
+            code = meshes.with_ranks_raised_first(code)
+        return with_convolutions(narrowed(code, self._is_whole), self._is_whole)
+
+    def _calls(self, code: Code) -> list[JaxprEqn]:
+        return [each for each in code.equations if code.is_open(each) and self._takes_code(each)]
+
+    def _is_whole(self, call: JaxprEqn) -> bool:
+        return self._takes_code(call) and meshes.is_whole(call, self._situation)
+
+    def _takes_code(self, call: JaxprEqn) -> bool:
+        situation = self._situation
+        if not isinstance(OPERATIONS.get(call.primitive), FusibleOperation):
+            return False
+        # An export gathers the arrays of a call along the automatic axes of a mesh.
+        is_split = meshes.split_axes(call, situation) is not None
+        gathers = (
+            situation.for_export
+            and is_split
+            and not is_explicit(mesh_of([x.aval for x in call.invars]))
+        )
+        return not gathers and without_plan(*_arguments(call, situation)) is None

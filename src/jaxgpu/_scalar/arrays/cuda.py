@@ -1,0 +1,222 @@
+"""This module writes FusedCode as a C++ function object, for the way in which a kernel calls it.
+
+The kernel numbers the points of the domain with a few indices, and asks for some neighbouring points
+at once. Both are put into the nodes before any text is written, so that the divisions which find the
+coordinates mostly cancel, and so that neighbouring loads and stores can become vectors.
+"""
+
+import functools
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from jaxgpu._program.expression import Argument, Defined, Definition
+from jaxgpu._program.model import Scalar, read, write
+from jaxgpu._program.sizes import VECTOR_BYTES
+from jaxgpu._program.stub import c_type, template
+from jaxgpu._scalar import emit
+from jaxgpu._scalar.arrays.function import ARGUMENT, LOAD, STORE, ArrayFunction, FusedCode
+from jaxgpu._scalar.arrays.indices import (
+    AFFINE,
+    ALL,
+    COORDINATE,
+    INT64,
+    QUOTIENT,
+    REMAINDER,
+    IndexGraph,
+)
+from jaxgpu._scalar.emit import variable
+from jaxgpu._scalar.ir import INPUT, Node, reached
+
+# An array of up to this size stays in a cache, so a load that cannot leave it goes unguarded.
+_CACHED_BYTES = 2**20
+
+
+@functools.lru_cache(maxsize=256)
+def function_object(
+    code: FusedCode,
+    header: str,
+    sizes: tuple[int, ...],
+    width: int,
+    hints: tuple[bool, bool] = (False, False),
+) -> Defined:
+    """Returns a C++ value whose call runs the code for `width` neighbouring points.
+
+    The call takes an index below each of `sizes`, which together number such groups of points in
+    row-major order. It then takes a pointer for each of `code.arrays`, to the numbers that a
+    prologue gives or an epilogue takes. `hints` are those of load_hinted in
+    csrc/cuda/intrinsics.cuh, for the arrays that are read just once. `header` has the caller.
+    """
+    graph = IndexGraph()
+    indices = [graph.coordinate(axis, size, INT64) for axis, size in enumerate(sizes)]
+    first = graph.affine([(graph.flattened(indices, sizes), width)])
+    points = [
+        code.function.replayed(graph, functools.partial(_at_point, code, graph, first, point))
+        for point in range(width)
+    ]
+    writer = _Writer(code, graph, [node for results in points for node in results], hints)
+    packs = [math.prod(shape[code.function.rank :]) for shape, _ in code.arrays]
+    body = list(writer.statements())
+    if not code.stored:
+        starts = np.cumsum([0, *packs])
+        body += [
+            f"x{i}[{point * size + j}] = convert<{c_type(dtype)}>({variable(node)});"
+            for point, results in enumerate(points)
+            for i, (size, (_, dtype)) in enumerate(zip(packs, code.arrays, strict=True))
+            for j, node in enumerate(results[starts[i] : starts[i + 1]])
+        ]
+    qualifier = "const " * bool(code.stored)
+    parameters = [
+        *(f"i64 i{axis}" for axis in range(len(sizes))),
+        *(f"{qualifier}{c_type(dtype)}* x{i}" for i, (_, dtype) in enumerate(code.arrays)),
+    ]
+    lines = [
+        *(f"  {declaration};" for declaration in writer.fields),
+        "  JAXGPU_INLINE void operator()(",
+        "      " + ", ".join(f"[[maybe_unused]] {each}" for each in parameters) + ") const {",
+        *(f"    {statement}" for statement in body),
+        "  }",
+    ]
+    members = "".join(f"{line}\n" for line in lines)
+    name = f"Fused_{hashlib.sha256(members.encode()).hexdigest()[:12]}"
+    definition = Definition(("cuda/fused.cuh", header), f"struct {name} {{\n{members}}};\n")
+    return Defined(name, tuple(writer.fields.values()), definition=definition)
+
+
+def _at_point(
+    code: FusedCode, graph: IndexGraph, first: int, point: int, node: Node, operands: list[int]
+) -> int | None:
+    """Replaces a node that depends on the point, and gives each access one flat offset."""
+    if node.op == COORDINATE:
+        return graph.unravelled(graph.shifted(first, point), code.domain)[int(node.value)]
+    if node.op == INPUT:
+        pack, position = node.value
+        size = math.prod(code.arrays[pack].shape[code.function.rank :])
+        return graph.add(node._replace(value=(pack, point * size + position)))
+    if node.op not in (LOAD, STORE):
+        return None
+    count, arrays = (1, code.loaded) if node.op == LOAD else (2, code.stored)
+    (shape, dtype), head = arrays[node.value], operands[:count]
+    offset, size = graph.flattened(operands[count:], shape), math.prod(shape)
+    is_cached = node.op == LOAD and size * dtype.itemsize <= _CACHED_BYTES
+    if is_cached and graph.within(offset, size) == graph.true:
+        head = [graph.true]
+    # The terms of the offset are operands, since it is always added up in 64 bits.
+    constant, weights = graph.as_sum(offset)
+    value = node.value, constant, *weights.values()
+    return graph.add(node._replace(operands=(*head, *weights), value=value))
+
+
+class _Writer:
+    """A writer turns the nodes that `roots` need into statements, and gathers the fields they use."""
+
+    def __init__(
+        self, code: FusedCode, graph: IndexGraph, roots: Sequence[int], hints: tuple[bool, bool]
+    ) -> None:
+        self._code, self._graph, self._hints = code, graph, hints
+        self._order = reached(graph.nodes, roots)
+        self.fields: dict[str, Argument] = {}
+        """This maps the declaration of each field to its value."""
+
+    def statements(self) -> Iterator[str]:
+        """Yields the loads as early as they can go, then the arithmetic, and then the stores."""
+        nodes, vectors = self._graph.nodes, self._vectors()
+        loads = [x for vector in vectors for x in vector if nodes[x].op == LOAD]
+        firsts = {x: vector for vector in vectors for x in vector}
+        done: set[int] = set()
+        for x in reached(nodes, [*loads, *self._order]):
+            if nodes[x].op == LOAD and x not in done:
+                done.update(firsts[x])
+                yield from self._load(firsts[x])
+            elif nodes[x].op not in (LOAD, STORE):
+                yield self._defined(x, self._expression(nodes[x]))
+        yield from (self._store(vector) for vector in vectors if nodes[vector[0]].op == STORE)
+
+    def _vectors(self) -> list[list[int]]:
+        """Groups the accesses into the longest runs that are known to be aligned."""
+        groups = defaultdict[object, dict[int, int]](dict)
+        for x in self._order:
+            if (node := self._graph.nodes[x]).op in (LOAD, STORE):
+                number, constant, *weights = node.value
+                terms = node.operands[len(node.operands) - len(weights) :]
+                groups[node.op, number, node.operands[0], terms, *weights][constant] = x
+        vectors = []
+        for group in groups.values():
+            node = self._graph.nodes[next(iter(group.values()))]
+            arrays = self._code.loaded if node.op == LOAD else self._code.stored
+            longest = math.gcd(
+                VECTOR_BYTES // arrays[node.value[0]].dtype.itemsize, *node.value[2:]
+            )
+            while group:
+                start = min(group)
+                count = math.gcd(longest, start)
+                while not all(start + i in group for i in range(count)):
+                    count //= 2
+                vectors.append([group.pop(start + i) for i in range(count)])
+        return vectors
+
+    def _address(self, node: Node) -> str:
+        number, constant, *weights = node.value
+        if node.op == LOAD:
+            name, buffer = f"in{number}", self._code.inputs[number]
+            self.fields[f"const {c_type(buffer.dtype)}* {name}"] = read(buffer)
+        else:
+            name, buffer = f"out{number}", self._code.outputs[number]
+            self.fields[f"{c_type(buffer.dtype)}* {name}"] = write(buffer)
+        terms = node.operands[len(node.operands) - len(weights) :]
+        return f"{name}, {_sum('i64', terms, (constant, *weights))}"
+
+    def _load(self, vector: Sequence[int]) -> Iterator[str]:
+        nodes, code = self._graph.nodes, self._code
+        node, name = nodes[vector[0]], f"loaded{vector[0]}"
+        hints = self._hints if _is_read_once(code, node.value[0]) else (False, False)
+        function = template("load_run", len(vector), *hints)
+        yield f"const auto {name} = {function}({variable(node.operands[0])}, {self._address(node)});"
+        yield from (self._defined(x, f"widened({name}.at[{i}])") for i, x in enumerate(vector))
+
+    def _store(self, vector: Sequence[int]) -> str:
+        nodes = [self._graph.nodes[x] for x in vector]
+        numbers = ", ".join(variable(node.operands[1]) for node in nodes)
+        return f"store_run({variable(nodes[0].operands[0])}, {self._address(nodes[0])}, {numbers});"
+
+    def _defined(self, x: int, expression: str) -> str:
+        return f"const {c_type(self._graph.nodes[x].dtype)} {variable(x)} = {expression};"
+
+    def _expression(self, node: Node) -> str:
+        dtype = c_type(node.dtype)
+        if node.op == COORDINATE:
+            return f"i{node.value}"
+        if node.op == AFFINE:
+            return _sum(dtype, node.operands, node.value)
+        if node.op in (QUOTIENT, REMAINDER):
+            sign = "/" if node.op == QUOTIENT else "%"
+            return f"{dtype}(u{dtype[1:]}({variable(node.operands[0])}) {sign} {node.value}u)"
+        if node.op == ALL:
+            return " & ".join(map(variable, node.operands))
+        if node.op == ARGUMENT:
+            contents, serial = node.value
+            words = np.frombuffer(contents.ljust(8, b"\0"), np.int64)
+            names = [f"number{serial}_{i}" for i in range(len(words))]
+            self.fields |= {f"i64 {n}": Scalar(int(w)) for n, w in zip(names, words, strict=True)}
+            return f"from_words<{dtype}>({', '.join(names)})"
+        if node.op == INPUT:
+            return f"widened(x{node.value[0]}[{node.value[1]}])"
+        return emit.expression(node, "branchless")
+
+
+def _sum(dtype: str, terms: Sequence[int], value: Sequence[int]) -> str:
+    constant, *weights = value
+    products = (
+        f"{dtype}({variable(x)}) * {weight}" for x, weight in zip(terms, weights, strict=True)
+    )
+    return " + ".join([*products, str(constant)])
+
+
+def _is_read_once(code: FusedCode, number: int) -> bool:
+    """Returns whether an array has one load, which reads as many elements as the domain has."""
+    function: ArrayFunction = code.function
+    loads = sum(node.op == LOAD and node.value == number for node in function.nodes)
+    return loads == 1 and math.prod(code.loaded[number].shape) == math.prod(code.domain)

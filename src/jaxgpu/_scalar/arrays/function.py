@@ -1,0 +1,158 @@
+"""This module defines the ArrayFunction, which is scalar code that loads from and stores to arrays.
+
+A *prologue* computes a kernel's operands at given coordinates. An *epilogue* takes the kernel's
+results at given coordinates as its INPUT nodes, and stores whatever follows from them.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxgpu._program.model import Buffer, Role
+from jaxgpu._scalar.arrays.indices import AFFINE, ALL, COORDINATE, QUOTIENT, REMAINDER, IndexGraph
+from jaxgpu._scalar.ir import Node, reached
+from jaxgpu._scalar.ops import OPS
+
+LOAD = "load"
+"""This node reads the operand that its value numbers. Its operands are a *guard* and then the
+coordinates. They lie within the array wherever the guard is true, and elsewhere it gives zero."""
+STORE = "store"
+"""This node writes the result that its value numbers. Its operands are a guard, the number to
+write, and then the coordinates."""
+ARGUMENT = "argument"
+"""This node is a constant that a kernel takes as an argument. Its value is the bytes of the number
+and a serial number, which keeps it apart from any other constant that happens to be equal."""
+
+
+@dataclass(frozen=True)
+class ArrayFunction:
+    """An ArrayFunction computes some numbers for each point of a *domain*, which is a box.
+
+    It holds no shape of an array, so it also serves a device's shards of the arrays, along any axis
+    where it is aligned.
+    """
+
+    arrays: tuple[int, ...]
+    """The function computes these operands of an operation, or takes these results."""
+    rank: int
+    """The domain is this many leading axes of those arrays. The other axes make a pack."""
+    nodes: tuple[Node, ...]
+    results: tuple[int, ...]
+    """A prologue has a node for each number of each pack, and an epilogue has its STORE nodes."""
+
+    @classmethod
+    def of(
+        cls, graph: IndexGraph, results: Iterable[int], arrays: Sequence[int], rank: int
+    ) -> "ArrayFunction":
+        """Returns the function of only those nodes that `results` need."""
+        results = list(results)
+        new = {old: index for index, old in enumerate(reached(graph.nodes, results))}
+        nodes = []
+        for old in new:
+            node = graph.nodes[old]
+            if node.op == ARGUMENT:
+                node = node._replace(value=(node.value[0], new[old]))
+            nodes.append(node._replace(operands=tuple(new[each] for each in node.operands)))
+        return cls(tuple(arrays), rank, tuple(nodes), tuple(new[each] for each in results))
+
+    def replayed(
+        self, graph: IndexGraph, special: Callable[[Node, list[int]], int | None]
+    ) -> list[int]:
+        """Adds the nodes to `graph`, which simplifies them anew, and returns the results.
+
+        `special` takes a node and its new operands. It returns what replaces the node, or None.
+        """
+        new: list[int] = []
+        for node in self.nodes:
+            operands = [new[each] for each in node.operands]
+            if (x := special(node, operands)) is None:
+                x = _added(graph, node, operands)
+            new.append(graph.typed(x, node.dtype) if graph.is_index(x) else x)
+        return [new[each] for each in self.results]
+
+    def accesses(self) -> Iterable[tuple[Node, tuple[int, ...]]]:
+        """Yields each load and store with its coordinates."""
+        for node in self.nodes:
+            if node.op in (LOAD, STORE):
+                yield node, node.operands[1 + (node.op == STORE) :]
+
+    def is_coordinate(self, x: int, axis: int) -> bool:
+        return (self.nodes[x].op, self.nodes[x].value) == (COORDINATE, axis)
+
+
+def _added(graph: IndexGraph, node: Node, operands: list[int]) -> int:
+    if node.op in OPS:
+        given = node.dtype if OPS[node.op].result == "given" else None
+        return graph.apply(node.op, *operands, dtype=given)
+    if node.op == AFFINE:
+        return graph.affine(zip(operands, node.value[1:], strict=True), node.value[0])
+    if node.op in (QUOTIENT, REMAINDER):
+        return graph.divided(operands[0], node.value)[node.op == REMAINDER]
+    if node.op == ALL:
+        return graph.all(operands)
+    return graph.add(node._replace(operands=tuple(operands)))
+
+
+class Array(NamedTuple):
+    """An Array is the shape and the type of an array in memory."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def buffer(self, name: str, role: Role) -> Buffer:
+        return Buffer(name, role, self.dtype, math.prod(self.shape))
+
+
+@dataclass(frozen=True)
+class FusedCode:
+    """FusedCode is an ArrayFunction with the arrays of one call, as the planners get it."""
+
+    function: ArrayFunction
+    arrays: tuple[Array, ...]
+    """These are the operands that it computes, or the results that it takes. None is in memory."""
+    loaded: tuple[Array, ...]
+    stored: tuple[Array, ...] = ()
+
+    @property
+    def domain(self) -> tuple[int, ...]:
+        return self.arrays[0].shape[: self.function.rank]
+
+    @property
+    def inputs(self) -> list[Buffer]:
+        return [x.buffer(f"loaded {i}", Role.INPUT) for i, x in enumerate(self.loaded)]
+
+    @property
+    def outputs(self) -> list[Buffer]:
+        return [x.buffer(f"stored {i}", Role.OUTPUT) for i, x in enumerate(self.stored)]
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """A Fusion holds all the code that is fused into one call of an operation."""
+
+    prologues: tuple[FusedCode, ...] = ()
+    epilogue: FusedCode | None = None
+
+    def prologue(self, operand: int) -> FusedCode | None:
+        return next((code for code in self.prologues if operand in code.function.arrays), None)
+
+    def scratch(self, result: Buffer) -> Buffer:
+        """Returns the buffer in which passes may work, as they would in an operation's one result.
+
+        That is an array which the epilogue stores just as the result would lie, or a workspace.
+        """
+        if not (code := self.epilogue):
+            return result
+        function, (array,) = code.function, code.arrays
+        axes = [axis for axis, size in enumerate(array.shape) if size > 1]
+        for node, at in function.accesses():
+            is_alike = node.op == STORE and code.stored[node.value] == array
+            if is_alike and all(function.is_coordinate(at[axis], axis) for axis in axes):
+                return code.outputs[int(node.value)]
+        return array.buffer("unfused result", Role.WORKSPACE)
+
+
+UNFUSED = Fusion()
