@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jax.extend import source_info_util
-from jax.extend.core import Jaxpr, JaxprEqn, Var
+from jax.extend.core import Jaxpr, JaxprEqn, Primitive, Var, new_jaxpr_eqn
+from jax.interpreters import mlir
 
 from jaxgpu import _compat
 from jaxgpu._jaxprs import CALLS, callee, interpret
@@ -19,6 +20,10 @@ from jaxgpu._rewrite.fusion.tuning import Tuning
 from jaxgpu._runtime.tuning import in_force
 from jaxgpu._scalar.arrays.pull import can_pull
 from jaxgpu._scalar.arrays.push import SUMS
+
+# This primitive gives an array that an inlined function had closed over.
+_CONSTANT = Primitive("jaxgpu_constant")
+mlir.register_lowering(_CONSTANT, lambda ctx, value: [mlir.ir_constant(value)], cacheable=False)
 
 
 def flattened(jaxpr: Jaxpr, is_inside: Callable[[JaxprEqn], bool]) -> Code:
@@ -43,7 +48,7 @@ def _inlined(equation: JaxprEqn) -> list[JaxprEqn]:
 
 def _is_plain_call(equation: JaxprEqn) -> bool:
     is_call = equation.primitive.name in CALLS and not equation.effects
-    return is_call and _compat.only_calls(equation) and not callee(equation)[1]
+    return is_call and _compat.only_calls(equation)
 
 
 def _near(jaxpr: Jaxpr, is_inside: Callable[[JaxprEqn], bool]) -> set[int]:
@@ -71,6 +76,7 @@ def _near(jaxpr: Jaxpr, is_inside: Callable[[JaxprEqn], bool]) -> set[int]:
 class _Inliner:
     def __init__(self, code: Code) -> None:
         self._code = code
+        self._constants: dict[Var, Var] = {}
 
     def run(self, jaxpr: Jaxpr, near: set[int]) -> list[Any]:
         def apply(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
@@ -93,4 +99,11 @@ class _Inliner:
             source = place.replace(name_stack=outer.name_stack + own.name_stack)
             return self._opened(inner.replace(source_info=source), inputs)
 
-        return interpret(callee(equation)[0], (), operands, apply, lambda literal: literal)
+        jaxpr, values = callee(equation)
+        for x, value in zip(jaxpr.constvars, values, strict=True):
+            if x not in self._constants:
+                self._constants[x] = Var(x.aval)
+                made = new_jaxpr_eqn([], [self._constants[x]], _CONSTANT, {"value": value}, frozenset())
+                self._code.append(made, is_open=False)
+        constants = [self._constants[x] for x in jaxpr.constvars]
+        return interpret(jaxpr, constants, operands, apply, lambda literal: literal)
