@@ -318,4 +318,16 @@ JAXGPU_INLINE Complex<float> log(Complex<float> z) {
   return {op::log(high) + log1p(ratio * ratio) / 2, atan2(z.im, z.re)};
 }
 
+// The conversion of a pair runs at four times the rate of that of one number. With zero as its
+// lower half, the pair has the bits of the rounded float.
+JAXGPU_INLINE float to_bfloat16(float x) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(pair) : "f"(x));
+  return same_bits<float>(pair);
+#else
+  return op::to_bfloat16(x);
+#endif
+}
+
 }  // namespace jaxgpu::branchless

@@ -22,10 +22,20 @@ JAXGPU_INLINE Run<T, Count> load_run(bool guard, const T* data, i64 offset) {
                : Loaded{};
 }
 
+// Converts a number to the type in which memory holds it. Fused code has rounded it already.
+template <class T, class Number>
+JAXGPU_INLINE T narrowed(Number x) {
+  if constexpr (op::is_same<T, BFloat16>) {
+    return {u16(same_bits<u32>(x) >> 16)};
+  } else {
+    return convert<T>(x);
+  }
+}
+
 template <class T, class... Numbers>
 JAXGPU_INLINE void store_run(bool guard, T* data, i64 offset, Numbers... numbers) {
   using Stored = Run<T, sizeof...(Numbers)>;
-  const Stored run = {{convert<T>(numbers)...}};
+  const Stored run = {{narrowed<T>(numbers)...}};
   if (guard) store_whole<false>(reinterpret_cast<Stored*>(data + offset), run);
 }
 

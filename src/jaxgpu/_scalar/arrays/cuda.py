@@ -63,7 +63,7 @@ def function_object(
     if not code.stored:
         starts = np.cumsum([0, *packs])
         body += [
-            f"x{i}[{point * size + j}] = convert<{c_type(dtype)}>({variable(node)});"
+            f"x{i}[{point * size + j}] = narrowed<{c_type(dtype)}>({variable(node)});"
             for point, results in enumerate(points)
             for i, (size, (_, dtype)) in enumerate(zip(packs, code.arrays, strict=True))
             for j, node in enumerate(results[starts[i] : starts[i + 1]])
