@@ -32,11 +32,11 @@ JAXGPU_INLINE T narrowed(Number x) {
   }
 }
 
-template <class T, class... Numbers>
+template <bool Once, class T, class... Numbers>
 JAXGPU_INLINE void store_run(bool guard, T* data, i64 offset, Numbers... numbers) {
   using Stored = Run<T, sizeof...(Numbers)>;
   const Stored run = {{narrowed<T>(numbers)...}};
-  if (guard) store_whole<false>(reinterpret_cast<Stored*>(data + offset), run);
+  if (guard) store_whole<Once>(reinterpret_cast<Stored*>(data + offset), run);
 }
 
 // Returns the number whose bytes start those of a kernel's arguments. Unlike a conversion from a

@@ -37,6 +37,17 @@ void check_no_overlap(const Program& program, const std::vector<Binding>& bindin
 
 }  // namespace
 
+std::vector<Binding> without_updated_operand(const Program& program,
+                                             std::vector<Binding> bindings) {
+  const auto results =
+      std::find_if(bindings.begin(), bindings.end(), [](auto& each) { return each.writable; });
+  if (bindings.size() == program.buffers.size() + 1 && results != bindings.begin()) {
+    const auto is_operand = [&](auto& each) { return each.data == results[-1].data; };
+    if (std::any_of(results, bindings.end(), is_operand)) bindings.erase(results - 1);
+  }
+  return bindings;
+}
+
 void check_bindings(const Program& program, const std::vector<Binding>& bindings) {
   if (bindings.size() != program.buffers.size()) {
     throw Error::binding_mismatch(program.name, std::to_string(program.buffers.size()) + " buffers",

@@ -24,6 +24,10 @@ struct Binding {
   bool writable;
 };
 
+// A result may start as an operand and take its memory. The call then has that operand last, and
+// the Program has no buffer for it. This returns the bindings without it.
+std::vector<Binding> without_updated_operand(const Program& program, std::vector<Binding> bindings);
+
 // Throws Error::binding_mismatch unless the count, roles, dtypes, sizes and alignments all fit, and
 // no result overlaps another buffer.
 void check_bindings(const Program& program, const std::vector<Binding>& bindings);

@@ -37,9 +37,10 @@ void CudaLauncher::load(std::string_view program, Driver::Stream stream) {
 }
 
 void CudaLauncher::run(std::string_view bytes, Driver::Stream stream,
-                       const std::vector<Binding>& bindings) {
+                       const std::vector<Binding>& arrays) {
   const StreamContext context(driver_, stream);
   const auto& [program, functions] = cache_.resolve(bytes, context.get());
+  const std::vector<Binding> bindings = without_updated_operand(program, arrays);
   check_bindings(program, bindings);
 
   for (std::size_t i = 0; i < bindings.size(); ++i) {

@@ -23,7 +23,7 @@ class CudaLauncher {
 
   // Checks the bindings, clears the flags and enqueues the launches. After load() it allocates no
   // device memory and never waits, so a CUDA graph can capture it.
-  void run(std::string_view program, Driver::Stream stream, const std::vector<Binding>& bindings);
+  void run(std::string_view program, Driver::Stream stream, const std::vector<Binding>& arrays);
 
  private:
   Driver driver_;

@@ -39,6 +39,8 @@ class GuardedCopy {
   GuardedCopy(const GuardedCopy&) = delete;
   GuardedCopy& operator=(const GuardedCopy&) = delete;
 
+  const void* original() const { return original_; }
+  std::size_t bytes() const { return bytes_; }
   unsigned char* data() const {
     return start_ + (span() - bytes_) / jaxgpu::kAlignment * jaxgpu::kAlignment;
   }
@@ -91,10 +93,17 @@ ffi::Error execute(std::int32_t device, ffi::RemainingArgs operands, ffi::Remain
     std::deque<GuardedCopy> copies;
     for (std::size_t i = 0; i < bindings.size(); ++i) {
       const bool is_result = i >= operands.size();
+      void* const original = bindings[i].data;
       copies.emplace_back(is_result ? **results.get<ffi::AnyBuffer>(i - operands.size())
                                     : *operands.get<ffi::AnyBuffer>(i),
                           is_result);
       bindings[i].data = copies.back().data();
+      // A result that takes the last operand's memory starts with its contents.
+      const std::size_t last = operands.size() - 1;
+      if (is_result && !operands.empty() && copies[last].original() == original) {
+        std::copy_n(copies[last].data(), copies[last].bytes(), copies.back().data());
+        bindings[last].data = bindings[i].data;
+      }
     }
     const auto stream = reinterpret_cast<jaxgpu::Driver::Stream>(first_context + unsigned(device));
     launcher->load(program, stream);

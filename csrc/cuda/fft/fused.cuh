@@ -1,5 +1,5 @@
-// This adapter takes the place of a GlobalArray whose elements are never stored. Fused code computes
-// them as they are loaded, or carries on from them as they are stored.
+// This adapter takes the place of a GlobalArray whose elements are never stored. Fused code
+// computes them as they are loaded, or carries on from them as they are stored.
 #pragma once
 
 #include "core/convert.h"

@@ -51,19 +51,25 @@ struct PipelineRound {
   GroupTiles passes[Count];
 };
 
-// Runs the pass with that `index`, among passes that are numbered from First. Every pass but the
-// last then counts its tile as finished.
+// Runs the pass with that `index`, among passes that are numbered from First. A pass that is among
+// the first `counted` then counts its tile as finished.
 template <int First, class Pass, class... Later>
-JAXGPU_INLINE void run_pass(int index, TileId id, u64* finished, Pass pass, Later... later) {
-  if constexpr (sizeof...(Later) == 0) {
-    pass(id);
-  } else if (index == First) {
-    pass(id);
-    block_barrier();
-    if (thread_index() == 0) count_release(finished + First);
-  } else {
-    run_pass<First + 1>(index, id, finished, later...);
+JAXGPU_INLINE void run_pass(int index, TileId id, u64* finished, int counted, Pass pass,
+                            Later... later) {
+  if constexpr (sizeof...(Later) > 0) {
+    if (index != First) return run_pass<First + 1>(index, id, finished, counted, later...);
   }
+  pass(id);
+  if (First >= counted) return;
+  block_barrier();
+  if (thread_index() == 0) count_release(finished + First);
+}
+
+// Returns where a whole array would start, if this block's group of it lay in its slot of a ring.
+// The ring holds `slots` groups of `elements` each.
+template <class T>
+JAXGPU_INLINE T* in_ring(T* ring, TileId id, i64 slots, i64 elements) {
+  return ring - (id.group - i64(u32(id.group) % u32(slots))) * elements;
 }
 
 // Runs several passes in one launch, so that each finds the results of the one before in the L2
@@ -75,10 +81,14 @@ JAXGPU_INLINE void run_pass(int index, TileId id, u64* finished, Pass pass, Late
 // It holds the ticket counter and then, for each group, the finished tiles of each pass but the
 // last.
 //
+// With Ring, the intermediates have room for only `slots` groups, whose lines are overwritten in
+// the cache and never reach memory. The last pass then counts its tiles too, and the first pass
+// waits for it to leave a slot. The groups must be in order.
+//
 // Two barriers hand the ticket round, and the second also holds the block until its group is ready.
 // One more barrier comes before a tile is counted as finished.
-template <int Count, class GroupOrder, class... Passes>
-JAXGPU_INLINE void pipeline(u64* counters, i64 groups, GroupOrder order, i64 lag,
+template <bool Ring, int Count, class GroupOrder, class... Passes>
+JAXGPU_INLINE void pipeline(u64* counters, i64 groups, GroupOrder order, i64 lag, i64 slots,
                             PipelineRound<Count> round, Passes... passes) {
   u32& shared_ticket = *shared_memory<u32>();
   if (thread_index() == 0) shared_ticket = u32(take_ticket(counters));
@@ -102,12 +112,15 @@ JAXGPU_INLINE void pipeline(u64* counters, i64 groups, GroupOrder order, i64 lag
   id.group = order(id.group);
   if (id.tile >= count(own)) return;
 
-  u64* finished = counters + 1 + id.group * (Count - 1);
-  if (pass_index > 0 && thread_index() == 0) {
-    while (load_acquire(finished + pass_index - 1) < u64(count(before))) back_off();
+  constexpr int kCounted = Count - 1 + Ring;
+  u64* finished = counters + 1 + id.group * kCounted;
+  if (thread_index() == 0 && (pass_index > 0 || (Ring && id.group >= slots))) {
+    const u64* awaited = finished + (pass_index > 0 ? pass_index : (1 - slots) * kCounted) - 1;
+    const i64 tiles = pass_index > 0 ? count(before) : round.passes[Count - 1].per_group;
+    while (load_acquire(awaited) < u64(tiles)) back_off();
   }
   block_barrier();
-  run_pass<0>(pass_index, id, finished, passes...);
+  run_pass<0>(pass_index, id, finished, kCounted, passes...);
 }
 
 }  // namespace jaxgpu::fft

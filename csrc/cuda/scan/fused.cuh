@@ -1,6 +1,6 @@
 // These accessors serve arrays that lie only in shared memory. Fused code computes an input's tile
-// in place of the copy in, and takes an output's tile in place of the copy out. arrays.cuh describes
-// an accessor's members.
+// in place of the copy in, and takes an output's tile in place of the copy out. arrays.cuh
+// describes an accessor's members.
 //
 // One piece of code serves several arrays, which then share its loads and arithmetic. The first of
 // those arrays has the FusedArrays, and each of the others is a plain StagedArray.
@@ -62,7 +62,8 @@ struct FusedArrays : StagedArray<T> {
 
   template <int Threads>
   JAXGPU_INLINE void fetch(const Tile& tile, const ThreadCoordinates<Threads>&) const {
-    for_each_run<Threads>(tile, [&](i64 run, int slot, bool is_own) { compute(run, slot, is_own); });
+    for_each_run<Threads>(tile,
+                          [&](i64 run, int slot, bool is_own) { compute(run, slot, is_own); });
   }
 
   template <int Threads>
@@ -102,8 +103,8 @@ struct FusedArrays : StagedArray<T> {
   static JAXGPU_INLINE void for_each_run(const Tile& tile, Visit visit) {
     const Tiling& tiling = tile.tiling;
     const u32 across = u32(tiling.columns) / Width, columns = u32(tile.columns) / Width;
-    const u32 count = tiling.full_width ? u32(tile.steps * tile.columns) / Width
-                                        : u32(tile.steps) * across;
+    const u32 count =
+        tiling.full_width ? u32(tile.steps * tile.columns) / Width : u32(tile.steps) * across;
     const i64 first = i64(u64(tile.origin) / Width), pitch = i64(u64(tiling.inner) / Width);
     JAXGPU_NO_UNROLL
     for (u32 start = thread_index(); start < count; start += Batch * Threads) {

@@ -3,7 +3,7 @@
 import enum
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -112,6 +112,9 @@ class Program:
     """The planner's choice is a frozen value that tests can inspect. Its `str` is for people."""
     buffers: tuple[Buffer, ...]
     launches: tuple[Launch, ...]
+    update: tuple[int, int] | None = None
+    """If this is given, it numbers an operand of the call, and the result that starts as that operand
+    and takes its memory. The operand then has no buffer."""
 
     @classmethod
     def of(
@@ -121,6 +124,25 @@ class Program:
         bound = (binding.buffer for launch in launches for binding in launch.bindings)
         buffers = sorted(dict.fromkeys([*arrays, *bound]), key=lambda buffer: buffer.role)
         return cls(algorithm, tuple(buffers), tuple(launches))
+
+    def updating(self, operand: int, result: int) -> "Program":
+        """Returns this Program with a result written over an operand, whose type it has.
+
+        The kernels stay as they are. None may read an element once any has written there.
+        """
+        old, new = self.with_role(Role.INPUT)[operand], self.with_role(Role.OUTPUT)[result]
+
+        def moved(launch: Launch) -> Launch:
+            arguments = (read(new) if each == read(old) else each for each in launch.arguments)
+            return replace(launch, arguments=tuple(arguments))
+
+        buffers = tuple(buffer for buffer in self.buffers if buffer != old)
+        return Program(self.algorithm, buffers, tuple(map(moved, self.launches)), (operand, result))
+
+    @property
+    def updated(self) -> tuple[Buffer, ...]:
+        """This holds the result that starts as an operand, if there is one."""
+        return (self.with_role(Role.OUTPUT)[self.update[1]],) if self.update else ()
 
     @property
     def name(self) -> str:
@@ -149,7 +171,9 @@ class Program:
             for binding in launch.bindings
             if binding.buffer.role not in (Role.TABLE, Role.FLAGS)
         )
-        least = sum(buffer.nbytes for buffer in self.with_role(Role.INPUT, Role.OUTPUT))
+        least = sum(
+            buffer.nbytes for buffer in self.with_role(Role.INPUT, Role.OUTPUT) + self.updated
+        )
         return Statistics(
             launches=len(self.launches),
             bytes_moved=moved,

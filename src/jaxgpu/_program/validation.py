@@ -35,7 +35,7 @@ def _check_buffers(program: Program) -> None:
 
 
 def _check_data_flow(program: Program) -> None:
-    defined = set(program.with_role(Role.INPUT, Role.TABLE, Role.FLAGS))
+    defined = set(program.with_role(Role.INPUT, Role.TABLE, Role.FLAGS) + program.updated)
     for launch in program.launches:
         _require(min(launch.grid, launch.block) > 0, program, "a launch has no threads")
         _require(len(launch.arguments) <= MAX_ARGUMENTS, program, "a launch has too many arguments")

@@ -83,6 +83,13 @@ def _custom_call(route: KernelRoute, ctx: Any, operands: Sequence[Any]) -> Any:
     operands = [*(operands if on_cpu else map(_behind_barrier, operands)), *constants]
     if on_cpu and any(each.grid > 1 for each in program.launches):
         results = _chain_of_calls(name, call, operands, program, encoded)
+    elif program.update:
+        # The operand that a result takes over comes last, where the handler expects no buffer.
+        operand, result = program.update
+        order = sorted(range(len(operands)), key=lambda index: index == operand)
+        call = call.replace(avals_in=[call.avals_in[index] for index in order])
+        rule = jax.ffi.ffi_lowering(name, operand_output_aliases={len(order) - 1: result})
+        results = rule(call, *(operands[index] for index in order), program=encoded)
     else:
         results = jax.ffi.ffi_lowering(name)(call, *operands, program=encoded)
     results = list(results)[: len(ctx.avals_out)]

@@ -45,6 +45,8 @@ class PassArray:
     """If an input is read as padded, its last axis has these lengths in memory and in `view`."""
     fixed_inner: bool = False
     """This compiles `inner` in, which saves arithmetic but takes a kernel for each width."""
+    ring: tuple[int, int] | None = None
+    """If memory holds only some groups of a pipeline, these are their number and their bytes."""
     fused: FusedCode | None = None
     """If the array is never stored, this code computes its elements or takes them."""
 
@@ -129,6 +131,10 @@ class PassArray:
         stored = template("Complex", stored) if self.is_complex else stored
         stored = stored if binding.writes else f"const {stored}"
         pointer = expression.call(template("reinterpret_cast", f"{stored}*"), binding)
+        if self.ring:
+            slots, nbytes = self.ring
+            sizes = Scalar(slots), Scalar(nbytes // self.itemsize)
+            pointer = expression.call("in_ring", pointer, "id", *sizes)
         length = self.size if self.view.length == self.size else Scalar(self.view.length)
         fixed = self.fixed_inner or self.view.inner == 1
         memory = template("GlobalArray", stored, c_type(self.element), fixed, *hints)
@@ -139,7 +145,6 @@ class PassArray:
         own, padded = self.widened or (1, 1)
         sizes = view.outer, view.length, view.inner // padded * own
         width = self.itemsize // dtype.itemsize
-        hints = (False, False) if code.stored else hints
         function = function_object(code, "cuda/fft/fused.cuh", sizes, width, hints)
         types = function.name, c_type(dtype), c_type(self.element)
         adapter = template("FusedArray", *types, width, view.length, view.length < self.size)

@@ -34,5 +34,7 @@ class FftLaunch(Launch):
     """This is set if the whole batch passes each stretch of a shared spectrum in turn."""
     in_strips: bool = False
     """This is set if a pipeline's pieces are strips of columns."""
+    repeats_stores: bool = False
+    """This is set if two threads may store one element, as a line that mirrors itself has them do."""
     sums: bool = False
     """This is set if each line adds up several products."""

@@ -16,7 +16,7 @@ from jaxgpu._program.model import Buffer, Scalar, read, write
 from jaxgpu._program.sizes import CACHE_LINE_BYTES, SECTOR_BYTES, ceil_div
 from jaxgpu._program.target import Target
 
-_IN_ORDER = aggregate("InOrder")
+IN_ORDER = aggregate("InOrder")
 
 
 def alone(
@@ -50,7 +50,7 @@ def alone(
     tiles = ceil_div(pass_.lines, tile.lines)
     # Narrow runs are limited by the L2 cache's own speed and not by its misses, so their tiles stay
     # in order.
-    order = _IN_ORDER if narrow else tile_order([pass_], tiles, tuning)
+    order = IN_ORDER if narrow else tile_order([pass_], tiles, tuning)
     arguments: list[Argument] = [Scalar(tiles), order, tile_function(code)]
     made = launch(pass_.method.task, arguments, [code], tiles, target, cluster=cluster)
     return replace(made, sums=request.totals)
@@ -70,7 +70,7 @@ def tile_order(passes: Sequence[Pass], count: int, tuning: Tuning) -> Expression
         if members > 1 and is_large and per_member > 1 and count < 2**31:
             stretch = max(1, per_member * tuning.stretch_bytes // nbytes)
             return aggregate("Interleaved", *map(Scalar, (members, per_member, stretch)))
-    return _IN_ORDER
+    return IN_ORDER
 
 
 def launch(
@@ -82,6 +82,7 @@ def launch(
     *,
     least_shared_bytes: int = 0,
     cluster: int = 1,
+    function: str = "each_tile",
 ) -> FftLaunch:
     """Returns a launch whose blocks run `codes`. `arguments` are those of the kernel's function."""
     tile = codes[0].tile
@@ -89,7 +90,7 @@ def launch(
     made = stub.launch(
         f"jaxgpu_{kind.value}_{'_'.join(str(code.tile.length) for code in codes)}",
         header="cuda/fft/kernels.cuh",
-        function="pipeline" if kind is KernelKind.PIPELINE else "each_tile",
+        function=function,
         arguments=arguments,
         grid=grid,
         block=tile.block,
@@ -99,5 +100,9 @@ def launch(
         cluster=cluster,
     )
     return FftLaunch(
-        **vars(made), kind=kind, cluster=cluster, interleaved=_IN_ORDER not in arguments
+        **vars(made),
+        kind=kind,
+        cluster=cluster,
+        interleaved=IN_ORDER not in arguments,
+        repeats_stores=any(code.pass_.has_mirrored_lines for code in codes),
     )

@@ -109,7 +109,10 @@ class Pass:
         # store counts as scattered.
         transposes = self.inner > 1 and not self.loads_rows
         scatters = method.permutes or transposes or self.destination.scattered
-        load = access(self.source, self.loads_rows, False, method.permutes)
+        # Fused code runs once for each element of a copy, and in the order of memory.
+        fused = self.source.array.fused if self.source.scattered and self.parts == 1 else None
+        repeats = bool(fused and len(list(fused.function.accesses())) >= tuning.copied_fused_loads)
+        load = access(self.source, self.loads_rows, False, method.permutes or repeats)
         store = access(self.destination, self.stores_rows, self.packed_points is not None, scatters)
         is_wide = WIDE in (load.columns, store.columns)
         return TileRequest(

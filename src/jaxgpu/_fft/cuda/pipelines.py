@@ -9,10 +9,12 @@ those of the first intermediate.
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from jaxgpu._fft.cuda import launches, tile_search
+from jaxgpu._fft.cuda.arrays import PassArray
 from jaxgpu._fft.cuda.kernels import FftLaunch, KernelKind
 from jaxgpu._fft.cuda.pass_code import PassCode, line_numbering, tile_function
 from jaxgpu._fft.cuda.passes import Pass
@@ -114,9 +116,39 @@ class Pipeline:
     def in_strips(self) -> bool:
         return self.width < self.columns
 
-    def launch(self, counters_name: str, target: Target) -> FftLaunch:
-        groups, group_bytes = self.groups, self.group_pieces * self.piece_bytes
-        lag = min(groups, ceil_div(self.tuning.lag_bytes, group_bytes))
+    @property
+    def lag(self) -> int:
+        """Returns the number of groups by which each pass trails the one before."""
+        group_bytes = self.group_pieces * self.piece_bytes
+        return min(self.groups, ceil_div(self.tuning.lag_bytes, group_bytes))
+
+    @cached_property
+    def slots(self) -> int:
+        """Returns how many groups a ring for the intermediates holds, or 0 if they need none.
+
+        They need none if they lie where the source or the result does.
+        """
+        source, *between, destination = self.buffers
+        ends = source, None if self.passes[-1].destination.array.fused else destination
+        is_apart = all(each.role is Role.WORKSPACE and each not in ends for each in between)
+        order = launches.tile_order(self.passes, self.groups, self.tuning)
+        slots = len(between) * self.lag + max(2, int(self.tuning.ring_slack * self.lag))
+        fits = not self.in_strips and order == launches.IN_ORDER and slots < self.groups
+        return slots if is_apart and fits else 0
+
+    def _place(self, index: int, array: PassArray, name: str) -> tuple[PassArray, Buffer]:
+        """Returns the array before the pass at `index` as it lies in memory, and its buffer."""
+        buffer = self.buffers[index]
+        if not (self.slots and 0 < index < len(self.passes)):
+            return array, buffer
+        nbytes = array.nbytes // self.pieces * self.group_pieces
+        size = ceil_div(self.slots * nbytes, buffer.dtype.itemsize)
+        ring = replace(buffer, name=f"{name}_{buffer.name}_ring", size=size)
+        return replace(array, ring=(self.slots, nbytes)), ring
+
+    def launch(self, name: str, target: Target) -> FftLaunch:
+        """Returns the launch, whose own buffers have names that start with `name`."""
+        groups, lag = self.groups, self.lag
         # Each pass has one count of tiles for a full group, and another for the last group.
         sizes = self.group_pieces, self.pieces - (groups - 1) * self.group_pieces
         counts = [
@@ -124,37 +156,52 @@ class Pipeline:
             for each, tile in zip(self.passes, self.tiles, strict=True)
         ]
         waits = len(self.passes) - 1
-        counters = Buffer(counters_name, Role.FLAGS, np.dtype(np.uint64), 1 + waits * groups)
-        codes = list(map(self._code, range(len(self.passes))))
+        count = 1 + (waits + bool(self.slots)) * groups
+        counters = Buffer(f"{name}_counters", Role.FLAGS, np.dtype(np.uint64), count)
+        codes = [self._code(index, name) for index in range(len(self.passes))]
         tiles = (aggregate("GroupTiles", *map(Scalar, count)) for count in counts)
         arguments: list[Argument] = [
             write(counters),
             Scalar(groups),
             launches.tile_order(self.passes, groups, self.tuning),
             Scalar(lag),
+            Scalar(self.slots),
             aggregate(template("PipelineRound", len(counts)), *tiles),
             *map(tile_function, codes),
         ]
         grid = (groups + waits * lag) * sum(count for count, _ in counts)
         made = launches.launch(
-            KernelKind.PIPELINE, arguments, codes, grid, target, least_shared_bytes=_TICKET_BYTES
+            KernelKind.PIPELINE,
+            arguments,
+            codes,
+            grid,
+            target,
+            least_shared_bytes=_TICKET_BYTES,
+            function=template("pipeline", bool(self.slots)),
         )
         return replace(made, in_strips=self.in_strips)
 
-    def _code(self, index: int) -> PassCode:
+    def _code(self, index: int, name: str) -> PassCode:
         pass_, tile = self.passes[index], self.tiles[index]
-        source, destination = self.buffers[index : index + 2]
+        loaded, source = self._place(index, pass_.source.array, name)
+        stored, destination = self._place(index + 1, pass_.destination.array, name)
         last = len(self.passes) - 1
         # The source goes through the cache without pushing the intermediate out, unless other
         # blocks want the same sectors.
-        reads_once = (index == 0 and source != destination) or (index == last > 1)
+        reads_once = (index == 0 and source != destination) or (
+            index == last > 1 and not self.slots
+        )
         shares_sectors = pass_.request(self.tuning).load.misaligned or (
             pass_.source.scattered and pass_.parts > 1
         )
         # The result leaves the cache early too, if the intermediates have no room to spare.
-        is_crowded = last > 1 or self.piece_bytes > self.tuning.max_group_bytes
-        load = pass_.source.array.in_memory(read(source), reads_once and not shares_sectors)
-        store = pass_.destination.array.in_memory(write(destination), index == last and is_crowded)
+        is_crowded = (
+            bool(self.slots and self.tuning.ring_once)
+            or last > 1
+            or self.piece_bytes > self.tuning.max_group_bytes
+        )
+        load = loaded.in_memory(read(source), reads_once and not shares_sectors)
+        store = stored.in_memory(write(destination), index == last and is_crowded)
         numbering = line_numbering(pass_, tile, self.group_pieces * pass_.lines // self.pieces)
         if self.in_strips:
             together = pass_.lines // self.batch

@@ -42,7 +42,7 @@ def schedule(
     while index < len(trips):
         trip, (source, destination) = trips[index], buffers[index : index + 2]
         if pipeline := pipelines.get(index):
-            launches.append(pipeline.launch(f"{prefix}counters_{index}", target))
+            launches.append(pipeline.launch(f"{prefix}pipeline_{index}", target))
         elif isinstance(trip, Plane):
             launches.append(trip.launch(source, destination, target, tuning))
         else:

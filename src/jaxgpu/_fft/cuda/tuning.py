@@ -243,6 +243,11 @@ class Tuning(HashedOnce):
     lag_bytes: int = 7 * _MIB
     """Each pass trails the one before by this much. That is about what the resident blocks have in
     hand, so a block seldom waits."""
+    ring_slack: float = 1.0
+    """A ring has room for this many more lags than its groups take to pass through it."""
+    ring_once: bool = True
+    copied_fused_loads: int = 2
+    """Rows are copied if a scattered load would run fused code that has this many loads."""
     strip_widths: tuple[int, ...] = (128, 64, 40, 32, 24, 20, 16, 12, 8)
     """A strip has one of these numbers of columns, which are whole sectors of complex values."""
     cached_spectrum_bytes: int = 9 * _MIB

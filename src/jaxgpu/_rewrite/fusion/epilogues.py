@@ -71,7 +71,12 @@ class Search:
         prefixes.sort(key=lambda each: (sum(map(bytes_of, self._frontier(each))), -len(each)))
         candidates = [[], self._leading_to(pushable, self._needed), pushable]
         candidates += prefixes[: self._tuning.candidates]
-        return min(map(self._costed, candidates), key=lambda each: each.cost)
+        best = min(map(self._costed, candidates), key=lambda each: each.cost)
+        # What is worth adding may come after much that is not, as a sum of Runge-Kutta stages does.
+        for x in self._frontier(pushable)[-self._tuning.candidates :]:
+            wanted = [x, *(equation.outvars[0] for equation in best.equations)]
+            best = min(best, self._costed(self._leading_to(pushable, wanted)), key=lambda e: e.cost)
+        return best
 
     def _pushable(self) -> list[JaxprEqn]:
         """Returns the most equations that one epilogue can hold."""
@@ -119,6 +124,8 @@ class Search:
         tuning, stored, within = self._tuning, self._frontier(equations), set(map(id, equations))
         own = Work.together(map(self._own_work, equations))
         cost = sum(map(bytes_of, stored)) + own.nbytes * tuning.late_load_factor
+        freed = {x for x, _ in own.loads if self._uses.is_used_up(x, within)}
+        cost -= sum(map(bytes_of, freed)) * tuning.freeing_factor
         counts = (self._own_work(e).instructions * size_of(e.outvars[0]) for e in equations)
         cost += sum(counts) * tuning.instruction_bytes * tuning.late_instruction_factor
         reads = {x: Work.of_loading(x) for x in stored}

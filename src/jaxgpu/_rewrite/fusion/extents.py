@@ -13,7 +13,7 @@ from jax.extend.core import JaxprEqn
 from jaxgpu._fft.params import TransformParams
 from jaxgpu._fft.primitive import TRANSFORM
 from jaxgpu._rewrite.fusion.code import Code
-from jaxgpu._rewrite.fusion.simplify import Box, box_of, is_zero, sliced
+from jaxgpu._rewrite.fusion.simplify import Box, box_of, is_filled, sliced
 from jaxgpu._runtime.primitive import params_of
 from jaxgpu._scalar.arrays.pull import UPDATES, shape_of
 
@@ -42,7 +42,7 @@ def narrowed(code: Code, is_whole: Callable[[JaxprEqn], bool]) -> Code:
 
 def _support(code: Code, x: Any, axis: int, depth: int = _DEPTH) -> int:
     """Returns a position along an axis from which an array is known to hold only zeros."""
-    if is_zero(code, x):
+    if is_filled(code, x, 0):
         return 0
     if not depth:
         return shape_of(x)[axis]
@@ -53,7 +53,7 @@ def _support(code: Code, x: Any, axis: int, depth: int = _DEPTH) -> int:
         is_pad, box = equation.primitive.name == "pad", box_of(code, equation)
         if box and not is_pad:
             return max(box.limits[axis], _support(code, equation.invars[0], axis, depth - 1))
-        if box and is_zero(code, equation.invars[1]):
+        if box and is_filled(code, equation.invars[1], 0):
             return box.limits[axis]
     return shape_of(x)[axis]
 

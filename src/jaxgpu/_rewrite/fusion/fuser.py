@@ -171,6 +171,7 @@ class _Site:
         self._stopped |= epilogue.reasons
         if not all(is_reshape(e) or e.primitive.name in IDENTITIES for e in epilogue.equations):
             self._epilogue = epilogue
+            self._estimator.uses.pushed.update(map(id, epilogue.equations))
 
     def equations(self) -> list[JaxprEqn]:
         """Returns the equations that replace the call, or raises Unsupported."""

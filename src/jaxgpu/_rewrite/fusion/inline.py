@@ -103,7 +103,9 @@ class _Inliner:
         for x, value in zip(jaxpr.constvars, values, strict=True):
             if x not in self._constants:
                 self._constants[x] = Var(x.aval)
-                made = new_jaxpr_eqn([], [self._constants[x]], _CONSTANT, {"value": value}, frozenset())
+                made = new_jaxpr_eqn(
+                    [], [self._constants[x]], _CONSTANT, {"value": value}, frozenset()
+                )
                 self._code.append(made, is_open=False)
         constants = [self._constants[x] for x in jaxpr.constvars]
         return interpret(jaxpr, constants, operands, apply, lambda literal: literal)

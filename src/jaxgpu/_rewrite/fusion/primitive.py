@@ -40,6 +40,9 @@ class FusedParams:
     axes: tuple[int, ...] = ()
     """These are the operation's axes if devices may split any of them, and otherwise none."""
 
+    update: tuple[int, int] | None = None
+    """If this is given, it numbers an operand of the primitive and the result that overwrites it."""
+
     @property
     def operation(self) -> FusibleOperation[Any]:
         operation = next(each for each in OPERATIONS.values() if each.name == self.name)
@@ -75,7 +78,8 @@ class FusedParams:
             return FusedCode(function, tuple(arrays[i] for i in function.arrays), loaded, stored)
 
         prologues = tuple(code(function, self.operands) for function in self.prologues)
-        return Fusion(prologues, self.epilogue and code(self.epilogue, self.results, *self.stored))
+        epilogue = self.epilogue and code(self.epilogue, self.results, *self.stored)
+        return Fusion(prologues, epilogue, stores_last=bool(self.update))
 
     def renumbered(self, new_axis: Callable[[int], int]) -> Self:
         raise NotImplementedError
@@ -104,6 +108,13 @@ class Fused(Operation[FusedParams]):
         ]
 
     def plan(self, operands: Sequence[ShapedArray], target: Target, params: FusedParams) -> Program:
+        program = self.plan_apart(operands, target, params)
+        return program.updating(*params.update) if params.update else program
+
+    def plan_apart(
+        self, operands: Sequence[ShapedArray], target: Target, params: FusedParams
+    ) -> Program:
+        """Returns the Program as it is before any result takes an operand's place."""
         fusion = params.fusion(operands)
         program = params.operation.plan_fused(params.operand_types, target, params.params, fusion)
         codes = [*fusion.prologues, *filter(None, [fusion.epilogue])]

@@ -12,6 +12,7 @@ from jax.extend.core import JaxprEqn, Literal, primitives
 
 from jaxgpu._jaxprs import literal_value
 from jaxgpu._rewrite.fusion.code import Code, size_of
+from jaxgpu._rewrite.fusion.overlap_add import overlap_add
 from jaxgpu._scalar.arrays import pull
 from jaxgpu._scalar.arrays.pull import Place, Puller, shape_of
 from jaxgpu._scalar.arrays.roll import ROLL
@@ -54,11 +55,11 @@ def simplified(code: Code) -> Code:
     )
 
 
-def is_zero(code: Code, x: Any) -> bool:
-    """Returns whether an array is known to hold only zeros."""
+def is_filled(code: Code, x: Any, value: int) -> bool:
+    """Returns whether an array is known to hold only that value, which is 0 or 1."""
     while equation := code.producer(x, "broadcast_in_dim", "convert_element_type", "pvary"):
         x = equation.invars[0]
-    return isinstance(x, Literal) and not literal_value(x).any()
+    return isinstance(x, Literal) and bool((literal_value(x) == value).all())
 
 
 def box_of(code: Code, equation: JaxprEqn) -> Box | None:
@@ -76,6 +77,8 @@ def box_of(code: Code, equation: JaxprEqn) -> Box | None:
         return (
             Box.of([low for low, *_ in edges], shape_of(equation.invars[0])) if is_dense else None
         )
+    if not pull.can_pull(equation):
+        return None
     puller = Puller(lambda x: (e := code.producer(x)) and (e if pull.can_pull(e) else None), {})
     try:
         window = pull.window_of(puller, equation, Place((), puller.graph.true))
@@ -172,7 +175,7 @@ def _add(code: Code, equation: JaxprEqn) -> Any:
     shape, found = shape_of(equation.outvars[0]), []
     for x in equation.invars:
         pad = code.producer(x, "pad")
-        if not (pad and is_zero(code, pad.invars[1]) and (box := box_of(code, pad))):
+        if not (pad and is_filled(code, pad.invars[1], 0) and (box := box_of(code, pad))):
             return None
         found.append((box, pad.invars[0]))
     (first, head), (second, tail) = sorted(found, key=lambda each: each[0])
@@ -199,7 +202,8 @@ _RULES: dict[str, Callable[[Code, JaxprEqn], Any]] = {
     "concatenate": _concatenate,
     "add_any": _add,
     "copy": _copy,
+    "scatter-add": overlap_add,
 }
 
-REPLACED = frozenset({"split", "unstack", "stack"})
-"""No equation of these primitives is left in the simplified code."""
+REPLACED = frozenset({"split", "unstack", "stack", "scatter-add"})
+"""Fused code cannot hold these primitives in general, but they may simplify into others."""

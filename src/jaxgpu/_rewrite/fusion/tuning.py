@@ -42,6 +42,9 @@ class Tuning:
     """A pad, a roll, a concatenation or a gather takes this many instructions for its index."""
     late_load_factor: float = 1.1
     """A load costs this many times as much in an epilogue, where less is left to hide its wait."""
+    freeing_factor: float = 0.2
+    """An epilogue is credited this share of an array that it reads for the last time, since a tie
+    should go to the choice that needs less memory."""
     late_instruction_factor: float = 0.3
     """An epilogue's instructions cost this share, since XLA would have to run them otherwise."""
     move_factor: float = 0.2

@@ -13,9 +13,12 @@ from jaxgpu._rewrite.costs import Situation
 from jaxgpu._rewrite.fusion import meshes
 from jaxgpu._rewrite.fusion.code import Code, is_ours
 from jaxgpu._rewrite.fusion.convolutions import with_convolutions
+from jaxgpu._rewrite.fusion.exclusive import exclusive_scan
 from jaxgpu._rewrite.fusion.extents import narrowed
 from jaxgpu._rewrite.fusion.fuser import fused
+from jaxgpu._rewrite.fusion.in_place import carried, in_place
 from jaxgpu._rewrite.fusion.inline import flattened
+from jaxgpu._rewrite.fusion.primitive import FUSED
 from jaxgpu._rewrite.fusion.simplify import simplified
 from jaxgpu._rewrite.walk import Region, has_work, with_bodies
 from jaxgpu._runtime.backends import BACKENDS, Settings
@@ -53,26 +56,44 @@ def _arguments(call: JaxprEqn, situation: Situation) -> Any:
 class _Walker:
     def __init__(self, situation: Situation) -> None:
         self._situation = situation
-        self._done: dict[tuple[Jaxpr, Region], Jaxpr] = {}
+        self._done: dict[tuple[Any, ...], Jaxpr] = {}
         self._known: dict[tuple[Jaxpr, Region], bool] = {}
 
-    def jaxpr(self, jaxpr: Jaxpr, region: Region) -> Jaxpr:
+    def jaxpr(self, jaxpr: Jaxpr, region: Region, parent: JaxprEqn | None = None) -> Jaxpr:
         if not has_work(jaxpr, region, self._known):
             return jaxpr
-        if (jaxpr, region) not in self._done:
+        carries = carried(parent, jaxpr) if parent else {}
+        if (key := (jaxpr, region, *carries)) not in self._done:
             code = flattened(jaxpr, lambda equation: region.of(equation) is Region.INSIDE)
             if self._calls(code):
                 code = self._prepared(code)
             equations = fused(code, self._calls(code), self._situation)
-            self._done[jaxpr, region] = jaxpr.replace(
+            pairs = {jaxpr.invars[i]: code.results[j] for i, j in carries.items()}
+            equations = self._in_place(equations, region, code.results, pairs)
+            self._done[key] = jaxpr.replace(
                 eqns=[self._within(equation, region) for equation in equations],
                 outvars=code.results,
                 debug_info=jaxpr.debug_info,
             )
-        return self._done[jaxpr, region]
+        return self._done[key]
+
+    def _in_place(
+        self, equations: list[JaxprEqn], region: Region, results: list[Any], carries: dict[Any, Any]
+    ) -> list[JaxprEqn]:
+        situation = self._situation
+        target = situation.target or Settings.now(situation.platform).target
+        assert isinstance(target, Target)
+        calls = [
+            each
+            for each in equations
+            if each.primitive is FUSED.primitive
+            or (region.of(each) is Region.INSIDE and self._takes_code(each))
+            if meshes.split_axes(each, situation) is None
+        ]
+        return in_place(equations, calls, results, carries, target)
 
     def _within(self, equation: JaxprEqn, region: Region) -> JaxprEqn:
-        edit = partial(self.jaxpr, region=region.of_bodies(equation))
+        edit = partial(self.jaxpr, region=region.of_bodies(equation), parent=equation)
         params = {name: with_bodies(value, edit) for name, value in equation.params.items()}
         edited: JaxprEqn = equation.replace(params=params)
         return edited
@@ -81,6 +102,8 @@ class _Walker:
         code = simplified(code)
         if any(meshes.split_axes(call, self._situation) is not None for call in self._calls(code)):
             code = meshes.with_ranks_raised_first(code)
+        else:
+            code = code.rewritten(lambda new, old, _: exclusive_scan(code, new, old))
         return with_convolutions(narrowed(code, self._is_whole), self._is_whole)
 
     def _calls(self, code: Code) -> list[JaxprEqn]:

@@ -90,6 +90,8 @@ class Uses:
         self.code = code
         self.stored: dict[Var, str | None] = {}
         """These arrays are known to be in memory, for the reason given if there is one to show."""
+        self.pushed: set[int] = set()
+        """These are the ids of the equations that earlier epilogues have taken."""
         self._kernels = defaultdict[Var, frozenset[int]](frozenset)
         for equation in reversed(code.equations):
             own = self.kernels_with(equation)
@@ -118,6 +120,11 @@ class Uses:
             readers = self.code.readers[reader.outvars[0]]
             return all(each and each.primitive.name == "dot_general" for each in readers)
         return not (is_ours(reader) or reader.primitive is ROLL or is_fusible_by_xla(reader))
+
+    def is_used_up(self, x: Var, equations: set[int]) -> bool:
+        """Returns whether an array is temporary, and nothing reads it after those equations."""
+        readers = set(map(id, self.code.readers[x]))
+        return bool(self.code.maker(x)) and readers <= equations | self.pushed
 
     def is_needed(self, x: Var) -> bool:
         """Returns whether an array has to be stored, whatever is fused."""

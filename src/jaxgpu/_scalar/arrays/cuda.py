@@ -48,7 +48,7 @@ def function_object(
     The call takes an index below each of `sizes`, which together number such groups of points in
     row-major order. It then takes a pointer for each of `code.arrays`, to the numbers that a
     prologue gives or an epilogue takes. `hints` are those of load_hinted in
-    csrc/cuda/intrinsics.cuh, for the arrays that are read just once. `header` has the caller.
+    csrc/cuda/intrinsics.cuh, for a prologue's arrays that are read just once, and an epilogue's stores. `header` has the caller.
     """
     graph = IndexGraph()
     indices = [graph.coordinate(axis, size, INT64) for axis, size in enumerate(sizes)]
@@ -179,8 +179,11 @@ class _Writer:
 
     def _store(self, vector: Sequence[int]) -> str:
         nodes = [self._graph.nodes[x] for x in vector]
+        function = template("store_run", self._hints[0])
         numbers = ", ".join(variable(node.operands[1]) for node in nodes)
-        return f"store_run({variable(nodes[0].operands[0])}, {self._address(nodes[0])}, {numbers});"
+        return (
+            f"{function}({variable(nodes[0].operands[0])}, {self._address(nodes[0])}, {numbers});"
+        )
 
     def _defined(self, x: int, expression: str) -> str:
         return f"const {c_type(self._graph.nodes[x].dtype)} {variable(x)} = {expression};"
@@ -219,4 +222,8 @@ def _is_read_once(code: FusedCode, number: int) -> bool:
     """Returns whether an array has one load, which reads as many elements as the domain has."""
     function: ArrayFunction = code.function
     loads = sum(node.op == LOAD and node.value == number for node in function.nodes)
-    return loads == 1 and math.prod(code.loaded[number].shape) == math.prod(code.domain)
+    return (
+        loads == 1
+        and not code.stored
+        and math.prod(code.loaded[number].shape) == math.prod(code.domain)
+    )

@@ -135,6 +135,8 @@ class Fusion:
 
     prologues: tuple[FusedCode, ...] = ()
     epilogue: FusedCode | None = None
+    stores_last: bool = False
+    """This is set if nothing but the epilogue may write the arrays that it stores."""
 
     def prologue(self, operand: int) -> FusedCode | None:
         return next((code for code in self.prologues if operand in code.function.arrays), None)
@@ -148,7 +150,7 @@ class Fusion:
             return result
         function, (array,) = code.function, code.arrays
         axes = [axis for axis, size in enumerate(array.shape) if size > 1]
-        for node, at in function.accesses():
+        for node, at in () if self.stores_last else function.accesses():
             is_alike = node.op == STORE and code.stored[node.value] == array
             if is_alike and all(function.is_coordinate(at[axis], axis) for axis in axes):
                 return code.outputs[int(node.value)]
