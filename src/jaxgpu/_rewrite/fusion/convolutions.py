@@ -22,6 +22,7 @@ from jaxgpu._conv.problem import Form, Span
 from jaxgpu._fft.axis_transforms import UNWEIGHTED, AxisTransform, Kind
 from jaxgpu._fft.primitive import TRANSFORM
 from jaxgpu._fft.problem import number_type
+from jaxgpu._jaxprs import literal_value
 from jaxgpu._rewrite.fusion.code import Code, is_reshape, long_axes
 from jaxgpu._rewrite.fusion.simplify import Box, rolled, sliced
 from jaxgpu._rewrite.notes import FusionNote, with_note
@@ -31,6 +32,7 @@ from jaxgpu._scalar.arrays.roll import ROLL
 
 _Transforms = Mapping[int, AxisTransform]
 _FORWARD = {Kind.COMPLEX: Kind.COMPLEX, Kind.FROM_HALF: Kind.TO_HALF}
+_DEPTH = 8  # The search for factors goes through this many products, as each can double them.
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,10 @@ class _Product:
     @property
     def spectra(self) -> list[_Factor]:
         return [factor for factor in self.factors if factor.transform]
+
+    @property
+    def has_half_spectra(self) -> bool:
+        return any(each.kind is Kind.FROM_HALF for each in self.transforms.values())
 
     def sign(self, spectrum: _Factor) -> int:
         """Returns 1 if the inverse undoes the transform of a spectrum, and otherwise -1."""
@@ -147,6 +153,8 @@ def _factors(code: Code, whole: _Factor, inverse: _Transforms) -> list[_Factor]:
     equation = code.producer(whole.array, "mul", "div", ROLL.name)
     if equation is None or {dtype_of(x) for x in equation.invars} != {dtype_of(whole.array)}:
         return [whole]
+    if sum(each.primitive is not ROLL for each in whole.path) > _DEPTH:
+        return [whole]
     parts = [replace(whole, array=x, path=(equation, *whole.path)) for x in equation.invars]
     if equation.primitive is ROLL:
         roll = equation.params["axis"], equation.params["shift"]
@@ -199,6 +207,19 @@ def _is_used_up(code: Code, spectrum: _Factor, replaced: set[int]) -> bool:
     return all(id(reader) in replaced for x in arrays for reader in code.readers[x])
 
 
+def _commutes(code: Code, factor: Any, product: _Product) -> bool:
+    """Returns whether a factor may multiply the inverse's result, in place of its operand.
+
+    The inverse of a half spectrum is linear only over the real numbers.
+    """
+    if shape_of(factor) or not product.has_half_spectra:
+        return not shape_of(factor)
+    while equation := code.producer(factor, "convert_element_type", "pvary"):
+        factor = equation.invars[0]
+    is_literal = isinstance(factor, Literal)
+    return not literal_value(factor).imag if is_literal else dtype_of(factor).kind != "c"
+
+
 def _of_two_signals(code: Code, products: Sequence[_Product]) -> list[_Product]:
     """Returns the products of two spectra that no program would then need to store.
 
@@ -208,7 +229,7 @@ def _of_two_signals(code: Code, products: Sequence[_Product]) -> list[_Product]:
         each
         for each in products
         if len(each.spectra) == 2
-        and all(factor.transform or not shape_of(factor.array) for factor in each.factors)
+        and all(x.transform or _commutes(code, x.array, each) for x in each.factors)
         and any(map(each.is_whole, each.spectra))
         and (not each.summed or all(map(each.is_whole, each.spectra)))
         and 1 in map(each.sign, each.spectra)
@@ -252,7 +273,7 @@ class _Builder:
         self._code, self._like, self._product = code, inverse, product
         self._signals = sorted(signals, key=lambda spectrum: -product.sign(spectrum))
         self._others = [x for x in product.factors if not any(x is each for each in signals)]
-        self._is_real = any(each.kind is Kind.FROM_HALF for each in product.transforms.values())
+        self._is_real = product.has_half_spectra
 
     def convolution(self) -> Any:
         code, like, product, (y,) = self._code, self._like, self._product, self._like.outvars
