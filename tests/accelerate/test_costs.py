@@ -116,21 +116,19 @@ def test_the_size_is_that_after_vmap(scan):
     assert taken(jax.vmap(scan), (4096, 1024)) == [True]
 
 
-def selective(x, states=16, skip=lambda h: h):
+def selective(x):
     """Scans outer products, and sums over their states."""
-    rates = jnp.arange(float(states))
+    rates = jnp.arange(16.0)
     elems = jnp.exp(x[..., None] * rates), x[..., None] * (rates + 1)
-    return jnp.einsum("tcs,s->tc", skip(lax.associative_scan(affine, elems)[1]), rates)
+    return jnp.einsum("tcs,s->tc", lax.associative_scan(affine, elems)[1], rates)
 
 
-def test_a_large_tree_of_outer_products_stays_with_xla_on_a_gpu():
-    channels = TUNING.gpu_expanded_elements // (1024 * 16)
-    assert taken(selective, (1024, channels)) == [False]
-    assert taken(selective, (1024, channels - 1)) == [True]
-    assert taken(selective, (1024, channels), "cpu") == [True]
-    assert taken(lambda x: selective(x, states=3), (1024, 8 * channels)) == [True]
-    assert taken(lambda x: selective(x, skip=jnp.sort), (1024, channels)) == [True]
-    assert all(taken(jax.grad(lambda x: selective(x).sum()), (1024, channels)))
+def test_a_large_tree_of_outer_products_is_taken_with_its_neighbours():
+    x = jax.ShapeDtypeStruct((1024, 2**14), "float32")
+    (entry,) = jaxgpu.explain(jaxgpu.accelerate(selective), x, target="sm_90").operations
+    assert entry.route == "cuda"
+    assert [line.partition(":")[0] for line in entry.fused] == ["before", "after"]
+    assert taken(selective, x.shape, "cpu") == [True]
 
 
 def test_a_short_tree_of_matrix_products_is_taken():

@@ -311,10 +311,10 @@ DIRECT = {
 
 
 @pytest.mark.parametrize("name", DIRECT)
-def test_a_direct_call_is_the_same_within_accelerate(name):
+def test_a_direct_call_is_the_same_within_accelerate_on_the_cpu(on_cpu, name):
     def outcome(a):
         function = a(jax.value_and_grad(loss_of(jax.jit(plain(DIRECT[name])))))
-        report = jaxgpu.explain(function, X, target="sm_90")
+        report = jaxgpu.explain(function, X, target="cpu")
         entries = [(entry.name, entry.reason, entry.replaces) for entry in report.operations]
         with warnings.catch_warnings(action="error"):
             return entries, report.candidates, lowered(function, X).partition("\n")[2]

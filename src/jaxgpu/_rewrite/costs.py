@@ -21,7 +21,6 @@ from jaxgpu._fft.primitive import TRANSFORM
 from jaxgpu._jaxprs import every_equation
 from jaxgpu._mesh.types import shard_count
 from jaxgpu._program.target import CpuTarget, Target
-from jaxgpu._rewrite.surroundings import Neighbours
 from jaxgpu._rewrite.tuning import ScanLimits, Tuning
 from jaxgpu._runtime.devices import expected_platform
 from jaxgpu._runtime.explicit_mesh import is_explicit, mesh_of
@@ -81,18 +80,14 @@ def derivative_objection(ours: Jaxpr, rival: Rival) -> str | None:
     return _first(_too_short("the derivative of a scan", each, least) for each in steps)
 
 
-def objection(
-    ours: Jaxpr, rival: Rival, neighbours: Neighbours, situation: Situation
-) -> str | None:
-    """Objects to running `ours` in place of its rival."""
+def objection(ours: Jaxpr, rival: Rival, neighbours: int, situation: Situation) -> str | None:
+    """Objects to running `ours` in place of its rival, which has fusible `neighbours`, 0 to 2."""
     if not (calls := _calls(ours)):
         return "it has no work for a kernel"
     return _first(_objection(call, rival, neighbours, situation) for call in calls)
 
 
-def _objection(
-    call: JaxprEqn, rival: Rival, neighbours: Neighbours, situation: Situation
-) -> str | None:
+def _objection(call: JaxprEqn, rival: Rival, neighbours: int, situation: Situation) -> str | None:
     operation, params = OPERATIONS[call.primitive], params_of(call)
     operands: list[Any] = [variable.aval for variable in call.invars]
     try:
@@ -134,13 +129,11 @@ def _short_lines_objection(call: JaxprEqn, size: int) -> str | None:
     return None
 
 
-def _scan_objection(
-    call: JaxprEqn, limits: ScanLimits, neighbours: Neighbours, size: int
-) -> str | None:
-    what = "a scan" + " that it can fuse with nearby code," * bool(neighbours.sides)
-    if found := _too_short(what, _steps(call), limits.steps[neighbours.sides]):
+def _scan_objection(call: JaxprEqn, limits: ScanLimits, neighbours: int, size: int) -> str | None:
+    what = "a scan" + " that it can fuse with nearby code," * bool(neighbours)
+    if found := _too_short(what, _steps(call), limits.steps[neighbours]):
         return found
-    if size < (least := limits.elements[neighbours.sides]):
+    if size < (least := limits.elements[neighbours]):
         return f"XLA is faster at {what} below {least:,} elements on a device"
     return None
 

@@ -5,7 +5,6 @@ before or after an operation is a *fusible neighbour*. It costs a trip through m
 we take the operation.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -27,8 +26,6 @@ _FUSIBLE = frozenset(
         *("stack", "unstack", "tile", "copy", "argmax", "argmin", "reduce_prod"),
     }
 )
-# An operand is an expansion if it is at least this many times as large as each of its sources.
-_EXPANSION = 4
 
 
 class Borders(NamedTuple):
@@ -41,15 +38,6 @@ class Borders(NamedTuple):
 
 
 NO_BORDERS = Borders()
-
-
-class Neighbours(NamedTuple):
-    """Neighbours say what XLA would fuse into an operation."""
-
-    sides: int = 0
-    """There is fusible code on this many sides of the operation, from 0 to 2."""
-    expand: bool = False
-    """Fusible code makes all the operands from much smaller arrays, as an outer product does."""
 
 
 class Body:
@@ -105,46 +93,31 @@ class Body:
             frozenset(i for i, y in enumerate(call.outvars) if self._has_only_fusible_readers(y)),
         )
 
-    def neighbours(self, equation: JaxprEqn, operands: Sequence[Any]) -> Neighbours:
-        fused = [x for x in operands if self._is_fused_into(equation, x)]
+    def neighbours(self, equation: JaxprEqn, operands: Sequence[Any]) -> int:
+        """Returns on how many sides of an operation there is fusible code, from 0 to 2."""
+        before = any(self._is_fused_into(equation, x) for x in operands)
         used = (y for y in equation.outvars if self._readers[y] or y in self._jaxpr.outvars)
-        after = any(map(self._has_only_fusible_readers, used))
-        return Neighbours(bool(fused) + after, bool(fused) and self._expand(operands))
-
-    def _expand(self, operands: Sequence[Any]) -> bool:
-        largest, waiting, seen = max(map(_size, operands)), list(operands), set()
-        while waiting:
-            x = waiting.pop()
-            if isinstance(x, Var) and x not in seen and _EXPANSION * _size(x) > largest:
-                seen.add(x)
-                if (producer := self.producer(x)) is None or not is_fusible_by_xla(producer):
-                    return False
-                waiting += producer.invars
-        return True
+        return before + any(map(self._has_only_fusible_readers, used))
 
     def _is_fused_into(self, reader: JaxprEqn, x: Any) -> bool:
-        if not isinstance(x, Var) or x in self._stored_results:
-            return False
-        if not all(each is reader or is_fusible_by_xla(each) for each in self._readers[x]):
-            return False
-        if (producer := self.producer(x)) is None:
-            return x in self._fusible_operands
-        if producer.primitive.name in _VIEWS:
-            return self._is_fused_into(producer, producer.invars[0])
-        return is_fusible_by_xla(producer)
+        while isinstance(x, Var) and x not in self._stored_results:
+            if not all(each is reader or is_fusible_by_xla(each) for each in self._readers[x]):
+                break
+            if (producer := self.producer(x)) is None:
+                return x in self._fusible_operands
+            if producer.primitive.name not in _VIEWS:
+                return is_fusible_by_xla(producer)
+            reader, x = producer, producer.invars[0]
+        return False
 
     def _has_only_fusible_readers(self, y: Var) -> bool:
-        return y not in self._stored_results and all(
-            self._has_only_fusible_readers(each.outvars[0])
-            if each.primitive.name in _VIEWS
-            else is_fusible_by_xla(each)
-            for each in self._readers[y]
-        )
-
-
-def _size(x: Any) -> float:
-    """Returns the number of elements, which is infinite if the shape is symbolic."""
-    return x.aval.size if isinstance(x.aval.size, int) else math.inf
+        views = [y]
+        while views:
+            readers = self._readers[view := views.pop()]
+            if view in self._stored_results or not all(map(is_fusible_by_xla, readers)):
+                return False
+            views += (each.outvars[0] for each in readers if each.primitive.name in _VIEWS)
+        return True
 
 
 def is_fusible_by_xla(equation: JaxprEqn) -> bool:

@@ -12,7 +12,6 @@ from jaxgpu._associative.api import common_axis, flattened
 from jaxgpu._rewrite import costs
 from jaxgpu._rewrite.choice import Mismatch, Subject, choose, traced
 from jaxgpu._rewrite.notes import Note
-from jaxgpu._rewrite.surroundings import Neighbours
 from jaxgpu._runtime.devices import expected_platform
 from jaxgpu._runtime.operation import JaxRoute
 from jaxgpu._scan.params import ScanParams
@@ -77,6 +76,6 @@ def _scan(
         )
     objection = ours.derivative_objection if _compat.derivative_order() else None
     jaxpr, situation = traced(ours.run, leaves).jaxpr, costs.Situation(expected_platform())
-    if objection := objection or costs.objection(jaxpr, costs.Rival.TREE, Neighbours(), situation):
+    if objection := objection or costs.objection(jaxpr, costs.Rival.TREE, 0, situation):
         raise Mismatch(objection)
     return ours.run(*leaves)
