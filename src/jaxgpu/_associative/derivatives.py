@@ -79,7 +79,7 @@ def _mapped_alike(
     JAX takes it for granted that a `custom_jvp` and its rule put those axes in the same places.
     """
     others = [x for x in (*own, *constants, *leaves) if isinstance(x, jax.core.Tracer)]
-    return {i: _mapped_p.bind(y, leaves[i], *others) for i, y in results.items()}
+    return {i: MAPPED.bind(y, leaves[i], *others) for i, y in results.items()}
 
 
 def _batch(operands: Sequence[jax.Array], dims: Sequence[int | None]) -> tuple[jax.Array, int]:
@@ -91,17 +91,17 @@ def _batch(operands: Sequence[jax.Array], dims: Sequence[int | None]) -> tuple[j
         y = broadcast(y, resized(jax.typeof(y), dim, model.shape[axis], partition))
     else:
         y = jnp.moveaxis(y, dims[0], dim)
-    return _mapped_p.bind(y, *others), dim
+    return MAPPED.bind(y, *others), dim
 
 
 # This primitive returns its first operand, which is a result. The second is that result's leaf.
-_mapped_p = Primitive("jaxgpu_mapped")
-_mapped_p.def_impl(lambda y, *_: y)
-_mapped_p.def_abstract_eval(lambda y, *_: y)
-mlir.register_lowering(_mapped_p, lambda ctx, y, *_: [y])
-batching.primitive_batchers[_mapped_p] = _batch
-ad.primitive_jvps[_mapped_p] = lambda operands, tangents: (_mapped_p.bind(*operands), tangents[0])
-ad.primitive_transposes[_mapped_p] = lambda cotangent, y, *others: [
+MAPPED = Primitive("jaxgpu_mapped")
+MAPPED.def_impl(lambda y, *_: y)
+MAPPED.def_abstract_eval(lambda y, *_: y)
+mlir.register_lowering(MAPPED, lambda ctx, y, *_: [y])
+batching.primitive_batchers[MAPPED] = _batch
+ad.primitive_jvps[MAPPED] = lambda operands, tangents: (MAPPED.bind(*operands), tangents[0])
+ad.primitive_transposes[MAPPED] = lambda cotangent, y, *others: [
     cotangent if ad.is_undefined_primal(y) else None,
     *[None] * len(others),
 ]

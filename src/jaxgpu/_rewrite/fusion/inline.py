@@ -13,6 +13,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Primitive, Var, new_jaxpr_eqn
 from jax.interpreters import mlir
 
 from jaxgpu import _compat
+from jaxgpu._associative.derivatives import MAPPED
 from jaxgpu._jaxprs import CALLS, callee, interpret
 from jaxgpu._rewrite.fusion.code import Code, has_plain_arrays, is_ours, variables
 from jaxgpu._rewrite.fusion.simplify import REPLACED
@@ -36,6 +37,7 @@ def flattened(jaxpr: Jaxpr, is_inside: Callable[[JaxprEqn], bool]) -> Code:
 def _is_fusible(equation: JaxprEqn) -> bool:
     name = equation.primitive.name
     is_known = is_ours(equation) or name in REPLACED or name in SUMS or can_pull(equation)
+    is_known = is_known or equation.primitive is MAPPED
     return is_known and has_plain_arrays(equation) and not _compat.is_offloaded(equation)
 
 
@@ -77,6 +79,8 @@ class _Inliner:
     def __init__(self, code: Code) -> None:
         self._code = code
         self._constants: dict[Var, Var] = {}
+        self._depths = Counter[Var]()
+        """Each array ends a chain of this many open equations, none of which is ours."""
 
     def run(self, jaxpr: Jaxpr, near: set[int]) -> list[Any]:
         def apply(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
@@ -86,11 +90,22 @@ class _Inliner:
 
         return interpret(jaxpr, jaxpr.constvars, jaxpr.invars, apply, lambda literal: literal)
 
+    def _added(self, equation: JaxprEqn) -> Sequence[Any]:
+        """Adds an equation, which is open if it is fusible and does not make a chain too long."""
+        depth = max((self._depths[x] for x in variables(equation.invars)), default=0)
+        depth = 0 if is_ours(equation) else depth + max(1, len(equation.invars) - 2)
+        is_open = _is_fusible(equation) and depth <= in_force(Tuning).chained_equations
+        results = self._code.append(equation, is_open)
+        for y in results if is_open else ():
+            self._depths[y] = depth
+        return results
+
     def _opened(self, equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+        if equation.primitive is MAPPED:
+            return operands[:1]
         if not _is_plain_call(equation):
             results = [Var(y.aval) for y in equation.outvars]
-            new = equation.replace(invars=operands, outvars=results)
-            return self._code.append(new, _is_fusible(equation))
+            return self._added(equation.replace(invars=operands, outvars=results))
 
         def apply(inner: JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
             outer, own = equation.source_info, inner.source_info

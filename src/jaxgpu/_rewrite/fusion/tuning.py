@@ -20,6 +20,9 @@ class Limits:
 class Tuning:
     inlined_equations: int = 64
     """A function that is called from several places is inlined only if it is this short."""
+    chained_equations: int = 100
+    """A longer chain of equations is cut, since the pass follows one by recursion. An equation with
+    many operands counts as several."""
     downstream_equations: int = 200
     """The search for an epilogue looks at this many equations."""
     candidates: int = 12

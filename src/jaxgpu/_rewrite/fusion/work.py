@@ -114,7 +114,7 @@ class Uses:
         """Returns whether a reader takes its operands from memory. None stands for the caller."""
         if reader is None:
             return True
-        if is_reshape(reader):
+        if is_reshape(reader) and self.code.is_open(reader):
             return self.is_needed(reader.outvars[0])
         if reader.primitive.name == "transpose":  # A matrix product reads a transpose in place.
             readers = self.code.readers[reader.outvars[0]]
@@ -262,15 +262,23 @@ class Estimator:
 
         One sum or product is rounded alike by both. They contract two of them differently.
         """
-        if not isinstance(x, Var) or not is_inexact(x.aval) or not (equation := self.definition(x)):
-            return True
-        name = equation.primitive.name
-        if name in ("add", "sub", "mul") and dtype_of(x).kind == "f":
-            roundings -= 1
-        elif name in ELEMENTWISE and name != "convert_element_type":
-            if name not in EXACT or (name == "abs" and dtype_of(equation.invars[0]).kind == "c"):
+        waiting = {(y, roundings) for y in variables([x])}
+        seen = set(waiting)
+        while waiting:
+            y, left = waiting.pop()
+            if not (is_inexact(y.aval) and (equation := self.definition(y))):
+                continue
+            name = equation.primitive.name
+            if name in ("add", "sub", "mul") and dtype_of(y).kind == "f":
+                left -= 1
+            elif name in ELEMENTWISE and name != "convert_element_type":
+                is_modulus = name == "abs" and dtype_of(equation.invars[0]).kind == "c"
+                left = left if name in EXACT and not is_modulus else -1
+            if left < 0:
                 return False
-        return roundings >= 0 and all(self._is_reproducible(z, roundings) for z in equation.invars)
+            waiting |= {(z, left) for z in variables(equation.invars)} - seen
+            seen |= waiting
+        return True
 
     def _is_scattering(self, equation: JaxprEqn) -> bool:
         if equation.primitive.name != "transpose":
