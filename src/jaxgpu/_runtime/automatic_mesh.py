@@ -149,12 +149,14 @@ def _choose(
     common = list(given[max(range(len(given)), key=merit)][: call.rank])
     for axis in () if call.communicates else call.operation.coupled_axes(call.params):
         common[axis] = None
-    operands = [
-        tuple(
-            layout_of_array(common, x.shape, () if any(own[axis] for axis in working) else working)
-        )
-        for x, own in zip(call.operands, given, strict=False)
-    ]
+
+    def layout(index: int) -> ShardLayout:
+        """Keeps an operand whole along the working axes if it is, unless that may cost a gather."""
+        own, is_elementwise = given[index], call.operation.is_elementwise(index, call.params)
+        is_split = any(own if is_elementwise else (own[axis] for axis in working))
+        return tuple(layout_of_array(common, arrays[index].shape, () if is_split else working))
+
+    operands = list(map(layout, range(len(call.operands))))
     return operands, [tuple(layout_of_array(common, y.shape)) for y in call.results]
 
 

@@ -107,6 +107,10 @@ class Operation(abc.ABC, Generic[P]):
         """Returns whether operand `index` may be broadcast along the axes of the batch."""
         return False
 
+    def is_elementwise(self, index: int, params: P) -> bool:
+        """Returns whether a device never needs more of operand `index` than its own shard."""
+        return False
+
     def shared_rank(self, shape: Sequence[int], params: P) -> int:
         """Returns how many leading axes all the arrays have in common, given the first's shape."""
         return len(shape)

@@ -143,6 +143,9 @@ class Fused(Operation[FusedParams]):
     ) -> list[jax.Array | None]:
         raise NotImplementedError
 
+    def is_elementwise(self, index: int, params: FusedParams) -> bool:
+        return index >= len(params.plain)
+
     def shared_rank(self, shape: Sequence[int], params: FusedParams) -> int:
         return params.rank
 
