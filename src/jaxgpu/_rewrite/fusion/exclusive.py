@@ -25,7 +25,7 @@ def exclusive_scan(code: Code, new: Code, shift: JaxprEqn) -> Any:
 
     The equation `shift` belongs to `code`, and its replacement is added to `new`.
     """
-    name, (y,) = shift.primitive.name, shift.outvars
+    name, y = shift.primitive.name, shift.outvars[0]
     if name not in ("pad", "concatenate") or len(shift.invars) != 2:
         return None
     x, first = shift.invars if name == "pad" else shift.invars[::-1]
