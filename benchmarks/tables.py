@@ -103,6 +103,10 @@ COLUMNS: dict[str, Columns] = {
         "Least speed-up": lambda row: _at_shape(row, "speed_up"),
         "Least against the kernels": lambda row: _at_shape(row, "against_kernels"),
     },
+    "fusion": {
+        "Cases": lambda row: str(len(row["points"])),
+        "Least gain from fusion": lambda row: _at_shape(row, "speed_up"),
+    },
     "loops": {
         "jaxgpu µs a step": lambda row: f"{1e6 * row['jaxgpu_seconds']:.1f}",
         "JAX µs a step": lambda row: f"{1e6 * row['jax_seconds']:.1f}",

@@ -17,6 +17,7 @@ from benchmarks import (
     cases,
     convolutions,
     crossovers,
+    fusion,
     latency,
     length_sweeps,
     oracles,
@@ -268,6 +269,15 @@ def test_a_sweep_of_crossovers_credits_the_side_that_is_picked(on_cpu, monkeypat
     monkeypatch.setattr(crossovers, "seconds_per_call", lambda *_, **__: {"jax": 2, "kernels": 1})
     row = {"group": "crossovers", "case": "a", **crossovers.sweep("cumsum", 1, 1, [1000])}
     assert benchmarks.table_line(row) == "| a | 2 | 1 | 1.00 at 250x4 | 0.50 at 250x4 |"
+
+
+@pytest.mark.parametrize("form", ["weighted", "shifted", "gated", "filtered"])
+def test_a_sweep_of_fusion_compares_both_sides(on_cpu, monkeypatch, form):
+    function, _, dtype = next(case for name, case in fusion.CASES.items() if name.startswith(form))
+    monkeypatch.setattr(fusion, "CASES", {form: (function, (4, 16), dtype)})
+    monkeypatch.setattr(fusion, "seconds_per_call", lambda *_, **__: {"fused": 1, "unfused": 2})
+    row = {"group": "fusion", "case": "a", **fusion.sweep(form)}
+    assert benchmarks.table_line(row) == f"| a | 1 | 2.00 at {form} |"
 
 
 def test_every_benchmark_has_its_own_name_and_a_table():

@@ -81,9 +81,8 @@ JAXGPU_INLINE T* in_ring(T* ring, TileId id, i64 slots, i64 elements) {
 // It holds the ticket counter and then, for each group, the finished tiles of each pass but the
 // last.
 //
-// With Ring, the intermediates have room for only `slots` groups, whose lines are overwritten in
-// the cache and never reach memory. The last pass then counts its tiles too, and the first pass
-// waits for it to leave a slot. The groups must be in order.
+// With Ring, the intermediates have room for only `slots` groups. The last pass then counts its
+// tiles too, and the first pass waits for it to leave a slot. The groups must be in order.
 //
 // Two barriers hand the ticket round, and the second also holds the block until its group is ready.
 // One more barrier comes before a tile is counted as finished.

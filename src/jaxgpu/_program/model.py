@@ -113,8 +113,8 @@ class Program:
     buffers: tuple[Buffer, ...]
     launches: tuple[Launch, ...]
     update: tuple[int, int] | None = None
-    """If this is given, it numbers an operand of the call, and the result that starts as that operand
-    and takes its memory. The operand then has no buffer."""
+    """If this is given, it numbers an operand of the call, and the result that starts as that
+    operand and takes its memory. The operand then has no buffer."""
 
     @classmethod
     def of(

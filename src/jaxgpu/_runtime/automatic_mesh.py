@@ -99,17 +99,18 @@ def _factors(call: _PendingCall) -> tuple[list[list[int]], list[int]]:
     """Returns a Shardy factor for each axis of each array, and the size of each factor.
 
     Shardy splits alike the axes that have the same factor. An axis that the operation's arrays do
-    not share gets a factor of its own. So does a single line whose length the operation changes:
-    each device computes all of it, and a split that XLA must undo would cost a second gather.
+    not share gets a factor of its own. So do single lines whose length the operation changes:
+    each device computes all of one, and a split that XLA must undo would cost a second gather.
     """
     numbers: dict[tuple[int, ...], int] = {}
     sizes: dict[int, int] = {}
     factors = []
     for index, x in enumerate([*call.operands, *call.results]):
         shared = layout_of_array([(axis,) for axis in range(call.rank)], x.shape)
-        for axis in call.params.axes if index >= len(call.operands) else ():
+        follows = index >= len(call.operands) or call.operation.is_elementwise(index, call.params)
+        for axis in call.params.axes if follows else ():
             if x.size == x.shape[axis] != call.operands[0].shape[axis]:
-                shared[axis] = None
+                shared[axis] = (axis, -x.size)
         names = [name or (axis, index) for axis, name in enumerate(shared)]
         factors.append([numbers.setdefault(name, len(numbers)) for name in names])
         sizes |= dict(zip(factors[-1], x.shape, strict=True))

@@ -174,6 +174,8 @@ class Endpoint:
     """This adapter wraps the array, for which HOLE stands."""
     scattered: bool = False
     """This is set if neighbouring points go to positions that lie apart, or to several each."""
+    loads_twice: bool = False
+    """This is set if the points load each element twice, as those of a half spectrum do."""
     is_dense: bool = False
     """This is set if the lines of a pass cover the array, and each follows the one before."""
 

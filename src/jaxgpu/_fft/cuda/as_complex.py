@@ -170,6 +170,7 @@ def _from_half(
 
     Its exponent is negative, so `half` has to be the conjugate of what `irfft` takes.
     """
+    half = replace(half, loads_twice=True)
     if n % 2:
         load, store = aggregate("Hermitian", half.adapter, n), changed(real.adapter, "RealPart")
         return AsComplexDft(n, half.scattering(load), real.through(store))

@@ -35,6 +35,7 @@ class FftLaunch(Launch):
     in_strips: bool = False
     """This is set if a pipeline's pieces are strips of columns."""
     repeats_stores: bool = False
-    """This is set if two threads may store one element, as a line that mirrors itself has them do."""
+    """This is set if two threads may store one element, as a line that mirrors itself has them
+    do."""
     sums: bool = False
     """This is set if each line adds up several products."""

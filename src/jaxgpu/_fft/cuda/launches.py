@@ -61,9 +61,9 @@ def tile_order(passes: Sequence[Pass], count: int, tuning: Tuning) -> Expression
 
     A batch may share a spectrum that is too large to stay in the L2 cache from one member to the
     next. The whole batch then passes each stretch of the spectrum before any member goes on, so the
-    spectrum is read from memory once.
+    spectrum is read from memory once. The same goes for an array that fused code loads.
     """
-    for members, nbytes in (each.shared_spectrum for each in passes if each.shared_spectrum):
+    for members, nbytes in (shared for each in passes for shared in each.shared_arrays):
         per_member = count // members
         is_large = nbytes > tuning.cached_spectrum_bytes
         # Interleaved does its arithmetic in 32 bits.

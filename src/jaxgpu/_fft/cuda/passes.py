@@ -63,6 +63,15 @@ class Pass:
         return self.outer * self.inner * each_axis
 
     @property
+    def shared_arrays(self) -> list[SharedSpectrum]:
+        """Lists what the lines of the pass have in common: a spectrum, or what fused code loads."""
+        found = [self.shared_spectrum] if self.shared_spectrum else []
+        for code in filter(None, (self.source.array.fused, self.destination.array.fused)):
+            members, nbytes = code.shared_along_batch()
+            found += [SharedSpectrum(members, nbytes)] * (self.outer % members == 0)
+        return found
+
+    @property
     def keeps_lines(self) -> bool:
         return self.source.array.keeps_lines and self.destination.array.keeps_lines
 
@@ -109,8 +118,7 @@ class Pass:
         # store counts as scattered.
         transposes = self.inner > 1 and not self.loads_rows
         scatters = method.permutes or transposes or self.destination.scattered
-        # Fused code runs once for each element of a copy, and in the order of memory.
-        fused = self.source.array.fused if self.source.scattered and self.parts == 1 else None
+        fused = self.source.array.fused if self.source.loads_twice and self.parts == 1 else None
         repeats = bool(fused and len(list(fused.function.accesses())) >= tuning.copied_fused_loads)
         load = access(self.source, self.loads_rows, False, method.permutes or repeats)
         store = access(self.destination, self.stores_rows, self.packed_points is not None, scatters)

@@ -119,18 +119,20 @@ class Pipeline:
     @property
     def lag(self) -> int:
         """Returns the number of groups by which each pass trails the one before."""
-        group_bytes = self.group_pieces * self.piece_bytes
+        largest = max(each.destination.array.nbytes for each in self.passes)
+        group_bytes = self.group_pieces * (largest // self.pieces)
         return min(self.groups, ceil_div(self.tuning.lag_bytes, group_bytes))
 
     @cached_property
     def slots(self) -> int:
         """Returns how many groups a ring for the intermediates holds, or 0 if they need none.
 
-        They need none if they lie where the source or the result does.
+        A ring saves memory but not time, so it serves only where an epilogue keeps the passes from
+        working in the result.
         """
-        source, *between, destination = self.buffers
-        ends = source, None if self.passes[-1].destination.array.fused else destination
-        is_apart = all(each.role is Role.WORKSPACE and each not in ends for each in between)
+        source, *between, _ = self.buffers
+        is_apart = all(each.role is Role.WORKSPACE and each != source for each in between)
+        is_apart = is_apart and self.passes[-1].destination.array.fused is not None
         order = launches.tile_order(self.passes, self.groups, self.tuning)
         slots = len(between) * self.lag + max(2, int(self.tuning.ring_slack * self.lag))
         fits = not self.in_strips and order == launches.IN_ORDER and slots < self.groups
@@ -195,11 +197,7 @@ class Pipeline:
             pass_.source.scattered and pass_.parts > 1
         )
         # The result leaves the cache early too, if the intermediates have no room to spare.
-        is_crowded = (
-            bool(self.slots and self.tuning.ring_once)
-            or last > 1
-            or self.piece_bytes > self.tuning.max_group_bytes
-        )
+        is_crowded = bool(self.slots) or last > 1 or self.piece_bytes > self.tuning.max_group_bytes
         load = loaded.in_memory(read(source), reads_once and not shares_sectors)
         store = stored.in_memory(write(destination), index == last and is_crowded)
         numbering = line_numbering(pass_, tile, self.group_pieces * pass_.lines // self.pieces)

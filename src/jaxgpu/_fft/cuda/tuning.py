@@ -55,6 +55,9 @@ class Tuning(HashedOnce):
     would otherwise take more than this many times as long."""
     narrow_cluster_blocks: int = 2
     """This many blocks start together if each stores less than a sector of every row."""
+    copied_fused_loads: int = 2
+    """Rows are copied if each element would otherwise run fused code twice, and that code has at
+    least this many loads."""
     listed_roots: int = 4097
     """A table lists at most this many roots. More would crowd the L1 cache, so they are made as
     products from two short tables."""
@@ -243,11 +246,9 @@ class Tuning(HashedOnce):
     lag_bytes: int = 7 * _MIB
     """Each pass trails the one before by this much. That is about what the resident blocks have in
     hand, so a block seldom waits."""
-    ring_slack: float = 1.0
-    """A ring has room for this many more lags than its groups take to pass through it."""
-    ring_once: bool = True
-    copied_fused_loads: int = 2
-    """Rows are copied if a scattered load would run fused code that has this many loads."""
+    ring_slack: float = 3.0
+    """A ring has room for this many lags beyond those that a group spends in it. With less, the
+    first pass often waits for a slot."""
     strip_widths: tuple[int, ...] = (128, 64, 40, 32, 24, 20, 16, 12, 8)
     """A strip has one of these numbers of columns, which are whole sectors of complex values."""
     cached_spectrum_bytes: int = 9 * _MIB

@@ -132,7 +132,8 @@ class Code:
         """Returns the code with its open equations edited, and with no dead ones.
 
         `rule` gets the new Code so far, an equation, and that equation on the new variables. It
-        returns None to keep the equation, or else adds others and returns what replaces its results.
+        returns None to keep the equation, or else adds others and returns what replaces its
+        results.
         """
         new = Code()
         for old in self.equations:

@@ -1,8 +1,8 @@
 """This module finds convolutions that a program writes as a transform, a product and an inverse.
 
 With w = exp(2 pi i / n), let the transforms of a and b have the signs r and s, and the last
-transform the sign t. Its result at j is n times the sum of a[i] b[k] over r i + s k + t j = 0 modulo
-n. That is a convolution if r = s = -t, and a correlation if r and s differ, as they do in a
+transform the sign t. Its result at j is n times the sum of a[i] b[k] over r i + s k + t j = 0
+modulo n. That is a convolution if r = s = -t, and a correlation if r and s differ, as they do in a
 gradient. Where only one factor is a transform, the product of the others is a frequency response.
 """
 

@@ -1,7 +1,7 @@
 """This module finds exclusive scans, which JAX's users write as a scan that is shifted by one step.
 
-The shift writes an element that no step gives, so it could not be pushed, and neither could any code
-after it. Volume rendering and the offsets of packed sequences both have this form.
+The shift writes an element that no step gives, so it could not be pushed, and neither could any
+code after it. Volume rendering and the offsets of packed sequences both have this form.
 """
 
 from dataclasses import replace
@@ -28,7 +28,7 @@ def exclusive_scan(code: Code, new: Code, shift: JaxprEqn) -> Any:
     name, y = shift.primitive.name, shift.outvars[0]
     if name not in ("pad", "concatenate") or len(shift.invars) != 2:
         return None
-    x, first = shift.invars if name == "pad" else shift.invars[::-1]
+    x, first = list[Any](shift.invars if name == "pad" else shift.invars[::-1])
     crop = code.producer(x, "slice")
     call = code.producer(crop.invars[0] if crop else x, CUMULATIVE.primitive.name)
     if not call or call.invars[1:] or code.readers[x][1:] or code.readers[call.outvars[0]][1:]:

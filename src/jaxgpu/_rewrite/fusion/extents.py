@@ -1,7 +1,8 @@
 """This module narrows a transform to the part of its operand and its result that matters.
 
-A transform pads its operand and crops its result by itself, and its passes along the other axes then
-skip the lines that are all zeros or are never read. A neural operator keeps a few modes of hundreds.
+A transform pads its operand and crops its result by itself, and its passes along the other axes
+then skip the lines that are all zeros or are never read. A neural operator keeps a few modes of
+hundreds.
 """
 
 from collections.abc import Callable

@@ -5,11 +5,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from jax import lax
 from jax.extend.core import JaxprEqn, Var
 
 from jaxgpu._rewrite.costs import Situation
 from jaxgpu._rewrite.fusion import meshes
-from jaxgpu._rewrite.fusion.code import Code, bytes_of, is_reshape, needed, size_of, variables
+from jaxgpu._rewrite.fusion.code import (
+    Code,
+    bytes_of,
+    is_ours,
+    is_reshape,
+    needed,
+    size_of,
+    variables,
+)
 from jaxgpu._rewrite.fusion.epilogues import Epilogue, Search
 from jaxgpu._rewrite.fusion.primitive import FUSED, FusedParams
 from jaxgpu._rewrite.fusion.tuning import Tuning
@@ -35,7 +44,7 @@ def fused(code: Code, calls: Sequence[JaxprEqn], situation: Situation) -> list[J
         for old in equations
         for new in replacements.get(id(old), [] if made.intersection(old.outvars) else [old])
     ]
-    return needed(kept, code.results)
+    return fuser.with_barriers(needed(kept, code.results))
 
 
 def _array(x: Any) -> Array:
@@ -73,7 +82,7 @@ class _Fuser:
         site.choose_prologues()
         if results := [call.outvars[index] for index in sites.results]:
             downstream = self._downstream(call, results)
-            groups = sites.may_group and estimator.split is None
+            groups = sites.may_group and meshes.may_group(call, sites.rank, self._situation)
             ranks = range(sites.rank, sites.rank - 1 - groups, -1)
             searches = (Search(estimator, results, downstream, rank).best() for rank in ranks)
             site.choose_epilogue(min(searches, key=lambda epilogue: epilogue.cost))
@@ -86,6 +95,43 @@ class _Fuser:
             x: self._uses.stored.get(x) for x in stored if x not in estimator.reasons
         }
         return equations
+
+    def with_barriers(self, equations: Sequence[JaxprEqn]) -> list[JaxprEqn]:
+        """Makes XLA store some arrays that it would only compute after a later call.
+
+        It would keep all their operands until then.
+        """
+        waits = self._waits
+        lasting = {
+            x
+            for equation in equations
+            if not is_ours(equation)
+            for x in variables(equation.invars)
+            if any(0 <= waits.get(x, -1) < waits.get(y, -1) for y in equation.outvars)
+            and (self._uses.stored.get(x) or self._frees_memory(x))
+        }
+        found = []
+        for equation in equations:
+            if is_ours(equation) or lasting.isdisjoint(equation.outvars):
+                found.append(equation)
+            else:
+                inner = [Var(y.aval) for y in equation.outvars]
+                barrier = equation.replace(primitive=lax.optimization_barrier_p, params={})
+                found += [equation.replace(outvars=inner), barrier.replace(invars=list[Any](inner))]
+        return found
+
+    def _frees_memory(self, x: Var) -> bool:
+        """Returns whether a large array is made from several that nothing needs any later."""
+        if bytes_of(x) < self._tuning.freed_bytes:
+            return False
+
+        def ends_here(z: Var) -> bool:
+            readers = self._code.readers[z]
+            waits = (self._waits.get(y, -1) for each in readers if each for y in each.outvars)
+            return z in self._waits and None not in readers and max(waits) <= self._waits[x]
+
+        sources = {z for z, _ in self._estimator(self._tuning.staged, None).work(x).loads} - {x}
+        return sum(bytes_of(z) for z in sources if ends_here(z)) >= 2 * bytes_of(x)
 
     def _downstream(self, call: JaxprEqn, results: Sequence[Var]) -> list[JaxprEqn]:
         """Returns the fusible equations that need a call's results and nothing that comes later."""
@@ -141,7 +187,7 @@ class _Site:
                 self._prologues.append(tuple(computed))
                 self._note_reasons(x for x, _ in work.loads)
 
-    def _is_computed(self, x: Var) -> bool:
+    def _is_computed(self, x: Any) -> bool:
         """Returns whether fused code could make an array that is not just another's memory."""
         while (equation := self._estimator.definition(x)) and (
             is_reshape(equation) or equation.primitive.name in IDENTITIES
@@ -203,8 +249,8 @@ class _Site:
                 before.reshaped(call, x, [1] * params.rank) if len(shape_of(x)) < params.rank else x
                 for x in operands
             ]
-        changes = {"primitive": FUSED.primitive, "params": {"params": params}}
-        return [*before.equations, call.replace(invars=operands, outvars=results, **changes)]
+        call = call.replace(primitive=FUSED.primitive, params={"params": params})
+        return [*before.equations, call.replace(invars=operands, outvars=results)]
 
     def _for_mesh(
         self, params: FusedParams, operands: list[Any], results: list[Any]

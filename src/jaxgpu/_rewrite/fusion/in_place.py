@@ -1,9 +1,9 @@
 """This module lets a transform or a convolution write a result over an operand that is then dead.
 
 A custom call's results never share memory with its operands unless the call says so. XLA would
-therefore copy a loop's carry at every step, where its own elementwise code works in place. Elsewhere
-working in place saves memory. A call says so only if it has read each element of the operand for the
-last time before it writes there.
+therefore copy a loop's carry at every step, where its own elementwise code works in place.
+Elsewhere working in place saves memory. A call says so only if it has read each element of the
+operand for the last time before it writes there.
 """
 
 from collections import defaultdict

@@ -1,7 +1,7 @@
 """This module finds the equations that might be fused, and inlines the calls among them.
 
-Those equations are the ones that reach an operation through fusible code alone. Any other call stays
-a call, since inlining them all would make a deep model's program many times as long.
+Those equations are the ones that reach an operation through fusible code alone. Any other call
+stays a call, since inlining them all would make a deep model's program many times as long.
 """
 
 from collections import Counter, defaultdict

@@ -4,7 +4,7 @@ Code is *aligned* along an axis if it reads and writes each array only at its ow
 It can then run on each device's shards as it would on the whole arrays, with no communication.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from jax.extend.core import JaxprEqn, primitives
@@ -47,7 +47,7 @@ def is_whole(call: JaxprEqn, situation: Situation) -> bool:
 def is_aligned(
     function: ArrayFunction,
     domain: Sequence[int],
-    shapes: dict[str, Sequence[Sequence[int]]],
+    shapes: Mapping[str, Sequence[Sequence[int]]],
     axes: Collection[int],
 ) -> bool:
     """`shapes` has the shapes of the arrays that the function loads, and of those it stores."""
@@ -70,6 +70,20 @@ def is_aligned(
             if any(function.is_coordinate(x, axis) and own != axis for axis in axes):
                 return False
     return True
+
+
+def is_aligned_sum(equation: JaxprEqn, axes: Collection[int]) -> bool:
+    """Returns whether a sum or a dot product leaves those axes of all its arrays where they are."""
+    leading = tuple(range(max(axes, default=-1) + 1))
+    if equation.primitive.name == "reduce_sum":
+        return set(leading).isdisjoint(equation.params["axes"])
+    batches = equation.params["dimension_numbers"][1]
+    return all(tuple(batch[: len(leading)]) == leading for batch in batches)
+
+
+def may_group(call: JaxprEqn, rank: int, situation: Situation) -> bool:
+    """Returns whether each device runs a call alone, and has all of the last of `rank` axes."""
+    return is_whole(call, situation) and rank - 1 not in (split_axes(call, situation) or ())
 
 
 def with_ranks_raised_first(code: Code) -> Code:

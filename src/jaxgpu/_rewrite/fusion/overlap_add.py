@@ -25,7 +25,7 @@ _MOST_OVERLAPS = 16  # Each frame that covers a sample adds a slice to the progr
 
 def overlap_add(code: Code, equation: JaxprEqn) -> Any:
     """Replaces a scatter-add whose updates have the two axes of frames in place of one axis."""
-    (x, indices, frames), numbers = equation.invars, equation.params["dimension_numbers"]
+    (x, indices, frames), numbers = list[Any](equation.invars), equation.params["dimension_numbers"]
     shape, axes = shape_of(x), tuple(numbers.scatter_dims_to_operand_dims)
     if len(axes) != 1 or len(shape_of(indices)) != 3 or not size_of(frames):
         return None
@@ -65,7 +65,10 @@ def _added(x: jax.Array, frames: jax.Array, *, axis: int, start: int, hop: int) 
     total = lax.collapse(sum(terms[1:], terms[0]), axis, axis + 2)
     kept = min(total.shape[axis], x.shape[axis] - start)
     total = lax.slice_in_dim(total, 0, kept, axis=axis)
-    return x + padded(total, {axis: (start, x.shape[axis] - start - kept)})
+    total = x + padded(total, {axis: (start, x.shape[axis] - start - kept)})
+    # XLA would otherwise join this sum to those of other frames, and keep them all until the last.
+    result: jax.Array = lax.optimization_barrier(total)
+    return result
 
 
 OVERLAP_ADD.def_impl(_added)

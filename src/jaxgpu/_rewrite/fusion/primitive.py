@@ -1,8 +1,8 @@
 """This module defines the primitive for an operation together with the code that is fused into it.
 
-Its operands are those of the operation that no prologue computes, and then the arrays that the fused
-code loads. Its results are those that no epilogue takes, and then the arrays that the epilogue
-stores. Only the pass makes it, once no transformation can follow.
+Its operands are those of the operation that no prologue computes, and then the arrays that the
+fused code loads. Its results are those that no epilogue takes, and then the arrays that the
+epilogue stores. Only the pass makes it, once no transformation can follow.
 """
 
 from collections.abc import Callable, Sequence
@@ -41,7 +41,8 @@ class FusedParams:
     """These are the operation's axes if devices may split any of them, and otherwise none."""
 
     update: tuple[int, int] | None = None
-    """If this is given, it numbers an operand of the primitive and the result that overwrites it."""
+    """If this is given, it numbers an operand of the primitive and the result that overwrites
+    it."""
 
     @property
     def operation(self) -> FusibleOperation[Any]:
@@ -78,7 +79,7 @@ class FusedParams:
             return FusedCode(function, tuple(arrays[i] for i in function.arrays), loaded, stored)
 
         prologues = tuple(code(function, self.operands) for function in self.prologues)
-        epilogue = self.epilogue and code(self.epilogue, self.results, *self.stored)
+        epilogue = code(self.epilogue, self.results, *self.stored) if self.epilogue else None
         return Fusion(prologues, epilogue, stores_last=bool(self.update))
 
     def renumbered(self, new_axis: Callable[[int], int]) -> Self:

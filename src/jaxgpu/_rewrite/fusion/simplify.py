@@ -123,7 +123,7 @@ def _slice(code: Code, equation: JaxprEqn) -> Any:
 
 def _window(code: Code, equation: JaxprEqn) -> Any:
     """Replaces a gather or a dynamic slice of one window, whose place is known."""
-    x, (y,) = equation.invars[0], equation.outvars
+    (x, *_), (y,) = list[Any](equation.invars), equation.outvars
     if any(x.aval.sharding.spec) or not (pull.has_one_window(equation) and size_of(y)):
         return None
     box = box_of(code, equation)

@@ -48,6 +48,8 @@ class Tuning:
     freeing_factor: float = 0.2
     """An epilogue is credited this share of an array that it reads for the last time, since a tie
     should go to the choice that needs less memory."""
+    freed_bytes: int = 2**26
+    """From this size on, an array is stored early if that frees twice its bytes."""
     late_instruction_factor: float = 0.3
     """An epilogue's instructions cost this share, since XLA would have to run them otherwise."""
     move_factor: float = 0.2

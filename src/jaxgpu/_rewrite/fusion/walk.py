@@ -121,6 +121,6 @@ class _Walker:
         gathers = (
             situation.for_export
             and is_split
-            and not is_explicit(mesh_of([x.aval for x in call.invars]))
+            and not is_explicit(mesh_of(list[Any](x.aval for x in call.invars)))
         )
         return not gathers and without_plan(*_arguments(call, situation)) is None

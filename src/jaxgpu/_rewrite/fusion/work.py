@@ -24,7 +24,8 @@ from jaxgpu._scalar.lowering.arithmetic import ELEMENTWISE
 from jaxgpu._scalar.ops import OPS, fused_cost
 
 Path: TypeAlias = tuple[tuple[int, bool], ...]
-"""A path lists the equations that move an element, and whether each takes it far from the others."""
+"""A path lists the equations that move an element, and whether each takes it far from the
+others."""
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 _STEPS = frozenset({"floor", "ceil", "round", "sign", "rem", *COMPARISONS})
@@ -227,9 +228,9 @@ class Estimator:
         reason = self.obstacle(equation)
         if not reason and self.stalls(equation):
             reason = "its branches would keep the kernel's loads from overlapping"
-        if not reason and _is_step(equation) and not is_tie_prone(equation):
-            if not all(self._is_reproducible(x, roundings=1) for x in equation.invars):
-                reason = "a difference in rounding could move a step in its result"
+        is_step = not reason and _is_step(equation) and not is_tie_prone(equation)
+        if is_step and not all(self._is_reproducible(x, roundings=1) for x in equation.invars):
+            reason = "a difference in rounding could move a step in its result"
         work = Work.of_loading(y)
         if not reason:
             parts = (self.operand_work(equation, i) for i in range(len(equation.invars)))
@@ -291,17 +292,17 @@ class Estimator:
 
     def _is_aligned(self, equation: JaxprEqn) -> bool:
         (y,), loaded = equation.outvars, dict[Var, int]()
-        if y in self._indices or size_of(y) == 1:
+        if y in self._indices or (size_of(y) == 1 and can_pull(equation)):
             return True
+        axes = meshes.partitioned_axes([y, *equation.invars]).union(self.split or ())
         if not can_pull(equation):
-            return False
+            return meshes.is_aligned_sum(equation, axes)
         puller = Puller(
             lambda x: self.code.producer(x) if x is y or x in self._indices else None, loaded
         )
         shape = shape_of(y)
         element = puller.element(y, places(puller, shape, len(shape))[0])
         function = ArrayFunction.of(puller.graph, [element], (), len(shape))
-        axes = meshes.partitioned_axes([y, *equation.invars]).union(self.split or ())
         return meshes.is_aligned(function, shape, {LOAD: list(map(shape_of, loaded))}, axes)
 
     def _constant_indices(self) -> set[Var]:

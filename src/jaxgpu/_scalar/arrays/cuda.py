@@ -1,8 +1,8 @@
 """This module writes FusedCode as a C++ function object, for the way in which a kernel calls it.
 
-The kernel numbers the points of the domain with a few indices, and asks for some neighbouring points
-at once. Both are put into the nodes before any text is written, so that the divisions which find the
-coordinates mostly cancel, and so that neighbouring loads and stores can become vectors.
+The kernel numbers the points of the domain with a few indices, and asks for some neighbouring
+points at once. Both are put into the nodes before any text is written, so that the divisions which
+find the coordinates mostly cancel, and so that neighbouring loads and stores can become vectors.
 """
 
 import functools
@@ -18,7 +18,7 @@ from jaxgpu._program.model import Scalar, read, write
 from jaxgpu._program.sizes import VECTOR_BYTES
 from jaxgpu._program.stub import c_type, template
 from jaxgpu._scalar import emit
-from jaxgpu._scalar.arrays.function import ARGUMENT, LOAD, STORE, ArrayFunction, FusedCode
+from jaxgpu._scalar.arrays.function import ARGUMENT, LOAD, STORE, FusedCode
 from jaxgpu._scalar.arrays.indices import (
     AFFINE,
     ALL,
@@ -48,7 +48,8 @@ def function_object(
     The call takes an index below each of `sizes`, which together number such groups of points in
     row-major order. It then takes a pointer for each of `code.arrays`, to the numbers that a
     prologue gives or an epilogue takes. `hints` are those of load_hinted in
-    csrc/cuda/intrinsics.cuh, for a prologue's arrays that are read just once, and an epilogue's stores. `header` has the caller.
+    csrc/cuda/intrinsics.cuh, for a prologue's arrays that are read just once, and an epilogue's
+    stores. `header` has the caller.
     """
     graph = IndexGraph()
     indices = [graph.coordinate(axis, size, INT64) for axis, size in enumerate(sizes)]
@@ -111,7 +112,7 @@ def _at_point(
 
 
 class _Writer:
-    """A writer turns the nodes that `roots` need into statements, and gathers the fields they use."""
+    """A writer turns the nodes that `roots` need into statements, and gathers their fields."""
 
     def __init__(
         self, code: FusedCode, graph: IndexGraph, roots: Sequence[int], hints: tuple[bool, bool]
@@ -174,7 +175,8 @@ class _Writer:
         node, name = nodes[vector[0]], f"loaded{vector[0]}"
         hints = self._hints if _is_read_once(code, node.value[0]) else (False, False)
         function = template("load_run", len(vector), *hints)
-        yield f"const auto {name} = {function}({variable(node.operands[0])}, {self._address(node)});"
+        guard = variable(node.operands[0])
+        yield f"const auto {name} = {function}({guard}, {self._address(node)});"
         yield from (self._defined(x, f"widened({name}.at[{i}])") for i, x in enumerate(vector))
 
     def _store(self, vector: Sequence[int]) -> str:
@@ -220,8 +222,7 @@ def _sum(dtype: str, terms: Sequence[int], value: Sequence[int]) -> str:
 
 def _is_read_once(code: FusedCode, number: int) -> bool:
     """Returns whether an array has one load, which reads as many elements as the domain has."""
-    function: ArrayFunction = code.function
-    loads = sum(node.op == LOAD and node.value == number for node in function.nodes)
+    loads = sum(node.op == LOAD and node.value == number for node in code.function.nodes)
     return (
         loads == 1
         and not code.stored

@@ -120,6 +120,20 @@ class FusedCode:
     def domain(self) -> tuple[int, ...]:
         return self.arrays[0].shape[: self.function.rank]
 
+    def shared_along_batch(self) -> tuple[int, int]:
+        """Returns the size of the first long axis, and the bytes that its indices load in common.
+
+        Such an array is broadcast along that axis, or mixed along it as in a cross product.
+        """
+        function = self.function
+        axis = next((axis for axis, size in enumerate(self.domain) if size > 1), 0)
+        shared = {
+            node.value
+            for node, at in function.accesses()
+            if node.op == LOAD and not any(function.is_coordinate(x, axis) for x in at)
+        }
+        return self.domain[axis], sum(self.inputs[number].nbytes for number in shared)
+
     @property
     def inputs(self) -> list[Buffer]:
         return [x.buffer(f"loaded {i}", Role.INPUT) for i, x in enumerate(self.loaded)]

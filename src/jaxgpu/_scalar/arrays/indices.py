@@ -1,7 +1,8 @@
 """This module does exact arithmetic on indices, as nodes of the scalar IR.
 
-An *index* is an integer node with known bounds. Sums are kept in one normal form, so that maps which
-undo each other cancel, and so that equal indices are one node. Index arithmetic never wraps round.
+An *index* is an integer node with known bounds. Sums are kept in one normal form, so that maps
+which undo each other cancel, and so that equal indices are one node. Index arithmetic never wraps
+round.
 """
 
 import math
@@ -16,7 +17,8 @@ from jaxgpu._scalar.ir import BOOL, CONSTANT, Graph, Node, Unsupported
 COORDINATE = "coordinate"
 """This node is the coordinate along the axis that is its value."""
 AFFINE = "affine"
-"""This node is a weighted sum of its operands. Its value is a constant term and then the weights."""
+"""This node is a weighted sum of its operands. Its value is a constant term and then the
+weights."""
 QUOTIENT, REMAINDER = "quotient", "remainder"
 """These nodes divide an operand that is never negative by their value."""
 ALL = "all"

@@ -54,7 +54,8 @@ def shape_of(atom: Any) -> tuple[int, ...]:
 
 
 def dtype_of(atom: Any) -> np.dtype[Any]:
-    return np.dtype(atom.aval.dtype)
+    dtype: np.dtype[Any] = atom.aval.dtype
+    return dtype
 
 
 def has_one_window(equation: JaxprEqn) -> bool:
@@ -68,7 +69,7 @@ def can_pull(equation: JaxprEqn) -> bool:
         applies_function = name == "scatter" and params["update_jaxpr"] is not None
         return has_one_window(equation) and not applies_function
     if name == "gather":
-        return params["mode"] != lax.GatherScatterMode.ONE_HOT
+        return bool(params["mode"] != lax.GatherScatterMode.ONE_HOT)
     return (name in ELEMENTWISE or name in _RULES) and not (
         name == "reshape" and params["dimensions"] is not None
     )
@@ -81,7 +82,9 @@ class Puller:
     loaded. `loaded` numbers those variables, and grows as more are met.
     """
 
-    def __init__(self, definition: Callable[[Var], JaxprEqn | None], loaded: dict[Var, int]):
+    def __init__(
+        self, definition: Callable[[Var], JaxprEqn | None], loaded: dict[Var, int]
+    ) -> None:
         self.graph, self.loaded, self._definition = IndexGraph(), loaded, definition
         self._proof = Proof(())
         self._proof.graph = self.graph
@@ -120,7 +123,7 @@ class Puller:
         """Applies an elementwise equation to nodes."""
         name, dtype = equation.primitive.name, dtype_of(equation.outvars[0])
         inputs, outputs = (
-            [Variable(x.aval) for x in xs] for xs in (list[Any](equation.invars), equation.outvars)
+            [Variable(x.aval) for x in xs] for xs in list[Any]([equation.invars, equation.outvars])
         )
         flat = Equation(name, inputs, equation.params, list, outputs)
         (y,) = applied(ELEMENTWISE[name], self._proof, flat, list(map(scalar, operands)))
@@ -357,7 +360,8 @@ class Window(NamedTuple):
 def window_of(puller: Puller, equation: JaxprEqn, place: Place) -> Window:
     """Returns the window of a dynamic slice, an update or a gather that `has_one_window`."""
     graph, (x, *rest), params = puller.graph, equation.invars, equation.params
-    name, numbers = equation.primitive.name, params.get("dimension_numbers", None)
+    name = equation.primitive.name
+    numbers: Any = params.get("dimension_numbers")
     if name in _SCATTERS:
         sizes, axes = iter(shape_of(rest[1])), range(len(shape_of(x)))
         shape = tuple(1 if axis in numbers.inserted_window_dims else next(sizes) for axis in axes)

@@ -134,7 +134,7 @@ def _concatenate(pusher: Pusher, equation: JaxprEqn, *operands: Pieces | None) -
 def _summed(
     pusher: Pusher, equation: JaxprEqn, terms: Pieces, shape: Sequence[int], kept: Sequence[int]
 ) -> Pieces:
-    """Sums over the axes that are not `kept`, if each point of the domain has all of their terms."""
+    """Sums over the axes that are not `kept`, if one point of the domain has all their terms."""
     graph, groups = pusher.graph, defaultdict[Place, list[int]](list)
     axes = [axis for axis in range(len(shape)) if axis not in kept]
     for place, x in terms.items():
