@@ -82,7 +82,7 @@ class GenericAggregate(Expression):
                 assert isinstance(field, Expression)
                 typed = field.instantiated() if isinstance(field, GenericAggregate) else field
                 types.append(typed.name)
-                fields.append(aggregate("", *typed.arguments))
+                fields.append(replace(typed, name=""))
         return aggregate(template(self.name, *self.options, *types), *fields)
 
 

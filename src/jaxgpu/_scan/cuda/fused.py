@@ -3,13 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from jaxgpu._program.expression import Expression, aggregate
+from jaxgpu._program.expression import Defined, Definition, Expression, aggregate
 from jaxgpu._program.model import Scalar
 from jaxgpu._program.sizes import VECTOR_BYTES
 from jaxgpu._program.stub import c_type, template
 from jaxgpu._scalar.arrays.cuda import function_object
 from jaxgpu._scalar.arrays.function import FusedCode
 from jaxgpu._scan.cuda.adapters import AdaptedScan, KernelArray
+
+_HEADER = "cuda/scan/fused.cuh"
 
 
 def group_elements(scan: AdaptedScan) -> int:
@@ -30,7 +32,8 @@ def accessors(
     for code, arrays in scan.fused_arrays.items():
         for array in arrays:
             slots = aggregate("", Scalar(offsets[array]))
-            found[array] = aggregate(template("StagedArray", array.element_type), slots)
+            name = template("StagedArray", array.element_type)
+            found[array] = Defined(name, (slots,), definition=Definition((_HEADER,), ""))
         if binds_outputs or not code.stored:
             starts = aggregate("", *(Scalar(offsets[array]) for array in arrays))
             found[arrays[0]] = _running(scan, code, arrays, run, found[arrays[0]], starts)
@@ -50,7 +53,7 @@ def _running(
     is_plain = all(x.element_bytes == x.unit_bytes for x in arrays)
     width = max(group, math.gcd(run, VECTOR_BYTES // widest) if is_plain else 1)
     count = math.prod(scan.shape) // width
-    function = function_object(code, "cuda/scan/fused.cuh", (count,), width // group)
+    function = function_object(code, _HEADER, (count,), width // group)
     batch = max(1, scan.tuning.fused_batch_numbers // (width * max(x.pack or 1 for x in arrays)))
     runs = (template("StagedRun", width, x.element_type, c_type(x.dtype)) for x in arrays)
     name = template("FusedArrays", arrays[0].element_type, width, batch, function.name, *runs)
