@@ -99,7 +99,8 @@ class _Fuser:
     def with_barriers(self, equations: Sequence[JaxprEqn]) -> list[JaxprEqn]:
         """Makes XLA store some arrays that it would only compute after a later call.
 
-        It would keep all their operands until then.
+        It would keep all their operands until then. Nor may it compute twice what a call compares,
+        as the two could differ by a rounding.
         """
         waits = self._waits
         lasting = {
@@ -110,6 +111,8 @@ class _Fuser:
             if any(0 <= waits.get(x, -1) < waits.get(y, -1) for y in equation.outvars)
             and (self._uses.stored.get(x) or self._frees_memory(x))
         }
+        for call in filter(is_ours, equations):
+            lasting |= self._uses.compared.intersection(variables(call.invars))
         found = []
         for equation in equations:
             if is_ours(equation) or lasting.isdisjoint(equation.outvars):

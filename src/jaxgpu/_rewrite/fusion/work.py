@@ -93,6 +93,8 @@ class Uses:
         """These arrays are known to be in memory, for the reason given if there is one to show."""
         self.pushed: set[int] = set()
         """These are the ids of the equations that earlier epilogues have taken."""
+        self.compared: set[Var] = set()
+        """Fused code may load these arrays in order to compare them."""
         self._kernels = defaultdict[Var, frozenset[int]](frozenset)
         for equation in reversed(code.equations):
             own = self.kernels_with(equation)
@@ -177,14 +179,16 @@ class Estimator:
             self.store_if_repeated(
                 x, max(map(size_of, [y, *equation.invars[: name == "dot_general"]]))
             )
-        if is_tie_prone(equation) and not self._is_reproducible(x, roundings=0):
-            self._store(x, "a comparison must see the very number that other code sees")
+        if is_tie_prone(equation):
+            for z in (uncertain := self._uncertain(x, roundings=0)):
+                self._store(z, "a comparison must see the very number that other code sees")
+            self.uses.compared.update(uncertain, (z for z, _ in self.work(x).loads))
         return self.work(x).through(equation, index)
 
     def store_if_repeated(self, x: Var, evaluations: int) -> None:
         work, tuning = self.work(x), self.tuning
         instructions = work.instructions + tuning.load_instructions * (len(work.loads) - 1)
-        repeated = instructions * (evaluations - size_of(x)) * tuning.instruction_bytes
+        repeated = instructions * (evaluations - size_of(x)) * tuning.repeated_instruction_bytes
         if repeated > 2 * bytes_of(x) + tuning.launch_bytes and not self._is_index(x):
             self._store(x, f"each element would be computed {evaluations / size_of(x):,.0f} times")
 
@@ -229,7 +233,7 @@ class Estimator:
         if not reason and self.stalls(equation):
             reason = "its branches would keep the kernel's loads from overlapping"
         is_step = not reason and _is_step(equation) and not is_tie_prone(equation)
-        if is_step and not all(self._is_reproducible(x, roundings=1) for x in equation.invars):
+        if is_step and any(self._uncertain(x, roundings=1) for x in equation.invars):
             reason = "a difference in rounding could move a step in its result"
         work = Work.of_loading(y)
         if not reason:
@@ -258,13 +262,13 @@ class Estimator:
         is_cheap = not work.loads and work.instructions <= 4 * self.tuning.load_instructions
         return x in self._indices or (is_cheap and not is_inexact(x.aval))
 
-    def _is_reproducible(self, x: Any, roundings: int) -> bool:
-        """Returns whether fused code and XLA are sure to compute the same bits for an array.
+    def _uncertain(self, x: Any, roundings: int) -> list[Var]:
+        """Returns the last arrays on the way to `x` whose bits may differ from those of XLA.
 
-        One sum or product is rounded alike by both. They contract two of them differently.
+        Fused code and XLA round one sum or product alike. They contract two of them differently.
         """
         waiting = {(y, roundings) for y in variables([x])}
-        seen = set(waiting)
+        seen, found = set(waiting), []
         while waiting:
             y, left = waiting.pop()
             if not (is_inexact(y.aval) and (equation := self.definition(y))):
@@ -276,10 +280,11 @@ class Estimator:
                 is_modulus = name == "abs" and dtype_of(equation.invars[0]).kind == "c"
                 left = left if name in EXACT and not is_modulus else -1
             if left < 0:
-                return False
-            waiting |= {(z, left) for z in variables(equation.invars)} - seen
-            seen |= waiting
-        return True
+                found.append(y)
+            else:
+                waiting |= {(z, left) for z in variables(equation.invars)} - seen
+                seen |= waiting
+        return found
 
     def _is_scattering(self, equation: JaxprEqn) -> bool:
         if equation.primitive.name != "transpose":
