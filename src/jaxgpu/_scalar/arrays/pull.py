@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from jax import lax
+from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, Literal, Var
 
 from jaxgpu._dtypes import accumulator
@@ -95,7 +96,7 @@ class Puller:
     def element(self, x: Var | Literal, place: Place) -> int:
         graph, dtype = self.graph, accumulator(dtype_of(x))
         if isinstance(x, Literal):
-            return self._literal(x, place, (id(x), 0))
+            return self.literal(x, place, (id(x), 0))
         if place.guard == graph.false or 0 in shape_of(x):
             return graph.constant(0, dtype)
         pairs = zip(place.coordinates, shape_of(x), strict=True)
@@ -116,7 +117,7 @@ class Puller:
         """Returns an element of an elementwise equation's operand, which may be a scalar."""
         x = equation.invars[index]
         if isinstance(x, Literal):
-            return self._literal(x, place, (id(equation), index))
+            return self.literal(x, place, (id(equation), index))
         return self.element(x, place if shape_of(x) else place.at(()))
 
     def computed(self, equation: JaxprEqn, operands: Sequence[int]) -> int:
@@ -189,7 +190,7 @@ class Puller:
         rests = (graph.all(each - (first & second)) for each in (first, second))
         return graph.all([*(first & second), graph.apply("select", condition, *rests)])
 
-    def _literal(self, x: Literal, place: Place, use: tuple[int, int]) -> int:
+    def literal(self, x: Literal, place: Place, use: tuple[int, int]) -> int:
         """Makes a node for one use of a literal, which is an argument unless it is in an index."""
         value = literal_value(x).astype(accumulator(dtype_of(x)))
         if place.is_index and value.dtype.kind in "biu":
@@ -344,7 +345,7 @@ def _gather(puller: Puller, equation: JaxprEqn, place: Place, x: Any, indices: A
     if equation.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP:
         return element
     fill = np.asarray(equation.params["fill_value"]).astype(dtype_of(x))
-    filled = graph.constant(fill, accumulator(dtype_of(x)))
+    filled = puller.literal(Literal(fill, ShapedArray((), fill.dtype)), place, (id(equation), 2))
     return graph.apply("select", graph.all(in_bounds), filled, element)
 
 
