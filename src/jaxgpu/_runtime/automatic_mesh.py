@@ -107,9 +107,12 @@ def _factors(call: _PendingCall) -> tuple[list[list[int]], list[int]]:
     factors = []
     for index, x in enumerate([*call.operands, *call.results]):
         shared = layout_of_array([(axis,) for axis in range(call.rank)], x.shape)
-        follows = index >= len(call.operands) or call.operation.is_elementwise(index, call.params)
-        for axis in call.params.axes if follows else ():
-            if x.size == x.shape[axis] != call.operands[0].shape[axis]:
+        is_result = index >= len(call.operands)
+        is_elementwise = not is_result and call.operation.is_elementwise(index, call.params)
+        for axis in call.params.axes if is_result or is_elementwise else ():
+            if is_elementwise and index and not call.communicates:  # XLA gathers any split here.
+                shared[axis] = None
+            elif x.size == x.shape[axis] != call.operands[0].shape[axis]:
                 shared[axis] = (axis, -x.size)
         names = [name or (axis, index) for axis, name in enumerate(shared)]
         factors.append([numbers.setdefault(name, len(numbers)) for name in names])
