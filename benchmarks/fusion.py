@@ -20,23 +20,28 @@ from benchmarks.tables import Row
 from benchmarks.throughput import distance
 from jaxgpu._measure import seconds_per_call
 
+_OPERANDS = 6
 _DOUBLES = ("float64", "complex128")
 Case = tuple[Callable[..., Any], tuple[int, ...], str]
 
 
-def weighted(operation: Callable[..., Any], x: jax.Array, w: jax.Array) -> jax.Array:
+def weighted(operation: Callable[..., Any], x: jax.Array, w: jax.Array, *_: jax.Array) -> jax.Array:
     return jnp.abs(operation(x * w)) ** 2
 
 
-def shifted(operation: Callable[..., Any], x: jax.Array, w: jax.Array) -> jax.Array:
+def shifted(operation: Callable[..., Any], x: jax.Array, w: jax.Array, *_: jax.Array) -> jax.Array:
     return jnp.fft.fftshift(operation(jnp.fft.ifftshift(x, -1)), -1)
 
 
-def gated(operation: Callable[..., Any], x: jax.Array, w: jax.Array) -> jax.Array:
+def gated(operation: Callable[..., Any], x: jax.Array, w: jax.Array, *_: jax.Array) -> jax.Array:
     return operation(jnp.tanh(x) * w) * jax.nn.sigmoid(w) + x
 
 
-def filtered(axes: tuple[int, ...], x: jax.Array, w: jax.Array) -> jax.Array:
+def crowded(operation: Callable[..., Any], *arrays: jax.Array) -> jax.Array:
+    return operation(sum(x * w for x, w in zip(arrays[::2], arrays[1::2], strict=True)))
+
+
+def filtered(axes: tuple[int, ...], x: jax.Array, w: jax.Array, *_: jax.Array) -> jax.Array:
     response = w[:1] if x.ndim > len(axes) and 0 not in axes else w
     if jnp.iscomplexobj(x):
         return jaxgpu.ifftn(jaxgpu.fftn(x, axes=axes) * response, axes=axes)
@@ -69,6 +74,7 @@ def _cases() -> dict[str, Case]:
         ),
         (weighted, "dct", jaxgpu.dct, "float32", [(2**21, 8), (2**15, 1024)]),
         (weighted, "fft2", jaxgpu.fft2, "complex64", [(16384, 32, 32), (4096, 4096), (8192, 8192)]),
+        (crowded, "fft", jaxgpu.fft, "complex64", [(2**18, 47), (2**14, 1024), (512, 24000)]),
         (shifted, "fft", jaxgpu.fft, "complex64", [(2**19, 33), (2**14, 1000)]),
         (shifted, "fft2", jaxgpu.fft2, "complex64", [(64, 511, 511), (512, 512)]),
         (
@@ -110,7 +116,7 @@ CASES = _cases()
 def _compiled(case: Case) -> dict[str, Any]:
     function, shape, dtype = case
     with jax.enable_x64(dtype in _DOUBLES):
-        args = [jax.ShapeDtypeStruct(shape, dtype)] * 2
+        args = [jax.ShapeDtypeStruct(shape, dtype)] * _OPERANDS
         sides = {"fused": jaxgpu.accelerate(function), "unfused": function}
         return {side: jax.jit(each).lower(*args).compile() for side, each in sides.items()}
 
@@ -123,7 +129,7 @@ def sweep(form: str) -> Row:
     points = []
     for (name, (_, shape, dtype)), compiled in zip(cases.items(), trials, strict=True):
         with jax.enable_x64(dtype in _DOUBLES):
-            args = normal(0, shape, dtype), normal(1, shape, dtype)
+            args = [normal(seed, shape, dtype) for seed in range(_OPERANDS)]
             calls = {side: partial(each, *args) for side, each in compiled.items()}
             apart = distance(calls["fused"](), calls["unfused"]())
             if not apart < (2e-2 if dtype == "bfloat16" else 1e-5):
@@ -136,5 +142,5 @@ def sweep(form: str) -> Row:
 
 SWEEPS = {
     f"fusion {form.__name__}": partial(sweep, form.__name__)
-    for form in (weighted, shifted, gated, filtered)
+    for form in (weighted, crowded, shifted, gated, filtered)
 }

@@ -24,6 +24,7 @@ from tests.fft.cuda_plans import (
     has_radix2_prepass,
     has_segments,
 )
+from tests.gpu.family import has_schedule
 from tests.sweeps import sweep
 
 causal = partial(jaxgpu.fftconvolve, mode="causal", axes=1)
@@ -50,10 +51,6 @@ def is_overlap_save(program):
 
 def log_affine(a, b):
     return jaxgpu.associative_scan(combines.log_affine, (a, b))
-
-
-def has_schedule(schedule):
-    return lambda program: program.algorithm is schedule
 
 
 looks_back = has_schedule(Schedule.LOOK_BACK)

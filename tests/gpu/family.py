@@ -10,6 +10,10 @@ from jaxgpu._runtime.devices import cuda_target
 from tests.checks import program_of, random
 
 
+def has_schedule(schedule):
+    return lambda program: program.algorithm is schedule
+
+
 @dataclass(frozen=True)
 class Family:
     has_plan: Callable

@@ -22,11 +22,12 @@ from jaxgpu._jaxprs import every_equation
 from jaxgpu._mesh.types import shard_count
 from jaxgpu._program.target import CpuTarget, Target
 from jaxgpu._rewrite.tuning import ScanLimits, Tuning
+from jaxgpu._runtime.backends import BACKENDS, Settings
 from jaxgpu._runtime.devices import expected_platform
 from jaxgpu._runtime.explicit_mesh import is_explicit, mesh_of
 from jaxgpu._runtime.operation import JaxRoute
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
-from jaxgpu._runtime.routes import choose_route
+from jaxgpu._runtime.routes import choose_route, without_plan
 from jaxgpu._runtime.tuning import in_force
 
 
@@ -43,6 +44,8 @@ class Rival(enum.Enum):
     """JAX differentiates every scan but a sum as a tree."""
 
 
+# No plan of a transform or convolution takes more than this many times the bytes of its arrays.
+_MOST_GROWTH = 32
 _TREES = (Rival.TREE, Rival.TREE_DERIVATIVE)
 
 
@@ -56,6 +59,13 @@ class Situation:
     is_split: bool = False
     """If this is set, the program runs on several devices."""
     for_export: bool = False
+
+    @property
+    def kernel_target(self) -> Target | CpuTarget | None:
+        """Kernels are planned for this target. A platform that has none has no target."""
+        if self.platform not in BACKENDS:
+            return None
+        return self.target or Settings.now(self.platform).target
 
 
 def length_objection(leaves: Sequence[jax.Array], axis: int, is_eager: bool) -> str | None:
@@ -90,18 +100,25 @@ def objection(ours: Jaxpr, rival: Rival, neighbours: int, situation: Situation) 
 def _objection(call: JaxprEqn, rival: Rival, neighbours: int, situation: Situation) -> str | None:
     operation, params = OPERATIONS[call.primitive], params_of(call)
     operands: list[Any] = [variable.aval for variable in call.invars]
+    arguments = operation, operands, params, situation.platform, situation.target
+    if (route := without_plan(*arguments)) is not None:
+        return route.reason
+    target = situation.kernel_target
     try:
-        route = choose_route(operation, operands, params, situation.platform, situation.target)
+        # Planning a transform is slow, and fusion is likely to need another plan than this one.
+        plan = (
+            None if rival is Rival.FFT and _surely_fits(call, target) else choose_route(*arguments)
+        )
     except AllocationError:
         return None if situation.is_split else "it is too large for jaxgpu's kernels"
-    if isinstance(route, JaxRoute):
-        return route.reason
+    if isinstance(plan, JaxRoute):
+        return plan.reason
     mesh = mesh_of(operands)
     if situation.for_export and situation.is_split and not is_explicit(mesh):
         return "an export would gather its arrays along the automatic axes of the mesh"
     if mesh.manual_axes and shard_count(mesh, mesh.auto_axes) > 1 and rival in _TREES:
         return "it would be gathered if XLA split its steps within this `shard_map`"
-    on_cpu, devices = isinstance(route.target, CpuTarget), mesh.auto_axes + mesh.explicit_axes
+    on_cpu, devices = isinstance(target, CpuTarget), mesh.auto_axes + mesh.explicit_axes
     size = _result(call).size // shard_count(mesh, devices)
     if rival is Rival.FFT:
         return _short_lines_objection(call, size) if on_cpu else None
@@ -112,6 +129,15 @@ def _objection(call: JaxprEqn, rival: Rival, neighbours: int, situation: Situati
     if operation is COMBINE_SCAN and not is_associative(params, operands):
         return "the combine is not associative on random values, so its grouping matters"
     return None
+
+
+def _surely_fits(call: JaxprEqn, target: Target | CpuTarget | None) -> bool:
+    """Returns whether a GPU has room for a transform or convolution, whatever its plan is."""
+    if not isinstance(target, Target):
+        return False
+    avals: list[Any] = [x.aval for x in (*call.invars, *call.outvars)]
+    nbytes = int(sum(x.size * x.dtype.itemsize for x in avals))
+    return nbytes * _MOST_GROWTH < min(target.memory_bytes or math.inf, 2**36)
 
 
 def _short_lines_objection(call: JaxprEqn, size: int) -> str | None:

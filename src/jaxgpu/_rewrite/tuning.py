@@ -30,17 +30,17 @@ class ByAxis:
 @dataclass(frozen=True)
 class Tuning:
     # XLA scans up to 32 steps in one kernel, neighbours and all. It makes two trips through memory
-    # for more steps, and we make one, plus one for each neighbour. Below about 2^18 elements only
-    # the launches count, and XLA's are the shorter.
+    # for more steps. We make one, and one more for each neighbour that we cannot fuse, such as a
+    # sum. Below about 2^18 elements only the launches count, and XLA's are the shorter.
     gpu_windows: ByAxis = ByAxis(
-        last=ScanLimits(steps=(12, 16, 32), elements=(2**18, 2**20, 2**21)),
-        earlier=ScanLimits(steps=(12, 16, 16), elements=(2**19, 2**20, 2**21)),
+        last=ScanLimits(steps=(12, 16, 16), elements=(2**18, 2**19, 2**19)),
+        earlier=ScanLimits(steps=(12, 16, 16), elements=(2**19, 2**20, 2**20)),
     )
     # XLA's windows repeat the exponentials of `cumlogsumexp` many times over.
     gpu_log_windows: ScanLimits = ScanLimits(steps=(12, 12, 16), elements=(2**12, 2**13, 2**14))
     # XLA fuses the levels of a short tree with each other and with the neighbours.
     gpu_trees: ByAxis = ByAxis(
-        last=ScanLimits(steps=(8, 16, 16)), earlier=ScanLimits(steps=(12, 32, 128))
+        last=ScanLimits(steps=(8, 16, 16)), earlier=ScanLimits(steps=(12, 32, 48))
     )
 
     # A call costs about 0.3 µs on the CPU, in which XLA scans a few dozen elements.

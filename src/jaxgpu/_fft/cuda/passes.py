@@ -123,6 +123,8 @@ class Pass:
         load = access(self.source, self.loads_rows, False, method.permutes or repeats)
         store = access(self.destination, self.stores_rows, self.packed_points is not None, scatters)
         is_wide = WIDE in (load.columns, store.columns)
+        codes = self.source.array.fused, self.destination.array.fused
+        streams = (code.streams - (not code.stored) for code in codes if code)
         return TileRequest(
             method.length,
             self.dtype.itemsize,
@@ -131,6 +133,7 @@ class Pass:
             convolves=method.convolves,
             inverts=method.inverts,
             heavy=method.heavy,
+            fused_arrays=max([0, *streams]),
             runs=1 + self.has_mirrored_lines,
             share_bytes=multiprocessor_share(self.lines * line_bytes, tuning) if is_wide else None,
         )

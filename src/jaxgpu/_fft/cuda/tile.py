@@ -68,6 +68,8 @@ class TileRequest:
     """Each multiprocessor gets this much of an array that is too small for the widest tiles."""
     second_operand: bool = False
     """This is set if threads keep the points of one line while they transform another."""
+    fused_arrays: int = 0
+    """Fused code loads this many large arrays, beyond the one that a pass would load anyway."""
     totals: bool = False
     """This is set if threads also keep a running total of each point in shared memory."""
 

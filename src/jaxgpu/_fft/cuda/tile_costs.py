@@ -43,8 +43,14 @@ def resident_blocks(
         registers += tile.points * words
     if registers > MAX_THREAD_REGISTERS:
         return 0
-    # Each quarter of a multiprocessor has its own registers, which it deals out eight at a time.
-    by_registers = 4 * (SM_REGISTERS // 4 // (WARP_SIZE * round_up(registers, 8))) // warps
+
+    def fitting(each: int) -> int:
+        # Each quarter of a multiprocessor has its own registers, which it deals out in eights.
+        return 4 * (SM_REGISTERS // 4 // (WARP_SIZE * round_up(each, 8))) // warps
+
+    # Fused code may leave room for fewer blocks, but never rules a tile out.
+    fused = min(registers + request.fused_arrays * tuning.fused_registers, MAX_THREAD_REGISTERS)
+    by_registers = min(fitting(registers), max(1, fitting(fused)))
     shared_bytes = tile.shared_bytes_with_totals if request.totals else tile.shared_bytes
     return min(by_registers, target.resident_blocks(tile.block, shared_bytes))
 

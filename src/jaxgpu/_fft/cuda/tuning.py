@@ -90,6 +90,8 @@ class Tuning(HashedOnce):
     """A store through shared memory keeps this many more addresses alive."""
     scattered_load_registers: int = 16
     """A scattered load from global memory keeps this many more addresses alive."""
+    fused_registers: int = 4
+    """Each further array that fused code loads takes this many, for an address and early loads."""
     many_points: int = 40
     """A thread with more points than this needs `many_points_registers` more."""
     many_points_registers: int = 8

@@ -40,6 +40,9 @@ class Tuning:
     instruction_bytes: float = 0.06
     """An instruction for one element costs this much. A GPU issues about ten in the time of a byte,
     and some of that time is hidden behind the memory traffic."""
+    repeated_instruction_bytes: float = 0.25
+    """An instruction costs this much if a broadcast repeats it. Such code mostly has loads of its
+    own, and holds registers for their results."""
     load_instructions: int = 3
     move_instructions: int = 3
     """A pad, a roll, a concatenation or a gather takes this many instructions for its index."""

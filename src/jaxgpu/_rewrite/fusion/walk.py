@@ -21,7 +21,6 @@ from jaxgpu._rewrite.fusion.inline import flattened
 from jaxgpu._rewrite.fusion.primitive import FUSED
 from jaxgpu._rewrite.fusion.simplify import simplified
 from jaxgpu._rewrite.walk import Region, has_work, with_bodies
-from jaxgpu._runtime.backends import BACKENDS, Settings
 from jaxgpu._runtime.explicit_mesh import is_explicit, mesh_of
 from jaxgpu._runtime.operation import FusibleOperation
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
@@ -30,9 +29,7 @@ from jaxgpu._runtime.routes import KernelRoute, choose_route, without_plan
 
 def runs_cuda(situation: Situation) -> bool:
     """Returns whether a program's kernels are compiled as it is, and so can take fused code."""
-    if situation.platform not in BACKENDS:
-        return False
-    return isinstance(situation.target or Settings.now(situation.platform).target, Target)
+    return isinstance(situation.kernel_target, Target)
 
 
 def with_fusion(jaxpr: Jaxpr, region: Region, situation: Situation) -> Jaxpr:
@@ -81,7 +78,7 @@ class _Walker:
         self, equations: list[JaxprEqn], region: Region, results: list[Any], carries: dict[Any, Any]
     ) -> list[JaxprEqn]:
         situation = self._situation
-        target = situation.target or Settings.now(situation.platform).target
+        target = situation.kernel_target
         assert isinstance(target, Target)
         calls = [
             each

@@ -120,6 +120,12 @@ class FusedCode:
     def domain(self) -> tuple[int, ...]:
         return self.arrays[0].shape[: self.function.rank]
 
+    @property
+    def streams(self) -> int:
+        """Counts the arrays that the code loads and that are about as large as its domain."""
+        numbers = {node.value for node in self.function.nodes if node.op == LOAD}
+        return sum(2 * math.prod(self.loaded[i].shape) > math.prod(self.domain) for i in numbers)
+
     def shared_along_batch(self) -> tuple[int, int]:
         """Returns the size of the first long axis, and the bytes that its indices load in common.
 

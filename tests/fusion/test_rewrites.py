@@ -1,0 +1,90 @@
+"""Overlap-adds and exclusive scans are recognised, and whatever only resembles one is left."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jaxgpu
+from benchmarks.programs import PROGRAMS
+from jaxgpu._rewrite.tuning import ALWAYS
+from tests.accelerate.checks import lowered, operations
+from tests.checks import random
+from tests.fusion.checks import check_fused, evaluating
+from tests.sweeps import sweep
+
+
+@pytest.fixture
+def evaluator(tune):
+    tune(ALWAYS)
+    with evaluating():
+        yield
+
+
+def frames(count, length, hop, start=0, stride=1):
+    return start + hop * jnp.arange(count)[:, None] + stride * jnp.arange(length)
+
+
+@pytest.mark.parametrize(
+    ("indices", "is_overlap_add"),
+    [
+        ((7, 16, 4), True),
+        ((5, 10, 4, 3), True),  # The hop does not divide the length.
+        ((4, 6, 11, 1), True),  # There are gaps between the frames.
+        ((3, 34, 2), False),  # Too many frames cover a sample.
+        ((8, 16, 4), False),  # The last frame runs past the end.
+        ((7, 16, 4, -2), False),  # The first frame wraps round.
+        ((3, 8, 4, 0, 2), False),
+    ],
+)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_gradient_of_framing(evaluator, indices, is_overlap_add, axis):
+    def loss(x):
+        cut = x[frames(*indices)] if axis == 0 else x[:, frames(*indices)]
+        return jnp.sum(abs(jnp.fft.rfft(cut, axis=axis + 1)) ** 3)
+
+    x = random((40, 3) if axis == 0 else (3, 40), "float32")
+    check_fused(jax.grad(loss), x)
+    text = lowered(jaxgpu.accelerate(jax.grad(loss)), x)
+    assert bool(operations(text)["optimization_barrier"]) == is_overlap_add
+
+
+def before(value, y):
+    return jnp.concatenate([jnp.full((3, 1), value, y.dtype), y], 1)
+
+
+SHIFTS = {
+    "pad": (lambda x: jnp.pad(jnp.cumsum(x[:, :-1], 1), ((0, 0), (1, 0))), True),
+    "longer result": (lambda x: before(0, jnp.cumsum(x, 1)), True),
+    "cropped result": (lambda x: before(1, jnp.cumprod(x, 1)[:, :-1]), True),
+    "no identity": (lambda x: before(1, jnp.cumsum(x, 1)), False),
+    "other end": (lambda x: jnp.pad(jnp.cumsum(x, 1), ((0, 0), (0, 1))), False),
+    "other axis": (lambda x: jnp.pad(jnp.cumsum(x, 1), ((1, 0), (0, 0))), False),
+    "first step cropped": (lambda x: before(0, jnp.cumsum(x, 1)[:, 1:]), False),
+    "reverse": (lambda x: before(0, jax.lax.cumsum(x, 1, reverse=True)), False),
+}
+
+
+@pytest.mark.parametrize("name", SHIFTS)
+def test_shifted_scans(evaluator, name):
+    shifted, is_exclusive = SHIFTS[name]
+    x = random((3, 20), "float32")
+    x[0, -1] = jnp.nan
+    fused = check_fused(lambda x: jnp.sin(shifted(x)), x)
+    assert any("sin" in line for line in fused) == is_exclusive
+
+
+@pytest.mark.parametrize(
+    "name",
+    sweep(
+        ["log_mel", "hyena", "mamba"],
+        [
+            *("navier_stokes_2d", "navier_stokes_3d", "split_step", "angular_spectrum"),
+            *("ptychography_grad", "fno_grad", "stft_loss_grad", "matched_filter", "hyena_grad"),
+            *("mingru_grad", "cahn_hilliard", "richardson_lucy", "s4d", "volume_rendering"),
+        ],
+    ),
+)
+def test_whole_programs_agree_with_jax(kernels, tune, name):
+    tune(ALWAYS)
+    function, args = PROGRAMS[name](True)
+    assert check_fused(function, *args, tolerance=1e-2 if "hyena" in name else 2e-3)
