@@ -58,7 +58,10 @@ def function_object(
         code.function.replayed(graph, functools.partial(_at_point, code, graph, first, point))
         for point in range(width)
     ]
-    writer = _Writer(code, graph, [node for results in points for node in results], hints)
+    roots = [x for results in points for x in results]
+    if code.stored:  # A store that a crop never lets happen may have the address of another.
+        roots = [x for x in roots if graph.nodes[x].operands[0] != graph.false]
+    writer = _Writer(code, graph, roots, hints)
     packs = [math.prod(shape[code.function.rank :]) for shape, _ in code.arrays]
     body = list(writer.statements())
     if not code.stored:
