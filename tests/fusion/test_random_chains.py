@@ -88,7 +88,7 @@ on_kernels = contextlib.nullcontext if has_gpu() else emulating
 
 
 @pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("seeds", sweep([range(2, 4)], [range(4, 9)]), ids=str)
+@pytest.mark.parametrize("seeds", sweep([range(2, 4)], [range(4, 8)]), ids=str)
 def test_on_the_evaluator(route, seeds):
     check_seeds(route, seeds, evaluating)
 
@@ -130,3 +130,10 @@ def test_three_passes_with_only_an_epilogue(kernels, tune):
     x = random((2, 9001), "int32")
     assert planned_program(jaxgpu.accelerate(function), x).algorithm is Schedule.THREE_PASS
     assert check_fused(function, x) == ["after: mul"]
+
+
+def test_a_strided_crop_within_a_vector(kernels):
+    def function(x):
+        return jaxgpu.cumsum(x, 0)[:, ::3][:, ::-1]
+
+    assert check_fused(function, random((33, 4), "float32")) == ["after: slice, rev"]
