@@ -30,7 +30,8 @@ mlir.register_lowering(_CONSTANT, lambda ctx, value: [mlir.ir_constant(value)], 
 def flattened(jaxpr: Jaxpr, is_inside: Callable[[JaxprEqn], bool]) -> Code:
     """Returns a jaxpr's Code. `is_inside` says whether an equation is within `accelerate`."""
     code = Code()
-    code.results = _Inliner(code).run(jaxpr, _near(jaxpr, is_inside))
+    calls = _Calls(jaxpr)
+    code.results = _Inliner(code, calls).run(jaxpr, _near(jaxpr, calls, is_inside))
     return code
 
 
@@ -41,27 +42,43 @@ def _is_fusible(equation: JaxprEqn) -> bool:
     return is_known and has_plain_arrays(equation) and not _compat.is_offloaded(equation)
 
 
-def _inlined(equation: JaxprEqn) -> list[JaxprEqn]:
-    """Returns what an equation would become if all the calls in it that allow it were inlined."""
-    if not _is_plain_call(equation):
-        return [equation]
-    return [inner for each in callee(equation)[0].eqns for inner in _inlined(each)]
-
-
 def _is_plain_call(equation: JaxprEqn) -> bool:
     is_call = equation.primitive.name in CALLS and not equation.effects
     return is_call and _compat.only_calls(equation)
 
 
-def _near(jaxpr: Jaxpr, is_inside: Callable[[JaxprEqn], bool]) -> set[int]:
+class _Calls:
+    """Calls know how long each function within a jaxpr is, and how many places call it."""
+
+    def __init__(self, jaxpr: Jaxpr) -> None:
+        self._callers, self._lengths = Counter[Jaxpr](), dict[Jaxpr, int]()
+        self._measure(jaxpr)
+
+    def _measure(self, jaxpr: Jaxpr) -> int:
+        if jaxpr not in self._lengths:
+            bodies = [callee(each)[0] for each in filter(_is_plain_call, jaxpr.eqns)]
+            self._callers.update(bodies)
+            self._lengths[jaxpr] = len(jaxpr.eqns) - len(bodies) + sum(map(self._measure, bodies))
+        return self._lengths[jaxpr]
+
+    def may_inline(self, equation: JaxprEqn) -> bool:
+        if not _is_plain_call(equation):
+            return False
+        body = callee(equation)[0]
+        return self._callers[body] == 1 or self._lengths[body] <= in_force(Tuning).inlined_equations
+
+    def inlined(self, equation: JaxprEqn) -> list[JaxprEqn]:
+        """Returns what an equation would become if all the calls that allow it were inlined."""
+        if not self.may_inline(equation):
+            return [equation]
+        return [inner for each in callee(equation)[0].eqns for inner in self.inlined(each)]
+
+
+def _near(jaxpr: Jaxpr, calls: _Calls, is_inside: Callable[[JaxprEqn], bool]) -> set[int]:
     """Returns the ids of the equations to open or to inline."""
-    calls = Counter(id(callee(each)[0]) for each in jaxpr.eqns if _is_plain_call(each))
     touching, waiting = defaultdict[Var, list[JaxprEqn]](list), []
     for equation in filter(is_inside, jaxpr.eqns):
-        contents = _inlined(equation)
-        is_short = len(contents) <= in_force(Tuning).inlined_equations
-        if not (is_short or calls[id(callee(equation)[0])] == 1):
-            continue
+        contents = calls.inlined(equation)
         if any(is_ours(each) and _is_fusible(each) for each in contents):
             waiting.append(equation)
         elif all(map(_is_fusible, contents)):
@@ -76,8 +93,8 @@ def _near(jaxpr: Jaxpr, is_inside: Callable[[JaxprEqn], bool]) -> set[int]:
 
 
 class _Inliner:
-    def __init__(self, code: Code) -> None:
-        self._code = code
+    def __init__(self, code: Code, calls: _Calls) -> None:
+        self._code, self._calls = code, calls
         self._constants: dict[Var, Var] = {}
         self._depths = Counter[Var]()
         """Each array ends a chain of this many open equations, none of which is ours."""
@@ -103,7 +120,7 @@ class _Inliner:
     def _opened(self, equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
         if equation.primitive is MAPPED:
             return operands[:1]
-        if not _is_plain_call(equation):
+        if not self._calls.may_inline(equation):
             results = [Var(y.aval) for y in equation.outvars]
             return self._added(equation.replace(invars=operands, outvars=results))
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from jax.extend.core import Jaxpr, JaxprEqn
 
-from jaxgpu._jaxprs import every_equation
 from jaxgpu._program.model import Kernel
 from jaxgpu._program.target import Target
 from jaxgpu._rewrite.costs import Situation
@@ -20,7 +19,7 @@ from jaxgpu._rewrite.fusion.in_place import carried, in_place
 from jaxgpu._rewrite.fusion.inline import flattened
 from jaxgpu._rewrite.fusion.primitive import FUSED
 from jaxgpu._rewrite.fusion.simplify import simplified
-from jaxgpu._rewrite.walk import Region, has_work, with_bodies
+from jaxgpu._rewrite.walk import Region, bodies, has_work, with_bodies
 from jaxgpu._runtime.explicit_mesh import is_explicit, mesh_of
 from jaxgpu._runtime.operation import FusibleOperation
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
@@ -39,10 +38,19 @@ def with_fusion(jaxpr: Jaxpr, region: Region, situation: Situation) -> Jaxpr:
 
 def kernels_of(jaxpr: Jaxpr, situation: Situation) -> Iterator[Kernel]:
     """Yields the kernels of the calls whose shards are known, so that all can compile at once."""
-    for call in filter(is_ours, every_equation(jaxpr)):
+    for call in filter(is_ours, _distinct_equations(jaxpr, set())):
         if call.invars and meshes.split_axes(call, situation) is None:
             route = choose_route(*_arguments(call, situation))
             yield from route.program.kernels if isinstance(route, KernelRoute) else ()
+
+
+def _distinct_equations(jaxpr: Jaxpr, seen: set[Jaxpr]) -> Iterator[JaxprEqn]:
+    """Yields a program's equations, and enters each body once however many equations share it."""
+    seen.add(jaxpr)
+    for equation in jaxpr.eqns:
+        yield equation
+        for body in bodies(tuple(equation.params.values())):
+            yield from () if body in seen else _distinct_equations(body, seen)
 
 
 def _arguments(call: JaxprEqn, situation: Situation) -> Any:
