@@ -32,7 +32,7 @@ from jaxgpu._scalar.arrays.roll import ROLL
 
 _Transforms = Mapping[int, AxisTransform]
 _FORWARD = {Kind.COMPLEX: Kind.COMPLEX, Kind.FROM_HALF: Kind.TO_HALF}
-_DEPTH = 8  # The search for factors goes through this many products, as each can double them.
+_DEPTH = 9  # The search for factors goes through this many products, as each can double them.
 
 
 @dataclass(frozen=True)
@@ -150,10 +150,13 @@ def _factors(code: Code, whole: _Factor, inverse: _Transforms) -> list[_Factor]:
     """Splits a product into factors, as far as that brings spectra to light."""
     if spectrum := _as_spectrum(code, whole, inverse):
         return [spectrum]
+    if scaled := _scaled_by_a_real(code, whole):
+        found = [*_factors(code, scaled[0], inverse), scaled[1]]
+        return found if any(factor.transform for factor in found) else [whole]
     equation = code.producer(whole.array, "mul", "div", ROLL.name)
     if equation is None or {dtype_of(x) for x in equation.invars} != {dtype_of(whole.array)}:
         return [whole]
-    if sum(each.primitive is not ROLL for each in whole.path) > _DEPTH:
+    if sum(len(each.invars) > 1 for each in whole.path) > _DEPTH:
         return [whole]
     parts = [replace(whole, array=x, path=(equation, *whole.path)) for x in equation.invars]
     if equation.primitive is ROLL:
@@ -164,6 +167,29 @@ def _factors(code: Code, whole: _Factor, inverse: _Transforms) -> list[_Factor]:
     else:
         found = [factor for part in parts for factor in _factors(code, part, inverse)]
     return found if any(factor.transform for factor in found) else [whole]
+
+
+def _scaled_by_a_real(code: Code, whole: _Factor) -> tuple[_Factor, _Factor] | None:
+    """Returns the complex factor and the real one, if a product scales the two parts separately.
+
+    JAX writes such a product or quotient in that way from 0.12.
+    """
+    if not (joined := code.producer(whole.array, "complex")):
+        return None
+    first, second = (code.producer(x, "mul", "div") for x in joined.invars)
+    if not (first and second and first.primitive is second.primitive):
+        return None
+    divides = first.primitive.name == "div"
+    for side in range(2 - divides):
+        real = code.producer(first.invars[side], "real")
+        imag = code.producer(second.invars[side], "imag")
+        x, y = first.invars[1 - side], second.invars[1 - side]
+        are_literals = isinstance(x, Literal) and isinstance(y, Literal)
+        is_same = x is y or (are_literals and literal_value(x) == literal_value(y))
+        if real and imag and is_same and real.invars[0] is imag.invars[0]:
+            own = replace(whole, path=(real, imag, first, second, joined, *whole.path))
+            return replace(own, array=real.invars[0]), replace(own, array=x, divides=divides)
+    return None
 
 
 def _as_spectrum(code: Code, factor: _Factor, inverse: _Transforms) -> _Factor | None:
@@ -331,6 +357,7 @@ class _Builder:
             x = self._code.current(factor.array)
             for axis, shift in factor.rolls:
                 x = rolled(self._code, self._like, x, axis, shift)
+            x = self._cast(x, dtype_of(self._signals[0].array))
             if total is None and not factor.divides:
                 total = x
             else:
