@@ -337,24 +337,65 @@ def test_odd_code_next_to_an_operation_is_right(evaluator, name):
     check(lambda a: a(lambda x: ODD[name](jaxgpu.cumsum(ODD[name](x), 1))), X)
 
 
+def by_parts(z, scale):
+    return lax.complex(scale(z.real), scale(z.imag))
+
+
+SCALINGS = {
+    "product": lambda z, r: z * r,
+    "quotient": lambda z, r: 2.0 * (z / r),
+    "parts": lambda z, r: by_parts(by_parts(z, lambda part: r * part), lambda part: part / 3),
+}
+
+
+@pytest.mark.parametrize("name", SCALINGS)
+def test_a_real_response_makes_a_convolution_however_jax_writes_the_product(evaluator, name):
+    def function(x, response):
+        return jnp.fft.irfft(SCALINGS[name](jnp.fft.rfft(x), response))
+
+    assert "between" in sides(check(lambda a: a(function), X, signal((1, 9))))
+
+
+def test_parts_with_different_factors_make_no_convolution(evaluator):
+    def function(x):
+        z = jnp.fft.rfft(x)
+        return jnp.fft.irfft(lax.complex(z.real * 2, z.imag * 3))
+
+    assert "between" not in sides(check(lambda a: a(function), X))
+
+
 def test_a_weak_result_stays_weak(evaluator):
     assert check(
         lambda a: a(lambda x: jnp.cumsum(lax.broadcast(x, (16,)) * 2) * 3), jnp.asarray(2.0)
     )
 
 
-def test_the_layers_of_a_deep_model_are_fused_and_lowered_once(emulator):
+@pytest.mark.parametrize("wrap", [plain, jax.jit, jax.checkpoint])
+def test_the_layers_of_a_deep_model_are_fused_and_lowered_once(emulator, wrap):
     @jax.jit
     def layer(x):
         for _ in range(40):
             x = jnp.tanh(x @ np.eye(16, dtype="float32"))
         return gated(x)
 
+    def model(x):
+        for _ in range(100):
+            x = wrap(plain(layer))(x)
+        return gated(x)
+
     with lowered_lines() as lines:
-        text = lowered(jaxgpu.accelerate(repeated(layer, 100)), X)
-    assert sides(lines) == ["before", "after"] * 100
-    assert kernel_calls(text) == 1
-    assert operations(text)["dot_general"] == 40
+        text = lowered(jaxgpu.accelerate(wrap(model)), X)
+    assert sides(lines) == ["before", "after"] * 101
+    # The last layer has a neighbour, and so is rewritten apart from the others.
+    assert kernel_calls(text) == 3
+    assert operations(text)["dot_general"] == 2 * 40
+
+
+def test_calls_that_double_at_each_level_stay_calls(evaluator):
+    function = jax.jit(direct)
+    for _ in range(18):
+        function = jax.jit(repeated(function, 2))
+    assert len(lowered(jaxgpu.accelerate(function), X)) < 10**6
 
 
 def repeated(step, count):

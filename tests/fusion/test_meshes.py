@@ -99,6 +99,11 @@ OPERATIONS = {
 }
 
 
+def rolled(x, axis):
+    """Rolls by four places. From JAX 0.11, `jnp.roll` refuses an axis that is explicitly split."""
+    return jnp.concatenate(jnp.split(x, [x.shape[axis] - 4], axis)[::-1], axis)
+
+
 def iota(x, axis):
     return lax.broadcasted_iota(int, x.shape, axis)
 
@@ -114,8 +119,8 @@ NEIGHBOURS = {
     "row numbers": lambda x, w: x * iota(x, 0),
     "column numbers": lambda x, w: x * iota(x, 1),
     "triangle": lambda x, w: jnp.where(iota(x, 0) < iota(x, 1), x, w),
-    "roll 0": lambda x, w: jnp.roll(x * w, 4, 0),
-    "roll 1": lambda x, w: jnp.roll(x * w, 4, 1),
+    "roll 0": lambda x, w: rolled(x * w, 0),
+    "roll 1": lambda x, w: rolled(x * w, 1),
     "flip 0": lambda x, w: (x * w)[::-1],
     "flip 1": lambda x, w: (x * w)[:, ::-1],
     "shift 0": lambda x, w: jnp.pad(x * w, ((4, 0), (0, 0)), constant_values=2)[:-4],
