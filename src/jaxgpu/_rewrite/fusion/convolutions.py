@@ -184,8 +184,9 @@ def _scaled_by_a_real(code: Code, whole: _Factor) -> tuple[_Factor, _Factor] | N
         real = code.producer(first.invars[side], "real")
         imag = code.producer(second.invars[side], "imag")
         x, y = first.invars[1 - side], second.invars[1 - side]
-        are_literals = isinstance(x, Literal) and isinstance(y, Literal)
-        is_same = x is y or (are_literals and literal_value(x) == literal_value(y))
+        is_same = x is y
+        if isinstance(x, Literal) and isinstance(y, Literal):
+            is_same = bool(literal_value(x) == literal_value(y))
         if real and imag and is_same and real.invars[0] is imag.invars[0]:
             own = replace(whole, path=(real, imag, first, second, joined, *whole.path))
             return replace(own, array=real.invars[0]), replace(own, array=x, divides=divides)
