@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import jaxgpu
 from benchmarks.programs.common import normal
@@ -39,6 +40,21 @@ def gated(operation: Callable[..., Any], x: jax.Array, w: jax.Array, *_: jax.Arr
 
 def crowded(operation: Callable[..., Any], *arrays: jax.Array) -> jax.Array:
     return operation(sum(x * w for x, w in zip(arrays[::2], arrays[1::2], strict=True)))
+
+
+def transposed(operation: Callable[..., Any], x: jax.Array, *_: jax.Array) -> jax.Array:
+    return operation(x.mT).mT * 2
+
+
+def gathered(operation: Callable[..., Any], x: jax.Array, *_: jax.Array) -> jax.Array:
+    order = np.random.default_rng(0).permutation(x.shape[-1])
+    return operation(x[..., order])
+
+
+def smoothed(x: jax.Array) -> jax.Array:
+    size = 2 * x.shape[-1]
+    spectrum = jaxgpu.rfft(x, size) * jaxgpu.rfft(1 / (1 + jnp.arange(x.shape[-1])), size)
+    return jaxgpu.irfft(spectrum)[..., : x.shape[-1]]
 
 
 def filtered(axes: tuple[int, ...], x: jax.Array, w: jax.Array, *_: jax.Array) -> jax.Array:
@@ -75,6 +91,19 @@ def _cases() -> dict[str, Case]:
         (weighted, "dct", jaxgpu.dct, "float32", [(2**21, 8), (2**15, 1024)]),
         (weighted, "fft2", jaxgpu.fft2, "complex64", [(16384, 32, 32), (4096, 4096), (8192, 8192)]),
         (crowded, "fft", jaxgpu.fft, "complex64", [(2**18, 47), (2**14, 1024), (512, 24000)]),
+        (
+            transposed,
+            "fft",
+            jaxgpu.fft,
+            "complex64",
+            [(64, 256, 1024), (4096, 4099), (8192, 1000, 2)],
+        ),
+        (transposed, "rfft", jaxgpu.rfft, "float32", [(64, 512, 1024), (16, 2048, 1000)]),
+        (transposed, "irfft", jaxgpu.irfft, "complex64", [(64, 513, 512)]),
+        (transposed, "dct", jaxgpu.dct, "float32", [(64, 512, 1024)]),
+        (transposed, "convolution", smoothed, "float32", [(64, 512, 1024), (16, 2048, 1024)]),
+        (gathered, "fft", jaxgpu.fft, "complex64", [(2**14, 1024), (16, 2**20)]),
+        (gathered, "cumsum", partial(jaxgpu.cumsum, axis=-1), "float32", [(2**15, 1024), (2**25,)]),
         (shifted, "fft", jaxgpu.fft, "complex64", [(2**19, 33), (2**14, 1000)]),
         (shifted, "fft2", jaxgpu.fft2, "complex64", [(64, 511, 511), (512, 512)]),
         (
@@ -142,5 +171,5 @@ def sweep(form: str) -> Row:
 
 SWEEPS = {
     f"fusion {form.__name__}": partial(sweep, form.__name__)
-    for form in (weighted, crowded, shifted, gated, filtered)
+    for form in (weighted, crowded, transposed, gathered, shifted, gated, filtered)
 }

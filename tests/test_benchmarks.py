@@ -271,7 +271,9 @@ def test_a_sweep_of_crossovers_credits_the_side_that_is_picked(on_cpu, monkeypat
     assert benchmarks.table_line(row) == "| a | 2 | 1 | 1.00 at 250x4 | 0.50 at 250x4 |"
 
 
-@pytest.mark.parametrize("form", ["weighted", "crowded", "shifted", "gated", "filtered"])
+@pytest.mark.parametrize(
+    "form", ["weighted", "crowded", "gathered", "shifted", "gated", "filtered"]
+)
 def test_a_sweep_of_fusion_compares_both_sides(on_cpu, monkeypatch, form):
     function, _, dtype = next(case for name, case in fusion.CASES.items() if name.startswith(form))
     monkeypatch.setattr(fusion, "CASES", {form: (function, (4, 16), dtype)})

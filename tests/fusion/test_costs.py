@@ -46,7 +46,9 @@ def many_sines(x):
     [
         (lambda x, w: x * w, "mul", None),
         (lambda x, w: x.reshape(64, 64, -1).swapaxes(0, 1).reshape(x.shape), "transpose", None),
-        (lambda x, w: x.reshape(1024, -1).T * w, None, "transpose: the kernel would move a few"),
+        (lambda x, w: x.reshape(1024, -1).T * w, "transpose", None),
+        (lambda x, w: x.reshape(1024, -1).T * x, None, "transpose: the kernel would move a few"),
+        (lambda x, w: x.reshape(8192, -1).T, None, "transpose: the kernel would move a few"),
         (lambda x, w: x * jnp.exp(jnp.sin(w)), "mul", "would be computed 4,096 times"),
         (lambda x, w: many_terms(x), None, "would spill registers"),
         (lambda x, w: many_sines(x), None, "instructions"),
@@ -67,9 +69,10 @@ def test_what_goes_into_a_prologue(before, fused, reason):
     [
         (lambda y: abs(y) ** 2, "after: abs, integer_pow", None),
         (lambda y: (y.real, y.imag), "after: real, imag", None),
-        (lambda y: y.T, None, "transpose: the kernel would move a few"),
+        (lambda y: y.T, "after: transpose", None),
+        (lambda y: y.reshape(64, 64, -1).T, None, "transpose: the kernel would move a few"),
         (lambda y: y[:, 1:] - y[:, :-1], None, "slice: it would save no memory traffic"),
-        (lambda y: y * jnp.ones((3, 1, 1)) + 1, None, "it would save no memory traffic"),
+        (lambda y: y * jnp.ones((3, 1, 1)) + 1, None, "mul: a broadcast repeats the result"),
         (lambda y: abs(y).sum(-1), "after: abs", "reduce_sum: a sum needs elements"),
     ],
 )

@@ -1,4 +1,5 @@
-"""Overlap-adds and exclusive scans are recognised, and whatever only resembles one is left."""
+"""These tests cover the patterns that fusion recognises, code that only resembles one, and whole
+programs."""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import jaxgpu
 from benchmarks.programs import PROGRAMS
 from jaxgpu._rewrite.tuning import ALWAYS
 from tests.accelerate.checks import lowered, operations
-from tests.checks import random
+from tests.checks import program_of, random
 from tests.fusion.checks import check_fused, evaluating
 from tests.sweeps import sweep
 
@@ -71,6 +72,28 @@ def test_shifted_scans(evaluator, name):
     x[0, -1] = jnp.nan
     fused = check_fused(lambda x: jnp.sin(shifted(x)), x)
     assert any("sin" in line for line in fused) == is_exclusive
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "length"),
+    sweep(
+        [(jaxgpu.rfft, "float32", 96)],
+        [
+            (jaxgpu.fft, "complex64", 101),
+            (jaxgpu.irfft, "complex64", 33),
+            (jaxgpu.dct, "float32", 60),
+            (lambda x: jaxgpu.fftconvolve(x, x[:1, :1, :9] ** 2, axes=-1), "float32", 50),
+        ],
+    ),
+)
+def test_a_block_moves_transposed_rows_as_columns(kernels, function, dtype, length):
+    def swapped(x):
+        return function(x.mT * 2).mT
+
+    x = random((3, length, 70), dtype)
+    assert sum("transpose" in line for line in check_fused(swapped, x)) >= 2
+    source = program_of(jaxgpu.accelerate(swapped), x).kernels[-1].source
+    assert "kAlong" not in source
 
 
 @pytest.mark.parametrize(

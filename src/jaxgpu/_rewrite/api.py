@@ -27,6 +27,9 @@ def accelerate(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
     - The cumulative functions of ``jax.numpy`` and ``jax.lax``.
     - ``jax.lax.associative_scan``.
 
+    On a GPU and under ``jax.jit``, the elementwise code, shifts, pads and gathers around those
+    calls, and around calls of jaxgpu's own functions, are compiled into the kernels.
+
     Results, gradients, types, shardings and errors stay what they were, up to rounding. An
     operation that XLA would run faster stays with XLA, without a warning. :func:`explain` shows
     what happened to each operation, and :func:`compare` measures the gain.

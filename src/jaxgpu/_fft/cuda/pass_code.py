@@ -76,10 +76,11 @@ class PassCode:
         """Returns the stages' store, and the copy that makes a half spectrum of their m points."""
         parts, dtype = self.pass_.parts, self.pass_.dtype
         size = m // parts + 1
-        held, _ = self._reserve(dtype, max(size, self.pass_.method.points), dense=False)
+        columns = self._columns(self.pass_.destination)
+        held, _ = self._reserve(dtype, max(size, self.pass_.method.points), columns, dense=False)
         twiddles = adapters.roots(2 * m, range(size * parts), dtype, self._tuning)
         bins = aggregate("RealPostProcessed", held, twiddles, m, parts)
-        return held, [TaskCall("copy", [size, self._columns, False, False], [bins, store])]
+        return held, [TaskCall("copy", [size, columns, False, False], [bins, store])]
 
     def _copied(
         self, endpoint: Endpoint, memory: AdapterTree, loads: bool
@@ -88,34 +89,36 @@ class PassCode:
 
         A whole axis is copied as it lies, so that its adapters jump about in shared memory.
         """
-        pass_, array, columns = self.pass_, endpoint.array, self._columns
+        pass_, array, columns = self.pass_, endpoint.array, self._columns(endpoint)
         whole = pass_.parts == 1
         size = array.size if whole else pass_.method.points
         outside = memory if whole else filled(endpoint.adapter, memory)
         dense = array.is_plain and (array.view.length == size if whole else endpoint.is_dense)
         dense = dense and columns == pass_.inner
-        held, unpadded = self._reserve(array.value if whole else pass_.dtype, size, dense)
+        held, unpadded = self._reserve(array.value if whole else pass_.dtype, size, columns, dense)
         if loads:
             copy = TaskCall("copy", [size, columns, dense, unpadded], [outside, held])
         else:
             copy = TaskCall("copy", [size, columns, unpadded, dense], [held, outside])
         return (filled(endpoint.adapter, held) if whole else held), [copy]
 
-    @property
-    def _columns(self) -> int:
+    def _columns(self, endpoint: Endpoint) -> int:
         """Returns how many of the tile's lines interleave in memory, on a side that is copied.
 
         Only the plain numbering gives a block whole slabs.
         """
         whole_slabs = self.tile.lines % self.pass_.inner == 0 and self.numbering.name == "Lines"
+        whole_slabs = whole_slabs and not self.pass_.transposed_itemsize(endpoint)
         return self.pass_.inner if whole_slabs else self.tile.lines
 
-    def _reserve(self, value: np.dtype[Any], size: int, dense: bool) -> tuple[Expression, bool]:
+    def _reserve(
+        self, value: np.dtype[Any], size: int, columns: int, dense: bool
+    ) -> tuple[Expression, bool]:
         """Makes room in shared memory for `size` values of each line.
 
         Returns the adapter that reaches them, and whether they have no padding.
         """
-        columns, tolerance = self._columns, self._tuning.dense_conflict_ratio if dense else 1
+        tolerance = self._tuning.dense_conflict_ratio if dense else 1
         stride = self.tile.slab_stride(size, columns, value.itemsize, tolerance)
         slabs = self.tile.lines // columns
         self.shared_bytes = max(self.shared_bytes, slabs * stride * value.itemsize)

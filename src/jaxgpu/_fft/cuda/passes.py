@@ -86,6 +86,13 @@ class Pass:
         assert self.packed_points is not None
         return (self.parts + 2 - self.packed_points % self.parts % 2) // 2
 
+    def transposed_itemsize(self, endpoint: Endpoint) -> int | None:
+        """Returns the bytes of an element, if fused code finds the rows of a pass as columns."""
+        code = endpoint.array.fused
+        if not code or self.parts > 1 or self.inner > 1 or code.directions.keys() != {-2}:
+            return None
+        return code.directions[-2]
+
     def alignment(self, array: PassArray) -> int:
         """Returns the alignment in bytes of the places where a point's run of columns starts."""
         if self.has_mirrored_lines or array.widened:
@@ -101,6 +108,9 @@ class Pass:
 
         def access(endpoint: Endpoint, rows: bool, copied: bool, scattered: bool) -> MemoryAccess:
             array = endpoint.array
+            if itemsize := self.transposed_itemsize(endpoint):
+                order = ThreadOrder.COPIED if copied else ThreadOrder.ACROSS
+                return MemoryAccess(WIDE, itemsize, (order,), endpoint.scattered)
             columns = self.inner if rows and whole_slabs else WIDE
             direct = ThreadOrder.ALONG if columns == 1 else ThreadOrder.ACROSS
             narrow = columns != WIDE and columns * array.itemsize < CACHE_LINE_BYTES

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from jax.extend.core import JaxprEqn, Var
 
-from jaxgpu._rewrite.fusion.code import bytes_of, size_of, variables
+from jaxgpu._rewrite.fusion.code import bytes_of, is_reshape, size_of, variables
 from jaxgpu._rewrite.fusion.work import Estimator, Work
 from jaxgpu._scalar.arrays.pull import Puller
 from jaxgpu._scalar.arrays.push import SUMS, Pusher
@@ -84,7 +84,7 @@ class Search:
         pusher = Pusher(Puller(estimator.definition, {}), self._results, self._rank)
         arrays = set(self._arrays)
         for equation in self._downstream:
-            if any(x in arrays and x not in pusher.pieces for x in variables(equation.invars)):
+            if any(x in arrays and x not in pusher.elements for x in variables(equation.invars)):
                 continue
             reason = estimator.obstacle(equation)
             if not reason:
@@ -146,11 +146,15 @@ class Search:
         cost += sum(
             Work.together(reads[x] for x in arrays).nbytes for arrays in self._sinks.values()
         )
-        reasons = {
-            reader.outvars[0]: self._reasons.get(
-                reader.outvars[0], "it would save no memory traffic"
-            )
-            for reader in self._downstream
-            if id(reader) not in within and not set(stored).isdisjoint(variables(reader.invars))
-        }
-        return Epilogue(cost, self._rank, equations, stored, reasons)
+        return Epilogue(cost, self._rank, equations, stored, self._reasons_after(stored, within))
+
+    def _reasons_after(self, stored: Sequence[Var], within: set[int]) -> dict[Var, str]:
+        """Says why each reader of the stored arrays stays with XLA. A reshape is only a view."""
+        views, reasons = set(stored), {}
+        for reader in self._downstream:
+            if id(reader) not in within and not views.isdisjoint(variables(reader.invars)):
+                if (y := reader.outvars[0]) in self._reasons or not is_reshape(reader):
+                    reasons[y] = self._reasons.get(y, "it would save no memory traffic")
+                else:
+                    views.add(y)
+        return reasons

@@ -25,6 +25,8 @@ def narrowed(code: Code, is_whole: Callable[[JaxprEqn], bool]) -> Code:
     """Narrows each transform for which `is_whole` says that no device splits its axes."""
 
     def rule(new: Code, old: JaxprEqn, equation: JaxprEqn) -> Any:
+        if equation.primitive.name == "slice":  # It may now take all of a narrowed result.
+            return equation.invars if equation.invars[0].aval == equation.outvars[0].aval else None
         if equation.primitive is not TRANSFORM.primitive or not is_whole(equation):
             return None
         params: TransformParams = params_of(equation)

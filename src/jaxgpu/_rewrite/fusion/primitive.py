@@ -118,13 +118,12 @@ class Fused(Operation[FusedParams]):
         """Returns the Program as it is before any result takes an operand's place."""
         fusion = params.fusion(operands)
         program = params.operation.plan_fused(params.operand_types, target, params.params, fusion)
-        codes = [*fusion.prologues, *filter(None, [fusion.epilogue])]
         inputs, outputs = (program.with_role(role) for role in (Role.INPUT, Role.OUTPUT))
         arrays = [
             *(inputs[index] for index in params.plain),
-            *codes[0].inputs,
+            *fusion.codes[0].inputs,
             *params.kept(outputs[: len(params.results)]),
-            *codes[-1].outputs,
+            *fusion.codes[-1].outputs,
         ]
         return Program.of(program.algorithm, arrays, program.launches)
 

@@ -138,13 +138,14 @@ class Estimator:
     """An Estimator finds the Work of arrays for one kind of kernel, and decides what to store.
 
     `split` has the axes along which devices may split the arrays, if there are several devices.
+    With `swaps`, the kernel can take its rows as columns, so the last two axes may be transposed.
     """
 
     def __init__(
-        self, uses: Uses, limits: Limits, split: frozenset[int] | None, tuning: Tuning
+        self, uses: Uses, limits: Limits, split: frozenset[int] | None, swaps: bool, tuning: Tuning
     ) -> None:
         self.uses, self.code, self.limits, self.tuning = uses, uses.code, limits, tuning
-        self.split = split
+        self.split, self.swaps = split, swaps
         self.reasons: dict[Var, str] = {}
         """XLA computes these arrays only because fused code will not."""
         self._works: dict[Var, Work] = {}
@@ -209,7 +210,7 @@ class Estimator:
             arithmetic(equation)
         except Unsupported as error:
             return error.about("the code")
-        if self._is_scattering(equation):
+        if self.is_scattering(equation) and not (self.swaps and _is_swap(equation)):
             return "the kernel would move a few bytes at a time from all over the array"
         if self.split is not None and not self._is_aligned(equation):
             return "it is not aligned along an axis that devices may split"
@@ -286,7 +287,8 @@ class Estimator:
                 seen |= waiting
         return found
 
-    def _is_scattering(self, equation: JaxprEqn) -> bool:
+    def is_scattering(self, equation: JaxprEqn) -> bool:
+        """Returns whether an equation is a large transpose that keeps no long runs together."""
         if equation.primitive.name != "transpose":
             return False
         (x,), shape = equation.invars, shape_of(equation.invars[0])
@@ -322,6 +324,13 @@ class Estimator:
             if equation.primitive.name == "gather":
                 found |= sources.get(operands[-1], set())
         return found
+
+
+def _is_swap(transpose: JaxprEqn) -> bool:
+    """Returns whether a transpose makes the last axis the one before it, or the reverse."""
+    shape = shape_of(transpose.invars[0])
+    order = [int(axis) for axis in transpose.params["permutation"] if shape[axis] > 1]
+    return order[-2] == max(order) or order[-1] == sorted(order)[-2]
 
 
 def is_tie_prone(equation: JaxprEqn) -> bool:

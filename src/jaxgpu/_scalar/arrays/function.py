@@ -7,6 +7,7 @@ results at given coordinates as its INPUT nodes, and stores whatever follows fro
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,6 +127,25 @@ class FusedCode:
         numbers = {node.value for node in self.function.nodes if node.op == LOAD}
         return sum(2 * math.prod(self.loaded[i].shape) > math.prod(self.domain) for i in numbers)
 
+    @cached_property
+    def directions(self) -> dict[int | None, int]:
+        """Says along which axes of the domain the large arrays that the code reaches are dense.
+
+        The last long axis counts as -1, the one before it as -2, and any other as None. Each maps
+        to the bytes of the narrowest element among its arrays.
+        """
+        function, found = self.function, dict[int | None, int]()
+        axes = [axis for axis, size in enumerate(self.domain) if size > 1]
+        for node, at in function.accesses():
+            shape, dtype = (self.loaded if node.op == LOAD else self.stored)[node.value]
+            long = [x for x, size in zip(at, shape, strict=False) if size > 1]
+            if long and 8 * math.prod(shape) > math.prod(self.domain):
+                nodes = (function.nodes[x] for x in reached(function.nodes, long[-1:]))
+                moving = {each.value for each in nodes if each.op == COORDINATE}
+                direction = next((-i for i, a in enumerate(axes[:-3:-1], 1) if a in moving), None)
+                found[direction] = min(found.get(direction, dtype.itemsize), dtype.itemsize)
+        return found
+
     def shared_along_batch(self) -> tuple[int, int]:
         """Returns the size of the first long axis, and the bytes that its indices load in common.
 
@@ -157,6 +177,10 @@ class Fusion:
     epilogue: FusedCode | None = None
     stores_last: bool = False
     """This is set if nothing but the epilogue may write the arrays that it stores."""
+
+    @property
+    def codes(self) -> list[FusedCode]:
+        return [*self.prologues, *filter(None, [self.epilogue])]
 
     def prologue(self, operand: int) -> FusedCode | None:
         return next((code for code in self.prologues if operand in code.function.arrays), None)

@@ -158,7 +158,7 @@ class Puller:
     def _merge(self, condition: int, x: int, y: int) -> int:
         """Selects between two nodes as early as their operations agree.
 
-        The pieces of a reflecting pad then become one load, at a selected index.
+        The parts of a reflecting pad then become one load, at a selected index.
         """
         graph, key = self.graph, (condition, x, y)
         if x == y or key in self._merged:

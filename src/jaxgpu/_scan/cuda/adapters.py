@@ -150,7 +150,7 @@ class AdaptedScan:
     def fused_arrays(self) -> dict[FusedCode, list[KernelArray]]:
         """This maps the prologue and the epilogue to the arrays that they keep out of memory."""
         found = {}
-        for code in filter(None, (*self.fusion.prologues, self.fusion.epilogue)):
+        for code in self.fusion.codes:
             side = [x for x in self.adapter.arrays if x.is_output == bool(code.stored)]
             found[code] = [side[index] for index in code.function.arrays]
         return found

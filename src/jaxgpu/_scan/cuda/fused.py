@@ -28,7 +28,7 @@ def accessors(
     scan: AdaptedScan, offsets: Mapping[KernelArray, int], binds_outputs: bool, run: int
 ) -> dict[KernelArray, Expression]:
     """Returns an accessor for each array that fused code keeps out of global memory."""
-    found = {}
+    found: dict[KernelArray, Expression] = {}
     for code, arrays in scan.fused_arrays.items():
         for array in arrays:
             slots = aggregate("", Scalar(offsets[array]))
