@@ -82,6 +82,17 @@ def test_what_goes_into_an_epilogue(after, fused, reason):
     assert any(reason in line for line in entry.unfused) if reason else not entry.unfused
 
 
+@pytest.mark.parametrize(
+    ("shape", "indices", "is_fused"),
+    [((64, 4096), (4096,), True), ((2, 2**20), (2**20,), False), ((2, 2**20), (4096, 1024), True)],
+)
+def test_a_shuffle_of_long_rows_stays_with_xla(shape, indices, is_fused):
+    args = jax.ShapeDtypeStruct(shape, "float32"), jax.ShapeDtypeStruct(indices, "int32")
+    (entry,) = entries(lambda x, order: jnp.fft.rfft(x[:, order]), *args)
+    assert any("gather" in line for line in entry.fused) == is_fused
+    assert any("gather: the kernel would move" in line for line in entry.unfused) != is_fused
+
+
 def test_a_sum_that_many_kernels_read_is_stored_once():
     def transforms(a, b, c):
         total = a + b + c

@@ -84,7 +84,8 @@ def test_constants_and_slices_of_a_loop_are_not_overwritten():
 
 def test_a_temporary_array_is_reused_and_an_argument_is_not():
     def twice(x, w):
-        return (jnp.fft.fftshift(fft(fft(x).conj()), 1) @ w).sum()
+        shifted = jnp.fft.fftshift(fft(fft(x).conj()), 1)
+        return jnp.dot(shifted, w, precision="highest").sum()
 
     args = random((5, 32)) / 4, random((32, 2), seed=1)
     assert works_in_place(twice, *args)

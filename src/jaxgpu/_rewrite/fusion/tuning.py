@@ -58,7 +58,7 @@ class Tuning:
     move_factor: float = 0.2
     """A roll or a concatenation that stays with XLA costs this share of its bytes."""
     least_run_bytes: int = 32
-    """A transpose is fused only if it keeps runs of this length together, as memory moves them."""
+    """A transpose or a gather should keep runs of this length together, as memory moves them."""
     swapped_tile_bytes: int = 128 * 2**10
     """A transform's block can move its rows as columns if it holds a run of them in this much."""
     cached_bytes: int = 2**20

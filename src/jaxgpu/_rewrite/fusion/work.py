@@ -288,14 +288,26 @@ class Estimator:
         return found
 
     def is_scattering(self, equation: JaxprEqn) -> bool:
-        """Returns whether an equation is a large transpose that keeps no long runs together."""
-        if equation.primitive.name != "transpose":
+        """Returns whether a transpose or a gather keeps no long runs of a large array together."""
+        name, tuning = equation.primitive.name, self.tuning
+        if name not in ("transpose", "gather"):
             return False
-        (x,), shape = equation.invars, shape_of(equation.invars[0])
-        order = [axis for axis in equation.params["permutation"] if shape[axis] > 1]
-        kept = (order[i:] for i in range(len(order) + 1) if order[i:] == sorted(order)[i:])
-        run = math.prod(shape[axis] for axis in next(kept)) * dtype_of(x).itemsize
-        return run < self.tuning.least_run_bytes and bytes_of(x) > self.tuning.cached_bytes
+        x, shape = equation.invars[0], shape_of(equation.invars[0])
+        if name == "transpose":
+            if (order := _order(equation)) == sorted(order):
+                return False
+            kept = (order[i:] for i in range(len(order) + 1) if order[i:] == sorted(order)[i:])
+            run, span = math.prod(shape[axis] for axis in next(kept)), size_of(x)
+        else:
+            # Indices that are computed, or that repeat elements as frames do, tend to be in order.
+            is_loaded = any(self.work(z).loads for z in variables(equation.invars[1:]))
+            axes = equation.params["dimension_numbers"].start_index_map
+            if not (is_loaded and axes) or size_of(equation.outvars[0]) > size_of(x):
+                return False
+            run = math.prod(equation.params["slice_sizes"][max(axes) :])
+            span = math.prod(shape[min(axes) :])
+        itemsize = dtype_of(x).itemsize
+        return run * itemsize < tuning.least_run_bytes and span * itemsize > tuning.cached_bytes
 
     def _is_aligned(self, equation: JaxprEqn) -> bool:
         (y,), loaded = equation.outvars, dict[Var, int]()
@@ -326,10 +338,17 @@ class Estimator:
         return found
 
 
-def _is_swap(transpose: JaxprEqn) -> bool:
-    """Returns whether a transpose makes the last axis the one before it, or the reverse."""
+def _order(transpose: JaxprEqn) -> list[int]:
+    """Returns a transpose's permutation, without the axes of one element."""
     shape = shape_of(transpose.invars[0])
-    order = [int(axis) for axis in transpose.params["permutation"] if shape[axis] > 1]
+    return [int(axis) for axis in transpose.params["permutation"] if shape[axis] > 1]
+
+
+def _is_swap(equation: JaxprEqn) -> bool:
+    """Returns whether an equation makes the last axis the one before it, or the reverse."""
+    if equation.primitive.name != "transpose":
+        return False
+    order = _order(equation)
     return order[-2] == max(order) or order[-1] == sorted(order)[-2]
 
 
