@@ -38,16 +38,16 @@ def alone(
     code = PassCode(pass_, tile, load, store, tuning)
 
     # Blocks that store to parts of the same sectors are much faster if they keep together in a
-    # cluster, unless the array is small enough for the cache.
+    # cluster, unless the array is small enough for the cache or all blocks start together anyway.
+    tiles = ceil_div(pass_.lines, tile.lines)
     narrow = request.store.columns == WIDE and tile.lines * request.store.itemsize < SECTOR_BYTES
-    if request.share_bytes:
+    if request.share_bytes or tiles <= tuning.wave_blocks:
         cluster = 1
     elif request.store.misaligned:
         cluster = target.cluster_blocks
     else:
         cluster = min(tuning.narrow_cluster_blocks, target.cluster_blocks) if narrow else 1
 
-    tiles = ceil_div(pass_.lines, tile.lines)
     # Narrow runs are limited by the L2 cache's own speed and not by its misses, so their tiles stay
     # in order.
     order = IN_ORDER if narrow else tile_order([pass_], tiles, tuning)

@@ -55,6 +55,8 @@ class Tuning(HashedOnce):
     would otherwise take more than this many times as long."""
     narrow_cluster_blocks: int = 2
     """This many blocks start together if each stores less than a sector of every row."""
+    wave_blocks: int = 132
+    """An H100 starts this many blocks of any size at once, but fewer if they are in clusters."""
     copied_fused_loads: int = 2
     """Rows are copied if each element would otherwise run fused code twice, and that code has at
     least this many loads."""
