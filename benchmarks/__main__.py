@@ -44,6 +44,7 @@ BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
     *(("fusion", name, run) for name, run in fusion.SWEEPS.items()),
     *(("loops", name, run) for name, run in latency.LOOPS.items()),
     *(("compilation", name, run) for name, run in latency.COMPILATIONS.items()),
+    *(("whole-compilation", name, run) for name, run in latency.PROGRAM_COMPILATIONS.items()),
     *(("gradients", name, run) for name, run in latency.GRADIENTS.items()),
     *(("associative-compilation", name, run) for name, run in associative.COMPILATIONS.items()),
     *((case.group, case.name, functools.partial(cpu.measure, case)) for case in CPU_CASES),

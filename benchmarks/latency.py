@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import lax
 
 import jaxgpu
+from benchmarks.programs import PROGRAMS, at_full_size
 from benchmarks.throughput import with_vjp
 from jaxgpu._compile import cache, nvrtc
 from jaxgpu._measure import (
@@ -125,22 +126,35 @@ def _compile(function: Callable[..., Any], dtype: str, shape: tuple[int, ...]) -
     }
 
 
+def _seconds_to_compile(function: Callable[..., Any], args: Sequence[Any]) -> float:
+    jax.clear_caches()
+    cache._memory.clear()
+    _forget_plans()
+    start = time.perf_counter()
+    jax.jit(function).lower(*args).compile()
+    return time.perf_counter() - start
+
+
 def compile_both(
     ours: Callable[..., Any], theirs: Callable[..., Any], args: Sequence[Any]
 ) -> dict[str, Any]:
     """Times everything up to an executable, XLA included, with an empty cache of kernels."""
-
-    def seconds(function: Callable[..., Any]) -> float:
-        jax.clear_caches()
-        _forget_plans()
-        start = time.perf_counter()
-        jax.jit(function).lower(*args).compile()
-        return time.perf_counter() - start
-
     nvrtc.load()
     with _empty_cache():
-        row = {"jaxgpu_seconds": seconds(ours), "jax_seconds": seconds(theirs), "target": 1.0}
-    return row | {"met": row["jaxgpu_seconds"] <= row["target"]}
+        mine, jaxs = (_seconds_to_compile(function, args) for function in (ours, theirs))
+    return {"jaxgpu_seconds": mine, "jax_seconds": jaxs, "target": 1.0, "met": mine <= 1.0}
+
+
+def _compile_program(name: str) -> dict[str, Any]:
+    """Times a whole program with an empty cache of kernels, and then with a full one on disk."""
+    function, args = at_full_size(name)
+    _seconds_to_compile(function, args)  # XLA times its own kernels once in each process.
+    nvrtc.load()
+    with _empty_cache():
+        cold, warm = (_seconds_to_compile(jaxgpu.accelerate(function), args) for _ in range(2))
+    jaxs = _seconds_to_compile(function, args)
+    met = cold <= jaxs + 3 and warm <= jaxs + 0.3
+    return {"jaxgpu_seconds": cold, "disk_seconds": warm, "jax_seconds": jaxs, "met": met}
 
 
 def _compile_gradient(shape: tuple[int, ...]) -> dict[str, Any]:
@@ -174,6 +188,10 @@ COMPILATIONS = {
         *((causal_conv, "float32", n) for n in (1024, 8192)),
         (jaxgpu.cumsum, "float32", 2**24),
     ]
+}
+
+PROGRAM_COMPILATIONS = {
+    f"compile {name}": functools.partial(_compile_program, name) for name in PROGRAMS
 }
 
 GRADIENTS = {

@@ -120,6 +120,11 @@ COLUMNS: dict[str, Columns] = {
         "From disk, with planning": lambda row: f"{1e3 * row['disk_and_plan_seconds']:.0f}",
         "Target": lambda row: "met" if row["met"] else "missed",
     },
+    "whole-compilation": {
+        **_EXECUTABLES,
+        "jaxgpu from disk s": lambda row: f"{row['disk_seconds']:.2f}",
+        "Target": lambda row: "met" if row["met"] else "missed",
+    },
     "gradients": _EXECUTABLES | _TARGET,
     "associative-compilation": _EXECUTABLES | _TARGET,
     "cpu": _CPU | _TARGET,

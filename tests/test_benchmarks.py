@@ -311,6 +311,12 @@ def test_a_timing_with_planning_starts_with_no_plan_cached():
     assert [cache.__qualname__ for cache in caches if cache.cache_info().currsize] == []
 
 
+def test_the_benchmark_of_a_program_s_compilation_makes_its_row(on_cpu):
+    row = {"group": "whole-compilation", "case": "hilbert", **latency._compile_program("hilbert")}
+    assert benchmarks.table_line(row).startswith("| hilbert")
+    assert min(row["jaxgpu_seconds"], row["disk_seconds"], row["jax_seconds"]) > 0
+
+
 def test_the_benchmark_of_compilation_makes_its_row(on_cpu):
     row = latency._compile(jaxgpu.fft, "complex64", (2, 8))
     assert benchmarks.table_line({"group": "compilation", "case": "fft", **row}).startswith("| fft")

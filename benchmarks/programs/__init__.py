@@ -1,6 +1,10 @@
 """This package holds whole programs, as people write them in plain JAX."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
+
+import jax
 
 from benchmarks.programs import further, loops, sequences, spectral
 from benchmarks.programs.common import Maker, trained
@@ -49,3 +53,15 @@ PROGRAMS: dict[str, Maker] = {
     "kalman_parallel": loops.kalman_parallel,
     "kalman_parallel_grad": trained(partial(loops.kalman_parallel, likelihood=True), 1),
 }
+
+
+def at_full_size(name: str) -> tuple[Callable[..., Any], Any]:
+    """Returns a program and the types of its arguments, and makes no array."""
+    made = {}
+
+    def arguments() -> Any:
+        made["function"], args = PROGRAMS[name](False)
+        return args
+
+    args = jax.eval_shape(arguments)
+    return made["function"], args
