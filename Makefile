@@ -39,8 +39,9 @@ PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 # These are the oldest release that pyproject.toml allows, and the latest of each later series.
 JAX_VERSIONS := 0.10.2 0.11 0.12
 # These tests check the wheel, and the code that depends most on JAX's internals.
-JAX_TESTS := $(addprefix tests/,test_package.py test_docs.py accelerate associative exports runtime \
-                                scalar meshes/test_batches.py properties/test_transformations.py)
+JAX_TESTS := $(addprefix tests/,test_package.py test_docs.py accelerate associative exports fusion \
+                                runtime scalar meshes/test_batches.py \
+                                properties/test_transformations.py)
 
 require_python = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, $1))' || \
   { echo '$2 needs Python 3.$1 or later. Name one: make $(MAKECMDGOALS) PYTHON=python3.12' >&2; \
