@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
 from jaxgpu import _compat
@@ -38,6 +39,10 @@ def interpret(
     for equation in jaxpr.eqns:
         values.update(zip(equation.outvars, apply(equation, read(equation.invars)), strict=True))
     return read(jaxpr.outvars)
+
+
+def scalar_literal(value: Any, dtype: np.dtype[Any]) -> Literal:
+    return Literal(np.asarray(value).astype(dtype), ShapedArray((), dtype))
 
 
 def literal_value(literal: Literal) -> np.ndarray[Any, Any]:

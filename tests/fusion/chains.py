@@ -28,6 +28,7 @@ from jaxgpu._scan.cuda import tuning as scan_tuning
 from tests.accelerate.checks import loss_of
 from tests.checks import random
 from tests.fft.cuda_plans import PIPELINE, PLANE, SMALL_CACHE, dfts_of, has_launch
+from tests.gpu.family import has_schedule
 
 _MOST_ELEMENTS = 2**19
 NORMS = (None, None, "ortho", "forward")
@@ -716,7 +717,7 @@ def _has_dft(dft):
 
 
 def _scans(schedule, operations=_SCANS, **fields):
-    return Route(operations, has_plan=lambda program: program.algorithm is schedule, **fields)
+    return Route(operations, has_plan=has_schedule(schedule), **fields)
 
 
 ROUTES = {
@@ -751,6 +752,9 @@ ROUTES = {
         (partial(_combine, sizes=(7,)),),
         lengths=((101,),),
         batches=((1, 3), (2, 1)),
+    ),
+    "serial lines": _scans(
+        Schedule.SERIAL, (partial(_combine, sizes=(7,)),), lengths=((4,),), batches=((2, 3), (4, 1))
     ),
     "readouts": Route((_readout,), (*_STEPS, (700,)), _tiled()),
     "loops": Route((_loop,), _LINES[2:] + _PLANES),

@@ -6,7 +6,7 @@ import pytest
 from jax import lax
 
 import jaxgpu
-from benchmarks.programs import PROGRAMS
+from benchmarks.programs import at_full_size
 from jaxgpu._compile.compiler import compile_kernel
 from jaxgpu._explain import routed_calls
 from jaxgpu._program.target import target_named
@@ -18,17 +18,6 @@ LINE = jax.ShapeDtypeStruct((1024,), "float32")
 
 def entries(function, *args):
     return jaxgpu.explain(jaxgpu.accelerate(function), *args, target="sm_90").operations
-
-
-def at_full_size(name):
-    made = {}
-
-    def arguments():
-        made["function"], args = PROGRAMS[name](False)
-        return args
-
-    args = jax.eval_shape(arguments)
-    return made["function"], *args
 
 
 def many_terms(x):
@@ -52,14 +41,16 @@ def many_sines(x):
         (lambda x, w: x * jnp.exp(jnp.sin(w)), "mul", "would be computed 4,096 times"),
         (lambda x, w: many_terms(x), None, "would spill registers"),
         (lambda x, w: many_sines(x), None, "instructions"),
-        (lambda x, w: x**w + 1, None, "pow: its branches"),
+        (lambda x, w: x**w + 1, None, "pow: branches"),
         (lambda x, w: jnp.where(x / 3 > 1, x, 0), "select_n", "gt: a difference in rounding"),
-        (lambda x, w: lax.erf_inv(x) * w, "mul", None),
+        (lambda x, w: lax.erf_inv(x) * w, "mul", "erf_inv: fused code has no form of it"),
+        (lambda x, w: x @ jnp.diag(w), None, "dot_general: fused code has no form of it"),
     ],
 )
 def test_what_goes_into_a_prologue(before, fused, reason):
     (entry,) = entries(lambda x, w: jnp.fft.fft(before(x, w)), ROWS, LINE)
-    assert not fused or fused in entry.fused[0].replace(",", "").split()
+    names = " ".join(entry.fused).replace(",", "").split()
+    assert fused in names if fused else not {"transpose", "pow", "dot_general"}.intersection(names)
     assert any(reason in line for line in entry.unfused) if reason else not entry.unfused
     assert all(line in str(entry) for line in entry.fused + entry.unfused)
 
@@ -74,6 +65,7 @@ def test_what_goes_into_a_prologue(before, fused, reason):
         (lambda y: y[:, 1:] - y[:, :-1], None, "slice: it would save no memory traffic"),
         (lambda y: y * jnp.ones((3, 1, 1)) + 1, None, "mul: a broadcast repeats the result"),
         (lambda y: abs(y).sum(-1), "after: abs", "reduce_sum: a sum needs elements"),
+        (lambda y: abs(y).max(-1), "after: abs", "reduce_max: fused code has no form of it"),
     ],
 )
 def test_what_goes_into_an_epilogue(after, fused, reason):
@@ -91,6 +83,12 @@ def test_a_shuffle_of_long_rows_stays_with_xla(shape, indices, is_fused):
     (entry,) = entries(lambda x, order: jnp.fft.rfft(x[:, order]), *args)
     assert any("gather" in line for line in entry.fused) == is_fused
     assert any("gather: the kernel would move" in line for line in entry.unfused) != is_fused
+
+
+def test_a_cosine_transform_of_complex_numbers_says_why_it_takes_no_code():
+    (entry,) = entries(lambda x: jaxgpu.dct(x * 1j) + 1, ROWS)
+    assert not entry.fused
+    assert "two parts of a complex number" in entry.unfused[0]
 
 
 def test_a_sum_that_many_kernels_read_is_stored_once():
@@ -146,7 +144,8 @@ WHOLE_PROGRAMS = {
 
 @pytest.mark.parametrize("name", WHOLE_PROGRAMS)
 def test_whole_programs_are_fused(name):
-    (count, names), found = WHOLE_PROGRAMS[name], entries(*at_full_size(name))
+    (count, names), (function, args) = WHOLE_PROGRAMS[name], at_full_size(name)
+    found = entries(function, *args)
     assert [entry.route for entry in found] == ["cuda"] * count
     fused = " ".join(line for entry in found for line in entry.fused).replace(",", "")
     assert set(names.split()) <= set(fused.split())
@@ -154,7 +153,7 @@ def test_whole_programs_are_fused(name):
 
 @pytest.mark.parametrize("name", sweep(["log_mel", "rglru"], ["split_step", "hyena", "mamba"]))
 def test_fused_kernels_do_not_spill(name):
-    (function, *args), target = at_full_size(name), target_named("sm_90")
+    (function, args), target = at_full_size(name), target_named("sm_90")
     for _, route in routed_calls(jaxgpu.accelerate(function), args, "cuda", target):
         # The planner lets a long convolution spill a few words, even with no fused code.
         assert max(compile_kernel(each, target).local_bytes for each in route.program.kernels) <= 16

@@ -70,6 +70,7 @@ def test_a_carry_that_is_read_afterwards_is_kept():
         return lax.scan(step, x, length=3)
 
     args = random((5, 32)), random((5, 32), seed=1)
+    assert not works_in_place(steps, *args)
     check_fused(steps, *args)
 
 

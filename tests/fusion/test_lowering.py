@@ -97,6 +97,15 @@ def test_an_export_opens_and_runs(kernels):
     assert_same(reopened(exported).call(X), unfused(gated, X))
 
 
+def test_an_export_that_works_in_place_opens_and_runs(kernels):
+    def steps(x):
+        return lax.fori_loop(0, 3, lambda _, z: jnp.fft.fft(z * WINDOW, norm="ortho"), x * 1j)
+
+    exported = export(steps, X, platform())
+    assert "output_operand_alias<" in exported.mlir_module()
+    assert_same(reopened(exported).call(X), unfused(steps, X))
+
+
 def test_each_platform_of_an_export_has_its_own_fusion(on_cpu, monkeypatch):
     monkeypatch.setenv("JAXGPU_TARGET", "sm_90")
     with lowered_lines() as lines:

@@ -7,6 +7,7 @@ import pytest
 
 import jaxgpu
 from benchmarks.programs import PROGRAMS
+from jaxgpu._rewrite.fusion.tuning import Tuning
 from jaxgpu._rewrite.tuning import ALWAYS
 from tests.accelerate.checks import lowered, operations
 from tests.checks import program_of, random
@@ -47,6 +48,29 @@ def test_the_gradient_of_framing(evaluator, indices, is_overlap_add, axis):
     check_fused(jax.grad(loss), x)
     text = lowered(jaxgpu.accelerate(jax.grad(loss)), x)
     assert bool(operations(text)["optimization_barrier"]) == is_overlap_add
+
+
+def test_a_long_sum_is_added_up_early_to_free_its_terms(evaluator, tune):
+    def total(x):
+        return sum(jnp.fft.fft(x * k).real.sum(0) for k in (1, 2, 3, 4))
+
+    x, counts = random((3, 64), "float32"), []
+    for freed_bytes in (256, 257):
+        tune(Tuning(freed_bytes=freed_bytes))
+        check_fused(total, x)
+        counts.append(operations(lowered(jaxgpu.accelerate(total), x))["optimization_barrier"])
+    assert counts == [2, 0]
+
+
+@pytest.mark.parametrize(("forward", "inverse"), [("fft", "ifft"), ("rfft", "irfft")])
+def test_a_negated_spectrum_is_still_a_convolution(evaluator, forward, inverse):
+    def solved(x):
+        spectrum = getattr(jnp.fft, forward)(x)
+        squares = (1 + jnp.arange(spectrum.shape[1])) ** 2
+        return getattr(jnp.fft, inverse)(jnp.fft.ifftshift(-jnp.fft.fftshift(spectrum)) / squares)
+
+    lines = check_fused(solved, random((3, 18), "float32"))
+    assert f"between: {forward}, mul, {inverse}" in lines
 
 
 def before(value, y):

@@ -63,9 +63,10 @@ class Convolve(FusibleOperation[ConvolveParams]):
         return [a.update(shape=tuple(shape), dtype=dtype, weak_type=False, sharding=sharding)]
 
     def fusion_sites(self, operands: Sequence[ShapedArray], params: ConvolveParams) -> FusionSites:
-        # A cross spectrum may be finished by the kernel that adds up partial sums.
-        results = () if params.form is Form.CROSS_SPECTRUM else (0,)
-        return FusionSites([(0,), (1,)], results, operands[0].ndim)
+        sites = FusionSites([(0,), (1,)], (0,), operands[0].ndim)
+        if params.form is Form.CROSS_SPECTRUM:
+            return sites._replace(results=(), objection="after: the result may be a sum of parts")
+        return sites
 
     def plan_fused(
         self,

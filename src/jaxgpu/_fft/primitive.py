@@ -50,7 +50,8 @@ class Transform(FusibleOperation[TransformParams]):
     def fusion_sites(self, operands: Sequence[ShapedArray], params: TransformParams) -> FusionSites:
         (x,) = operands
         if x.dtype.kind == "c" and not params.transforms[0].kind.is_fourier:
-            return FusionSites([], (), x.ndim)  # Different threads hold a number's two parts.
+            objection = "all: different threads transform the two parts of a complex number"
+            return FusionSites([], (), x.ndim, objection=objection)
         return FusionSites([(0,)], (0,), x.ndim)
 
     def plan_fused(

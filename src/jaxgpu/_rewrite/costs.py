@@ -46,6 +46,8 @@ class Rival(enum.Enum):
 
 # No plan of a transform or convolution takes more than this many times the bytes of its arrays.
 _MOST_GROWTH = 32
+# A plan of fewer bytes than this is far from the limits of a launch's grid.
+_MODEST_BYTES = 2**36
 _TREES = (Rival.TREE, Rival.TREE_DERIVATIVE)
 
 
@@ -137,7 +139,7 @@ def _surely_fits(call: JaxprEqn, target: Target | CpuTarget | None) -> bool:
         return False
     avals: list[Any] = [x.aval for x in (*call.invars, *call.outvars)]
     nbytes = int(sum(x.size * x.dtype.itemsize for x in avals))
-    return nbytes * _MOST_GROWTH < min(target.memory_bytes or math.inf, 2**36)
+    return nbytes * _MOST_GROWTH < min(target.memory_bytes or math.inf, _MODEST_BYTES)
 
 
 def _short_lines_objection(call: JaxprEqn, size: int) -> str | None:

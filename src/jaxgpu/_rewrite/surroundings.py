@@ -1,8 +1,8 @@
 """This module shows the rules and the cost model what stands around an equation.
 
 XLA fuses elementwise code into its own scans, and cannot fuse it into our calls. Such code just
-before or after an operation is a *fusible neighbour*. It costs a trip through memory of its own if
-we take the operation.
+before or after an operation is a *fusible neighbour*. If we take the operation, a neighbour costs a
+trip through memory of its own, unless our own pass fuses it.
 """
 
 from collections import defaultdict

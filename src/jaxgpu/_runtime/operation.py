@@ -162,6 +162,8 @@ class FusionSites(NamedTuple):
     """This is set if an epilogue may also take the whole of the last axis as a pack."""
     is_staged: bool = False
     """This is set if the code runs in a loop of its own, and not among the kernel's registers."""
+    objection: str | None = None
+    """If an operand or a result can take no code, `explain` shows this line."""
 
 
 class FusibleOperation(Operation[P]):

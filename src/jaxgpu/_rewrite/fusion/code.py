@@ -13,11 +13,16 @@ from jax.sharding import PartitionSpec
 from jaxgpu._jaxprs import literal_value
 from jaxgpu._program.stub import has_c_type
 from jaxgpu._runtime.primitive import OPERATIONS
-from jaxgpu._scalar.arrays.pull import RESHAPES, shape_of
+from jaxgpu._scalar.arrays.function import Array
+from jaxgpu._scalar.arrays.pull import RESHAPES, can_pull, dtype_of, shape_of
 
 
 def variables(atoms: Iterable[Any]) -> list[Var]:
     return [atom for atom in atoms if isinstance(atom, Var)]
+
+
+def array_of(atom: Any) -> Array:
+    return Array(shape_of(atom), dtype_of(atom))
 
 
 def size_of(atom: Any) -> int:
@@ -79,6 +84,11 @@ class Code:
         if equation is None or not self.is_open(equation):
             return None
         return equation if not names or equation.primitive.name in names else None
+
+    def pullable_producer(self, atom: Any) -> JaxprEqn | None:
+        """Returns the open equation that computes a variable, if fused code could do so too."""
+        equation = self.producer(atom)
+        return equation if equation and can_pull(equation) else None
 
     def maker(self, x: Var) -> JaxprEqn | None:
         """Returns the equation that computes a variable, whether or not it is open."""

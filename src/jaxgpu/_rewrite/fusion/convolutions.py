@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, Literal, primitives
 
 from jaxgpu._conv.params import ConvolveParams
@@ -22,7 +21,7 @@ from jaxgpu._conv.problem import Form, Span
 from jaxgpu._fft.axis_transforms import UNWEIGHTED, AxisTransform, Kind
 from jaxgpu._fft.primitive import TRANSFORM
 from jaxgpu._fft.problem import number_type
-from jaxgpu._jaxprs import literal_value
+from jaxgpu._jaxprs import literal_value, scalar_literal
 from jaxgpu._rewrite.fusion.code import Code, is_reshape, long_axes
 from jaxgpu._rewrite.fusion.simplify import Box, rolled, sliced
 from jaxgpu._rewrite.notes import FusionNote, with_note
@@ -77,7 +76,7 @@ class _Product:
             * next(iter(spectrum.transforms.values())).sign
         )
 
-    def is_whole(self, spectrum: _Factor) -> bool:
+    def is_full(self, spectrum: _Factor) -> bool:
         """Returns whether a spectrum is not broadcast, so that no line is transformed twice."""
         return shape_of(spectrum.array) == self.shape
 
@@ -153,7 +152,7 @@ def _factors(code: Code, whole: _Factor, inverse: _Transforms) -> list[_Factor]:
     if scaled := _scaled_by_a_real(code, whole):
         found = [*_factors(code, scaled[0], inverse), scaled[1]]
         return found if any(factor.transform for factor in found) else [whole]
-    equation = code.producer(whole.array, "mul", "div", ROLL.name)
+    equation = code.producer(whole.array, "mul", "div", "neg", ROLL.name)
     if equation is None or {dtype_of(x) for x in equation.invars} != {dtype_of(whole.array)}:
         return [whole]
     if sum(len(each.invars) > 1 for each in whole.path) > _DEPTH:
@@ -162,6 +161,9 @@ def _factors(code: Code, whole: _Factor, inverse: _Transforms) -> list[_Factor]:
     if equation.primitive is ROLL:
         roll = equation.params["axis"], equation.params["shift"]
         found = _factors(code, replace(parts[0], rolls=(*whole.rolls, roll)), inverse)
+    elif equation.primitive.name == "neg":
+        minus = replace(parts[0], array=scalar_literal(-1, dtype_of(whole.array)), rolls=())
+        found = [*_factors(code, parts[0], inverse), minus]
     elif equation.primitive.name == "div":
         found = [*_factors(code, parts[0], inverse), replace(parts[1], divides=True)]
     else:
@@ -257,8 +259,8 @@ def _of_two_signals(code: Code, products: Sequence[_Product]) -> list[_Product]:
         for each in products
         if len(each.spectra) == 2
         and all(x.transform or _commutes(code, x.array, each) for x in each.factors)
-        and any(map(each.is_whole, each.spectra))
-        and (not each.summed or all(map(each.is_whole, each.spectra)))
+        and any(map(each.is_full, each.spectra))
+        and (not each.summed or all(map(each.is_full, each.spectra)))
         and 1 in map(each.sign, each.spectra)
         and each.weights_cancel(each.spectra)
     ]
@@ -282,7 +284,7 @@ def _filtered_signal(code: Code, product: _Product) -> _Factor | None:
         is_alone = sum(each.transform is spectrum.transform for each in product.spectra) == 1
         if (
             is_alone
-            and product.is_whole(spectrum)
+            and product.is_full(spectrum)
             and product.sign(spectrum) == 1
             and product.weights_cancel([spectrum])
             and _is_used_up(code, spectrum, set(map(id, spectrum.path)))
@@ -362,9 +364,8 @@ class _Builder:
             if total is None and not factor.divides:
                 total = x
             else:
-                total = self._combined(
-                    "div" if factor.divides else "mul", total or _number(1, x), x
-                )
+                total = total or scalar_literal(1, dtype_of(x))
+                total = self._combined("div" if factor.divides else "mul", total, x)
         return total
 
     def _scaled(self, y: Any) -> Any:
@@ -372,11 +373,9 @@ class _Builder:
         every = [self._product.transforms, *(each.transforms or {} for each in self._signals)]
         scale = math.prod(each.scale() for transforms in every for each in transforms.values())
         scale *= math.prod(each.n for each in self._product.transforms.values())
-        return (
-            y
-            if math.isclose(scale, 1, rel_tol=1e-14)
-            else self._combined("mul", y, _number(scale, y))
-        )
+        if math.isclose(scale, 1, rel_tol=1e-14):
+            return y
+        return self._combined("mul", y, scalar_literal(scale, dtype_of(y)))
 
     def _combined(self, name: str, x: Any, y: Any) -> Any:
         larger = max(x, y, key=lambda each: (len(shape_of(each)), math.prod(shape_of(each))))
@@ -393,8 +392,3 @@ class _Builder:
         params = {"new_dtype": dtype, "weak_type": False, "sharding": None}
         aval = x.aval.update(dtype=dtype, weak_type=False)
         return self._code.add(self._like, primitives.convert_element_type_p, [x], aval, **params)
-
-
-def _number(value: float, like: Any) -> Literal:
-    dtype = dtype_of(like)
-    return Literal(np.asarray(value, dtype), ShapedArray((), dtype))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from jax.extend.core import JaxprEqn, Var
 
 from jaxgpu._rewrite.fusion.code import bytes_of, is_reshape, size_of, variables
-from jaxgpu._rewrite.fusion.work import Estimator, Work
+from jaxgpu._rewrite.fusion.work import STALLING, Estimator, Work
 from jaxgpu._scalar.arrays.pull import Puller
 from jaxgpu._scalar.arrays.push import SUMS, Pusher
 from jaxgpu._scalar.arrays.roll import ROLL
@@ -91,7 +91,7 @@ class Search:
                 more = Work.together([total, self._own_work(equation)])
                 reason = estimator.excess(more, size_of(self._results[0]))
                 if (stalls or estimator.stalls(equation)) and more.loads:
-                    reason = "branches would keep the kernel's loads from overlapping"
+                    reason = STALLING
             try:
                 if not reason:
                     pusher.push(equation)

@@ -7,10 +7,9 @@ code after it. Volume rendering and the offsets of packed sequences both have th
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from jax.core import ShapedArray
-from jax.extend.core import JaxprEqn, Literal, primitives
+from jax.extend.core import JaxprEqn, primitives
 
+from jaxgpu._jaxprs import scalar_literal
 from jaxgpu._rewrite.fusion.code import Code
 from jaxgpu._rewrite.fusion.simplify import Box, box_of, is_filled
 from jaxgpu._runtime.primitive import params_of
@@ -52,7 +51,7 @@ def exclusive_scan(code: Code, new: Code, shift: JaxprEqn) -> Any:
         terms = whole.invars[0]
     terms = new.current(terms)
     if shape_of(terms) != shape:
-        zero = Literal(np.zeros((), dtype_of(terms)), ShapedArray((), dtype_of(terms)))
+        zero = scalar_literal(0, dtype_of(terms))
         edges = tuple((0, start, 0) for start in later.starts)
         aval = terms.aval.update(shape=shape)
         terms = new.add(call, primitives.pad_p, [terms, zero], aval, padding_config=edges)

@@ -68,7 +68,7 @@ class _Fuser:
         sites, tuning = operation.fusion_sites(avals, params_of(call)), self._tuning
         limits = tuning.staged if sites.is_staged else tuning.in_registers
         split = meshes.split_axes(call, self._situation)
-        for swaps in [True] * self._may_swap(call, sites) + [False]:
+        for swaps in (True, False) if self._may_swap(call, sites) else (False,):
             estimator = self._estimator(limits, split, swaps)
             try:
                 equations = self._site(estimator, call, sites).equations()
@@ -96,16 +96,16 @@ class _Fuser:
         if results := [call.outvars[index] for index in sites.results]:
             downstream = self._downstream(call, results)
             groups = sites.may_group and meshes.may_group(call, sites.rank, self._situation)
-            ranks = range(sites.rank, sites.rank - 1 - groups, -1)
+            ranks = [sites.rank, sites.rank - 1] if groups else [sites.rank]
             searches = (Search(estimator, results, downstream, rank).best() for rank in ranks)
             site.choose_epilogue(min(searches, key=lambda epilogue: epilogue.cost))
         return site
 
     def with_barriers(self, equations: Sequence[JaxprEqn]) -> list[JaxprEqn]:
-        """Makes XLA store some arrays that it would only compute after a later call.
+        """Returns the equations with a barrier after each array that XLA must store at once.
 
-        It would keep all their operands until then. Nor may it compute twice what a call compares,
-        as the two could differ by a rounding.
+        Without one, XLA may compute an array only after a later call, and keep all its operands
+        until then. It may also compute twice what a call compares, and round the two differently.
         """
         waits = self._waits
         lasting = {
@@ -138,10 +138,9 @@ class _Fuser:
             waits = (self._waits.get(y, -1) for each in readers if each for y in each.outvars)
             return z in self._waits and None not in readers and max(waits) <= self._waits[x]
 
-        sources = {
-            z for z, _ in self._estimator(self._tuning.staged, None, False).work(x).loads
-        } - {x}
-        return sum(bytes_of(z) for z in sources if ends_here(z)) >= 2 * bytes_of(x)
+        loads = self._estimator(self._tuning.staged, None, False).work(x).loads
+        freed = [bytes_of(z) for z in {z for z, _ in loads} - {x} if ends_here(z)]
+        return len(freed) > 1 and sum(freed) >= 2 * bytes_of(x)
 
     def _downstream(self, call: JaxprEqn, results: Sequence[Var]) -> list[JaxprEqn]:
         """Returns the fusible equations that need a call's results and nothing that comes later."""

@@ -18,11 +18,11 @@ from jaxgpu._fft.cuda.kernels import FftLaunch
 from jaxgpu._jaxprs import opened
 from jaxgpu._program.model import Binding, Program, Role
 from jaxgpu._program.target import Target
-from jaxgpu._rewrite.fusion.code import bytes_of, is_ours, variables
+from jaxgpu._rewrite.fusion.code import array_of, bytes_of, is_ours, variables
 from jaxgpu._rewrite.fusion.primitive import FUSED, FusedParams
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
-from jaxgpu._scalar.arrays.function import LOAD, STORE, Array, ArrayFunction
-from jaxgpu._scalar.arrays.pull import Puller, dtype_of, shape_of
+from jaxgpu._scalar.arrays.function import LOAD, STORE, ArrayFunction
+from jaxgpu._scalar.arrays.pull import Puller
 from jaxgpu._scalar.arrays.push import Pusher
 from jaxgpu._scalar.ir import reached
 
@@ -61,7 +61,7 @@ def in_place(
     leaving = set(variables(results))
 
     def is_dead_after(x: Var, call: JaxprEqn) -> bool:
-        """XLA copies an operand unless its other readers are sure to have run."""
+        """Returns whether all other readers must run before the call. If not, XLA would copy."""
         others, waiting, seen = readers[x] - {id(call)}, [call], set()
         while others and waiting:
             for y in variables(waiting.pop().invars):
@@ -75,7 +75,7 @@ def in_place(
         for x in variables(call.invars):
             for y in call.outvars:
                 is_own = x in makers and is_ours(makers[x]) and y not in leaving
-                is_alike = (shape_of(x), dtype_of(x)) == (shape_of(y), dtype_of(y))
+                is_alike = array_of(x) == array_of(y)
                 if is_alike and (carries.get(x) is y or is_own) and is_dead_after(x, call):
                     yield x, y
 
@@ -91,7 +91,7 @@ def _updating(call: JaxprEqn, x: Var, y: Var, is_carry: bool, target: Target) ->
     avals: list[Any] = [each.aval for each in call.invars]
     params = params_of(call)
     if call.primitive is not FUSED.primitive:
-        arrays = tuple(Array(shape_of(each), dtype_of(each)) for each in call.invars)
+        arrays = tuple(map(array_of, call.invars))
         params = FusedParams(OPERATIONS[call.primitive].name, params, arrays, (), None, ())
     sites = params.operation.fusion_sites(params.operand_types, params.params)
     if sites.is_staged or not sites.results or not (is_carry or params.epilogue):
@@ -114,6 +114,11 @@ def _updating(call: JaxprEqn, x: Var, y: Var, is_carry: bool, target: Target) ->
 
 
 def _is_safe(program: Program, params: FusedParams, operand: int, result: int) -> bool:
+    """Returns whether a Program has read each element of an operand before it overwrites that.
+
+    Only the last launch may write the result. If it also reads the operand, each element must be
+    read by the thread that writes it, or in the prologue of the transform that writes it.
+    """
     x, y = program.with_role(Role.INPUT)[operand], program.with_role(Role.OUTPUT)[result]
     *earlier, last = program.launches
     assert isinstance(last, FftLaunch)

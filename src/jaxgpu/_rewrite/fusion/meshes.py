@@ -17,6 +17,8 @@ from jaxgpu._runtime.primitive import OPERATIONS, params_of
 from jaxgpu._scalar.arrays.function import LOAD, STORE, ArrayFunction
 from jaxgpu._scalar.arrays.pull import shape_of
 
+MISALIGNED = "it is not aligned along an axis that devices may split"
+
 
 def partitioned_axes(atoms: Sequence[Any]) -> frozenset[int]:
     """Returns the axes along which an explicit mesh splits any of some arrays."""
@@ -27,11 +29,8 @@ def split_axes(call: JaxprEqn, situation: Situation) -> frozenset[int] | None:
     """Returns the axes along which devices may split a call, or None if each runs all of it."""
     avals: list[Any] = [x.aval for x in call.invars]
     mesh = mesh_of(avals)
-    if (
-        not situation.is_split
-        if mesh.empty
-        else shard_count(mesh, mesh.auto_axes + mesh.explicit_axes) == 1
-    ):
+    has_shards = shard_count(mesh, mesh.auto_axes + mesh.explicit_axes) > 1
+    if not (situation.is_split if mesh.empty else has_shards):
         return None
     if is_explicit(mesh):
         return partitioned_axes([*call.invars, *call.outvars])
@@ -50,7 +49,10 @@ def is_aligned(
     shapes: Mapping[str, Sequence[Sequence[int]]],
     axes: Collection[int],
 ) -> bool:
-    """`shapes` has the shapes of the arrays that the function loads, and of those it stores."""
+    """Returns whether a function is aligned along all of `axes`.
+
+    `shapes` has the shapes of the arrays that the function loads, and of those it stores.
+    """
     if not all(axis < function.rank for axis in axes):
         return False
     for node, at in function.accesses():

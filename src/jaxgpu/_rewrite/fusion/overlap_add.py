@@ -15,7 +15,7 @@ from jax.interpreters import mlir
 
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._rewrite.fusion.code import Code, size_of
-from jaxgpu._scalar.arrays.pull import Puller, can_pull, shape_of
+from jaxgpu._scalar.arrays.pull import Puller, shape_of
 from jaxgpu._scalar.arrays.push import places
 from jaxgpu._scalar.ir import Unsupported
 
@@ -38,7 +38,7 @@ def overlap_add(code: Code, equation: JaxprEqn) -> Any:
         or x.aval.sharding.mesh.size > 1
     ):
         return None
-    puller = Puller(lambda y: (e := code.producer(y)) and (e if can_pull(e) else None), {})
+    puller = Puller(code.pullable_producer, {})
     (place,) = places(puller, shape_of(indices), 2)
     try:
         index = puller.index(indices, place, place.coordinates)

@@ -83,7 +83,7 @@ class FusedParams:
         return Fusion(prologues, epilogue, stores_last=bool(self.update))
 
     def renumbered(self, new_axis: Callable[[int], int]) -> Self:
-        raise NotImplementedError
+        raise NotImplementedError("Fusion runs at lowering, after every vmap.")
 
 
 class Fused(Operation[FusedParams]):
@@ -141,7 +141,7 @@ class Fused(Operation[FusedParams]):
     def transpose(
         self, cotangents: Sequence[jax.Array], operands: Sequence[Any], params: FusedParams
     ) -> list[jax.Array | None]:
-        raise NotImplementedError
+        raise NotImplementedError("Fusion runs at lowering, after every derivative.")
 
     def is_elementwise(self, index: int, params: FusedParams) -> bool:
         return index >= len(params.plain)

@@ -79,7 +79,7 @@ def box_of(code: Code, equation: JaxprEqn) -> Box | None:
         )
     if not pull.can_pull(equation):
         return None
-    puller = Puller(lambda x: (e := code.producer(x)) and (e if pull.can_pull(e) else None), {})
+    puller = Puller(code.pullable_producer, {})
     try:
         window = pull.window_of(puller, equation, Place((), puller.graph.true))
     except Unsupported:

@@ -7,31 +7,29 @@ from typing import Any
 from jax.extend.core import JaxprEqn, Var
 
 from jaxgpu._rewrite.fusion import meshes
-from jaxgpu._rewrite.fusion.code import (
-    Code,
-    bytes_of,
-    is_reshape,
-    size_of,
-)
+from jaxgpu._rewrite.fusion.code import Code, array_of, bytes_of, is_ours, is_reshape, size_of
 from jaxgpu._rewrite.fusion.epilogues import Epilogue
 from jaxgpu._rewrite.fusion.primitive import FUSED, FusedParams
 from jaxgpu._rewrite.fusion.work import Estimator, Work
 from jaxgpu._rewrite.notes import FusionNote, with_note
 from jaxgpu._runtime.operation import FusionSites
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
-from jaxgpu._scalar.arrays.function import ARGUMENT, LOAD, STORE, Array, ArrayFunction
-from jaxgpu._scalar.arrays.pull import IDENTITIES, Puller, dtype_of, shape_of
+from jaxgpu._scalar.arrays.function import ARGUMENT, LOAD, STORE, ArrayFunction
+from jaxgpu._scalar.arrays.pull import IDENTITIES, Puller, can_pull, shape_of
 from jaxgpu._scalar.arrays.push import Pusher, places
 from jaxgpu._scalar.arrays.roll import ROLL
 from jaxgpu._scalar.ir import Unsupported
 
-
-def _array(x: Any) -> Array:
-    return Array(shape_of(x), dtype_of(x))
+_NO_FORM = "fused code has no form of it"
 
 
 def _name(equation: JaxprEqn) -> str:
     return "roll" if equation.primitive is ROLL else str(equation.primitive.name)
+
+
+def _lacks_form(equation: JaxprEqn | None) -> bool:
+    """Returns whether an equation is one of XLA's that no kernel of ours could run."""
+    return equation is not None and not (is_ours(equation) or can_pull(equation))
 
 
 class Site:
@@ -53,7 +51,9 @@ class Site:
             operands = {i: x for i in group if isinstance(x := call.invars[i], Var)}
             for index, x in operands.items():
                 if operation.broadcasts(index, params_of(call)) and not self._sites.is_staged:
-                    estimator.store_if_repeated(x, size)
+                    estimator.store_if_repeated(
+                        x, size, estimator.tuning.repeated_instruction_bytes
+                    )
             computed = {i: x for i, x in operands.items() if self._is_computed(x)}
             self._note_reasons(x for i, x in operands.items() if i not in computed)
             if not computed:
@@ -91,17 +91,22 @@ class Site:
         for x in arrays:
             if reason := self._estimator.reasons.get(x) or self._estimator.uses.stored.get(x):
                 self._stopped[x] = reason
+            elif _lacks_form(self._maker(x)):
+                self._stopped[x] = _NO_FORM
 
     def choose_epilogue(self, epilogue: Epilogue) -> None:
-        self._stopped |= epilogue.reasons
+        readers = (reader for y in epilogue.stored for reader in self._estimator.code.readers[y])
+        unfusible = (y for each in readers if each and _lacks_form(each) for y in each.outvars[:1])
+        self._stopped |= dict.fromkeys(unfusible, _NO_FORM) | dict(epilogue.reasons)
         if not all(is_reshape(e) or e.primitive.name in IDENTITIES for e in epilogue.equations):
             self._epilogue = epilogue
 
     def _maker(self, x: Any) -> JaxprEqn | None:
         """Returns the equation that makes an array's elements, behind any that only adds axes."""
         maker = self._estimator.code.maker(x) if isinstance(x, Var) else None
-        if maker and maker.primitive.name == "broadcast_in_dim" and is_reshape(maker):
-            return self._maker(maker.invars[0])
+        if maker and is_reshape(maker):
+            before, after = ([n for n in shape_of(z) if n > 1] for z in (maker.invars[0], x))
+            return self._maker(maker.invars[0]) if before == after else maker
         return maker
 
     def equations(self) -> list[JaxprEqn]:
@@ -111,12 +116,18 @@ class Site:
         epilogue = self._epilogue and self._pushed(self._epilogue)
         makers = ((self._maker(x), reason) for x, reason in self._stopped.items())
         stopped = [f"{_name(maker)}: {reason}" for maker, reason in makers if maker]
+        stopped += filter(None, [self._sites.objection])
         call = with_note(call, FusionNote(self._fused, stopped)) if stopped or self._fused else call
         if not (prologues or epilogue):
             return [call]
-        operation, arrays = OPERATIONS[call.primitive], tuple(map(_array, call.invars))
+        operation, arrays = OPERATIONS[call.primitive], tuple(map(array_of, call.invars))
         params = FusedParams(
-            operation.name, params_of(call), arrays, prologues, epilogue, tuple(map(_array, stored))
+            operation.name,
+            params_of(call),
+            arrays,
+            prologues,
+            epilogue,
+            tuple(map(array_of, stored)),
         )
         operands = [*(call.invars[index] for index in params.plain), *self._loaded]
         results = [*params.kept(call.outvars), *stored]
@@ -156,7 +167,7 @@ class Site:
                 len(shape_of(x)) < rank and size_of(x) > 1 for x in operands
             )
             if lacks_axes or not meshes.is_aligned(code.function, code.domain, shapes, axes):
-                raise Unsupported("it is not aligned along an axis that devices may split")
+                raise Unsupported(meshes.MISALIGNED)
         specs = tuple(tuple(y.aval.sharding.spec) for y in results)
         return replace(params, specs=specs, rank=rank, axes=params.params.axes * is_coupled)
 

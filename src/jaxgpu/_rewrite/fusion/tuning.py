@@ -5,6 +5,8 @@ A cost is the number of bytes that an H100 moves to or from memory in the same t
 
 from dataclasses import dataclass
 
+from jaxgpu._scalar.arrays.function import CACHED_BYTES
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -51,8 +53,8 @@ class Tuning:
     freeing_factor: float = 0.2
     """An epilogue is credited this share of an array that it reads for the last time, since a tie
     should go to the choice that needs less memory."""
-    freed_bytes: int = 2**26
-    """From this size on, an array is stored early if that frees twice its bytes."""
+    freed_bytes: int = 2**23
+    """From this size on, an array is stored early if that frees several others."""
     late_instruction_factor: float = 0.3
     """An epilogue's instructions cost this share, since XLA would have to run them otherwise."""
     move_factor: float = 0.2
@@ -61,5 +63,5 @@ class Tuning:
     """A transpose or a gather should keep runs of this length together, as memory moves them."""
     swapped_tile_bytes: int = 128 * 2**10
     """A transform's block can move its rows as columns if it holds a run of them in this much."""
-    cached_bytes: int = 2**20
+    cached_bytes: int = CACHED_BYTES
     """An array of up to this size may be read in any order, or by code that branches."""

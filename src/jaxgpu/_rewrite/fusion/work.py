@@ -15,7 +15,7 @@ from jaxgpu._rewrite.fusion import meshes
 from jaxgpu._rewrite.fusion.code import Code, bytes_of, is_ours, is_reshape, size_of, variables
 from jaxgpu._rewrite.fusion.tuning import Limits, Tuning
 from jaxgpu._rewrite.surroundings import is_fusible_by_xla
-from jaxgpu._scalar.arrays.function import LOAD, ArrayFunction
+from jaxgpu._scalar.arrays.function import LARGE_SHARE, LOAD, ArrayFunction
 from jaxgpu._scalar.arrays.pull import EXACT, Puller, can_pull, dtype_of, shape_of
 from jaxgpu._scalar.arrays.push import places
 from jaxgpu._scalar.arrays.roll import ROLL
@@ -28,6 +28,9 @@ Path: TypeAlias = tuple[tuple[int, bool], ...]
 others."""
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
+STALLING = "branches would keep the kernel's loads from overlapping"
+_NEAR_SHARE = 0.75  # A slice of less than this share of an array lies apart from other slices.
+_COUNTED_KERNELS = 16  # An array that more kernels read is stored in any case.
 _STEPS = frozenset({"floor", "ceil", "round", "sign", "rem", *COMPARISONS})
 _SELECTIONS = frozenset({"slice", "dynamic_slice", "gather"})
 _FREE_MOVES = frozenset({"slice", "rev", "transpose", "broadcast_in_dim", "reshape", "squeeze"})
@@ -59,7 +62,7 @@ class Work(NamedTuple):
 
     def streams(self, size: int) -> int:
         """Counts the loads of arrays that are not much smaller than one of `size` elements."""
-        return sum(8 * nbytes >= size for nbytes in self.loads.values())
+        return sum(nbytes >= LARGE_SHARE * size for nbytes in self.loads.values())
 
     @property
     def nbytes(self) -> float:
@@ -77,7 +80,8 @@ class Work(NamedTuple):
             return self
         share = min(1, size_of(y) / max(1, size_of(x))) if name in _SELECTIONS else 1
         is_stacked = name == "concatenate" and equation.params["dimension"] < len(shape_of(y)) - 1
-        step = id(equation) + index, share < 0.75 or is_stacked or name in ("transpose", "rev")
+        is_far = share < _NEAR_SHARE or is_stacked or name in ("transpose", "rev")
+        step = id(equation) + index, is_far
         return Work(
             {(z, (*path, step)): nbytes * share for (z, path), nbytes in self.loads.items()},
             {(each, (*path, step)): count for (each, path), count in self.steps.items()},
@@ -99,7 +103,7 @@ class Uses:
         for equation in reversed(code.equations):
             own = self.kernels_with(equation)
             for x in variables(equation.invars):
-                self._kernels[x] = frozenset(sorted(self._kernels[x] | own)[:16])
+                self._kernels[x] = frozenset(sorted(self._kernels[x] | own)[:_COUNTED_KERNELS])
 
     def is_pullable(self, equation: JaxprEqn) -> bool:
         return self.code.is_open(equation) and can_pull(equation)
@@ -155,14 +159,13 @@ class Estimator:
         """Returns the equation by which fused code computes an array, or None if it loads it."""
         self.work(x)
         is_loaded = x in self.reasons or x in self.uses.stored
-        equation = None if is_loaded else self.code.producer(x)
-        return equation if equation and can_pull(equation) else None
+        return None if is_loaded else self.code.pullable_producer(x)
 
     def work(self, x: Var) -> Work:
         pending = [x]
         while pending:
-            equation = self.code.producer(y := pending[-1])
-            if y in self._works or y in self.uses.stored or not (equation and can_pull(equation)):
+            equation = self.code.pullable_producer(y := pending[-1])
+            if y in self._works or y in self.uses.stored or not equation:
                 self._works.setdefault(pending.pop(), Work.of_loading(y))
             elif missing := [z for z in variables(equation.invars) if z not in self._works]:
                 pending += missing
@@ -176,20 +179,23 @@ class Estimator:
         if not isinstance(x, Var):
             return Work({}, {})
         name = equation.primitive.name
-        if name in ELEMENTWISE or name in ("broadcast_in_dim", "gather", "tile", "dot_general"):
-            self.store_if_repeated(
-                x, max(map(size_of, [y, *equation.invars[: name == "dot_general"]]))
-            )
+        if name == "gather":
+            self.store_if_repeated(x, size_of(y), self.tuning.instruction_bytes)
+        elif name in ELEMENTWISE or name in ("broadcast_in_dim", "tile", "dot_general"):
+            terms = [y, equation.invars[0]] if name == "dot_general" else [y]
+            size = max(map(size_of, terms))
+            self.store_if_repeated(x, size, self.tuning.repeated_instruction_bytes)
         if is_tie_prone(equation):
             for z in (uncertain := self._uncertain(x, roundings=0)):
                 self._store(z, "a comparison must see the very number that other code sees")
             self.uses.compared.update(uncertain, (z for z, _ in self.work(x).loads))
         return self.work(x).through(equation, index)
 
-    def store_if_repeated(self, x: Var, evaluations: int) -> None:
+    def store_if_repeated(self, x: Var, evaluations: int, instruction_bytes: float) -> None:
+        """Stores an array if writing and reading it costs less than computing it so often."""
         work, tuning = self.work(x), self.tuning
         instructions = work.instructions + tuning.load_instructions * (len(work.loads) - 1)
-        repeated = instructions * (evaluations - size_of(x)) * tuning.repeated_instruction_bytes
+        repeated = instructions * (evaluations - size_of(x)) * instruction_bytes
         if repeated > 2 * bytes_of(x) + tuning.launch_bytes and not self._is_index(x):
             self._store(x, f"each element would be computed {evaluations / size_of(x):,.0f} times")
 
@@ -213,7 +219,7 @@ class Estimator:
         if self.is_scattering(equation) and not (self.swaps and _is_swap(equation)):
             return "the kernel would move a few bytes at a time from all over the array"
         if self.split is not None and not self._is_aligned(equation):
-            return "it is not aligned along an axis that devices may split"
+            return meshes.MISALIGNED
         return None
 
     def stalls(self, equation: JaxprEqn) -> bool:
@@ -232,7 +238,7 @@ class Estimator:
         (y,), tuning = equation.outvars, self.tuning
         reason = self.obstacle(equation)
         if not reason and self.stalls(equation):
-            reason = "its branches would keep the kernel's loads from overlapping"
+            reason = STALLING
         is_step = not reason and _is_step(equation) and not is_tie_prone(equation)
         if is_step and any(self._uncertain(x, roundings=1) for x in equation.invars):
             reason = "a difference in rounding could move a step in its result"
@@ -330,8 +336,8 @@ class Estimator:
         found = set[Var]()
         for equation in filter(self.uses.is_pullable, self.code.equations):
             (y,), operands = equation.outvars, variables(equation.invars)
-            is_whole = not is_inexact(y.aval) and not meshes.partitioned_axes([y])
-            if is_whole and all(x in sources for x in operands):
+            is_index = not is_inexact(y.aval) and not meshes.partitioned_axes([y])
+            if is_index and all(x in sources for x in operands):
                 sources[y] = {y}.union(*(sources[x] for x in operands))
             if equation.primitive.name == "gather":
                 found |= sources.get(operands[-1], set())

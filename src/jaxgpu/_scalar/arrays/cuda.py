@@ -18,7 +18,7 @@ from jaxgpu._program.model import Scalar, read, write
 from jaxgpu._program.sizes import VECTOR_BYTES
 from jaxgpu._program.stub import c_type, template
 from jaxgpu._scalar import emit
-from jaxgpu._scalar.arrays.function import ARGUMENT, LOAD, STORE, FusedCode
+from jaxgpu._scalar.arrays.function import ARGUMENT, CACHED_BYTES, LOAD, STORE, FusedCode
 from jaxgpu._scalar.arrays.indices import (
     AFFINE,
     ALL,
@@ -30,9 +30,6 @@ from jaxgpu._scalar.arrays.indices import (
 )
 from jaxgpu._scalar.emit import variable
 from jaxgpu._scalar.ir import INPUT, Node, reached
-
-# An array of up to this size stays in a cache, so a load that cannot leave it goes unguarded.
-_CACHED_BYTES = 2**20
 
 
 @functools.lru_cache(maxsize=256)
@@ -105,7 +102,8 @@ def _at_point(
     count, arrays = (1, code.loaded) if node.op == LOAD else (2, code.stored)
     (shape, dtype), head = arrays[node.value], operands[:count]
     offset, size = graph.flattened(operands[count:], shape), math.prod(shape)
-    is_cached = node.op == LOAD and size * dtype.itemsize <= _CACHED_BYTES
+    # A load that cannot leave a cached array needs no guard.
+    is_cached = node.op == LOAD and size * dtype.itemsize <= CACHED_BYTES
     if is_cached and graph.within(offset, size) == graph.true:
         head = [graph.true]
     # The terms of the offset are operands, since it is always added up in 64 bits.

@@ -97,6 +97,12 @@ def _added(graph: IndexGraph, node: Node, operands: list[int]) -> int:
     return graph.add(node._replace(operands=tuple(operands)))
 
 
+CACHED_BYTES = 2**20
+"""An array of up to this size stays in a cache."""
+LARGE_SHARE = 1 / 8
+"""An array is large if it has more than this share of a domain's elements."""
+
+
 class Array(NamedTuple):
     """An Array is the shape and the type of an array in memory."""
 
@@ -123,7 +129,7 @@ class FusedCode:
 
     @property
     def streams(self) -> int:
-        """Counts the arrays that the code loads and that are about as large as its domain."""
+        """Counts the loaded arrays that have an element for most points, and so take registers."""
         numbers = {node.value for node in self.function.nodes if node.op == LOAD}
         return sum(2 * math.prod(self.loaded[i].shape) > math.prod(self.domain) for i in numbers)
 
@@ -139,7 +145,7 @@ class FusedCode:
         for node, at in function.accesses():
             shape, dtype = (self.loaded if node.op == LOAD else self.stored)[node.value]
             long = [x for x, size in zip(at, shape, strict=False) if size > 1]
-            if long and 8 * math.prod(shape) > math.prod(self.domain):
+            if long and math.prod(shape) > LARGE_SHARE * math.prod(self.domain):
                 nodes = (function.nodes[x] for x in reached(function.nodes, long[-1:]))
                 moving = {each.value for each in nodes if each.op == COORDINATE}
                 direction = next((-i for i, a in enumerate(axes[:-3:-1], 1) if a in moving), None)

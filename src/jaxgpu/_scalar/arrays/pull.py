@@ -11,11 +11,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from jax import lax
-from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, Literal, Var
 
 from jaxgpu._dtypes import accumulator
-from jaxgpu._jaxprs import literal_value
+from jaxgpu._jaxprs import literal_value, scalar_literal
 from jaxgpu._scalar.arrays.function import ARGUMENT, LOAD
 from jaxgpu._scalar.arrays.indices import IndexGraph
 from jaxgpu._scalar.arrays.roll import ROLL
@@ -344,8 +343,8 @@ def _gather(puller: Puller, equation: JaxprEqn, place: Place, x: Any, indices: A
     element = puller.element(x, place.at(own))
     if equation.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP:
         return element
-    fill = np.asarray(equation.params["fill_value"]).astype(dtype_of(x))
-    filled = puller.literal(Literal(fill, ShapedArray((), fill.dtype)), place, (id(equation), 2))
+    fill = scalar_literal(equation.params["fill_value"], dtype_of(x))
+    filled = puller.literal(fill, place, (id(equation), 2))
     return graph.apply("select", graph.all(in_bounds), filled, element)
 
 
