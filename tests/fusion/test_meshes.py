@@ -265,7 +265,7 @@ def test_transforms_become_a_convolution_where_their_axis_is_known_to_be_whole(k
 
 
 def selective(u, rates, into, out):
-    gates, inputs = jnp.exp(u[..., None] * rates), u[..., None] * into[:, :, None]
+    gates, inputs = jnp.exp(u[..., None] * rates), jnp.einsum("btc,bts->btcs", u, into)
     return jnp.einsum("btcs,bts->btc", jaxgpu.linear_recurrence(gates, inputs, axis=1), out) * u
 
 

@@ -1,6 +1,8 @@
 """These tests cover the patterns that fusion recognises, code that only resembles one, and whole
 programs."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -9,7 +11,7 @@ import jaxgpu
 from benchmarks.programs import PROGRAMS
 from jaxgpu._rewrite.fusion.tuning import Tuning
 from jaxgpu._rewrite.tuning import ALWAYS
-from tests.accelerate.checks import lowered, operations
+from tests.accelerate.checks import assert_same, lowered, operations
 from tests.checks import program_of, random
 from tests.fusion.checks import check_fused, evaluating
 from tests.sweeps import sweep
@@ -71,6 +73,55 @@ def test_a_negated_spectrum_is_still_a_convolution(evaluator, forward, inverse):
 
     lines = check_fused(solved, random((3, 18), "float32"))
     assert f"between: {forward}, mul, {inverse}" in lines
+
+
+SIZES = {"b": 2, "l": 16, "d": 16, "n": 4, "u": 1}
+
+
+@pytest.mark.parametrize(
+    ("formula", "is_transposed"),
+    [
+        ("bld,dn->bldn", False),
+        ("bld,bln,bld->bldn", False),
+        ("bld,ld->bld", False),
+        ("l,b,d,n->bldn", False),
+        (",bl->bl", False),
+        ("ulb,ld->bldu", True),
+        ("bdl,nl,lb->bldn", True),
+        ("bld,bdl->bld", True),
+    ],
+)
+@pytest.mark.parametrize("dtypes", sweep(["float32 float32"], ["int8 complex64"]))
+def test_an_einsum_with_no_sum_is_fused(evaluator, formula, is_transposed, dtypes):
+    terms = formula.split("->")[0].split(",")
+    args = [
+        (3 * random([SIZES[c] for c in term], "float32", i)).astype(dtypes.split()[i % 2])
+        for i, term in enumerate(terms)
+    ]
+    (line,) = check_fused(lambda *xs: jnp.fft.fft(jnp.einsum(formula, *xs), axis=1), *args)
+    assert "mul" in line
+    assert ("transpose" in line) == is_transposed
+
+
+def test_an_einsum_keeps_the_precision_of_its_result(evaluator):
+    def function(x, dtype):
+        product = jnp.einsum("bl,bl->bl", x, x, preferred_element_type=dtype)
+        return jnp.fft.rfft(product.astype("float32"))
+
+    x = random((3, 16), "float32").astype("bfloat16")
+    exact = x.astype("float32") ** 2
+    for dtype in ("float32", "bfloat16"):
+        got = jax.jit(jaxgpu.accelerate(partial(function, dtype=dtype)))(x)
+        assert_same(got, jnp.fft.rfft(exact.astype(dtype).astype("float32")))
+
+
+def test_an_einsum_of_spectra_is_a_convolution(evaluator):
+    def convolved(u, k):
+        return jnp.fft.irfft(jnp.einsum("bhl,hl->bhl", jnp.fft.rfft(u, 32), jnp.fft.rfft(k, 32)))
+
+    args = random((3, 3, 16), "float32"), random((3, 16), "float32", 1)
+    assert check_fused(convolved, *args) == ["between: rfft, rfft, mul, irfft"]
+    check_fused(jax.grad(lambda *xs: (convolved(*xs) ** 2).sum(), (0, 1)), *args)
 
 
 def before(value, y):

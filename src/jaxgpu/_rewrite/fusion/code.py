@@ -138,6 +138,13 @@ class Code:
         params = {"new_sizes": tuple(shape), "dimensions": None, "sharding": None}
         return self.add(like, primitives.reshape_p, [x], aval, **params)
 
+    def cast(self, like: JaxprEqn, x: Any, dtype: np.dtype[Any]) -> Any:
+        if dtype_of(x) == dtype:
+            return x
+        params = {"new_dtype": dtype, "weak_type": False, "sharding": None}
+        aval = x.aval.update(dtype=dtype, weak_type=False)
+        return self.add(like, primitives.convert_element_type_p, [x], aval, **params)
+
     def rewritten(self, rule: Callable[["Code", JaxprEqn, JaxprEqn], Any]) -> "Code":
         """Returns the code with its open equations edited, and with no dead ones.
 

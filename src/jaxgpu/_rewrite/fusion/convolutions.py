@@ -387,8 +387,4 @@ class _Builder:
         if dtype_of(x).kind == "c" != dtype.kind:
             aval = x.aval.update(dtype=number_type(dtype_of(x)))
             x = self._code.add(self._like, primitives.real_p, [x], aval)
-        if dtype_of(x) == dtype:
-            return x
-        params = {"new_dtype": dtype, "weak_type": False, "sharding": None}
-        aval = x.aval.update(dtype=dtype, weak_type=False)
-        return self._code.add(self._like, primitives.convert_element_type_p, [x], aval, **params)
+        return self._code.cast(self._like, x, dtype)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jax.extend import source_info_util
-from jax.extend.core import Jaxpr, JaxprEqn, Primitive, Var, new_jaxpr_eqn
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, Var, new_jaxpr_eqn
 from jax.interpreters import mlir
 
 from jaxgpu import _compat
@@ -19,7 +19,7 @@ from jaxgpu._rewrite.fusion.code import Code, has_plain_arrays, is_ours, variabl
 from jaxgpu._rewrite.fusion.simplify import REPLACED
 from jaxgpu._rewrite.fusion.tuning import Tuning
 from jaxgpu._runtime.tuning import in_force
-from jaxgpu._scalar.arrays.pull import can_pull
+from jaxgpu._scalar.arrays.pull import can_pull, shape_of
 from jaxgpu._scalar.arrays.push import SUMS
 
 # This primitive gives an array that an inlined function had closed over.
@@ -39,6 +39,8 @@ def _is_fusible(equation: JaxprEqn) -> bool:
     name = equation.primitive.name
     is_known = is_ours(equation) or name in REPLACED or name in SUMS or can_pull(equation)
     is_known = is_known or equation.primitive is MAPPED
+    # With `jax_use_simplified_jaxpr_constants`, a literal may be a whole array.
+    is_known = is_known and not any(isinstance(x, Literal) and shape_of(x) for x in equation.invars)
     return is_known and has_plain_arrays(equation) and not _compat.is_offloaded(equation)
 
 

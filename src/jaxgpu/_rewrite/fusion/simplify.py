@@ -108,7 +108,7 @@ def sliced(code: Code, like: JaxprEqn, x: Any, box: Box) -> Any:
 
 
 def rolled(code: Code, like: JaxprEqn, x: Any, axis: int, shift: int) -> Any:
-    size = shape_of(x)[axis] if shape_of(x) else 1
+    size = shape_of(x)[axis] if size_of(x) > 1 else 1
     return code.add(like, ROLL, [x], x.aval, axis=axis, shift=shift % size) if shift % size else x
 
 

@@ -12,6 +12,7 @@ from jaxgpu._rewrite.costs import Situation
 from jaxgpu._rewrite.fusion import meshes
 from jaxgpu._rewrite.fusion.code import Code, is_ours
 from jaxgpu._rewrite.fusion.convolutions import with_convolutions
+from jaxgpu._rewrite.fusion.einsums import as_product
 from jaxgpu._rewrite.fusion.exclusive import exclusive_scan
 from jaxgpu._rewrite.fusion.extents import narrowed
 from jaxgpu._rewrite.fusion.fuser import fused
@@ -104,7 +105,7 @@ class _Walker:
         return edited
 
     def _prepared(self, code: Code) -> Code:
-        code = simplified(code)
+        code = simplified(code.rewritten(partial(as_product, code)))
         if any(meshes.split_axes(call, self._situation) is not None for call in self._calls(code)):
             code = meshes.with_ranks_raised_first(code)
         else:

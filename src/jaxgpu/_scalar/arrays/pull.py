@@ -70,6 +70,8 @@ def can_pull(equation: JaxprEqn) -> bool:
         return has_one_window(equation) and not applies_function
     if name == "gather":
         return bool(params["mode"] != lax.GatherScatterMode.ONE_HOT)
+    if name == "broadcast_in_dim":  # The pass counts on a broadcast to keep its axes in order.
+        return list(params["broadcast_dimensions"]) == sorted(params["broadcast_dimensions"])
     return (name in ELEMENTWISE or name in _RULES) and not (
         name == "reshape" and params["dimensions"] is not None
     )
