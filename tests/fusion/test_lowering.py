@@ -310,6 +310,7 @@ ODD = {
     "an empty sum": lambda x: x + (x[..., None] * jnp.ones(0)).sum(-1),
     "an empty pad": lambda x: x + jnp.pad(x[:, :0], ((0, 0), (16, 0)), constant_values=2),
     "an empty split": lambda x: lax.split(x, (0, 16), 1)[1],
+    "an empty roll": lambda x: x + jnp.concatenate([x[:, 2:2], x[:, :0]], 1).sum(),
     "an empty update": lambda x: lax.dynamic_update_slice(x, x[:, :0], (0, 3)),
     "an empty transform": lambda x: x + jaxgpu.fft(x[:0] * 2).real.sum(),
     "an empty gather": lambda x: x + x[:, np.zeros(0, int)].sum(),
@@ -323,6 +324,7 @@ ODD = {
     "lists": lambda x: lax.pad(lax.slice(x, [0, 0], [4, 16], [1, 2]), 0.0, [(0, 0, 0), (0, 1, 1)]),
     "NumPy's integers": lambda x: lax.slice(x, np.zeros(2, int), np.array(x.shape)) ** np.int8(2),
     "a reshape that transposes": lambda x: lax.reshape(x, x.shape, (1, 0)),
+    "a broadcast that transposes": lambda x: lax.broadcast_in_dim(x, x.shape[::-1], (1, 0)) * 2,
     "a fill": lambda x: jnp.take(x, np.arange(16) * 2, 1, fill_value=np.float32(3)),
     "a scattered function": lambda x: x.at[0].apply(jnp.sin).at[1].max(1.0).at[2].mul(2.0),
     "a barrier": lambda x: lax.optimization_barrier(x * 2),
@@ -344,6 +346,18 @@ ODD = {
 @pytest.mark.parametrize("name", ODD)
 def test_odd_code_next_to_an_operation_is_right(evaluator, name):
     check(lambda a: a(lambda x: ODD[name](jaxgpu.cumsum(ODD[name](x), 1))), X)
+
+
+def test_a_literal_that_is_an_array_is_not_taken_for_a_number(evaluator):
+    option = "jax_use_simplified_jaxpr_constants"
+    if not hasattr(jax.config, option):
+        pytest.skip("this version of JAX has no such literals")
+    weights, before = np.arange(4, dtype="float32"), getattr(jax.config, option)
+    jax.config.update(option, True)
+    try:
+        check(lambda a: a(lambda x: jaxgpu.cumsum(x * weights) * weights), X[0, :4])
+    finally:
+        jax.config.update(option, before)
 
 
 def by_parts(z, scale):
