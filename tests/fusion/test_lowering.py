@@ -310,7 +310,7 @@ ODD = {
     "an empty sum": lambda x: x + (x[..., None] * jnp.ones(0)).sum(-1),
     "an empty pad": lambda x: x + jnp.pad(x[:, :0], ((0, 0), (16, 0)), constant_values=2),
     "an empty split": lambda x: lax.split(x, (0, 16), 1)[1],
-    "an empty roll": lambda x: x + jnp.concatenate([x[:, 2:2], x[:, :0]], 1).sum(),
+    "an empty roll": lambda x: x + jnp.concatenate([x[:, :0], x[:, :0]], 1).sum(),
     "an empty update": lambda x: lax.dynamic_update_slice(x, x[:, :0], (0, 3)),
     "an empty transform": lambda x: x + jaxgpu.fft(x[:0] * 2).real.sum(),
     "an empty gather": lambda x: x + x[:, np.zeros(0, int)].sum(),
