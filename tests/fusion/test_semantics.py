@@ -300,3 +300,11 @@ def test_a_new_constant_needs_no_new_kernel(name, operation):
 def test_one_kernel_runs_with_each_constant(kernels):
     for c in (3.5, 2.0, 0.0):
         assert check_fused(lambda x, c=c: rows(x * c + 2.0) * c, X)
+
+
+@pytest.mark.parametrize("function", sweep([jnp.sqrt], [jnp.log, jnp.arcsin, jnp.arctanh]))
+def test_a_complex_function_takes_xla_s_side_of_its_branch_cut(kernels, function):
+    def propagated(x, k2):
+        return spectrum(x * jnp.exp(1j * function(-(k2 + 0j))))
+
+    assert check_fused(propagated, X, np.linspace(-2, 2, 32, dtype="float32"))

@@ -31,7 +31,12 @@ COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 STALLING = "branches would keep the kernel's loads from overlapping"
 _NEAR_SHARE = 0.75  # A slice of less than this share of an array lies apart from other slices.
 _COUNTED_KERNELS = 16  # An array that more kernels read is stored in any case.
-_STEPS = frozenset({"floor", "ceil", "round", "sign", "rem", *COMPARISONS})
+_STEPS = frozenset({"floor", "ceil", "round", "sign", "rem", "atan2", *COMPARISONS})
+_CUT = frozenset(
+    {"sqrt", "rsqrt", "log", "log1p", "log2", "pow", "atan2"}
+    | {"asin", "acos", "atan", "asinh", "acosh", "atanh"}
+)
+"""Each of these functions of a complex number jumps across a line, which is its branch cut."""
 _SELECTIONS = frozenset({"slice", "dynamic_slice", "gather"})
 _FREE_MOVES = frozenset({"slice", "rev", "transpose", "broadcast_in_dim", "reshape", "squeeze"})
 
@@ -216,6 +221,8 @@ class Estimator:
             arithmetic(equation)
         except Unsupported as error:
             return error.about("the code")
+        if equation.primitive.name in _CUT and dtype_of(equation.outvars[0]).kind == "c":
+            return "on its branch cut, XLA's treatment of a zero's sign decides the result"
         if self.is_scattering(equation) and not (self.swaps and _is_swap(equation)):
             return "the kernel would move a few bytes at a time from all over the array"
         if self.split is not None and not self._is_aligned(equation):
