@@ -151,6 +151,12 @@ def test_whole_programs_are_fused(name):
     assert set(names.split()) <= set(fused.split())
 
 
+def test_a_few_fused_loads_cost_a_kernel_no_resident_block():
+    function, args = at_full_size("hyena")
+    ((_, route),) = routed_calls(jaxgpu.accelerate(function), args, "cuda", target_named("sm_90"))
+    assert "__launch_bounds__(256, 2)" in route.program.launches[-1].kernel.source
+
+
 @pytest.mark.parametrize("name", sweep(["log_mel", "rglru"], ["split_step", "hyena", "mamba"]))
 def test_fused_kernels_do_not_spill(name):
     (function, args), target = at_full_size(name), target_named("sm_90")

@@ -49,7 +49,8 @@ def resident_blocks(
         return 4 * (SM_REGISTERS // 4 // (WARP_SIZE * round_up(each, 8))) // warps
 
     # Fused code may leave room for fewer blocks, but never rules a tile out.
-    fused = min(registers + request.fused_arrays * tuning.fused_registers, MAX_THREAD_REGISTERS)
+    arrays = request.fused_arrays if request.fused_arrays > tuning.free_fused_arrays else 0
+    fused = min(registers + arrays * tuning.fused_registers, MAX_THREAD_REGISTERS)
     by_registers = min(fitting(registers), max(1, fitting(fused)))
     shared_bytes = tile.shared_bytes_with_totals if request.totals else tile.shared_bytes
     return min(by_registers, target.resident_blocks(tile.block, shared_bytes))

@@ -94,6 +94,9 @@ class Tuning(HashedOnce):
     """A scattered load from global memory keeps this many more addresses alive."""
     fused_registers: int = 4
     """Each further array that fused code loads takes this many, for an address and early loads."""
+    free_fused_arrays: int = 4
+    """Up to this many such arrays take none. A thread then spills a few words at worst, which costs
+    far less than a resident block."""
     many_points: int = 40
     """A thread with more points than this needs `many_points_registers` more."""
     many_points_registers: int = 8
