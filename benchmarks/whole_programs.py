@@ -28,7 +28,8 @@ NOISE = 0.03
 # Each turn of a program lasts about this long, or one call if that is longer.
 TURN_SECONDS = 0.05
 # These limit the relative L2 distance from JAX's results. They are loose, because matrix products
-# in TF32 and the steps of a solver both magnify rounding errors.
+# in TF32 and the steps of a solver both magnify rounding errors. A program that computes in half
+# precision passes such errors on to all its results.
 TOLERANCE, HALF_TOLERANCE = 1e-3, 1e-2
 _SWAPPED = {
     jnp.fft: set(jaxgpu.__all__).intersection(dir(jnp.fft)),
@@ -63,7 +64,7 @@ def measure(name: str, small: bool = False) -> Row:
     # Versions that lower to the same text are equally fast, however their timings differ.
     peers = [v for v in ("jax", "swapped") if lowered[v].as_text() != lowered["jaxgpu"].as_text()]
     calls = {version: functools.partial(each, *args) for version, each in compiled.items()}
-    error = checked(name, jaxgpu.wait(calls["jaxgpu"]()), calls["jax"]())
+    error = checked(name, jaxgpu.wait(calls["jaxgpu"]()), calls["jax"](), args)
     start = time.perf_counter()
     jax.block_until_ready(calls["jax"]())
     count = max(1, round(TURN_SECONDS / (time.perf_counter() - start)))
@@ -83,11 +84,12 @@ def measure(name: str, small: bool = False) -> Row:
     }
 
 
-def checked(name: str, results: Any, expected: Any) -> float:
+def checked(name: str, results: Any, expected: Any, args: Any) -> float:
     """Returns the greatest distance of any result from JAX's, if none is too great."""
     errors = []
+    has_halves = any(x.dtype.itemsize == 2 for x in jax.tree.leaves((args, results)))
     for got, wanted in zip(jax.tree.leaves(results), jax.tree.leaves(expected), strict=True):
         errors.append(float(distance(got, wanted)))
-        if not errors[-1] <= (HALF_TOLERANCE if got.dtype.itemsize == 2 else TOLERANCE):
+        if not errors[-1] <= (HALF_TOLERANCE if has_halves else TOLERANCE):
             raise SystemExit(f"{name} is wrong: {errors[-1]:.1e} from JAX")
     return max(errors)

@@ -243,7 +243,7 @@ def test_a_whole_program_gives_jax_s_results_under_accelerate(on_cpu, tune, name
     else:
         assert routes(accelerated.as_text()) == OURS
         results = (f.compile()(*args) for f in (accelerated, plain))
-        assert whole_programs.checked(name, *results) < 1e-3
+        assert whole_programs.checked(name, *results, args) < 1e-3
 
 
 def test_the_benchmark_of_a_whole_program_makes_its_row(on_cpu, monkeypatch):
@@ -253,7 +253,7 @@ def test_the_benchmark_of_a_whole_program_makes_its_row(on_cpu, monkeypatch):
     assert "| 3000.00 | 2000.00 | 1.50 | 2.00 | 1 |" in benchmarks.table_line(row)
     assert not row["met"]
     with pytest.raises(SystemExit, match="is wrong"):
-        whole_programs.checked("a", jax.numpy.ones(4) * 1.01, jax.numpy.ones(4))
+        whole_programs.checked("a", jax.numpy.ones(4) * 1.01, jax.numpy.ones(4), ())
 
 
 def test_swapping_names_reaches_the_kernels_and_is_undone(on_cpu):
