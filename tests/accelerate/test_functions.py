@@ -139,7 +139,8 @@ def test_a_call_with_nothing_to_compute(function):
 @pytest.mark.parametrize("name", ONE_AXIS + SEVERAL_AXES + COSINE)
 def test_a_transform_lowers_to_the_operations_of_the_direct_function(name):
     functions = jaxgpu.accelerate(jax_function(name)), getattr(jaxgpu, name)
-    programs = (with_gradient(partial(function, **resizing(name))) for function in functions)
+    losses = (loss_of(partial(function, **resizing(name))) for function in functions)
+    programs = map(jax.value_and_grad, losses)
     accelerated, direct = (operations(lowered(each, operand(name))) for each in programs)
     assert accelerated == direct
 
