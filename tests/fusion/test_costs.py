@@ -63,7 +63,7 @@ def test_what_goes_into_a_prologue(before, fused, reason):
         (lambda y: y.T, "after: transpose", None),
         (lambda y: y.reshape(64, 64, -1).T, None, "transpose: the kernel would move a few"),
         (lambda y: y[:, 1:] - y[:, :-1], None, "slice: it would save no memory traffic"),
-        (lambda y: y * jnp.ones((3, 1, 1)) + 1, None, "mul: a broadcast repeats the result"),
+        (lambda y: y * jnp.full((3, 1, 1), 1j), None, "mul: a broadcast repeats the result"),
         (lambda y: abs(y).sum(-1), "after: abs", "reduce_sum: a sum needs elements"),
         (lambda y: abs(y).max(-1), "after: abs", "reduce_max: fused code has no form of it"),
     ],
