@@ -1,6 +1,8 @@
 """`accelerate` respects other compilers, other platforms and exports."""
 
+import gc
 import re
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -166,3 +168,16 @@ def test_symbolic_shapes_stay_with_xla(shape, function, monkeypatch):
             return np.array(len(str(error)))
 
     assert_same(exported(jaxgpu.accelerate), exported(plain))
+
+
+def test_the_pass_keeps_no_array_of_a_program_alive():
+    def weights_of_a_finished_program():
+        weights = jnp.ones(4)
+        inner = jax.jit(lambda x: jaxgpu.fft(jnp.fft.fft(x * weights)))
+        assert kernel_calls(lowered(jaxgpu.accelerate(lambda x: inner(x) + 1), X)) == 2
+        return weakref.ref(weights)
+
+    weights = weights_of_a_finished_program()
+    jax.clear_caches()
+    gc.collect()
+    assert weights() is None

@@ -6,9 +6,9 @@ and one that several equations share stays shared.
 """
 
 import enum
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var
 
@@ -82,14 +82,12 @@ def with_bodies(value: _T, edit: Callable[[Jaxpr], Jaxpr]) -> _T:
     elif isinstance(value, Jaxpr):  # From JAX 0.11, a closed jaxpr is a Jaxpr too.
         result = edit(value)
     elif isinstance(value, ClosedJaxpr) and (edited := edit(value.jaxpr)) is not value.jaxpr:
-        result = _closed(edited, value)
+        result = _closed.setdefault((edited, value), value.replace(jaxpr=edited))
     return result  # type: ignore[no-any-return]
 
 
-@functools.lru_cache(maxsize=64)
-def _closed(jaxpr: Jaxpr, like: ClosedJaxpr) -> Any:
-    """Closes a jaxpr once for all the equations that share it, so that JAX lowers it once."""
-    return like.replace(jaxpr=jaxpr)
+_closed = WeakValueDictionary[tuple[Jaxpr, ClosedJaxpr], Any]()
+"""Equations that share a closed jaxpr share its edited form too, so that JAX lowers that once."""
 
 
 def has_work(jaxpr: Jaxpr, region: Region, known: dict[tuple[Jaxpr, Region], bool]) -> bool:
