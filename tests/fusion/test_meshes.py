@@ -19,7 +19,6 @@ from jax.sharding import PartitionSpec as P
 
 import jaxgpu
 from jaxgpu._rewrite import lowering
-from jaxgpu._rewrite.tuning import ALWAYS
 from tests.accelerate.checks import plain
 from tests.emulator import emulating
 from tests.fusion.checks import evaluating, fused_lines, unfused
@@ -35,14 +34,9 @@ from tests.meshes.checks import (
 from tests.routes import route_key
 from tests.sweeps import sweep
 
-pytestmark = on_host_devices
+pytestmark = [on_host_devices, pytest.mark.usefixtures("always")]
 
 ROWS, COLUMNS, BOTH, WHOLE = P("x"), P(None, "x"), P("x", "y"), P()
-
-
-@pytest.fixture(autouse=True)
-def _always(tune):
-    tune(ALWAYS)
 
 
 def compiled_on(kind, function, args, specs):

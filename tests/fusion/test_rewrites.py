@@ -13,15 +13,8 @@ from jaxgpu._rewrite.fusion.tuning import Tuning
 from jaxgpu._rewrite.tuning import ALWAYS
 from tests.accelerate.checks import assert_same, lowered, operations
 from tests.checks import program_of, random
-from tests.fusion.checks import check_fused, evaluating
+from tests.fusion.checks import check_fused
 from tests.sweeps import sweep
-
-
-@pytest.fixture
-def evaluator(tune):
-    tune(ALWAYS)
-    with evaluating():
-        yield
 
 
 def frames(count, length, hop, start=0, stride=1):
@@ -41,7 +34,7 @@ def frames(count, length, hop, start=0, stride=1):
     ],
 )
 @pytest.mark.parametrize("axis", [0, 1])
-def test_the_gradient_of_framing(evaluator, indices, is_overlap_add, axis):
+def test_the_gradient_of_framing(always, evaluator, indices, is_overlap_add, axis):
     def loss(x):
         cut = x[frames(*indices)] if axis == 0 else x[:, frames(*indices)]
         return jnp.sum(abs(jnp.fft.rfft(cut, axis=axis + 1)) ** 3)
@@ -52,7 +45,7 @@ def test_the_gradient_of_framing(evaluator, indices, is_overlap_add, axis):
     assert bool(operations(text)["optimization_barrier"]) == is_overlap_add
 
 
-def test_a_long_sum_is_added_up_early_to_free_its_terms(evaluator, tune):
+def test_a_long_sum_is_added_up_early_to_free_its_terms(always, evaluator, tune):
     def total(x):
         return sum(jnp.fft.fft(x * k).real.sum(0) for k in (1, 2, 3, 4))
 
@@ -65,7 +58,7 @@ def test_a_long_sum_is_added_up_early_to_free_its_terms(evaluator, tune):
 
 
 @pytest.mark.parametrize(("forward", "inverse"), [("fft", "ifft"), ("rfft", "irfft")])
-def test_a_negated_spectrum_is_still_a_convolution(evaluator, forward, inverse):
+def test_a_negated_spectrum_is_still_a_convolution(always, evaluator, forward, inverse):
     def solved(x):
         spectrum = getattr(jnp.fft, forward)(x)
         squares = (1 + jnp.arange(spectrum.shape[1])) ** 2
@@ -92,7 +85,7 @@ SIZES = {"b": 2, "l": 16, "d": 16, "n": 4, "u": 1}
     ],
 )
 @pytest.mark.parametrize("dtypes", sweep(["float32 float32"], ["int8 complex64"]))
-def test_an_einsum_with_no_sum_is_fused(evaluator, formula, is_transposed, dtypes):
+def test_an_einsum_with_no_sum_is_fused(always, evaluator, formula, is_transposed, dtypes):
     terms = formula.split("->")[0].split(",")
     args = [
         (3 * random([SIZES[c] for c in term], "float32", i)).astype(dtypes.split()[i % 2])
@@ -103,7 +96,7 @@ def test_an_einsum_with_no_sum_is_fused(evaluator, formula, is_transposed, dtype
     assert ("transpose" in line) == is_transposed
 
 
-def test_an_einsum_keeps_the_precision_of_its_result(evaluator):
+def test_an_einsum_keeps_the_precision_of_its_result(always, evaluator):
     def function(x, dtype):
         product = jnp.einsum("bl,bl->bl", x, x, preferred_element_type=dtype)
         return jnp.fft.rfft(product.astype("float32"))
@@ -115,7 +108,7 @@ def test_an_einsum_keeps_the_precision_of_its_result(evaluator):
         assert_same(got, jnp.fft.rfft(exact.astype(dtype).astype("float32")))
 
 
-def test_an_einsum_of_spectra_is_a_convolution(evaluator):
+def test_an_einsum_of_spectra_is_a_convolution(always, evaluator):
     def convolved(u, k):
         return jnp.fft.irfft(jnp.einsum("bhl,hl->bhl", jnp.fft.rfft(u, 32), jnp.fft.rfft(k, 32)))
 
@@ -141,7 +134,7 @@ SHIFTS = {
 
 
 @pytest.mark.parametrize("name", SHIFTS)
-def test_shifted_scans(evaluator, name):
+def test_shifted_scans(always, evaluator, name):
     shifted, is_exclusive = SHIFTS[name]
     x = random((3, 20), "float32")
     x[0, -1] = jnp.nan

@@ -9,7 +9,6 @@ import pytest
 from jax import lax
 
 import jaxgpu
-from jaxgpu._rewrite.tuning import ALWAYS
 from tests.accelerate.checks import assert_same, plain, signal
 from tests.checks import programs_of, random
 from tests.fusion.checks import check_fused, fused_lines, unfused
@@ -19,9 +18,7 @@ X = signal((3, 32))
 Mode = lax.GatherScatterMode
 
 
-@pytest.fixture(autouse=True)
-def _always(tune):
-    tune(ALWAYS)
+pytestmark = pytest.mark.usefixtures("always")
 
 
 def unchanged(x):
