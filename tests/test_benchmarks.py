@@ -27,7 +27,7 @@ from benchmarks import (
     whole_programs,
 )
 from benchmarks.convolutions import conv, filtered, same
-from benchmarks.programs import PROGRAMS
+from benchmarks.programs import PROGRAMS, further_loops
 from benchmarks.throughput import SpeedUp
 from jaxgpu._rewrite.tuning import ALWAYS
 from tests.accelerate.checks import OURS, routes
@@ -238,7 +238,8 @@ def test_a_whole_program_gives_jax_s_results_under_accelerate(on_cpu, tune, name
     tune(ALWAYS)
     fn, args = PROGRAMS[name](True)
     plain, accelerated = (jax.jit(f).lower(*args) for f in (fn, jaxgpu.accelerate(fn)))
-    if re.search("spiking|envelope|tridiagonal|advantages|kalman|_loop", name):
+    is_loop = re.search("spiking|envelope|tridiagonal|advantages|kalman|_loop", name)
+    if is_loop or name in vars(further_loops):
         assert accelerated.as_text() == plain.as_text()
     else:
         assert routes(accelerated.as_text()) == OURS

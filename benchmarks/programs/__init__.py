@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from benchmarks.programs import further, loops, sequences, spectral
+from benchmarks.programs import further, further_loops, loops, sequences, spectral
 from benchmarks.programs.common import Maker, trained
 
 PROGRAMS: dict[str, Maker] = {
@@ -50,6 +50,16 @@ PROGRAMS: dict[str, Maker] = {
     "kalman_loop": loops.kalman_loop,
     "kalman_loop_grad": trained(loops.kalman_loop, 2),
     "hmm_loop": loops.hmm_loop,
+    "garch_grad": further_loops.garch_grad,
+    "viterbi": further_loops.viterbi,
+    "lorenz": further_loops.lorenz,
+    "izhikevich": further_loops.izhikevich,
+    "biquads": further_loops.biquads,
+    "spiking_layers_grad": further_loops.spiking_layers_grad,
+    "heston": further_loops.heston,
+    "holt_winters": further_loops.holt_winters,
+    "runoff": further_loops.runoff,
+    "kalman_cholesky_grad": further_loops.kalman_cholesky_grad,
     "kalman_parallel": loops.kalman_parallel,
     "kalman_parallel_grad": trained(partial(loops.kalman_parallel, likelihood=True), 1),
 }
