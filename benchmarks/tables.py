@@ -107,6 +107,18 @@ COLUMNS: dict[str, Columns] = {
         "Cases": lambda row: str(len(row["points"])),
         "Least gain from fusion": lambda row: _at_shape(row, "speed_up"),
     },
+    "compiled-loops": {
+        "Route": lambda row: row["route"],
+        "accelerate µs": lambda row: f"{1e6 * row['jaxgpu_seconds']:.1f}",
+        "JAX µs": lambda row: f"{1e6 * row['jax_seconds']:.1f}",
+        "JAX's best unroll": lambda row: str(row["jax_unroll"]),
+        "Speed-up": _OUTCOME["Speed-up"],
+        "With unroll=True": lambda row: optional(row["unrolled_speed_up"]),
+        "Its route": lambda row: row["unrolled_route"] or "",
+        "accelerate / floor": _FLOORS["jaxgpu / floor"],
+        "JAX / floor": _FLOORS["JAX / floor"],
+        "Distance": _OUTCOME["Error"],
+    },
     "loops": {
         "jaxgpu µs a step": lambda row: f"{1e6 * row['jaxgpu_seconds']:.1f}",
         "JAX µs a step": lambda row: f"{1e6 * row['jax_seconds']:.1f}",

@@ -20,6 +20,7 @@ from benchmarks import (
     fusion,
     latency,
     length_sweeps,
+    loops,
     oracles,
     publish,
     sweeps,
@@ -31,7 +32,7 @@ from benchmarks.programs import PROGRAMS, further_loops
 from benchmarks.throughput import SpeedUp
 from jaxgpu._rewrite.tuning import ALWAYS
 from tests.accelerate.checks import OURS, routes
-from tests.checks import run_python
+from tests.checks import has_gpu, run_python
 from tests.sweeps import sweep
 
 
@@ -281,6 +282,50 @@ def test_a_sweep_of_fusion_compares_both_sides(on_cpu, monkeypatch, form):
     monkeypatch.setattr(fusion, "seconds_per_call", lambda *_, **__: {"fused": 1, "unfused": 2})
     row = {"group": "fusion", "case": "a", **fusion.sweep(form)}
     assert benchmarks.table_line(row) == f"| a | 1 | 2.00 at {form} |"
+
+
+@pytest.fixture
+def measure_loop(on_cpu, monkeypatch):
+    """Gives a function that measures one point, whose sides take the given seconds in turn."""
+    monkeypatch.setattr(loops, "_compiled", loops._compiled.__wrapped__)
+    monkeypatch.setattr(loops, "_probe_seconds", lambda: 2.0**30)  # A byte takes a second.
+    monkeypatch.setattr(loops, "SLOW_SECONDS", np.inf)
+    monkeypatch.setattr(loops, "normal", lambda seed, shape: jax.numpy.full(shape, 0.5 + seed))
+
+    def measure(point, *seconds):
+        times = iter(seconds)
+        monkeypatch.setattr(loops, "POINTS", [point])
+        monkeypatch.setattr(loops, "seconds_per_call_within", lambda *_: {"call": next(times)})
+        return {"group": "compiled-loops", "case": point.name, **loops.measure(point)}
+
+    return measure
+
+
+@pytest.mark.parametrize(
+    ("form", "floor"),
+    sweep(
+        [(loops.time_last, 84)],
+        [(loops.time_first, 84), (loops.final_carry, 24), (loops.gradient, 84)],
+    ),
+)
+def test_a_loop_is_timed_against_jax_s_best_unroll(measure_loop, form, floor):
+    row = measure_loop(loops.Point(form, 3, 3), 8, 2, 9, 6, 4)
+    assert "| 2000000.0 | 6000000.0 | True | 3.00 | 1.50 |" in benchmarks.table_line(row)
+    assert row["jaxgpu_floors"] == pytest.approx(2 / floor)
+    assert has_gpu() or row["route"] == row["unrolled_route"] == "jax"
+
+
+def test_a_long_loop_has_one_rival_and_a_slow_call_is_not_repeated(measure_loop, monkeypatch):
+    for name, value in {"SHORT": 1, "LONG": 2, "SLOW_SECONDS": 0}.items():
+        monkeypatch.setattr(loops, name, value)
+    row = measure_loop(loops.Point(loops.final_carry, 3, 2))
+    assert re.search(r"\| 8 \| \S+ \|  \|  \|", benchmarks.table_line(row))
+
+
+def test_a_wrong_loop_is_not_timed(measure_loop, monkeypatch):
+    monkeypatch.setattr(jaxgpu, "accelerate", lambda f: lambda *args: 1.01 * f(*args))
+    with pytest.raises(SystemExit, match="is wrong"):
+        measure_loop(loops.Point(loops.final_carry, 3, 2))
 
 
 def test_every_benchmark_has_its_own_name_and_a_table():
