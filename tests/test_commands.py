@@ -11,7 +11,7 @@ import pytest
 from scipy.io import wavfile
 
 import jaxgpu
-from examples import deblur, hmm, lru, spectrum, turbulence
+from examples import deblur, hmm, lru, spectrum, spiking, turbulence
 from jaxgpu import __main__ as command_line
 from jaxgpu import _demo as demo
 from tests.accelerate.checks import OURS, XLA, compilations, routes
@@ -163,6 +163,28 @@ def test_the_forward_algorithm_refuses_an_empty_sequence(monkeypatch, capsys):
     with pytest.raises(SystemExit, match="2"):
         hmm.main()
     assert "must be positive" in capsys.readouterr().err
+
+
+def test_the_spiking_network_learns_with_and_without_accelerate(run_command, tmp_path):
+    options = "--steps 80 --batch 32 --length 50 --neurons 32"
+    output = run_command(spiking, *options.split(), "--out", tmp_path / "loss.png")
+    rows = re.findall(r"^(?:first|final) \w+ +(\S+) +(\S+)$", output, re.MULTILINE)
+    first_loss, final_loss, accuracy = np.array(rows, float)
+    assert (final_loss < first_loss / 2).all()
+    assert (accuracy > 0.6).all()
+    assert re.search(r"^step ms +\S+ +\S+$", output, re.MULTILINE)
+    assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [("--steps 0", "must be positive"), ("--length 49", "at least 50"), ("--out a.txt", "a PNG")],
+)
+def test_the_spiking_network_refuses_to_start(monkeypatch, capsys, options, message):
+    monkeypatch.setattr(sys, "argv", ["spiking.py", *options.split()])
+    with pytest.raises(SystemExit, match="2"):
+        spiking.main()
+    assert message in capsys.readouterr().err
 
 
 def test_turbulence_decays_the_same_under_accelerate(run_command, tmp_path):
