@@ -22,9 +22,15 @@ from jaxgpu._dtypes import accumulator
 from jaxgpu._jaxprs import CALLS, callee, every_equation, interpret, literal_value, opened, snapshot
 from jaxgpu._scalar.ir import Unsupported
 
-_CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call", "stop_gradient", "call_hi_primitive")
+_CUSTOM_DERIVATIVES = (
+    *("custom_jvp_call", "custom_vjp_call", "custom_linear_solve"),
+    *("stop_gradient", "call_hi_primitive"),
+)
 _INDEXING = ("gather", "scatter", "dynamic_slice", "dynamic_update_slice")
 _MAX_KNOWN_SIZE = 256  # A constant of more numbers than this is never written into the code.
+# The rules for these primitives take only small arrays, so JAX computes them wherever it can.
+_COSTLY = ("lu", "lu_pivots_to_permutation", "cholesky", "triangular_solve", "sort")
+_MAX_UNROLLED_STEPS, _MAX_UNROLLED_EQUATIONS = 32, 2048  # A larger `scan` stays one equation.
 
 
 @dataclass(eq=False)
@@ -71,9 +77,9 @@ def distinct_size(shapes: Iterable[Sequence[int]]) -> int:
 
 
 class FlatJaxpr:
-    """A FlatJaxpr is a jaxpr with its calls inlined and its conditionals turned into selects.
+    """A FlatJaxpr is a jaxpr with calls inlined, short loops unrolled, and selects for `cond`.
 
-    `pinned_size` is the `distinct_size` at which the pinned axis was traced, and `supported` holds
+    `pinned_size` is the `distinct_size` at which any pinned axis was traced, and `supported` holds
     the names of the primitives that have a rule.
 
     A *coefficient* is a number or a small array that may well differ in the next call. It is
@@ -83,13 +89,17 @@ class FlatJaxpr:
     def __init__(
         self,
         closed: ClosedJaxpr,
-        pinned_size: int,
+        pinned_size: int | None,
         supported: Container[str],
         captures_coefficients: bool,
     ) -> None:
         self._pinned_size, self._supported = pinned_size, supported
         self._captures_coefficients = captures_coefficients
         self._equations: list[Equation] = []
+        # The steps of an unrolled loop share their literals, and the equations that do not change.
+        # Each entry holds the object whose `id` is in its key, so that no other can take that `id`.
+        self._literals: dict[tuple[int, bool], tuple[Literal, Variable]] = {}
+        self._applied: dict[tuple[Any, ...], tuple[JaxprEqn, list[Variable]]] = {}
         self._has_indexing = any(
             equation.primitive.name.startswith(_INDEXING)
             for equation in every_equation(closed.jaxpr)
@@ -124,15 +134,24 @@ class FlatJaxpr:
         def variable(x: Variable | Literal) -> Variable:
             if isinstance(x, Variable):
                 return x
-            # `jnp.zeros` broadcasts its literal, and `jnp.eye` adds an integer to an iota.
+            # `jnp.zeros` broadcasts its literal, `jnp.eye` adds an integer to an iota, and
+            # `fori_loop` starts its counter from a literal.
             varies = any(isinstance(each, Variable) and each.varies for each in operands)
             is_offset = literal_value(x).dtype.kind in "biu" and not varies
-            return self._literal(x, is_offset or equation.primitive.name == "broadcast_in_dim")
+            return self._literal(x, is_offset or name in ("broadcast_in_dim", "scan"))
 
-        return list(map(_known_if_empty, self._expand(equation, list(map(variable, operands)))))
+        name = equation.primitive.name
+        inputs = list(map(variable, operands))
+        if (key := (id(equation), *inputs)) not in self._applied:
+            outputs = list(map(_known_if_empty, self._expand(equation, inputs)))
+            self._applied[key] = equation, outputs
+        return self._applied[key][1]
 
     def _literal(self, atom: Any, fills_array: bool) -> Variable:
-        return self._small_constant(literal_value(atom), atom.aval, fills_array)
+        if (key := (id(atom), fills_array)) not in self._literals:
+            variable = self._small_constant(literal_value(atom), atom.aval, fills_array)
+            self._literals[key] = atom, variable
+        return self._literals[key][1]
 
     def _small_constant(self, value: Any, aval: ShapedArray, fills_array: bool) -> Variable:
         """Makes a variable for a small constant, which is a coefficient unless it is structural.
@@ -188,6 +207,10 @@ class FlatJaxpr:
             return outputs
         if name == "call_hi_primitive":
             return self._call(*opened(_compat.expanded(equation)), inputs)
+        if name == "custom_linear_solve":
+            counts = params["const_lengths"]
+            constants = inputs[counts.matvec + counts.vecmat :][: counts.solve]
+            return self._call(*opened(params["jaxprs"].solve), constants + inputs[sum(counts) :])
         if name == "cond":
             platforms = params.get("branches_platforms")
             return self._cond(inputs[0], inputs[1:], params["branches"], platforms)
@@ -197,7 +220,36 @@ class FlatJaxpr:
             raise Unsupported(f"the function calls `{name}`, which gives no array")
         if name == "iota":
             return self._iota(avals[0], params["dimension"])
+        if name == "scan" and (unrolled := self._unrolled(equation, inputs)):
+            return unrolled
         return self._append(name, inputs, params, partial(_compat.rebind, equation), avals)
+
+    def _unrolled(self, loop: JaxprEqn, inputs: list[Variable]) -> list[Variable] | None:
+        """Inlines every step of a `scan`, or returns None if it is too long or can be captured."""
+        length, order = loop.params["length"], -1 if loop.params["reverse"] else 1
+        if not 0 < length <= _MAX_UNROLLED_STEPS or not any(each.varies for each in inputs):
+            return None
+        fixed, carried = _compat.scan_counts(loop)
+        body, carries = loop.params["jaxpr"], inputs[fixed : fixed + carried]
+        constants = [self._constant(x, None) for x in body.consts]
+        xs = [
+            self._append("unstack", [x], {"axis": 0}, list, [aval] * length)
+            for x, aval in list(zip(inputs, body.in_avals, strict=True))[fixed + carried :]
+        ]
+        steps, start = [], len(self._equations)
+        for step in range(length)[::order]:
+            slices = [_known_if_empty(x[step]) for x in xs]
+            results = self._inline(body.jaxpr, constants, [*inputs[:fixed], *carries, *slices])
+            if len(self._equations) - start > _MAX_UNROLLED_EQUATIONS:
+                return None
+            carries = results[:carried]
+            steps.append(results[carried:])
+        stack = _listed(lambda *ys: jax.numpy.stack(ys))
+        avals: list[Any] = [y.aval for y in loop.outvars[carried:]]
+        return carries + [
+            self._append("stack", ys, {"axis": 0}, stack, [aval])[0]
+            for aval, *ys in zip(avals, *steps[::order], strict=True)
+        ]
 
     def _cond(
         self,
@@ -234,8 +286,10 @@ class FlatJaxpr:
     ) -> list[Variable]:
         varies = any(each.varies for each in inputs)
         # The pinned axis has another size in the real call, so no captured array may have it.
-        has_pinned_axis = any(n % self._pinned_size == 0 for aval in avals for n in aval.shape)
-        needs_jax = name not in self._supported or any(each.captured for each in inputs)
+        size = self._pinned_size
+        has_pinned_axis = size and any(n % size == 0 for aval in avals for n in aval.shape)
+        is_for_jax = name not in self._supported or name in _COSTLY
+        needs_jax = is_for_jax or any(each.captured for each in inputs)
         captured = needs_jax and not varies and not has_pinned_axis
         equation = Equation(name, inputs, params, run)
         equation.outputs = [Variable(aval, equation, varies, captured) for aval in avals]
@@ -268,8 +322,15 @@ def compute(variables: Sequence[Variable], constants: Sequence[Any]) -> list[jax
             return constants[variable.constant_index]
         if (producer := variable.producer) is None:
             return variable.known
-        if producer not in results:
-            results[producer] = producer.run(*map(value, producer.inputs))
         return results[producer][producer.outputs.index(variable) if producer.outputs else 0]
 
+    # An unrolled loop makes a chain of equations that is too long for a recursion.
+    pending = [each.producer for each in reversed(variables) if each.producer]
+    while pending:
+        equation = pending.pop()
+        missing = [x.producer for x in equation.inputs if x.producer and x.producer not in results]
+        if missing:
+            pending += [equation, *reversed(missing)]
+        elif equation not in results:
+            results[equation] = equation.run(*map(value, equation.inputs))
     return [jax.numpy.asarray(value(variable)) for variable in variables]

@@ -1,4 +1,4 @@
-"""This module has the rules for gathers, scatters and dynamic slices.
+"""This module has the rules for gathers, scatters, dynamic slices and sorts.
 
 A thread keeps its numbers in registers, which cannot be indexed. An index that is computed
 therefore becomes a chain of selects among all the places that it might point to.
@@ -16,6 +16,9 @@ from jax.extend.core import Jaxpr
 from jaxgpu._scalar.ir import BOOL, Unsupported
 from jaxgpu._scalar.lowering.equations import Equation
 from jaxgpu._scalar.lowering.independence import NodeArray, Proof, Rule, bounded, scalar
+from jaxgpu._scalar.lowering.movement import vectorized
+
+_MAX_SORTED = 8  # The comparisons of a sort grow with the square of its length.
 
 
 def _components(indices: NodeArray) -> list[NodeArray]:
@@ -230,7 +233,50 @@ def _scatter(
     return x
 
 
+def _precedes(proof: Proof, x: int, y: int) -> int:
+    """Compares in JAX's order for sorts, in which zeros are equal and every NaN comes last."""
+    apply, kind = proof.graph.apply, proof.graph.nodes[x].dtype.kind
+    if kind == "c":
+        return _keys_precede(proof, *([apply("real", z), apply("imag", z)] for z in (x, y)))
+    if kind == "f":
+        return apply("bit_and", apply("bit_not", apply("ge", x, y)), apply("eq", x, x))
+    return apply("lt", x, y)
+
+
+def _keys_precede(proof: Proof, xs: Sequence[int], ys: Sequence[int]) -> int:
+    """Compares two lists of keys lexicographically."""
+    apply, first = proof.graph.apply, _precedes(proof, xs[0], ys[0])
+    if len(xs) == 1:
+        return first
+    may_tie = apply("bit_not", _precedes(proof, ys[0], xs[0]))
+    return apply("bit_or", first, apply("bit_and", may_tie, _keys_precede(proof, xs[1:], ys[1:])))
+
+
+def _sort(
+    proof: Proof, equation: Equation, *operands: NodeArray, dimension: int, num_keys: int
+) -> list[NodeArray]:
+    """Lowers an odd-even transposition sort, which is stable because it swaps only neighbours."""
+    length, rank = operands[0].shape[dimension], len(operands[0].shape)
+    if length > _MAX_SORTED:
+        raise Unsupported(f"the function calls `sort` on more than {_MAX_SORTED} numbers")
+
+    def network(*lists: list[int]) -> list[tuple[int, ...]]:
+        records = list(zip(*lists, strict=True))
+        for phase in range(length):
+            for i in range(phase % 2, length - 1, 2):
+                x, y = records[i : i + 2]
+                swaps = _keys_precede(proof, y[:num_keys], x[:num_keys])
+                choose = partial(proof.graph.apply, "select", swaps)
+                records[i : i + 2] = tuple(map(choose, x, y)), tuple(map(choose, y, x))
+        return list(zip(*records, strict=True))
+
+    axes = [*range(dimension), *range(dimension + 1, rank), dimension]
+    results = vectorized(proof, network, [x.along(axes) for x in operands], [1] * len(operands))
+    return [x.along(np.argsort(axes).tolist()) for x in results]
+
+
 RULES: dict[str, Rule] = {
+    "sort": _sort,
     "gather": _gather,
     "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _dynamic_update,

@@ -3,7 +3,8 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -110,6 +111,35 @@ def concatenated(proof: Proof, pieces: Sequence[NodeArray], axis: int) -> NodeAr
     return dataclasses.replace(pieces[0], labels=labels).with_nodes(
         np.concatenate(nodes, axis), [axis]
     )
+
+
+def vectorized(
+    proof: Proof,
+    function: Callable[..., Sequence[Any]],
+    operands: Sequence[NodeArray],
+    ranks: Sequence[int],
+) -> list[NodeArray]:
+    """Maps a function of nested lists of nodes over a batch, as `np.vectorize` with a signature.
+
+    The function takes the last `ranks` axes of each operand, and so mixes them. The other axes
+    broadcast together, and come first in each of the results.
+    """
+    cores, places, results = [], [], []
+    for x, rank in zip(operands, ranks, strict=True):
+        nodes = x.unrolled(range(-rank, 0)).nodes
+        cores.append(nodes.reshape(-1, *x.shape[-rank:]))
+        indices = np.arange(len(cores[-1])).reshape(nodes.shape[:-rank])
+        places.append(NodeArray(indices, x.labels[:-rank], x.shape[:-rank]))
+
+    def call(*indices: int) -> int:
+        results.append(function(*(x[i].tolist() for x, i in zip(cores, indices, strict=True))))
+        return len(results) - 1
+
+    batch = proof.map(call, *places)
+    return [
+        NodeArray(x[batch.nodes], batch.labels + (None,) * (x.ndim - 1), batch.shape + x.shape[1:])
+        for x in map(np.array, zip(*results, strict=True))
+    ]
 
 
 def _stack(proof: Proof, equation: Equation, *pieces: NodeArray, axis: int) -> NodeArray:
