@@ -5,11 +5,13 @@ A variable *varies* if it depends on the arguments. Any other variable is of one
 kernel, and passed in as one more input. The rest are computed in the kernel from known values.
 """
 
+import itertools
 import math
+import operator
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import numpy as np
@@ -21,6 +23,8 @@ from jaxgpu import _compat
 from jaxgpu._dtypes import accumulator
 from jaxgpu._jaxprs import CALLS, callee, every_equation, interpret, literal_value, opened, snapshot
 from jaxgpu._scalar.ir import Unsupported
+
+_T = TypeVar("_T")
 
 _CUSTOM_DERIVATIVES = (
     *("custom_jvp_call", "custom_vjp_call", "custom_linear_solve"),
@@ -96,10 +100,9 @@ class FlatJaxpr:
         self._pinned_size, self._supported = pinned_size, supported
         self._captures_coefficients = captures_coefficients
         self._equations: list[Equation] = []
-        # The steps of an unrolled loop share their literals, and the equations that do not change.
-        # Each entry holds the object whose `id` is in its key, so that no other can take that `id`.
-        self._literals: dict[tuple[int, bool], tuple[Literal, Variable]] = {}
-        self._applied: dict[tuple[Any, ...], tuple[JaxprEqn, list[Variable]]] = {}
+        self._in_loop: dict[tuple[Any, ...], tuple[Any, Any]] | None = None
+        self._unmerged: dict[Variable, Variable] = {}
+        """This maps an array whose axes a reshape has merged to one that has them apart."""
         self._has_indexing = any(
             equation.primitive.name.startswith(_INDEXING)
             for equation in every_equation(closed.jaxpr)
@@ -127,7 +130,7 @@ class FlatJaxpr:
             jaxpr, constants, arguments, self._apply, lambda atom: atom
         )
         return [
-            self._literal(x, fills_array=True) if isinstance(x, Literal) else x for x in results
+            self._once(self._literal, x, True) if isinstance(x, Literal) else x for x in results
         ]
 
     def _apply(self, equation: JaxprEqn, operands: list[Variable | Literal]) -> list[Variable]:
@@ -138,20 +141,25 @@ class FlatJaxpr:
             # `fori_loop` starts its counter from a literal.
             varies = any(isinstance(each, Variable) and each.varies for each in operands)
             is_offset = literal_value(x).dtype.kind in "biu" and not varies
-            return self._literal(x, is_offset or name in ("broadcast_in_dim", "scan"))
+            return self._once(self._literal, x, is_offset or name in ("broadcast_in_dim", "scan"))
 
         name = equation.primitive.name
         inputs = list(map(variable, operands))
-        if (key := (id(equation), *inputs)) not in self._applied:
-            outputs = list(map(_known_if_empty, self._expand(equation, inputs)))
-            self._applied[key] = equation, outputs
-        return self._applied[key][1]
+        return list(map(_known_if_empty, self._once(self._expand, equation, *inputs)))
+
+    def _once(self, make: Callable[..., _T], source: Any, *arguments: Any) -> _T:
+        """Returns `make(source, *arguments)`, which the steps of an unrolled loop share.
+
+        Whatever the body captures is then one input of the kernel, and not one for each step.
+        """
+        made = {} if self._in_loop is None else self._in_loop
+        if (key := (id(source), *arguments)) not in made:
+            made[key] = source, make(source, *arguments)  # No other object can now take that `id`.
+        result: _T = made[key][1]
+        return result
 
     def _literal(self, atom: Any, fills_array: bool) -> Variable:
-        if (key := (id(atom), fills_array)) not in self._literals:
-            variable = self._small_constant(literal_value(atom), atom.aval, fills_array)
-            self._literals[key] = atom, variable
-        return self._literals[key][1]
+        return self._small_constant(literal_value(atom), atom.aval, fills_array)
 
     def _small_constant(self, value: Any, aval: ShapedArray, fills_array: bool) -> Variable:
         """Makes a variable for a small constant, which is a coefficient unless it is structural.
@@ -193,9 +201,9 @@ class FlatJaxpr:
     ) -> list[Variable]:
         return self._inline(jaxpr, [self._constant(x, None) for x in constants], arguments)
 
-    def _expand(self, equation: JaxprEqn, inputs: list[Variable]) -> list[Variable]:
+    def _expand(self, equation: JaxprEqn, *operands: Variable) -> list[Variable]:
         """Flattens one equation of the jaxpr into any number of ours, and returns its outputs."""
-        name, params = equation.primitive.name, equation.params
+        name, params, inputs = equation.primitive.name, equation.params, list(operands)
         avals: list[Any] = [variable.aval for variable in equation.outvars]
         # The rule of JAX's `logaddexp` only restates the ordinary derivative, so it does not count.
         is_log_add = _compat.jax_function(equation) == "logaddexp"
@@ -220,9 +228,52 @@ class FlatJaxpr:
             raise Unsupported(f"the function calls `{name}`, which gives no array")
         if name == "iota":
             return self._iota(avals[0], params["dimension"])
-        if name == "scan" and (unrolled := self._unrolled(equation, inputs)):
-            return unrolled
-        return self._append(name, inputs, params, partial(_compat.rebind, equation), avals)
+        if name == "scan":
+            outer, self._in_loop = self._in_loop, self._in_loop or {}
+            unrolled, self._in_loop = self._unrolled(equation, inputs), outer
+            if unrolled:
+                return unrolled
+        outputs = self._append(name, inputs, params, partial(_compat.rebind, equation), avals)
+        if name == "reshape" and params["dimensions"] is None:
+            return [self._reshaped(inputs[0], outputs[0])]
+        if name in _UNMERGED and any(x in self._unmerged for x in inputs):
+            self._repeat_unmerged(self._equations[-1])
+        return outputs
+
+    def _reshaped(self, x: Variable, y: Variable) -> Variable:
+        """Returns a variable for `y`, a reshape of `x`, that bypasses merged axes if it can.
+
+        Under `vmap`, `triangular_solve` merges the mapped axis with the axis of right-hand sides,
+        and splits them afterwards. Those reshapes would mix both axes.
+        """
+        source = self._unmerged.get(x, x)
+        factors = _factors(y.aval.shape, source.aval.shape)
+        if factors is None or y.aval.sharding.mesh.explicit_axes:
+            return y
+        if any(len(sizes) > 1 for sizes in factors):
+            self._unmerged[y] = source
+            return y
+        return y if source is x else self._with_shape(source, y.aval.shape)
+
+    def _with_shape(self, x: Variable, shape: Sequence[int]) -> Variable:
+        run, aval = _listed(partial(lax.reshape, new_sizes=shape)), ShapedArray(shape, x.aval.dtype)
+        return self._append("reshape", [x], {"dimensions": None}, run, [aval])[0]
+
+    def _repeat_unmerged(self, equation: Equation) -> None:
+        """Adds a copy of an equation that keeps merged axes apart, for a later reshape to use."""
+        sources = [self._unmerged.get(x, x) for x in equation.inputs]
+        shapes = [x.aval.shape for x in equation.inputs]
+        factors: list[Any] = list(map(_factors, shapes, (x.aval.shape for x in sources)))
+        if (found := _UNMERGED[equation.name](equation.params, *factors)) is None:
+            return
+        (y,), shape = equation.outputs, _joined(found[1])
+
+        def run(*values: Any) -> list[Any]:
+            return [lax.reshape(*equation.run(*map(lax.reshape, values, shapes)), shape)]
+
+        inputs = list(map(self._with_shape, sources, map(_joined, factors)))
+        aval = ShapedArray(shape, y.aval.dtype)
+        (self._unmerged[y],) = self._append(equation.name, inputs, found[0], run, [aval])
 
     def _unrolled(self, loop: JaxprEqn, inputs: list[Variable]) -> list[Variable] | None:
         """Inlines every step of a `scan`, or returns None if it is too long or can be captured."""
@@ -295,6 +346,61 @@ class FlatJaxpr:
         equation.outputs = [Variable(aval, equation, varies, captured) for aval in avals]
         self._equations.append(equation)
         return equation.outputs
+
+
+_Factors: TypeAlias = list[tuple[int, ...]]
+"""For each axis of an array, these are the sizes of the axes that were merged into it."""
+_Unmerged: TypeAlias = tuple[Mapping[str, Any], _Factors] | None
+"""These are an equation's parameters and its result's factors, if its axes can stay apart."""
+
+
+def _factors(shape: Sequence[int], unmerged: Sequence[int]) -> _Factors | None:
+    """Returns how adjacent axes of `unmerged` merge into `shape`, or None if they do not."""
+    sizes, factors = [n for n in unmerged if n > 1], []
+    for size in shape:
+        count = sum(product <= size for product in itertools.accumulate(sizes, operator.mul))
+        factors.append(tuple(sizes[:count]) or (1,))
+        sizes = sizes[count:]
+    return factors if list(map(math.prod, factors)) == list(shape) else None
+
+
+def _joined(lists: Iterable[Iterable[int]]) -> tuple[int, ...]:
+    return tuple(itertools.chain.from_iterable(lists))
+
+
+def _unmerged_axes(factors: _Factors, axes: Iterable[int]) -> tuple[int, ...]:
+    starts = [0, *itertools.accumulate(map(len, factors))]
+    return _joined(range(starts[axis], starts[axis + 1]) for axis in axes)
+
+
+def _unmerged_transpose(params: Mapping[str, Any], x: _Factors) -> _Unmerged:
+    order = params["permutation"]
+    return {"permutation": _unmerged_axes(x, order)}, [x[axis] for axis in order]
+
+
+def _unmerged_solve(params: Mapping[str, Any], a: _Factors, b: _Factors) -> _Unmerged:
+    others = [*a, *b[:-2], b[-2 if params["left_side"] else -1]]
+    return (params, b) if all(len(sizes) == 1 for sizes in others) else None
+
+
+def _unmerged_dot(params: Mapping[str, Any], x: _Factors, y: _Factors) -> _Unmerged:
+    (x_summed, y_summed), (x_batch, y_batch) = numbers = params["dimension_numbers"]
+    x_paired, y_paired = (*x_batch, *x_summed), (*y_batch, *y_summed)
+    if [x[axis] for axis in x_paired] != [y[axis] for axis in y_paired]:
+        return None
+    result = [x[axis] for axis in x_batch]
+    for factors, paired in (x, x_paired), (y, y_paired):
+        result += [sizes for axis, sizes in enumerate(factors) if axis not in paired]
+    return {"dimension_numbers": [list(map(_unmerged_axes, (x, y), n)) for n in numbers]}, result
+
+
+# These primitives lie between the reshapes of a mapped `triangular_solve` and of its derivatives.
+_UNMERGED: dict[str, Callable[..., _Unmerged]] = {
+    "transpose": _unmerged_transpose,
+    "triangular_solve": _unmerged_solve,
+    "dot_general": _unmerged_dot,
+    "add_any": lambda params, x, y: (params, x) if x == y else None,
+}
 
 
 def _known_if_empty(variable: Variable) -> Variable:

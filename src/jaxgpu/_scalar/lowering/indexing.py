@@ -5,7 +5,7 @@ therefore becomes a chain of selects among all the places that it might point to
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -63,6 +63,25 @@ def _iota_axis(proof: Proof, start: NodeArray, size: int) -> int | None:
     return None
 
 
+def _batch_by_iotas(
+    proof: Proof,
+    x: NodeArray,
+    starts: Mapping[int, NodeArray],
+    collapsed: Iterable[int],
+    shared: Mapping[int, int],
+) -> dict[int, int]:
+    """Adds to `shared`, which maps each batching axis of `x` to an axis of the indices.
+
+    An axis that an iota indexes, as in `x[arange(n)[:, None], i]`, is in effect a batching axis.
+    """
+    shared = dict(shared)
+    for axis in starts.keys() & collapsed:
+        iota_axis = _iota_axis(proof, starts[axis], x.shape[axis])
+        if iota_axis is not None and iota_axis not in shared.values():
+            shared[axis] = iota_axis
+    return shared
+
+
 def _gather(
     proof: Proof,
     equation: Equation,
@@ -77,19 +96,14 @@ def _gather(
     """Lowers a gather, in an array that has the batch axes of `indices` and then those of `x`."""
     numbers, sizes = dimension_numbers, slice_sizes
     starts = dict(zip(numbers.start_index_map, _components(indices), strict=True))
-    shared = dict(
-        zip(numbers.start_indices_batching_dims, numbers.operand_batching_dims, strict=True)
-    )
-    # An axis that an iota indexes, as in x[arange(n)[:, None], i], is in effect a batching axis.
-    for axis in set(starts) & set(numbers.collapsed_slice_dims):
-        iota_axis = _iota_axis(proof, starts[axis], x.shape[axis])
-        if iota_axis is not None and iota_axis not in shared:
-            shared[iota_axis] = axis
-            del starts[axis]
+    pairs = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
+    shared = _batch_by_iotas(proof, x, starts, numbers.collapsed_slice_dims, dict(pairs))
+    starts = {axis: start for axis, start in starts.items() if axis not in shared}
+    sources = {index_axis: axis for axis, index_axis in shared.items()}
     batch, rank = len(indices.shape) - 1, len(x.shape)
-    own = [None if axis in shared.values() else axis for axis in range(rank)]
+    own = [None if axis in shared else axis for axis in range(rank)]
     spread = [*range(batch), *[None] * rank]
-    result = x.along([*map(shared.get, range(batch)), *own])
+    result = x.along([*map(sources.get, range(batch)), *own])
     zero = scalar(proof.graph.constant(0, np.dtype(np.int32)))
     for axis in range(rank):
         if own[axis] is not None:
@@ -205,12 +219,13 @@ def _scatter(
         raise Unsupported("the function has a `scatter` that applies a function")
     if 0 in updates.shape:
         return x
-    shared = dict(
-        zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
-    )
+    indexed, collapsed = numbers.scatter_dims_to_operand_dims, numbers.inserted_window_dims
+    starts = dict(zip(indexed, _components(indices), strict=True))
+    pairs = zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
+    shared = _batch_by_iotas(proof, x, starts, collapsed, dict(pairs))
     scattered = [a for a in range(len(updates.shape)) if a not in numbers.update_window_dims]
     listed = [axis for axis in range(len(scattered)) if axis not in shared.values()]
-    windowed = [a for a in range(rank) if a not in (*shared, *numbers.inserted_window_dims)]
+    windowed = [a for a in range(rank) if a not in (*shared, *collapsed)]
     # This maps an axis of `x` to the axis of `updates` that runs along it.
     along = dict(zip(windowed, numbers.update_window_dims, strict=True))
     along |= {axis: scattered[batch] for axis, batch in shared.items()}
@@ -225,10 +240,9 @@ def _scatter(
             index, update = _at(index, axis, place), _at(update, scattered[axis], place)
         update = update.along(order)
         starts = {axis: zero for axis in range(rank) if update.shape[axis] < x.shape[axis]}
-        for axis, start in zip(
-            numbers.scatter_dims_to_operand_dims, _components(index), strict=True
-        ):
-            starts[axis] = start.along([*map(shared.get, range(rank))])
+        for axis, start in zip(indexed, _components(index), strict=True):
+            if axis not in shared:
+                starts[axis] = start.along([*map(shared.get, range(rank))])
         x = _update(proof, op, x, update, starts, drops=mode != lax.GatherScatterMode.CLIP)
     return x
 
