@@ -148,6 +148,13 @@ JAXGPU_INLINE i64 opaque(i64 x) {
   return x;
 }
 
+// Waits for all the block's Threads. Unlike block_barrier, it lets each warp call from its own
+// code.
+template <int Threads>
+JAXGPU_INLINE void barrier_of_warps() {
+  asm volatile("bar.sync 1, %0;" : : "n"(Threads) : "memory");
+}
+
 // Waits for the copies that this thread has started.
 JAXGPU_INLINE void finish_copies() {
 #if __CUDA_ARCH__ >= 800

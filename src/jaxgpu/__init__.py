@@ -23,7 +23,7 @@ from jaxgpu._fft.api.complex import fft, fft2, fftn, ifft, ifft2, ifftn
 from jaxgpu._fft.api.cosine import dct, dctn, dst, dstn, idct, idctn, idst, idstn
 from jaxgpu._fft.api.fast_lengths import next_fast_len
 from jaxgpu._fft.api.real import hfft, ihfft, irfft, irfft2, irfftn, rfft, rfft2, rfftn
-from jaxgpu._rewrite.api import accelerate, install, uninstall
+from jaxgpu._rewrite.api import accelerate, install, scan, uninstall
 from jaxgpu._runtime.waiting import wait
 from jaxgpu._scan.api.cumulative import cumlogsumexp, cummax, cummin, cumprod, cumsum
 from jaxgpu._scan.api.recurrence import linear_recurrence
@@ -83,6 +83,7 @@ __all__ = [
     "rfft2",
     "rfftfreq",
     "rfftn",
+    "scan",
     "uninstall",
     "wait",
 ]

@@ -1,8 +1,9 @@
 """This module is the only place for JAX names that are private or differ between its versions."""
 
+import contextlib
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, wraps
 from types import SimpleNamespace
 from typing import Any
@@ -49,6 +50,30 @@ def rebind(equation: JaxprEqn, *operands: Any) -> Sequence[Any]:
 def called_jaxpr(call: JaxprEqn) -> Any:
     """Returns the open or closed jaxpr of a call, whichever parameter its primitive keeps it in."""
     return call.params.get("jaxpr", call.params.get("call_jaxpr"))
+
+
+def scan_counts(loop: JaxprEqn) -> tuple[int, int]:
+    """Returns how many constants and how many carries a `scan` has.
+
+    The arrays that it slices and stacks come last, and have one more axis outside its body.
+    """
+
+    def stacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        pairs = zip(outer, inner, strict=True)
+        return sum(getattr(x.aval, "shape", ()) != getattr(y, "shape", ()) for x, y in pairs)
+
+    body = loop.params["jaxpr"]
+    carries = len(loop.outvars) - stacked(loop.outvars, body.out_avals)
+    return len(loop.invars) - stacked(loop.invars, body.in_avals) - carries, carries
+
+
+@contextlib.contextmanager
+def retracing(equation: JaxprEqn) -> Iterator[None]:
+    """Lets code be traced in an equation's mesh, with types that do not say how they vary."""
+    mesh = equation.ctx.cur_abstract_mesh
+    axes = [(name, mesh.shape[name]) for name in mesh.manual_axes]
+    with equation.ctx.manager, core.extend_axis_env_nd(axes), config._check_vma(False):
+        yield
 
 
 def only_calls(call: JaxprEqn) -> bool:

@@ -19,6 +19,7 @@ from jaxgpu._rewrite import patches
 from jaxgpu._rewrite.costs import Situation
 from jaxgpu._rewrite.fusion.primitive import FUSED
 from jaxgpu._rewrite.fusion.walk import with_fusion
+from jaxgpu._rewrite.loops import with_loops
 from jaxgpu._rewrite.notes import Note, fusion_notes_on, is_marked, notes_on, types
 from jaxgpu._rewrite.walk import Region, Rewriter, bodies
 from jaxgpu._runtime.devices import cuda_target, default_platform
@@ -174,6 +175,7 @@ def _search(
     with _switch.turned_on():
         jaxpr = _compat.without_dead_code(jax.make_jaxpr(function)(*arrays).jaxpr)
     situation, is_on = Situation(platform, gpu), _switch.is_on()
+    jaxpr = with_loops(jaxpr, Region.INSIDE, situation)
     jaxpr = Rewriter(situation).rewritten(jaxpr, Region.INSIDE)
 
     def search(region: Region) -> list[_Found]:

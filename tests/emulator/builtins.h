@@ -46,6 +46,10 @@ template <bool Once, class T>
 void store_whole(T* address, T value) {
   *address = value;
 }
+template <int Threads>
+void barrier_of_warps() {
+  emulator::block_barrier();
+}
 inline long long opaque(long long x) { return x; }
 inline void prefetch_line(const void* address) { *static_cast<const volatile char*>(address); }
 inline void finish_copies() { emulator::finish_copies(); }

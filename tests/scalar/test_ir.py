@@ -10,6 +10,7 @@ from jaxgpu._scalar import emit
 from jaxgpu._scalar.evaluate import evaluate
 from jaxgpu._scalar.ir import BOOL, CONSTANT, INPUT, Node, PackType, ScalarFunction, Unsupported
 from jaxgpu._scalar.lowering import driver
+from jaxgpu._scalar.lowering.attempts import PackTooLarge
 from jaxgpu._scalar.lowering.equations import distinct_size
 from tests.checks import program_of, run_python
 from tests.scalar.checks import lowered
@@ -114,13 +115,13 @@ def test_a_function_may_have_any_inputs(on_cpu):
 
 
 def test_a_refusal_names_its_cause_and_takes_the_name_of_the_function():
-    with pytest.raises(driver.PackTooLarge, match="4 numbers"):
+    with pytest.raises(PackTooLarge, match="4 numbers"):
         lower_three_arguments(scaled_product, max_pack_size=3)
     with pytest.raises(driver.PinnedAxisMixed, match="`rev`"):
         lower_three_arguments(lambda a, x, c: x[::-1])
     with pytest.raises(Unsupported) as caught:
-        lower_three_arguments(lambda a, x, c: jnp.sort(x))
-    assert caught.value.about("the body") == "the body calls `sort`, which the kernels lack"
+        lower_three_arguments(lambda a, x, c: jax.lax.erf_inv(x))
+    assert caught.value.about("the body") == "the body calls `erf_inv`, which the kernels lack"
 
 
 def test_no_name_of_the_user_reaches_the_program():

@@ -15,16 +15,13 @@ from jax.extend.core import ClosedJaxpr
 from jaxgpu._associative import inner_scans
 from jaxgpu._associative.combine import Combine, CombineFunction, dependencies
 from jaxgpu._mesh.types import resized
-from jaxgpu._scalar.ir import MAX_NODES, Unsupported, reached
+from jaxgpu._scalar.ir import MAX_NODES, MAX_STATE_BYTES, MAX_STATE_NUMBERS, Unsupported, reached
 from jaxgpu._scalar.lowering import driver
-from jaxgpu._scalar.lowering.driver import InputArray, LoweredJaxpr
+from jaxgpu._scalar.lowering.attempts import InputArray, PackTooLarge
+from jaxgpu._scalar.lowering.driver import LoweredJaxpr
 from jaxgpu._scalar.lowering.equations import distinct_size
 from jaxgpu._scalar.lowering.independence import TooManyNodes
 
-# A thread can hold a state of this size, with spills. An 8 x 8 matrix beside a vector and some
-# flags fits in any type, and its product stays within MAX_NODES even in the log semiring.
-MAX_STATE_NUMBERS = 160
-MAX_STATE_BYTES = 1280
 MAX_STATE_ARRAYS = 32  # The addresses of this many arrays fit in the arguments of a launch.
 
 _RULES = driver.RULES | inner_scans.RULES
@@ -108,7 +105,7 @@ def analyse(closed: ClosedJaxpr, axis: int, captures_coefficients: bool = False)
     contract = driver.AxisContract(axis, [*leaves, *leaves], leaves, MAX_STATE_NUMBERS)
     try:
         analysis = Analysis(driver.lower(closed, contract, _RULES, captures_coefficients))
-    except driver.PackTooLarge as error:
+    except PackTooLarge as error:
         raise _state_too_large(error.size, error.cause) from None
     except driver.PinnedAxisMixed as error:
         # A reshape may only have hidden the steps from the proof, without mixing them.

@@ -21,7 +21,8 @@ from jaxgpu._associative.recognition import recognise
 from jaxgpu._associative.uniform_axes import shrunk, uniform_axes
 from jaxgpu._mesh.types import broadcast, split_like, vary_alike, whole_along
 from jaxgpu._runtime.tuning import in_force
-from jaxgpu._scalar.lowering.driver import PINNED, InputArray
+from jaxgpu._scalar.lowering.attempts import InputArray
+from jaxgpu._scalar.lowering.driver import PINNED
 from jaxgpu._scalar.lowering.equations import compute
 from jaxgpu._scan.cuda.tuning import Tuning
 from jaxgpu._scan.params import ScanMethod, ScanParams

@@ -1,4 +1,4 @@
-"""This module holds `accelerate`, `install` and `uninstall`."""
+"""This module holds `accelerate`, `scan`, `install` and `uninstall`."""
 
 import functools
 from collections.abc import Callable
@@ -9,10 +9,11 @@ import jax
 
 from jaxgpu import _switch
 from jaxgpu._rewrite import patches
-from jaxgpu._rewrite.notes import MARK
+from jaxgpu._rewrite.notes import MARK, DirectUnroll
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_Carry, _X, _Y = TypeVar("_Carry"), TypeVar("_X"), TypeVar("_Y")
 
 
 def accelerate(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -94,6 +95,27 @@ class _AcceleratedPytree:
         """Binds a method that another library's decorator has made into a pytree."""
         bind = getattr(self.__wrapped__, "__get__", None)
         return accelerate(bind(instance, owner)) if bind else self
+
+
+def scan(
+    f: Callable[[_Carry, _X], tuple[_Carry, _Y]],
+    init: _Carry,
+    xs: _X | None = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[_Carry, _Y]:
+    """Runs the loop of ``jax.lax.scan`` in one GPU kernel.
+
+    Examples:
+        >>> def step(level, sample):
+        ...     level = jnp.maximum(0.5 * level, sample)
+        ...     return level, level
+        >>> jaxgpu.scan(step, 0.0, jnp.array([4.0, 0.0, 0.0, 3.0]))[1]
+        Array([4., 2., 1., 3.], dtype=float32)
+    """
+    patches.apply()
+    return _call(jax.lax.scan, f, init, xs, length, reverse, DirectUnroll.of(unroll))
 
 
 def install() -> None:

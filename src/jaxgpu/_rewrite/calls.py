@@ -25,7 +25,7 @@ from jaxgpu._fft.api import real as real_transforms
 from jaxgpu._rewrite import trees
 from jaxgpu._rewrite.choice import Mismatch, Subject, choose
 from jaxgpu._rewrite.costs import Rival
-from jaxgpu._rewrite.notes import CAUGHT
+from jaxgpu._rewrite.notes import CAUGHT, CaughtUnroll
 from jaxgpu._rewrite.rules import type_objection
 from jaxgpu._runtime.arguments import unshared
 from jaxgpu._scan.functions import FUNCTIONS
@@ -55,6 +55,7 @@ def interceptors() -> Iterator[tuple[str, Interceptor]]:
         yield f"jax.lax:{name}", partial(_call, partial(_accumulated, name), 1)
     for name in ("fft", "cumsum"):
         yield f"jax.lax:{name}", _labelled
+    yield "jax.lax:scan", _loop
     yield "jax.lax:associative_scan", trees.associative_scan
     yield "jax:custom_jvp.__call__", partial(_with_accelerated_rules, ("jvp",))
     yield "jax:custom_vjp.__call__", partial(_with_accelerated_rules, ("fun", "fwd", "bwd"))
@@ -112,6 +113,16 @@ def _labelled(theirs: _Function, /, *args: Any, **kwargs: Any) -> jax.Array:
     """Labels a linear primitive, so that the pass finds both it and its transpose."""
     with jax.named_scope(CAUGHT) if _compat.is_traced_plainly() else contextlib.nullcontext():
         return theirs(*args, **kwargs)
+
+
+def _loop(theirs: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Labels a `scan`, so that the pass finds both it and its derivatives."""
+    if _compat.is_traced_plainly():
+        with contextlib.suppress(TypeError):
+            bound = _signature(theirs).bind(*args, **kwargs)
+            bound.arguments["unroll"] = CaughtUnroll.of(bound.arguments.get("unroll", 1))
+            args, kwargs = bound.args, bound.kwargs
+    return theirs(*args, **kwargs)
 
 
 def _with_accelerated_rules(

@@ -50,6 +50,10 @@ _MOST_GROWTH = 32
 _MODEST_BYTES = 2**36
 _TREES = (Rival.TREE, Rival.TREE_DERIVATIVE)
 
+EXPORT_GATHERS = "an export would gather its arrays along the automatic axes of the mesh"
+EXPORT_IS_PLAIN = "an export holds kernels only within `accelerate`"
+NO_WORK = "it has no work for a kernel"
+
 
 @dataclass(frozen=True)
 class Situation:
@@ -68,6 +72,13 @@ class Situation:
         if self.platform not in BACKENDS:
             return None
         return self.target or Settings.now(self.platform).target
+
+
+def may_be_split(avals: Sequence[Any], situation: Situation) -> bool:
+    """Returns whether devices may split an operation on arrays of those types."""
+    mesh = mesh_of(avals)
+    has_shards = shard_count(mesh, mesh.auto_axes + mesh.explicit_axes) > 1
+    return situation.is_split if mesh.empty else has_shards
 
 
 def length_objection(leaves: Sequence[jax.Array], axis: int, is_eager: bool) -> str | None:
@@ -95,7 +106,7 @@ def derivative_objection(ours: Jaxpr, rival: Rival) -> str | None:
 def objection(ours: Jaxpr, rival: Rival, neighbours: int, situation: Situation) -> str | None:
     """Objects to running `ours` in place of its rival, which has fusible `neighbours`, 0 to 2."""
     if not (calls := _calls(ours)):
-        return "it has no work for a kernel"
+        return NO_WORK
     return _first(_objection(call, rival, neighbours, situation) for call in calls)
 
 
@@ -117,7 +128,7 @@ def _objection(call: JaxprEqn, rival: Rival, neighbours: int, situation: Situati
         return plan.reason
     mesh = mesh_of(operands)
     if situation.for_export and situation.is_split and not is_explicit(mesh):
-        return "an export would gather its arrays along the automatic axes of the mesh"
+        return EXPORT_GATHERS
     if mesh.manual_axes and shard_count(mesh, mesh.auto_axes) > 1 and rival in _TREES:
         return "it would be gathered if XLA split its steps within this `shard_map`"
     on_cpu, devices = isinstance(target, CpuTarget), mesh.auto_axes + mesh.explicit_axes

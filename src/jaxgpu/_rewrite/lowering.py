@@ -17,6 +17,7 @@ from jaxgpu import _compat, _switch
 from jaxgpu._rewrite.choice import CHOICE
 from jaxgpu._rewrite.costs import Situation
 from jaxgpu._rewrite.fusion.walk import kernels_of, runs_cuda, with_fusion
+from jaxgpu._rewrite.loops import with_loops
 from jaxgpu._rewrite.walk import Region, Rewriter, has_work
 from jaxgpu._runtime.backends import Settings
 from jaxgpu._runtime.devices import expected_platform
@@ -56,6 +57,7 @@ def _lower_program(ctx: Any, *operands: Any, body: Jaxpr, region: Region) -> Any
 
     def rewritten(jaxpr: Jaxpr, platform: str) -> Jaxpr:
         situation = Situation(platform, is_split=is_split, for_export=for_export)
+        jaxpr = with_loops(jaxpr, region, situation, reports=True)
         jaxpr = with_fusion(Rewriter(situation).rewritten(jaxpr, region), region, situation)
         if runs_cuda(situation) and (kernels := list(dict.fromkeys(kernels_of(jaxpr, situation)))):
             # Each call will find its kernels in the cache. By itself it would leave cores idle.

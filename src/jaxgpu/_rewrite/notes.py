@@ -7,6 +7,7 @@ with an operation, for `explain` to read. Neither changes what an equation compu
 from collections.abc import Iterable
 from typing import Any, Self
 
+import numpy as np
 from jax.extend import source_info_util
 from jax.extend.core import JaxprEqn
 
@@ -16,6 +17,25 @@ MARK = "jaxgpu.accelerate"
 # The mark does not reach into the body of a `jit`, whose backward pass JAX may compile by itself
 # after `accelerate` has returned. So an interceptor gives this label to a primitive in that body.
 CAUGHT = "jaxgpu.caught"
+
+
+class CaughtUnroll(int):
+    """This type of `unroll` says that a `scan` was traced while the switch was on.
+
+    JAX hands the very object to each derivative of the loop. A name would not reach the loops of an
+    eager gradient, which JAX compiles one by one.
+    """
+
+    @classmethod
+    def of(cls, unroll: Any) -> Any:
+        """Converts an argument of `lax.scan`, and leaves one that is invalid for JAX to refuse."""
+        if isinstance(unroll, CaughtUnroll) or not isinstance(unroll, int | np.integer):
+            return unroll
+        return cls(not unroll if isinstance(unroll, bool) else unroll)  # 0 unrolls every step.
+
+
+class DirectUnroll(CaughtUnroll):
+    """This type of `unroll` says that the loop is a call of `jaxgpu.scan`."""
 
 
 class Note(str):
@@ -80,7 +100,8 @@ def is_marked(equation: JaxprEqn) -> bool:
 
 
 def is_caught(equation: JaxprEqn) -> bool:
-    return CAUGHT in _compat.scope_names(equation)
+    is_caught_loop = isinstance(equation.params.get("unroll"), CaughtUnroll)
+    return is_caught_loop or CAUGHT in _compat.scope_names(equation)
 
 
 def notes_on(equation: JaxprEqn) -> list[Note]:

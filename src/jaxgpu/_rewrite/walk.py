@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var, primitives
 
 from jaxgpu import _compat
 from jaxgpu._jaxprs import interpret, opened
+from jaxgpu._loop.primitive import LOOP
 from jaxgpu._rewrite import costs
 from jaxgpu._rewrite.choice import CHOICE
 from jaxgpu._rewrite.notes import Note, is_caught, is_marked, noted
@@ -62,6 +63,10 @@ class Region(enum.Enum):
             return False
         return equation.primitive is CHOICE or self.of(equation) in (Region.INSIDE, Region.CAUGHT)
 
+    def has_loop(self, equation: JaxprEqn) -> bool:
+        is_loop = equation.primitive is primitives.scan_p
+        return is_loop and self.of(equation) in (Region.INSIDE, Region.CAUGHT)
+
 
 def bodies(value: Any) -> Iterator[Jaxpr]:
     """Yields the jaxprs in the value of a parameter."""
@@ -95,6 +100,8 @@ def has_work(jaxpr: Jaxpr, region: Region, known: dict[tuple[Jaxpr, Region], boo
     if (jaxpr, region) not in known:
         known[jaxpr, region] = any(
             region.has_rule(each)
+            or region.has_loop(each)
+            or each.primitive is LOOP.primitive
             or (each.primitive in OPERATIONS and region.of(each) is Region.INSIDE)
             or _has_work_within(each, region, known)
             for each in jaxpr.eqns
@@ -159,7 +166,7 @@ class Rewriter:
         if region is Region.FOREIGN:
             objection = "it is offloaded, or lies in a primitive that `accelerate` does not enter"
         elif region is Region.CAUGHT and self._situation.for_export:
-            objection = "an export holds kernels only within `accelerate`"
+            objection = costs.EXPORT_IS_PLAIN
         elif isinstance(offer.ours, str):
             objection = offer.ours
         else:

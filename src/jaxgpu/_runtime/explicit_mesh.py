@@ -16,7 +16,8 @@ from jaxgpu._runtime.operation import Operation, P
 
 def mesh_of(avals: Sequence[ShapedArray]) -> AbstractMesh:
     """Returns the largest of the arrays' meshes. An array made outside a mesh has an empty one."""
-    mesh: AbstractMesh = max((aval.sharding.mesh for aval in avals), key=lambda mesh: mesh.size)
+    meshes = (aval.sharding.mesh for aval in avals)
+    mesh: AbstractMesh = max(meshes, key=lambda mesh: mesh.size, default=AbstractMesh((), ()))
     return mesh
 
 

@@ -4,7 +4,7 @@ A Graph collects nodes while a jaxpr is lowered, and a ScalarFunction is the fin
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -21,6 +21,10 @@ HALF_PRECISION = ("float16", "bfloat16")
 
 MAX_NODES = 8192
 """A function may have this many nodes, which NVRTC compiles in a few seconds."""
+# A thread can hold a state of this size, with spills. An 8 x 8 matrix beside a vector and some
+# flags fits in any type, and its product stays within MAX_NODES even in the log semiring.
+MAX_STATE_NUMBERS = 160
+MAX_STATE_BYTES = 1280
 
 
 class Unsupported(Exception):
@@ -137,8 +141,11 @@ class Graph:
         return ScalarFunction(tuple(inputs), tuple(kept), packs)
 
 
-def reached(nodes: Sequence[Node], roots: Iterable[int]) -> list[int]:
-    """Returns the indices of the nodes that `roots` need, depth first, each after its operands."""
+def reached(nodes: Sequence[Node], roots: Iterable[int], given: Container[int] = ()) -> list[int]:
+    """Returns the indices of the nodes that `roots` need, depth first, each after its operands.
+
+    A node that is `given` needs none of its operands.
+    """
     done: dict[int, None] = {}
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:
@@ -147,7 +154,8 @@ def reached(nodes: Sequence[Node], roots: Iterable[int]) -> list[int]:
             done[index] = None
         elif index not in done:
             pending.append((index, True))
-            pending += [(operand, False) for operand in reversed(nodes[index].operands)]
+            if index not in given:
+                pending += [(operand, False) for operand in reversed(nodes[index].operands)]
     return list(done)
 
 

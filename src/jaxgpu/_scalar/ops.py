@@ -93,6 +93,18 @@ OPS: dict[str, Op] = {
     "bitcast": Op(lax.bitcast_convert_type, "iuf", result="given"),
 }
 
+ON_BRANCH_CUT = "on its branch cut, XLA's treatment of a zero's sign decides the result"
+_CUT = frozenset(
+    {"sqrt", "rsqrt", "log", "log1p", "log2", "pow", "atan2"}
+    | {"asin", "acos", "atan", "asinh", "acosh", "atanh"}
+)
+
+
+def has_branch_cut(primitive: str, dtype: Any) -> bool:
+    """Returns whether a primitive with a result of that type jumps across a line."""
+    return primitive in _CUT and dtype.kind == "c"
+
+
 # These counts of instructions were measured for sm_90, in float32 and in complex64. An operation
 # that is not listed takes about its `cost`, or twice that for complex numbers.
 _FUSED_FLOAT = {

@@ -15,10 +15,16 @@ from jaxgpu._program.stub import has_c_type
 from jaxgpu._runtime.primitive import OPERATIONS
 from jaxgpu._scalar.arrays.function import Array
 from jaxgpu._scalar.arrays.pull import RESHAPES, can_pull, dtype_of, shape_of
+from jaxgpu._scalar.arrays.roll import ROLL
 
 
 def variables(atoms: Iterable[Any]) -> list[Var]:
     return [atom for atom in atoms if isinstance(atom, Var)]
+
+
+def name_of(equation: JaxprEqn) -> str:
+    """Returns the name that `explain` gives to an equation."""
+    return "roll" if equation.primitive is ROLL else str(equation.primitive.name)
 
 
 def array_of(atom: Any) -> Array:

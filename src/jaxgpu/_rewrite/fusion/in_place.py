@@ -13,6 +13,7 @@ from typing import Any
 
 from jax.extend.core import JaxprEqn, Var
 
+from jaxgpu import _compat
 from jaxgpu._conv.problem import Form
 from jaxgpu._fft.cuda.kernels import FftLaunch
 from jaxgpu._jaxprs import opened
@@ -28,20 +29,14 @@ from jaxgpu._scalar.ir import reached
 
 
 def carried(loop: JaxprEqn, body: Any) -> dict[int, int]:
-    """Maps each operand of a loop's body that is a carry to its result, by their positions.
-
-    The arrays that a `scan` slices and stacks come last, and have one more axis outside the body.
-    """
+    """Maps each operand of a loop's body that is a carry to its result, by their positions."""
     own = loop.params.get({"scan": "jaxpr", "while": "body_jaxpr"}.get(loop.primitive.name, ""))
     if own is None or opened(own)[0] is not body:
         return {}
-
-    def stacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-        pairs = zip(reversed(outer), reversed(inner), strict=False)
-        return sum(getattr(x.aval, "shape", ()) != getattr(y.aval, "shape", ()) for x, y in pairs)
-
-    count = len(body.outvars) - stacked(loop.outvars, body.outvars)
-    first = len(body.invars) - stacked(loop.invars, body.invars) - count
+    if loop.primitive.name == "scan":
+        first, count = _compat.scan_counts(loop)
+    else:
+        first, count = loop.params["body_nconsts"], len(body.outvars)
     return {first + index: index for index in range(count)}
 
 

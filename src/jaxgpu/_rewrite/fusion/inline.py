@@ -27,6 +27,11 @@ _CONSTANT = Primitive("jaxgpu_constant")
 mlir.register_lowering(_CONSTANT, lambda ctx, value: [mlir.ir_constant(value)], cacheable=False)
 
 
+def constant(aval: Any, value: Any) -> JaxprEqn:
+    equation: JaxprEqn = new_jaxpr_eqn([], [Var(aval)], _CONSTANT, {"value": value}, frozenset())
+    return equation
+
+
 def flattened(jaxpr: Jaxpr, is_inside: Callable[[JaxprEqn], bool]) -> Code:
     """Returns a jaxpr's Code. `is_inside` says whether an equation is within `accelerate`."""
     code = Code()
@@ -136,10 +141,6 @@ class _Inliner:
         jaxpr, values = callee(equation)
         for x, value in zip(jaxpr.constvars, values, strict=True):
             if x not in self._constants:
-                self._constants[x] = Var(x.aval)
-                made = new_jaxpr_eqn(
-                    [], [self._constants[x]], _CONSTANT, {"value": value}, frozenset()
-                )
-                self._code.append(made, is_open=False)
+                (self._constants[x],) = self._code.append(constant(x.aval, value), is_open=False)
         constants = [self._constants[x] for x in jaxpr.constvars]
         return interpret(jaxpr, constants, operands, apply, lambda literal: literal)

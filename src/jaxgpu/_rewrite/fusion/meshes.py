@@ -9,8 +9,7 @@ from typing import Any
 
 from jax.extend.core import JaxprEqn, primitives
 
-from jaxgpu._mesh.types import shard_count
-from jaxgpu._rewrite.costs import Situation
+from jaxgpu._rewrite.costs import Situation, may_be_split
 from jaxgpu._rewrite.fusion.code import Code, size_of
 from jaxgpu._runtime.explicit_mesh import is_explicit, mesh_of
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
@@ -28,11 +27,9 @@ def partitioned_axes(atoms: Sequence[Any]) -> frozenset[int]:
 def split_axes(call: JaxprEqn, situation: Situation) -> frozenset[int] | None:
     """Returns the axes along which devices may split a call, or None if each runs all of it."""
     avals: list[Any] = [x.aval for x in call.invars]
-    mesh = mesh_of(avals)
-    has_shards = shard_count(mesh, mesh.auto_axes + mesh.explicit_axes) > 1
-    if not (situation.is_split if mesh.empty else has_shards):
+    if not may_be_split(avals, situation):
         return None
-    if is_explicit(mesh):
+    if is_explicit(mesh_of(avals)):
         return partitioned_axes([*call.invars, *call.outvars])
     return frozenset(range(OPERATIONS[call.primitive].shared_rank(avals[0].shape, params_of(call))))
 

@@ -7,7 +7,15 @@ from typing import Any
 from jax.extend.core import JaxprEqn, Var
 
 from jaxgpu._rewrite.fusion import meshes
-from jaxgpu._rewrite.fusion.code import Code, array_of, bytes_of, is_ours, is_reshape, size_of
+from jaxgpu._rewrite.fusion.code import (
+    Code,
+    array_of,
+    bytes_of,
+    is_ours,
+    is_reshape,
+    name_of,
+    size_of,
+)
 from jaxgpu._rewrite.fusion.epilogues import Epilogue
 from jaxgpu._rewrite.fusion.primitive import FUSED, FusedParams
 from jaxgpu._rewrite.fusion.work import Estimator, Work
@@ -17,14 +25,9 @@ from jaxgpu._runtime.primitive import OPERATIONS, params_of
 from jaxgpu._scalar.arrays.function import ARGUMENT, LOAD, STORE, ArrayFunction
 from jaxgpu._scalar.arrays.pull import IDENTITIES, Puller, can_pull, shape_of
 from jaxgpu._scalar.arrays.push import Pusher, places
-from jaxgpu._scalar.arrays.roll import ROLL
 from jaxgpu._scalar.ir import Unsupported
 
 _NO_FORM = "fused code has no form of it"
-
-
-def _name(equation: JaxprEqn) -> str:
-    return "roll" if equation.primitive is ROLL else str(equation.primitive.name)
 
 
 def _lacks_form(equation: JaxprEqn | None) -> bool:
@@ -115,7 +118,7 @@ class Site:
         prologues = tuple(map(self._prologue, self._prologues))
         epilogue = self._epilogue and self._pushed(self._epilogue)
         makers = ((self._maker(x), reason) for x, reason in self._stopped.items())
-        stopped = [f"{_name(maker)}: {reason}" for maker, reason in makers if maker]
+        stopped = [f"{name_of(maker)}: {reason}" for maker, reason in makers if maker]
         stopped += filter(None, [self._sites.objection])
         call = with_note(call, FusionNote(self._fused, stopped)) if stopped or self._fused else call
         if not (prologues or epilogue):
@@ -202,7 +205,7 @@ class Site:
     def _noted(
         self, function: ArrayFunction, side: str, equations: Sequence[JaxprEqn]
     ) -> ArrayFunction:
-        names = dict.fromkeys(_name(each) for each in equations if not is_reshape(each))
+        names = dict.fromkeys(name_of(each) for each in equations if not is_reshape(each))
         self._fused.append(f"{side}: {', '.join(names)}")
         if any(map(self._estimator.is_scattering, equations)):
             self._transposing.append(function)

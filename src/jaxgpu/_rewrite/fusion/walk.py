@@ -6,9 +6,10 @@ from typing import Any
 
 from jax.extend.core import Jaxpr, JaxprEqn
 
+from jaxgpu._loop.primitive import LOOP
 from jaxgpu._program.model import Kernel
 from jaxgpu._program.target import Target
-from jaxgpu._rewrite.costs import Situation
+from jaxgpu._rewrite.costs import Situation, may_be_split
 from jaxgpu._rewrite.fusion import meshes
 from jaxgpu._rewrite.fusion.code import Code, is_ours
 from jaxgpu._rewrite.fusion.convolutions import with_convolutions
@@ -18,6 +19,7 @@ from jaxgpu._rewrite.fusion.extents import narrowed
 from jaxgpu._rewrite.fusion.fuser import fused
 from jaxgpu._rewrite.fusion.in_place import carried, in_place
 from jaxgpu._rewrite.fusion.inline import flattened
+from jaxgpu._rewrite.fusion.loops import with_fused_loops
 from jaxgpu._rewrite.fusion.primitive import FUSED
 from jaxgpu._rewrite.fusion.simplify import simplified
 from jaxgpu._rewrite.walk import Region, bodies, has_work, with_bodies
@@ -40,7 +42,7 @@ def with_fusion(jaxpr: Jaxpr, region: Region, situation: Situation) -> Jaxpr:
 def kernels_of(jaxpr: Jaxpr, situation: Situation) -> Iterator[Kernel]:
     """Yields the kernels of the calls whose shards are known, so that all can compile at once."""
     for call in filter(is_ours, _distinct_equations(jaxpr, set())):
-        if call.invars and meshes.split_axes(call, situation) is None:
+        if not may_be_split([x.aval for x in (*call.invars, *call.outvars)], situation):
             route = choose_route(*_arguments(call, situation))
             yield from route.program.kernels if isinstance(route, KernelRoute) else ()
 
@@ -61,7 +63,8 @@ def _arguments(call: JaxprEqn, situation: Situation) -> Any:
 
 class _Walker:
     def __init__(self, situation: Situation) -> None:
-        self._situation = situation
+        assert isinstance(target := situation.kernel_target, Target)
+        self._situation, self._target = situation, target
         self._done: dict[tuple[Any, ...], Jaxpr] = {}
         self._known: dict[tuple[Jaxpr, Region], bool] = {}
 
@@ -71,9 +74,10 @@ class _Walker:
         carries = carried(parent, jaxpr) if parent else {}
         if (key := (jaxpr, region, *carries)) not in self._done:
             code = flattened(jaxpr, lambda equation: region.of(equation) is Region.INSIDE)
-            if self._calls(code):
+            if self._calls(code) or any(e.primitive is LOOP.primitive for e in code.equations):
                 code = self._prepared(code)
             equations = fused(code, self._calls(code), self._situation)
+            equations = with_fused_loops(equations, code.results, code.is_open, self._target)
             pairs = {jaxpr.invars[i]: code.results[j] for i, j in carries.items()}
             equations = self._in_place(equations, region, code.results, pairs)
             self._done[key] = jaxpr.replace(
@@ -87,8 +91,6 @@ class _Walker:
         self, equations: list[JaxprEqn], region: Region, results: list[Any], carries: dict[Any, Any]
     ) -> list[JaxprEqn]:
         situation = self._situation
-        target = situation.kernel_target
-        assert isinstance(target, Target)
         calls = [
             each
             for each in equations
@@ -96,7 +98,7 @@ class _Walker:
             or (region.of(each) is Region.INSIDE and self._takes_code(each))
             if meshes.split_axes(each, situation) is None
         ]
-        return in_place(equations, calls, results, carries, target)
+        return in_place(equations, calls, results, carries, self._target)
 
     def _within(self, equation: JaxprEqn, region: Region) -> JaxprEqn:
         edit = partial(self.jaxpr, region=region.of_bodies(equation), parent=equation)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from jax.extend.core import JaxprEqn, Var
 
 from jaxgpu._dtypes import accumulator, is_inexact
+from jaxgpu._loop.primitive import LOOP
 from jaxgpu._rewrite.fusion import meshes
 from jaxgpu._rewrite.fusion.code import Code, bytes_of, is_ours, is_reshape, size_of, variables
 from jaxgpu._rewrite.fusion.tuning import Limits, Tuning
@@ -21,7 +22,7 @@ from jaxgpu._scalar.arrays.push import places
 from jaxgpu._scalar.arrays.roll import ROLL
 from jaxgpu._scalar.ir import INPUT, Node, Unsupported
 from jaxgpu._scalar.lowering.arithmetic import ELEMENTWISE
-from jaxgpu._scalar.ops import OPS, fused_cost
+from jaxgpu._scalar.ops import ON_BRANCH_CUT, OPS, fused_cost, has_branch_cut
 
 Path: TypeAlias = tuple[tuple[int, bool], ...]
 """A path lists the equations that move an element, and whether each takes it far from the
@@ -32,11 +33,6 @@ STALLING = "branches would keep the kernel's loads from overlapping"
 _NEAR_SHARE = 0.75  # A slice of less than this share of an array lies apart from other slices.
 _COUNTED_KERNELS = 16  # An array that more kernels read is stored in any case.
 _STEPS = frozenset({"floor", "ceil", "round", "sign", "rem", "atan2", *COMPARISONS})
-_CUT = frozenset(
-    {"sqrt", "rsqrt", "log", "log1p", "log2", "pow", "atan2"}
-    | {"asin", "acos", "atan", "asinh", "acosh", "atanh"}
-)
-"""Each of these functions of a complex number jumps across a line, which is its branch cut."""
 _SELECTIONS = frozenset({"slice", "dynamic_slice", "gather"})
 _FREE_MOVES = frozenset({"slice", "rev", "transpose", "broadcast_in_dim", "reshape", "squeeze"})
 
@@ -131,6 +127,8 @@ class Uses:
         if reader.primitive.name == "transpose":  # A matrix product reads a transpose in place.
             readers = self.code.readers[reader.outvars[0]]
             return all(each and each.primitive.name == "dot_general" for each in readers)
+        if reader.primitive is LOOP.primitive:  # A loop takes only what is left in the end.
+            return True
         return not (is_ours(reader) or reader.primitive is ROLL or is_fusible_by_xla(reader))
 
     def is_used_up(self, x: Var, equations: set[int]) -> bool:
@@ -221,8 +219,8 @@ class Estimator:
             arithmetic(equation)
         except Unsupported as error:
             return error.about("the code")
-        if equation.primitive.name in _CUT and dtype_of(equation.outvars[0]).kind == "c":
-            return "on its branch cut, XLA's treatment of a zero's sign decides the result"
+        if has_branch_cut(equation.primitive.name, dtype_of(equation.outvars[0])):
+            return ON_BRANCH_CUT
         if self.is_scattering(equation) and not (self.swaps and _is_swap(equation)):
             return "the kernel would move a few bytes at a time from all over the array"
         if self.split is not None and not self._is_aligned(equation):

@@ -9,7 +9,8 @@ import functools
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,7 +19,16 @@ from jaxgpu._program.model import Scalar, read, write
 from jaxgpu._program.sizes import VECTOR_BYTES
 from jaxgpu._program.stub import c_type, template
 from jaxgpu._scalar import emit
-from jaxgpu._scalar.arrays.function import ARGUMENT, CACHED_BYTES, LOAD, STORE, FusedCode
+from jaxgpu._scalar.arrays.function import (
+    ARGUMENT,
+    CACHED_BYTES,
+    LOAD,
+    STORE,
+    Array,
+    FusedCode,
+    input_buffer,
+    output_buffer,
+)
 from jaxgpu._scalar.arrays.indices import (
     AFFINE,
     ALL,
@@ -31,6 +41,10 @@ from jaxgpu._scalar.arrays.indices import (
 from jaxgpu._scalar.emit import variable
 from jaxgpu._scalar.ir import INPUT, Node, reached
 
+Hints: TypeAlias = tuple[bool, bool]
+"""These are the two hints of load_hinted in csrc/cuda/intrinsics.cuh."""
+NO_HINTS = False, False
+
 
 @functools.lru_cache(maxsize=256)
 def function_object(
@@ -38,15 +52,14 @@ def function_object(
     header: str,
     sizes: tuple[int, ...],
     width: int,
-    hints: tuple[bool, bool] = (False, False),
+    hints: Hints = NO_HINTS,
 ) -> Defined:
     """Returns a C++ value whose call runs the code for `width` neighbouring points.
 
     The call takes an index below each of `sizes`, which together number such groups of points in
     row-major order. It then takes a pointer for each of `code.arrays`, to the numbers that a
-    prologue gives or an epilogue takes. `hints` are those of load_hinted in
-    csrc/cuda/intrinsics.cuh, for a prologue's arrays that are read just once, and an epilogue's
-    stores. `header` has the caller.
+    prologue gives or an epilogue takes. `hints` are for a prologue's arrays that are read just
+    once, and an epilogue's stores. `header` has the caller.
     """
     graph = IndexGraph()
     indices = [graph.coordinate(axis, size, INT64) for axis, size in enumerate(sizes)]
@@ -58,9 +71,13 @@ def function_object(
     roots = [x for results in points for x in results]
     if code.stored:  # A store that a crop never lets happen may have the address of another.
         roots = [x for x in roots if graph.nodes[x].operands[0] != graph.false]
-    writer = _Writer(code, graph, roots, hints)
+
+    def load_hints(x: int) -> Hints:
+        return hints if _is_read_once(code, graph.nodes[x].value[0]) else NO_HINTS
+
+    writer = Writer(graph, code.loaded, code.stored, load_hints, hints[0])
     packs = [math.prod(shape[code.function.rank :]) for shape, _ in code.arrays]
-    body = list(writer.statements())
+    body = list(writer.statements(roots))
     if not code.stored:
         starts = np.cumsum([0, *packs])
         body += [
@@ -74,17 +91,17 @@ def function_object(
         *(f"i64 i{axis}" for axis in range(len(sizes))),
         *(f"{qualifier}{c_type(dtype)}* x{i}" for i, (_, dtype) in enumerate(code.arrays)),
     ]
-    lines = [
-        *(f"  {declaration};" for declaration in writer.fields),
-        "  JAXGPU_INLINE void operator()(",
-        "      " + ", ".join(f"[[maybe_unused]] {each}" for each in parameters) + ") const {",
-        *(f"    {statement}" for statement in body),
-        "  }",
+    return writer.defined("Fused", header, method("void operator()", parameters, body))
+
+
+def method(name: str, parameters: Sequence[str], body: Iterable[str]) -> list[str]:
+    """Returns the lines of a constant method. `name` starts with the type of its result."""
+    return [
+        f"JAXGPU_INLINE {name}(",
+        "    " + ", ".join(f"[[maybe_unused]] {each}" for each in parameters) + ") const {",
+        *(f"  {statement}" for statement in body),
+        "}",
     ]
-    members = "".join(f"{line}\n" for line in lines)
-    name = f"Fused_{hashlib.sha256(members.encode()).hexdigest()[:12]}"
-    definition = Definition(("cuda/fused.cuh", header), f"struct {name} {{\n{members}}};\n")
-    return Defined(name, tuple(writer.fields.values()), definition=definition)
 
 
 def _at_point(
@@ -97,9 +114,23 @@ def _at_point(
         pack, position = node.value
         size = math.prod(code.arrays[pack].shape[code.function.rank :])
         return graph.add(node._replace(value=(pack, point * size + position)))
+    return addressed(graph, code.loaded, code.stored, node, operands)
+
+
+def addressed(
+    graph: IndexGraph,
+    loaded: Sequence[Array],
+    stored: Sequence[Array],
+    node: Node,
+    operands: list[int],
+) -> int | None:
+    """Adds a load or a store with one flat offset for its coordinates. Other nodes give None.
+
+    Its value is the array's number, a constant, and the weights of its last operands.
+    """
     if node.op not in (LOAD, STORE):
         return None
-    count, arrays = (1, code.loaded) if node.op == LOAD else (2, code.stored)
+    count, arrays = (1, loaded) if node.op == LOAD else (2, stored)
     (shape, dtype), head = arrays[node.value], operands[:count]
     offset, size = graph.flattened(operands[count:], shape), math.prod(shape)
     # A load that cannot leave a cached array needs no guard.
@@ -112,46 +143,78 @@ def _at_point(
     return graph.add(node._replace(operands=(*head, *weights), value=value))
 
 
-class _Writer:
-    """A writer turns the nodes that `roots` need into statements, and gathers their fields."""
+class Writer:
+    """A Writer turns nodes into the statements of one struct's methods, and gathers its fields.
+
+    `load_hints` gives the hints for a LOAD node. With `stores_once`, the caches evict what is
+    stored first.
+    """
 
     def __init__(
-        self, code: FusedCode, graph: IndexGraph, roots: Sequence[int], hints: tuple[bool, bool]
+        self,
+        graph: IndexGraph,
+        loaded: Sequence[Array],
+        stored: Sequence[Array],
+        load_hints: Callable[[int], Hints] = lambda _: NO_HINTS,
+        stores_once: bool = False,
     ) -> None:
-        self._code, self._graph, self._hints = code, graph, hints
-        self._order = reached(graph.nodes, roots)
-        self.fields: dict[str, Argument] = {}
+        self._graph, self._loaded, self._stored = graph, loaded, stored
+        self._load_hints, self._stores_once = load_hints, stores_once
+        self._fields: dict[str, Argument] = {}
         """This maps the declaration of each field to its value."""
 
-    def statements(self) -> Iterator[str]:
-        """Yields the loads as early as they can go, then the arithmetic, and then the stores."""
-        nodes, vectors = self._graph.nodes, self._vectors()
+    def defined(self, prefix: str, header: str, members: Iterable[str]) -> Defined:
+        """Returns a value of the struct, once all its `members` have been written."""
+        members = list(members)
+        lines = [*(f"{declaration};" for declaration in self._fields), *members]
+        text = "".join(f"  {line}\n" for line in lines)
+        name = f"{prefix}_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+        definition = Definition(("cuda/fused.cuh", header), f"struct {name} {{\n{text}}};\n")
+        return Defined(name, tuple(self._fields.values()), definition=definition)
+
+    def statements(
+        self, roots: Sequence[int], given: Mapping[int, str] | None = None
+    ) -> Iterator[str]:
+        """Yields the loads as early as they can go, then the arithmetic, and then the stores.
+
+        `given` has a C++ expression for each node that is not to be computed.
+        """
+        nodes, given = self._graph.nodes, given or {}
+        order = reached(nodes, roots, given)
+        vectors = self.vectors(x for x in order if x not in given)
         loads = [x for vector in vectors for x in vector if nodes[x].op == LOAD]
         firsts = {x: vector for vector in vectors for x in vector}
         done: set[int] = set()
-        for x in reached(nodes, [*loads, *self._order]):
-            if nodes[x].op == LOAD and x not in done:
-                done.update(firsts[x])
-                yield from self._load(firsts[x])
+        for x in reached(nodes, [*loads, *order], given):
+            if x in given:
+                yield self._defined(x, given[x])
+            elif nodes[x].op == LOAD and x not in done:
+                done.update(vector := firsts[x])
+                yield f"const auto loaded{vector[0]} = {self.load(vector)};"
+                for i, y in enumerate(vector):
+                    yield self._defined(y, f"widened(loaded{vector[0]}.at[{i}])")
             elif nodes[x].op not in (LOAD, STORE):
                 yield self._defined(x, self._expression(nodes[x]))
         yield from (self._store(vector) for vector in vectors if nodes[vector[0]].op == STORE)
 
-    def _vectors(self) -> list[list[int]]:
-        """Groups the accesses into the longest runs that are known to be aligned."""
+    def array(self, access: int) -> Array:
+        """Returns the array that a load or a store reaches."""
+        node = self._graph.nodes[access]
+        return (self._loaded if node.op == LOAD else self._stored)[int(node.value[0])]
+
+    def vectors(self, nodes: Iterable[int]) -> list[list[int]]:
+        """Groups the accesses among `nodes` into the longest runs that are known to be aligned."""
         groups = defaultdict[object, dict[int, int]](dict)
-        for x in self._order:
+        for x in nodes:
             if (node := self._graph.nodes[x]).op in (LOAD, STORE):
                 number, constant, *weights = node.value
                 terms = node.operands[len(node.operands) - len(weights) :]
                 groups[node.op, number, node.operands[0], terms, *weights][constant] = x
         vectors = []
         for group in groups.values():
-            node = self._graph.nodes[next(iter(group.values()))]
-            arrays = self._code.loaded if node.op == LOAD else self._code.stored
-            longest = math.gcd(
-                VECTOR_BYTES // arrays[node.value[0]].dtype.itemsize, *node.value[2:]
-            )
+            x = next(iter(group.values()))
+            weights = self._graph.nodes[x].value[2:]
+            longest = math.gcd(VECTOR_BYTES // self.array(x).dtype.itemsize, *weights)
             while group:
                 start = min(group)
                 count = math.gcd(longest, start)
@@ -163,26 +226,23 @@ class _Writer:
     def _address(self, node: Node) -> str:
         number, constant, *weights = node.value
         if node.op == LOAD:
-            name, buffer = f"in{number}", self._code.inputs[number]
-            self.fields[f"const {c_type(buffer.dtype)}* {name}"] = read(buffer)
+            name, buffer = f"in{number}", input_buffer(self._loaded, number)
+            self._fields[f"const {c_type(buffer.dtype)}* {name}"] = read(buffer)
         else:
-            name, buffer = f"out{number}", self._code.outputs[number]
-            self.fields[f"{c_type(buffer.dtype)}* {name}"] = write(buffer)
+            name, buffer = f"out{number}", output_buffer(self._stored, number)
+            self._fields[f"{c_type(buffer.dtype)}* {name}"] = write(buffer)
         terms = node.operands[len(node.operands) - len(weights) :]
         return f"{name}, {_sum('i64', terms, (constant, *weights))}"
 
-    def _load(self, vector: Sequence[int]) -> Iterator[str]:
-        nodes, code = self._graph.nodes, self._code
-        node, name = nodes[vector[0]], f"loaded{vector[0]}"
-        hints = self._hints if _is_read_once(code, node.value[0]) else (False, False)
-        function = template("load_run", len(vector), *hints)
-        guard = variable(node.operands[0])
-        yield f"const auto {name} = {function}({guard}, {self._address(node)});"
-        yield from (self._defined(x, f"widened({name}.at[{i}])") for i, x in enumerate(vector))
+    def load(self, vector: Sequence[int]) -> str:
+        """Returns the expression for a `Run` of loads, in terms of their operands' variables."""
+        node = self._graph.nodes[vector[0]]
+        function = template("load_run", len(vector), *self._load_hints(vector[0]))
+        return f"{function}({variable(node.operands[0])}, {self._address(node)})"
 
     def _store(self, vector: Sequence[int]) -> str:
         nodes = [self._graph.nodes[x] for x in vector]
-        function = template("store_run", self._hints[0])
+        function = template("store_run", self._stores_once)
         numbers = ", ".join(variable(node.operands[1]) for node in nodes)
         return (
             f"{function}({variable(nodes[0].operands[0])}, {self._address(nodes[0])}, {numbers});"
@@ -206,7 +266,7 @@ class _Writer:
             contents, serial = node.value
             words = np.frombuffer(contents.ljust(8, b"\0"), np.int64)
             names = [f"number{serial}_{i}" for i in range(len(words))]
-            self.fields |= {f"i64 {n}": Scalar(int(w)) for n, w in zip(names, words, strict=True)}
+            self._fields |= {f"i64 {n}": Scalar(int(w)) for n, w in zip(names, words, strict=True)}
             return f"from_words<{dtype}>({', '.join(names)})"
         if node.op == INPUT:
             return f"widened(x{node.value[0]}[{node.value[1]}])"

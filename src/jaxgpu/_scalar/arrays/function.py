@@ -113,6 +113,14 @@ class Array(NamedTuple):
         return Buffer(name, role, self.dtype, math.prod(self.shape))
 
 
+def input_buffer(loaded: Sequence[Array], number: int) -> Buffer:
+    return loaded[number].buffer(f"loaded {number}", Role.INPUT)
+
+
+def output_buffer(stored: Sequence[Array], number: int) -> Buffer:
+    return stored[number].buffer(f"stored {number}", Role.OUTPUT)
+
+
 @dataclass(frozen=True)
 class FusedCode:
     """FusedCode is an ArrayFunction with the arrays of one call, as the planners get it."""
@@ -168,11 +176,11 @@ class FusedCode:
 
     @property
     def inputs(self) -> list[Buffer]:
-        return [x.buffer(f"loaded {i}", Role.INPUT) for i, x in enumerate(self.loaded)]
+        return [input_buffer(self.loaded, number) for number in range(len(self.loaded))]
 
     @property
     def outputs(self) -> list[Buffer]:
-        return [x.buffer(f"stored {i}", Role.OUTPUT) for i, x in enumerate(self.stored)]
+        return [output_buffer(self.stored, number) for number in range(len(self.stored))]
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from jaxgpu._scalar.arrays.indices import IndexGraph
 from jaxgpu._scalar.arrays.roll import ROLL
 from jaxgpu._scalar.ir import HALF_PRECISION, MAX_NODES, Node, Unsupported
 from jaxgpu._scalar.lowering.arithmetic import ELEMENTWISE
-from jaxgpu._scalar.lowering.driver import applied
+from jaxgpu._scalar.lowering.attempts import applied
 from jaxgpu._scalar.lowering.equations import Equation, Variable
 from jaxgpu._scalar.lowering.independence import Proof, scalar
 from jaxgpu._scalar.ops import OPS

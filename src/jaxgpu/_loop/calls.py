@@ -1,0 +1,203 @@
+"""This module turns a lowered stage into calls of the loop's primitive.
+
+One call has a thread for each combination of indices along some labels. Results whose lanes have
+nothing to do with each other therefore go to different calls.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import ShapedArray
+
+from jaxgpu._loop.body import Body
+from jaxgpu._loop.lanes import LoweredStage
+from jaxgpu._loop.params import TIME, LoopParams, Roots
+from jaxgpu._loop.primitive import LOOP
+from jaxgpu._mesh.types import broadcast
+from jaxgpu._scalar.arrays.function import LOAD, STORE, Array, ArrayFunction
+from jaxgpu._scalar.arrays.indices import IndexGraph
+from jaxgpu._scalar.ir import INPUT, Node, reached
+from jaxgpu._scalar.lowering.attempts import flat_nodes
+from jaxgpu._scalar.lowering.equations import Variable
+
+
+class _Layout(NamedTuple):
+    """A layout says what each axis of an operand or a result is."""
+
+    axes: tuple[int | None, ...]
+    """Each is an axis of the loop's domain, or None if the axis lies within a lane."""
+    shape: tuple[int, ...]
+
+    def order(self) -> list[int]:
+        """Returns the axes with those of the domain first, in the domain's order."""
+        keys = [(axis is None, axis or 0) for axis in self.axes]
+        return sorted(range(len(keys)), key=keys.__getitem__)
+
+    def aligned(self, values: Sequence[Any], rank: int, filler: Any) -> tuple[Any, ...]:
+        """Rearranges a value for each axis, as for an array that starts with the whole domain."""
+        own = dict(zip(self.axes, values, strict=True))
+        within = (value for axis, value in zip(self.axes, values, strict=True) if axis is None)
+        return *(own.get(axis, filler) for axis in range(rank)), *within
+
+
+@dataclass(frozen=True)
+class Call:
+    """A Call is one kernel, with the variables that it reads and computes."""
+
+    params: LoopParams
+    operands: dict[Variable, _Layout]
+    results: dict[Variable, _Layout]
+
+    @property
+    def loaded(self) -> tuple[Array, ...]:
+        rank = len(self.params.domain)
+        return tuple(
+            Array(own.aligned(own.shape, rank, 1) if self.params.specs else own.shape, x.aval.dtype)
+            for x, own in self.operands.items()
+        )
+
+    def run(self, *arrays: jax.Array) -> list[jax.Array]:
+        params, layouts = self.params, self.operands.values()
+        if params.specs:
+            arrays = tuple(
+                jnp.expand_dims(jnp.transpose(x, own.order()), self._lacking(own))
+                for x, own in zip(arrays, layouts, strict=True)
+            )
+        found = []
+        for y, (x, own) in zip(LOOP.bind(arrays, params), self.results.items(), strict=True):
+            if params.specs:
+                y = jnp.squeeze(y, self._lacking(own)).transpose(np.argsort(own.order()).tolist())
+            # A result is stored only once along any axis where it is known to be uniform.
+            aval = stacked(x.aval, params.domain[TIME]) if TIME in own.axes else x.aval
+            found.append(y if y.shape == aval.shape else broadcast(y, aval))
+        return found
+
+    def _lacking(self, layout: _Layout) -> list[int]:
+        return [axis for axis in range(len(self.params.domain)) if axis not in layout.axes]
+
+
+def stacked(aval: ShapedArray, length: int) -> ShapedArray:
+    spec = aval.sharding.spec
+    sharding = aval.sharding.update(spec=spec.update(partitions=(None, *spec)))
+    result: ShapedArray = aval.update(shape=(length, *aval.shape), sharding=sharding)
+    return result
+
+
+def calls(body: Body, lowered: LoweredStage, is_split: bool) -> Iterator[Call]:
+    """Yields a stage's calls. `is_split` says that devices may split the lanes."""
+    arrays, groups = lowered.arrays, dict[frozenset[Any], list[Variable]]()
+    labels = {y: frozenset(arrays[y].labels) - {None} for y in lowered.stage.results}
+    for y in sorted(labels, key=lambda y: -len(labels[y])):
+        groups.setdefault(next((own for own in groups if own >= labels[y]), labels[y]), []).append(
+            y
+        )
+    for results in groups.values():
+        yield _Builder(body, lowered, results, is_split).call()
+
+
+class _Builder:
+    """A builder gives a stage's nodes their loads and stores. The first result has all the lanes."""
+
+    def __init__(
+        self, body: Body, lowered: LoweredStage, results: Sequence[Variable], is_split: bool
+    ) -> None:
+        self._body, self._lowered, self._results, self._is_split = body, lowered, results, is_split
+        first = lowered.arrays[results[0]]
+        sizes = {x: n for x, n in zip(first.labels, first.shape, strict=True) if x is not None}
+        self._axes: dict[Any, int] = {label: axis for axis, label in enumerate(sizes, TIME + 1)}
+        self._domain = (body.length, *map(int, sizes.values()))
+        self._graph = IndexGraph()
+        self._point = [self._graph.coordinate(*each) for each in enumerate(self._domain)]
+        self._operands: dict[Variable, _Layout] = {}
+        self._copies: dict[int, int] = {}
+        self._state: list[tuple[int, int]] = []
+        """Each number of the state has its node at the start, and the stage's node for its next."""
+
+    def call(self) -> Call:
+        layouts, stores, finals = {}, list[int](), list[int]()
+        for number, y in enumerate(self._results):
+            array, nodes = self._lowered.arrays[y], flat_nodes(self._lowered.arrays[y])
+            sizes = zip(array.labels, array.nodes.shape, array.shape, strict=True)
+            shape = [whole if label is not None else own for label, own, whole in sizes]
+            layouts[y] = self._layout(y, array.labels, shape)
+            if y not in self._body.stepwise:
+                before = self._body.carry_of[y].before
+                nodes = next(x.nodes for x in self._lowered.inputs if x.variable is before)
+            (stores if y in self._body.stepwise else finals).extend(
+                self._stores(number, layouts[y], self._copied(nodes))
+            )
+        nexts: list[int] = []
+        while len(nexts) < len(self._state):
+            nexts += self._copied([after for _, after in self._state[len(nexts) :]])
+        roots = Roots(*map(tuple, ([start for start, _ in self._state], nexts, stores, finals)))
+        function = ArrayFunction.of(self._graph, roots.flat, (), len(self._domain))
+        stored = [
+            Array(self._in_memory(own, own.shape, 1), y.aval.dtype) for y, own in layouts.items()
+        ]
+        params = LoopParams(
+            function,
+            roots.like(function.results),
+            self._domain,
+            self._body.reverse,
+            tuple(stored),
+            tuple(self._spec(y, own) for y, own in layouts.items()) if self._is_split else (),
+        )
+        return Call(params, self._operands, layouts)
+
+    def _layout(self, x: Variable, labels: Sequence[Any], shape: Sequence[int]) -> _Layout:
+        axes = tuple(None if label is None else self._axes[label] for label in labels)
+        if x in self._body.stepwise:
+            return _Layout((TIME, *axes), (self._body.length, *map(int, shape)))
+        return _Layout(axes, tuple(map(int, shape)))
+
+    def _in_memory(self, layout: _Layout, values: Sequence[Any], filler: Any) -> tuple[Any, ...]:
+        rank = len(self._domain)
+        return layout.aligned(values, rank, filler) if self._is_split else tuple(values)
+
+    def _spec(self, y: Variable, layout: _Layout) -> tuple[Any, ...]:
+        spec = [None] * (TIME in layout.axes) + list(y.aval.sharding.spec)
+        lanes = [own if axis else None for axis, own in zip(layout.axes, spec, strict=True)]
+        return self._in_memory(layout, lanes, None)
+
+    def _coordinates(self, layout: _Layout, position: int) -> tuple[int, ...]:
+        """Returns where one number of a lane's pack lies in an array."""
+        graph = self._graph
+        pack = [n for axis, n in zip(layout.axes, layout.shape, strict=True) if axis is None]
+        within = map(graph.number, map(int, np.unravel_index(position, pack)))
+        at = [next(within) if axis is None else self._point[axis] for axis in layout.axes]
+        return self._in_memory(layout, at, graph.number(0))
+
+    def _stores(self, number: int, layout: _Layout, values: Sequence[int]) -> Iterator[int]:
+        """Yields a result's stores. Of the threads that compute one number, the first stores it."""
+        graph = self._graph
+        others = (x for axis, x in enumerate(self._point) if axis not in (TIME, *layout.axes))
+        guard = graph.all([graph.within(x, 1) for x in others])
+        for position, x in enumerate(values):
+            operands = guard, x, *self._coordinates(layout, position)
+            yield graph.add(Node(STORE, graph.nodes[x].dtype, operands, number))
+
+    def _copied(self, roots: Sequence[int]) -> list[int]:
+        nodes, copies = self._lowered.graph.nodes, self._copies
+        for x in reached(nodes, roots, copies):
+            if x not in copies:
+                node = nodes[x]
+                node = node._replace(operands=tuple(copies[each] for each in node.operands))
+                copies[x] = self._input(node) if node.op == INPUT else self._graph.add(node)
+        return [copies[x] for x in roots]
+
+    def _input(self, node: Node) -> int:
+        graph, (pack, position) = self._graph, node.value
+        array = self._lowered.inputs[pack]
+        carry = next((c for c in self._lowered.stage.carries if c.before is array.variable), None)
+        x = carry.start if carry else array.variable
+        layout = self._operands.setdefault(x, self._layout(x, array.labels, x.aval.shape))
+        operands = graph.true, *self._coordinates(layout, position)
+        loaded = graph.add(Node(LOAD, node.dtype, operands, list(self._operands).index(x)))
+        if carry is None:
+            return loaded
+        self._state.append((loaded, flat_nodes(self._lowered.arrays[carry.final])[position]))
+        return graph.add(Node(INPUT, node.dtype, (), len(self._state) - 1))

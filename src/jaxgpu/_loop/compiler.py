@@ -1,0 +1,197 @@
+"""This module compiles a `scan` equation into a jaxpr of loop kernels and XLA's operations."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, JaxprEqn
+
+from jaxgpu import _compat
+from jaxgpu._loop import closing, lanes
+from jaxgpu._loop.body import Body, upstream
+from jaxgpu._loop.calls import Call, calls, stacked
+from jaxgpu._loop.cuda.plans import best
+from jaxgpu._loop.stages import Placement, is_elementwise
+from jaxgpu._loop.tuning import Tuning
+from jaxgpu._mesh.types import broadcast, tracing_late
+from jaxgpu._program.target import Target
+from jaxgpu._runtime.explicit_mesh import is_explicit, mesh_of
+from jaxgpu._runtime.tuning import in_force
+from jaxgpu._scalar.ir import MAX_NODES, Unsupported
+from jaxgpu._scalar.lowering.equations import Equation, Variable
+from jaxgpu._scalar.lowering.independence import Rule, TooManyNodes
+
+_MAX_ARRAYS = 200  # The addresses of this many arrays fit in the arguments of a launch.
+
+
+@dataclass(frozen=True)
+class CompiledLoop:
+    body: Body
+    calls: Sequence[Call]
+    evicted: Mapping[Equation, str]
+    """XLA runs these equations for all the steps at once, for the reasons given."""
+    target: Target
+
+    @cached_property
+    def _makers(self) -> dict[Variable, Call]:
+        return {y: call for call in self.calls for y in call.results}
+
+    @cached_property
+    def _order(self) -> list[Variable]:
+        """This lists the variables outside the kernels, each after those that it needs."""
+
+        def sources(x: Variable) -> Sequence[Variable]:
+            return list(self._makers[x].operands) if x in self._makers else self.body.sources(x)
+
+        return list(upstream([*self.body.finals, *self.body.ys], sources))
+
+    def nbytes(self, x: Variable) -> int:
+        steps = self.body.length if x in self.body.stepwise else 1
+        return int(steps * x.aval.size * x.aval.dtype.itemsize)
+
+    @cached_property
+    def extra_bytes(self) -> int:
+        """This counts the stacks that XLA must store, and that `lax.scan` would not have."""
+        body, arrays = (
+            self.body,
+            {x for call in self.calls for x in (*call.operands, *call.results)},
+        )
+        for x in self._order:
+            is_evicted = x.producer in self.evicted and not is_elementwise(x.producer)
+            if x.producer and (is_evicted or x not in body.stepwise):
+                arrays.update([x, *x.producer.inputs])
+        return sum(map(self.nbytes, (arrays & body.stepwise).difference(body.xs, body.ys)))
+
+    @cached_property
+    def seconds(self) -> float:
+        tuning = in_force(Tuning)
+        plans = (best(call.params, call.loaded, self.target, tuning) for call in self.calls)
+        kernels = sum(each.seconds for each in plans)
+        return kernels + 2 * self.extra_bytes / tuning.bytes_per_second
+
+    def traced(self, loop: JaxprEqn) -> ClosedJaxpr:
+        """Returns a jaxpr that takes the loop's operands, and gives the results that are used."""
+        avals = [x.aval for x in self.body.live]
+        operands: list[Any] = [x.aval for x in loop.invars]
+        with _compat.retracing(loop), tracing_late([*avals, *operands]):
+            closed: ClosedJaxpr = jax.make_jaxpr(lambda *arrays: self._run(arrays))(*operands)
+        return closed
+
+    def _run(self, operands: Sequence[jax.Array]) -> list[jax.Array]:
+        body = self.body
+        values: dict[Variable, Any] = dict(zip(body.operands, operands, strict=True))
+        for x in self._order:
+            if x in values:
+                continue
+            if call := self._makers.get(x):
+                results = call.run(*(values[each] for each in call.operands))
+                values.update(zip(call.results, results, strict=True))
+            elif equation := x.producer:
+                run = equation.run
+                if x in body.stepwise:
+                    axes = [0 if each in body.stepwise else None for each in equation.inputs]
+                    run = jax.vmap(run, axes)
+                results = run(*(values[each] for each in equation.inputs))
+                for y, value in zip(equation.outputs or [x], results, strict=True):
+                    values.setdefault(y, value)
+            elif x.is_iota and np.array_equal(x.known, np.arange(x.aval.size)):
+                values[x] = lax.iota(x.aval.dtype, x.aval.size)
+            else:
+                values[x] = np.asarray(x.known, x.aval.dtype)
+
+        def stack(y: Variable) -> Any:
+            if y in body.stepwise:
+                return values[y]
+            return broadcast(jnp.expand_dims(values[y], 0), stacked(y.aval, body.length))
+
+        # Each result gets an equation of its own, which can then define the loop's variable.
+        results = [*(values[x] for x in body.finals), *map(stack, body.ys)]
+        return [lax.copy_p.bind(y) for y in results]
+
+
+def compiled(
+    loop: JaxprEqn, used: Sequence[bool], rules: Mapping[str, Rule], target: Target, is_split: bool
+) -> CompiledLoop:
+    """Compiles a loop for the results that are `used`, or raises Unsupported."""
+    tuning = in_force(Tuning)
+    avals: list[Any] = [x.aval for x in (*loop.invars, *loop.outvars)]
+    _check(loop, avals)
+    body = closing.without_writes(Body.of(loop, used, rules), tuning)
+    _check(loop, [x.aval for x in body.live if x.known is None])
+    search, found = _Search(body, rules, target, is_split), list[CompiledLoop]()
+    try:
+        found.append(search.run(unrolls_lanes=False))
+    except Unsupported:
+        if not search.could_unroll:
+            raise
+        return search.run(unrolls_lanes=True)
+    # An automatic mesh may split any axis, and would have to gather one that is unrolled.
+    if search.could_unroll and (not is_split or is_explicit(mesh_of(avals))):
+        with contextlib.suppress(Unsupported):
+            found.append(search.run(unrolls_lanes=True))
+    return min(found, key=lambda each: each.seconds) if found[1:] else found[0]
+
+
+def _check(loop: JaxprEqn, avals: Sequence[Any]) -> None:
+    if not all(isinstance(aval, ShapedArray) for aval in avals):
+        raise Unsupported("the body takes or gives a value that is not an array")
+    sizes = [loop.params["length"], *(size for aval in avals for size in aval.shape)]
+    if any(map(jax.export.is_symbolic_dim, sizes)):
+        raise Unsupported("a shape is symbolic")
+    if 0 in sizes:
+        raise Unsupported("an array is empty")
+    if any(aval.sharding.spec.unreduced or aval.sharding.spec.reduced for aval in avals):
+        raise Unsupported("a sum over devices is pending in the body")
+
+
+@dataclass
+class _Search:
+    """A search evicts equations from a body until each of its stages can be lowered."""
+
+    body: Body
+    rules: Mapping[str, Rule]
+    target: Target
+    is_split: bool
+    could_unroll: bool = False
+
+    def run(self, unrolls_lanes: bool) -> CompiledLoop:
+        body, evicted, tuning = self.body, dict[Equation, str](), in_force(Tuning)
+        while True:
+            placement = Placement(body, evicted)
+            if shorter := closing.without_sum(placement, tuning):
+                body = shorter
+                continue
+            try:
+                stages = [
+                    lanes.lowered(body, stage, self.rules, unrolls_lanes, tuning)
+                    for stage in reversed(list(placement.stages()))
+                ]
+            except lanes.Evict as error:
+                evicted |= error.reasons
+                self.could_unroll |= error.could_unroll
+                continue
+            made = [call for stage in stages for call in calls(body, stage, self.is_split)]
+            return self._checked(CompiledLoop(body, made, evicted, self.target), tuning)
+
+    def _checked(self, loop: CompiledLoop, tuning: Tuning) -> CompiledLoop:
+        for call in loop.calls:
+            if len(call.params.function.nodes) > 2 * MAX_NODES:
+                raise TooManyNodes
+            if (count := len(call.operands) + len(call.results)) > _MAX_ARRAYS:
+                raise Unsupported(f"a kernel would take {count} arrays, and can take {_MAX_ARRAYS}")
+        body, memory = loop.body, self.target.memory_bytes or tuning.memory_bytes
+        own = sum(map(loop.nbytes, {*body.operands, *body.finals, *body.ys}))
+        least, most = (share * memory for share in tuning.memory_shares)
+        if loop.extra_bytes > min(max(least, tuning.growth * own), most):
+            names = sorted({f"`{each.name}`" for each in loop.evicted}) or ["a write by index"]
+            raise Unsupported(
+                f"running {', '.join(names)} outside the loop would take {loop.extra_bytes:,} bytes"
+            )
+        return loop

@@ -1,0 +1,1 @@
+"""This package plans a compiled loop for the GPU."""

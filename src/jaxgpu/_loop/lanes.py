@@ -1,0 +1,167 @@
+"""This module lowers one stage of a loop to scalar code, and so finds its lanes.
+
+A *lane* is one index along the axes that the scalar compiler proves independent. The other axes of
+the carries hold a lane's state.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from jaxgpu._loop.body import Body
+from jaxgpu._loop.stages import Stage, may_evict
+from jaxgpu._loop.tuning import Tuning
+from jaxgpu._scalar.ir import (
+    CONSTANT,
+    HALF_PRECISION,
+    INPUT,
+    MAX_STATE_BYTES,
+    MAX_STATE_NUMBERS,
+    Graph,
+    Unsupported,
+)
+from jaxgpu._scalar.lowering.attempts import (
+    Attempt,
+    InputArray,
+    MixedAxes,
+    Mixing,
+    PackTooLarge,
+)
+from jaxgpu._scalar.lowering.equations import Equation, Variable
+from jaxgpu._scalar.lowering.independence import NodeArray, Proof, Rule
+from jaxgpu._scalar.ops import ON_BRANCH_CUT, has_branch_cut
+
+# Given numbers of half precision, these operations give one.
+_EXACT = frozenset({INPUT, CONSTANT, "neg", "abs", "max", "min", "select", "stop_gradient"})
+
+
+class Evict(Exception):
+    """A stage can be compiled only without some equations, each of which has its reason here."""
+
+    def __init__(self, reasons: Mapping[Equation, str], could_unroll: bool = False) -> None:
+        self.reasons = reasons
+        self.could_unroll = could_unroll
+        """This is set if one of them mixes so few lanes that a thread might take them all."""
+
+
+@dataclass(frozen=True)
+class LoweredStage:
+    """A LoweredStage has the nodes of one step, for one lane."""
+
+    stage: Stage
+    graph: Graph
+    inputs: Sequence[InputArray]
+    arrays: Mapping[Variable, NodeArray]
+    """These are the stage's results. The array of a carry's final is that of its next value."""
+
+
+def lowered(
+    body: Body, stage: Stage, rules: Mapping[str, Rule], unrolls_lanes: bool, tuning: Tuning
+) -> LoweredStage:
+    """Lowers a stage, or raises Evict or Unsupported.
+
+    An equation that may leave is evicted if it mixes a long axis, or any lanes at all unless
+    `unrolls_lanes` is set.
+    """
+    may_leave = partial(may_evict, body, supported=rules)
+    reasons = {each: reason for each in stage.equations if (reason := _obstacle(each, rules))}
+    if stuck := next((each for each in reasons if not may_leave(each)), None):
+        raise Unsupported(f"the body calls `{stuck.name}`, and {reasons[stuck]}")
+    if reasons:
+        raise Evict(reasons)
+    mixed = MixedAxes()
+    while True:
+        attempt = _LoopAttempt(Proof(()), stage.equations, rules, mixed, tuning.input_numbers)
+        try:
+            if found := attempt.whole(stage, may_leave):
+                return found
+        except PackTooLarge as error:
+            raise _too_large(error.size, error.cause) from None
+        mixed |= attempt.to_unroll(stage, may_leave, unrolls_lanes, tuning)
+
+
+def _obstacle(equation: Equation, rules: Mapping[str, Rule]) -> str | None:
+    if equation.name not in rules:
+        return "the kernels lack it"
+    return ON_BRANCH_CUT if has_branch_cut(equation.name, equation.outputs[0].aval.dtype) else None
+
+
+def _too_large(numbers: int, cause: str | None) -> Unsupported:
+    return Unsupported(
+        f"{f'`{cause}` in ' if cause else ''}the body ties {numbers:,} numbers into one lane, and "
+        f"a lane's state holds {MAX_STATE_NUMBERS} in at most {MAX_STATE_BYTES:,} bytes"
+    )
+
+
+class _LoopAttempt(Attempt):
+    def whole(self, stage: Stage, may_leave: Callable[[Equation], bool]) -> LoweredStage | None:
+        """Returns the lowered stage, or None if more axes turn out to be mixed."""
+        for carry in stage.carries:
+            self.read(carry.before)
+        self._check_state([self.described(c.before) for c in stage.carries if not c.is_total])
+        for equation in self.equations:
+            try:
+                self.run(equation)
+            except Unsupported as error:
+                if may_leave(equation):
+                    raise Evict({equation: error.about("it")}) from None
+                raise
+        arrays = {carry.final: self.like(carry.after, carry.before) for carry in stage.carries}
+        arrays |= {y: self.read(y) for y in stage.results if y not in arrays and self.is_ready(y)}
+        self.finish()
+        if self.mixings:
+            return None
+        found = {y: replace(x, labels=self.roots(x)) for y, x in arrays.items() if x}
+        return LoweredStage(stage, self.proof.graph, list(map(self.described, self.inputs)), found)
+
+    def _check_state(self, state: Sequence[InputArray]) -> None:
+        numbers = sum(len(x.nodes) for x in state)
+        if numbers > MAX_STATE_NUMBERS or sum(x.pack_type.nbytes for x in state) > MAX_STATE_BYTES:
+            raise _too_large(numbers, max(state, key=lambda x: len(x.nodes)).mixed_by)
+
+    def lowered(self, equation: Equation) -> list[NodeArray]:
+        """Rounds the results of half precision, which the nodes compute in float32."""
+        pairs = zip(super().lowered(equation), equation.outputs, strict=True)
+        return [
+            self.proof.map(partial(self._rounded, f"to_{name}"), x)
+            if (name := y.aval.dtype.name) in HALF_PRECISION and x.nodes.size
+            else x
+            for x, y in pairs
+        ]
+
+    def _rounded(self, op: str, x: int) -> int:
+        graph = self.proof.graph
+        return x if graph.nodes[x].op in (op, *_EXACT) else graph.apply(op, x)
+
+    def to_unroll(
+        self,
+        stage: Stage,
+        may_leave: Callable[[Equation], bool],
+        unrolls_lanes: bool,
+        tuning: Tuning,
+    ) -> MixedAxes:
+        """Returns the axes for the next attempt to unroll, or raises Evict if there are none."""
+        lanes = {x for carry in stage.carries for x in self.roots(self.arrays[carry.before])}
+        places = self.labelled_axes.items()
+        split = {self.proof.root(label) for label, (x, i) in places if x.aval.sharding.spec[i]}
+
+        def size(mixing: Mixing) -> int:
+            x, axis = self.labelled_axes[mixing.label]
+            return int(x.aval.shape[axis])
+
+        unrolled, reasons, could_unroll = [], {}, False
+        for mixing in self.mixings:
+            root, equation = self.proof.root(mixing.label), mixing.equation
+            is_small = size(mixing) <= tuning.small_axis and root not in split
+            if is_small and (unrolls_lanes or root not in lanes):
+                unrolled.append(mixing)
+            elif equation and may_leave(equation):
+                reasons[equation] = f"it works across an axis of {size(mixing):,} elements"
+                could_unroll |= is_small
+            elif root in split:
+                raise Unsupported(f"`{mixing.cause}` in the body mixes an axis that devices split")
+            else:
+                unrolled.append(mixing)
+        if not unrolled:
+            raise Evict(reasons, could_unroll)
+        return self.axes_mixed_by(unrolled)
