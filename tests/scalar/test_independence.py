@@ -52,6 +52,9 @@ SQUARES = {
     "along an axis": (lambda x, y: jnp.take_along_axis(x, y, 0), (False, True)),
     "edges": (lambda x, y: jnp.pad(x, ((0, 0), (1, 0)), "edge")[:, :3], (True, False)),
     "dropped": (lambda x, y: x.at[np.arange(3)[:, None], y].add(x), (False, False)),
+    "added within rows": (lambda x, y: x.at[jnp.arange(3)[:, None], y].add(x), (True, False)),
+    "added to rows as columns": (lambda x, y: x.at[jnp.arange(3), y].add(x), (False, False)),
+    "added to the diagonal": (lambda x, y: x.at[(i := jnp.arange(3)), i].add(y[0]), (False, False)),
     "clipped": (lambda x, y: x.at[y[0], y[1]].add(y[2], mode="clip"), (False, False)),
 }
 

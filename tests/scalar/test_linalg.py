@@ -13,7 +13,7 @@ import scipy.linalg
 import scipy.stats
 from jax import lax
 
-from jaxgpu._scalar.ir import Unsupported
+from jaxgpu._scalar.ir import Unsupported, reached
 from tests.checks import assert_close, random
 from tests.scalar.checks import interpreted, lowered, run_once, scan_entries, scanned_once
 from tests.sweeps import sweep
@@ -203,9 +203,8 @@ def test_second_derivatives_keep_the_batch_independent(name, n, dtype, on_cpu):
     assert all(axes[0] for axes in independent)
 
 
-@pytest.mark.parametrize("name", sweep([], ["det"]))
-def test_the_gradient_of_a_stack_of_determinants_keeps_the_stack_independent(name, on_cpu):
-    independent = check_against_jax(gradient(OURS[name], 0), *[general((4, 4, 4), "float64")] * 2)
+def test_the_gradient_of_a_stack_of_determinants_keeps_the_stack_independent(on_cpu):
+    independent = check_against_jax(gradient(jnp.linalg.det, 0), general((4, 4, 4), "float64"))
     assert independent[0] == (True, False, False)
 
 
@@ -284,6 +283,23 @@ def test_a_sort_is_stable_and_in_the_order_of_jax(dtype, length, keys, on_cpu):
 def test_a_larger_array_is_refused_with_the_limit(function, message):
     with pytest.raises(Unsupported, match=message):
         compiled(function, np.eye(9))
+
+
+def test_a_solve_swaps_the_right_hand_side_without_computing_a_permutation():
+    def fn(earlier, later):
+        return [jnp.linalg.solve(*earlier, *later)]
+
+    jaxpr, _ = lowered(fn, [np.ones((1, 2, 2))])
+    nodes = [jaxpr.graph.nodes[i] for i in reached(jaxpr.graph.nodes, *jaxpr.results)]
+    assert {node.dtype.kind for node in nodes} == {"f", "b"}
+
+
+def test_an_index_that_selects_a_negative_constant_still_wraps(on_cpu):
+    def function(x):
+        return x[jnp.where(x[0] > 0, -1, 1)], x[jnp.where(x[1] > 0, 7, 0)]
+
+    x = random((8, 4), "float64")
+    np.testing.assert_array_equal(mapped(function, x), jax.vmap(function)(x))
 
 
 def test_a_constant_matrix_of_any_size_is_inverted_ahead_of_the_kernel():

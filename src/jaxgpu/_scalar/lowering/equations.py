@@ -269,7 +269,7 @@ class FlatJaxpr:
         (y,), shape = equation.outputs, _joined(found[1])
 
         def run(*values: Any) -> list[Any]:
-            return [lax.reshape(*equation.run(*map(lax.reshape, values, shapes)), shape)]
+            return [lax.reshape(equation.run(*map(lax.reshape, values, shapes))[0], shape)]
 
         inputs = list(map(self._with_shape, sources, map(_joined, factors)))
         aval = ShapedArray(shape, y.aval.dtype)

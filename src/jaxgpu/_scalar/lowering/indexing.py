@@ -6,19 +6,20 @@ therefore becomes a chain of selects among all the places that it might point to
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from jax import lax
 from jax.extend.core import Jaxpr
 
-from jaxgpu._scalar.ir import BOOL, Unsupported
+from jaxgpu._scalar.ir import BOOL, CONSTANT, Unsupported
 from jaxgpu._scalar.lowering.equations import Equation
 from jaxgpu._scalar.lowering.independence import NodeArray, Proof, Rule, bounded, scalar
 from jaxgpu._scalar.lowering.movement import vectorized
 
 _MAX_SORTED = 8  # The comparisons of a sort grow with the square of its length.
+_MAX_REPLAYED_SELECTS = 256  # This bounds the depth of a recursion.
 
 
 def _components(indices: NodeArray) -> list[NodeArray]:
@@ -41,7 +42,44 @@ def _window(proof: Proof, x: NodeArray, axis: int, start: NodeArray, size: int) 
     nodes, count = x.unrolled([axis]).nodes, x.shape[axis] - size + 1
     bounded([count, size])
     options = [x.with_nodes(nodes.take(range(i, i + size), axis), [axis]) for i in range(count)]
-    return proof.map(lambda index, *cases: proof.pick(index, cases), start, *options)
+    indices = {index: _unwrapped(proof, index) for index in np.unique(start.nodes).tolist()}
+    limit = min(len(indices) * (count - 1), _MAX_REPLAYED_SELECTS)
+    if not _selects_among_places(proof, indices.values(), limit):
+        return proof.map(lambda index, *cases: proof.pick(index, cases), start, *options)
+
+    # The selects that made the indices, such as the row swaps of `lu`, move the numbers instead.
+    @cache
+    def replayed(index: int, *cases: int) -> int:
+        if not (operands := proof.graph.nodes[index].operands):
+            return proof.pick(index, cases)
+        return proof.graph.apply(
+            "select", operands[0], *(replayed(i, *cases) for i in operands[1:])
+        )
+
+    return proof.map(lambda index, *cases: replayed(indices[index], *cases), start, *options)
+
+
+def _unwrapped(proof: Proof, index: int) -> int:
+    """Returns `i` for `where(i < 0, ..., i)`, which is how JAX wraps a negative index."""
+    node = proof.graph.nodes[index]
+    if node.op == "select":
+        test, plain = proof.graph.nodes[node.operands[0]], node.operands[1]
+        if test.op == "lt" and test.operands == (plain, proof.constant_like(plain, 0)):
+            return plain
+    return index
+
+
+def _selects_among_places(proof: Proof, indices: Iterable[int], limit: int) -> bool:
+    """Returns whether at most `limit` selects make the indices, from constants of 0 or more."""
+    pending, selects = list(indices), set[int]()
+    while pending and len(selects) <= limit:
+        node = proof.graph.nodes[index := pending.pop()]
+        if node.op == "select":
+            pending += () if index in selects else node.operands[1:]
+            selects.add(index)
+        elif node.op != CONSTANT or node.number < 0:
+            return False
+    return len(selects) <= limit
 
 
 def _in_bounds(proof: Proof, last: int, index: int) -> int:
