@@ -188,7 +188,7 @@ def test_an_eager_tree_needs_more_steps(on_cpu, fewer, route):
 
 def test_what_stays_with_xla_gives_no_warning_or_error(any_platform, monkeypatch):
     def left(x):
-        return jnp.cumsum(x[0, :3]), lax.associative_scan(lambda a, b: jnp.sort(a + b), x)
+        return jnp.cumsum(x[0, :3]), lax.associative_scan(lambda a, b: lax.top_k(a + b, 4)[0], x)
 
     monkeypatch.setenv("JAXGPU_FALLBACK", "error")
     with warnings.catch_warnings(action="error"):

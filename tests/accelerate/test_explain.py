@@ -38,7 +38,7 @@ def program(x):
     x = lax.fft(x + 0j, "FFT", (8,)).real  # h
     x = jaxgpu.dct(x)  # i
     x = jaxgpu.dct(x)  # j
-    return lax.associative_scan(lambda p, q: jnp.sort(p + q), x)  # k
+    return lax.associative_scan(lambda p, q: lax.top_k(p + q, 8)[0], x)  # k
 
 
 AROUND = {
@@ -72,7 +72,7 @@ def test_an_entry_says_what_it_replaces_or_why_it_does_not():
     assert [entry.replaces for entry in taken] == [*replaced, None, None]
     assert {entry.route for entry in taken} == {"cpu"}
     assert (left.name, left.route, left.replaces) == ("associative_scan", "jax", None)
-    assert "sort" in left.reason
+    assert "top_k" in left.reason
     assert f"source       {__file__}:" in str(left)
     assert "replaces     JAX's fft" in str(taken[0])
 

@@ -284,7 +284,7 @@ def test_xla_metadata():
 
 
 def sorting(p, q):
-    return jnp.sort(jnp.hstack([p, q]))[:, 4:]
+    return lax.top_k(jnp.hstack([p, q]), 4)[0]
 
 
 def test_what_stays_with_xla_is_no_fallback(kernels, monkeypatch):

@@ -102,6 +102,7 @@ def scaled(c):
 
 
 def solving(earlier, later):
-    """Computes half of a matrix product, by a triangular solve that no kernel supports."""
-    eye = jnp.zeros_like(later) + jnp.eye(later.shape[-1])
-    return lax.linalg.triangular_solve(2 * eye, later @ earlier, left_side=True)
+    """Computes half of a matrix product, by a triangular solve that is too large for a kernel."""
+    product = jnp.pad(later @ earlier, [(0, 0)] * (later.ndim - 2) + [(0, 8)] * 2)
+    eye = jnp.zeros_like(product) + jnp.eye(product.shape[-1])
+    return lax.linalg.triangular_solve(2 * eye, product, left_side=True)[..., :-8, :-8]

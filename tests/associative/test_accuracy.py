@@ -133,7 +133,7 @@ def _sum(earlier, later):
 
 
 def _sorted_sum(earlier, later):
-    return jnp.sort(earlier + later)
+    return lax.top_k(earlier + later, 1)[0]
 
 
 def drift(y):

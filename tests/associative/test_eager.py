@@ -45,9 +45,9 @@ def _solving(c):
 def _looping(c):
     def combine(x, y):
         def step(_, total):
-            return lax.cond(total.size > 0, lambda: total + c * x * y / 2, lambda: total)
+            return lax.cond(total.size > 0, lambda: total + c * x * y / 64, lambda: total)
 
-        return lax.fori_loop(0, 2, step, x + y)
+        return lax.fori_loop(0, 64, step, x + y)
 
     return combine
 
@@ -72,7 +72,7 @@ COMBINES = {
     "scalar": (lambda c: scaled(np.float32(c)), "cuda"),
     "checkpoint": (lambda c: jax.checkpoint(scaled(c)), "cuda"),
     "rule": (_with_a_rule, "cuda"),
-    "solve": (_solving, "jax"),
+    "solve": (_solving, "cuda"),
     "loop": (_looping, "jax"),
     "rule with a loop": (partial(_with_a_rule, make=_looping), "jax"),
     "pullback with a loop": (partial(_with_a_pullback, make=_looping), "jax"),

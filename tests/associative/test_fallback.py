@@ -54,7 +54,7 @@ def _printing(earlier, later):
 @pytest.mark.parametrize(
     ("fn", "elems", "cause"),
     [
-        (kalman, (X, X, X), "`lu`"),
+        (kalman, tuple(data(*[(3, 9, 9)] * 3)), "`lu`"),
         (lambda a, b: jnp.linalg.qr(b @ a)[0], X, "`qr`"),
         (matrix_product, data((3, 16, 16))[0], "`dot_general`"),
         (_printing, X, "side effects"),

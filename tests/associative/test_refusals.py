@@ -70,7 +70,7 @@ def printing(x, y):
 @pytest.mark.parametrize(
     ("fn", "words"),
     [
-        (lambda x, y: jnp.sort(x + y), "the combine calls `sort`"),
+        (lambda x, y: jax.lax.top_k(x + y, 3)[0], "the combine calls `top_k`"),
         (printing, "side effects"),
         (lambda x, y: x[:, :0].sum(1, keepdims=True) + y, "takes an empty array"),
         (lambda x, y: jnp.tile(x, (1, 10**6)).sum(1, keepdims=True) + y, "with `tile`"),

@@ -70,8 +70,8 @@ def test_the_hmm_sampler_on_the_cuda_kernels(kernels, always):
 
 
 @pytest.mark.parametrize("function", [lgssm.lgssm_smoother, lgssm_sample])
-def test_the_lgssm_backward_pass_on_the_cuda_kernels(kernels, always, function):
-    check_function(function, *lgssm_arguments(13), route=OURS | XLA)
+def test_the_lgssm_scans_on_the_cuda_kernels(kernels, always, function):
+    check_function(function, *lgssm_arguments(13), route=OURS)
 
 
 def test_the_gradient_of_the_hmm_filter_stays_with_xla_on_a_gpu(kernels, always):
@@ -89,13 +89,13 @@ def test_the_gradient_of_the_hmm_filter_stays_with_xla_on_a_gpu(kernels, always)
             lgssm.lgssm_smoother,
             lgssm_arguments,
             lgssm,
-            {"lgssm_filter": "`lu`", "lgssm_smoother": None},
+            {"lgssm_filter": None, "lgssm_smoother": None},
         ),
         (
             lgssm_sample,
             lgssm_arguments,
             lgssm,
-            {"lgssm_filter": "`lu`", "lgssm_posterior_sample": None},
+            {"lgssm_filter": None, "lgssm_posterior_sample": None},
         ),
     ],
 )
