@@ -1,20 +1,20 @@
 """This module turns a lowered stage into calls of the loop's primitive.
 
 One call has a thread for each combination of indices along some labels. Results whose lanes have
-nothing to do with each other therefore go to different calls.
+nothing to do with each other therefore go to different calls, unless those lanes have equal sizes.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import ShapedArray
 
-from jaxgpu._loop.body import Body
+from jaxgpu._loop.body import Body, Carry
 from jaxgpu._loop.lanes import LoweredStage
+from jaxgpu._loop.outside import stacked
 from jaxgpu._loop.params import TIME, LoopParams, Roots
 from jaxgpu._loop.primitive import LOOP
 from jaxgpu._mesh.types import broadcast
@@ -23,6 +23,10 @@ from jaxgpu._scalar.arrays.indices import IndexGraph
 from jaxgpu._scalar.ir import INPUT, Node, reached
 from jaxgpu._scalar.lowering.attempts import flat_nodes
 from jaxgpu._scalar.lowering.equations import Variable
+from jaxgpu._scalar.lowering.independence import NodeArray
+
+_Lanes: TypeAlias = dict[int, int]
+"""This maps the label of each axis of some lanes to the axis's size."""
 
 
 class _Layout(NamedTuple):
@@ -51,6 +55,7 @@ class Call:
     params: LoopParams
     operands: dict[Variable, _Layout]
     results: dict[Variable, _Layout]
+    carries: Sequence[Carry]
 
     @property
     def loaded(self) -> tuple[Array, ...]:
@@ -80,42 +85,60 @@ class Call:
         return [axis for axis in range(len(self.params.domain)) if axis not in layout.axes]
 
 
-def stacked(aval: ShapedArray, length: int) -> ShapedArray:
-    spec = aval.sharding.spec
-    sharding = aval.sharding.update(spec=spec.update(partitions=(None, *spec)))
-    result: ShapedArray = aval.update(shape=(length, *aval.shape), sharding=sharding)
-    return result
-
-
 def calls(body: Body, lowered: LoweredStage, is_split: bool) -> Iterator[Call]:
     """Yields a stage's calls. `is_split` says that devices may split the lanes."""
-    arrays, groups = lowered.arrays, dict[frozenset[Any], list[Variable]]()
-    labels = {y: frozenset(arrays[y].labels) - {None} for y in lowered.stage.results}
-    for y in sorted(labels, key=lambda y: -len(labels[y])):
-        groups.setdefault(next((own for own in groups if own >= labels[y]), labels[y]), []).append(
-            y
-        )
-    for results in groups.values():
-        yield _Builder(body, lowered, results, is_split).call()
+    groups: list[tuple[_Lanes, list[Variable]]] = []
+    lanes = {y: _lanes_of(lowered.arrays[y]) for y in lowered.stage.results}
+    for y in sorted(lanes, key=lambda y: -len(lanes[y])):
+        group = next((each for each in groups if lanes[y].keys() <= each[0].keys()), None)
+        if group:
+            group[1].append(y)
+        else:
+            groups.append((lanes[y], [y]))
+    joined: list[_Builder] = []
+    for own, results in groups:
+        # Devices may split two unrelated axes in different ways.
+        if is_split or not any(each.join(own, results) for each in joined):
+            joined.append(_Builder(body, lowered, own, results, is_split))
+    return (each.call() for each in joined)
+
+
+def _lanes_of(array: NodeArray) -> _Lanes:
+    return {x: int(n) for x, n in zip(array.labels, array.shape, strict=True) if x is not None}
 
 
 class _Builder:
-    """A builder gives a stage's nodes their loads and stores. The first result has all the lanes."""
+    """A builder gives a stage's nodes their loads and stores."""
 
     def __init__(
-        self, body: Body, lowered: LoweredStage, results: Sequence[Variable], is_split: bool
+        self,
+        body: Body,
+        lowered: LoweredStage,
+        lanes: _Lanes,
+        results: Sequence[Variable],
+        is_split: bool,
     ) -> None:
-        self._body, self._lowered, self._results, self._is_split = body, lowered, results, is_split
-        first = lowered.arrays[results[0]]
-        sizes = {x: n for x, n in zip(first.labels, first.shape, strict=True) if x is not None}
-        self._axes: dict[Any, int] = {label: axis for axis, label in enumerate(sizes, TIME + 1)}
-        self._domain = (body.length, *map(int, sizes.values()))
+        self._body, self._lowered, self._is_split = body, lowered, is_split
+        self._results, self._carries = list(results), dict[Carry, None]()
+        self._axes = {label: axis for axis, label in enumerate(lanes, TIME + 1)}
+        self._domain = (body.length, *lanes.values())
         self._graph = IndexGraph()
         self._point = [self._graph.coordinate(*each) for each in enumerate(self._domain)]
         self._operands: dict[Variable, _Layout] = {}
         self._copies: dict[int, int] = {}
         self._state: list[tuple[int, int]] = []
         """Each number of the state has its node at the start, and the stage's node for its next."""
+
+    def join(self, lanes: _Lanes, results: Sequence[Variable]) -> bool:
+        """Takes on other results if their lanes have the domain's sizes, and says whether it has."""
+        axes = {label: self._axes[label] for label in lanes if label in self._axes}
+        for label in [label for label in lanes if label not in axes]:
+            free = (i for i, n in enumerate(self._domain) if n == lanes[label] and i != TIME)
+            axes[label] = next((axis for axis in free if axis not in axes.values()), TIME)
+        if fits := sorted(axes.values()) == list(range(TIME + 1, len(self._domain))):
+            self._axes |= axes
+            self._results += results
+        return fits
 
     def call(self) -> Call:
         layouts, stores, finals = {}, list[int](), list[int]()
@@ -146,7 +169,7 @@ class _Builder:
             tuple(stored),
             tuple(self._spec(y, own) for y, own in layouts.items()) if self._is_split else (),
         )
-        return Call(params, self._operands, layouts)
+        return Call(params, self._operands, layouts, list(self._carries))
 
     def _layout(self, x: Variable, labels: Sequence[Any], shape: Sequence[int]) -> _Layout:
         axes = tuple(None if label is None else self._axes[label] for label in labels)
@@ -199,5 +222,6 @@ class _Builder:
         loaded = graph.add(Node(LOAD, node.dtype, operands, list(self._operands).index(x)))
         if carry is None:
             return loaded
+        self._carries[carry] = None
         self._state.append((loaded, flat_nodes(self._lowered.arrays[carry.final])[position]))
         return graph.add(Node(INPUT, node.dtype, (), len(self._state) - 1))

@@ -7,20 +7,20 @@ from functools import cached_property
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxgpu import _compat
 from jaxgpu._loop import closing, lanes
-from jaxgpu._loop.body import Body, upstream
-from jaxgpu._loop.calls import Call, calls, stacked
+from jaxgpu._loop.body import Body
+from jaxgpu._loop.calls import Call, calls
 from jaxgpu._loop.cuda.plans import best
+from jaxgpu._loop.outside import Maker, Values
+from jaxgpu._loop.recurrences import as_recurrences
 from jaxgpu._loop.stages import Placement, is_elementwise
 from jaxgpu._loop.tuning import Tuning
-from jaxgpu._mesh.types import broadcast, tracing_late
+from jaxgpu._mesh.types import tracing_late
 from jaxgpu._program.target import Target
 from jaxgpu._runtime.explicit_mesh import is_explicit, mesh_of
 from jaxgpu._runtime.tuning import in_force
@@ -39,19 +39,6 @@ class CompiledLoop:
     """XLA runs these equations for all the steps at once, for the reasons given."""
     target: Target
 
-    @cached_property
-    def _makers(self) -> dict[Variable, Call]:
-        return {y: call for call in self.calls for y in call.results}
-
-    @cached_property
-    def _order(self) -> list[Variable]:
-        """This lists the variables outside the kernels, each after those that it needs."""
-
-        def sources(x: Variable) -> Sequence[Variable]:
-            return list(self._makers[x].operands) if x in self._makers else self.body.sources(x)
-
-        return list(upstream([*self.body.finals, *self.body.ys], sources))
-
     def nbytes(self, x: Variable) -> int:
         steps = self.body.length if x in self.body.stepwise else 1
         return int(steps * x.aval.size * x.aval.dtype.itemsize)
@@ -63,7 +50,8 @@ class CompiledLoop:
             self.body,
             {x for call in self.calls for x in (*call.operands, *call.results)},
         )
-        for x in self._order:
+        outside = Values(body, dict.fromkeys(body.operands), self.calls)
+        for x in outside.order([*body.finals, *body.ys]):
             is_evicted = x.producer in self.evicted and not is_elementwise(x.producer)
             if x.producer and (is_evicted or x not in body.stepwise):
                 arrays.update([x, *x.producer.inputs])
@@ -71,10 +59,20 @@ class CompiledLoop:
 
     @cached_property
     def seconds(self) -> float:
-        tuning = in_force(Tuning)
-        plans = (best(call.params, call.loaded, self.target, tuning) for call in self.calls)
-        kernels = sum(each.seconds for each in plans)
-        return kernels + 2 * self.extra_bytes / tuning.bytes_per_second
+        traffic = 2 * self.extra_bytes / in_force(Tuning).bytes_per_second
+        return sum(map(self._kernel_seconds, self.calls)) + traffic
+
+    def _kernel_seconds(self, call: Call) -> float:
+        return best(call.params, call.loaded, self.target, in_force(Tuning)).seconds
+
+    def _maker(self, call: Call) -> Maker:
+        """Returns the call, or its parallel form if that is faster."""
+        tuning, arrays = in_force(Tuning), {*call.operands, *call.results}
+        nbytes = sum(map(self.nbytes, arrays.union(carry.before for carry in call.carries)))
+        seconds = tuning.parallel_seconds + tuning.parallel_trips * nbytes / tuning.bytes_per_second
+        fits = nbytes < tuning.memory_shares[0] * _memory_bytes(self.target, tuning) / 4
+        may_gain = fits and not call.params.specs and seconds < self._kernel_seconds(call)
+        return (as_recurrences(self.body, call) if may_gain else None) or call
 
     def traced(self, loop: JaxprEqn) -> ClosedJaxpr:
         """Returns a jaxpr that takes the loop's operands, and gives the results that are used."""
@@ -86,33 +84,10 @@ class CompiledLoop:
 
     def _run(self, operands: Sequence[jax.Array]) -> list[jax.Array]:
         body = self.body
-        values: dict[Variable, Any] = dict(zip(body.operands, operands, strict=True))
-        for x in self._order:
-            if x in values:
-                continue
-            if call := self._makers.get(x):
-                results = call.run(*(values[each] for each in call.operands))
-                values.update(zip(call.results, results, strict=True))
-            elif equation := x.producer:
-                run = equation.run
-                if x in body.stepwise:
-                    axes = [0 if each in body.stepwise else None for each in equation.inputs]
-                    run = jax.vmap(run, axes)
-                results = run(*(values[each] for each in equation.inputs))
-                for y, value in zip(equation.outputs or [x], results, strict=True):
-                    values.setdefault(y, value)
-            elif x.is_iota and np.array_equal(x.known, np.arange(x.aval.size)):
-                values[x] = lax.iota(x.aval.dtype, x.aval.size)
-            else:
-                values[x] = np.asarray(x.known, x.aval.dtype)
-
-        def stack(y: Variable) -> Any:
-            if y in body.stepwise:
-                return values[y]
-            return broadcast(jnp.expand_dims(values[y], 0), stacked(y.aval, body.length))
-
+        given = dict(zip(body.operands, operands, strict=True))
+        values = Values(body, given, map(self._maker, self.calls))
         # Each result gets an equation of its own, which can then define the loop's variable.
-        results = [*(values[x] for x in body.finals), *map(stack, body.ys)]
+        results = [*map(values.of, body.finals), *map(values.stack, body.ys)]
         return [lax.copy_p.bind(y) for y in results]
 
 
@@ -137,6 +112,10 @@ def compiled(
         with contextlib.suppress(Unsupported):
             found.append(search.run(unrolls_lanes=True))
     return min(found, key=lambda each: each.seconds) if found[1:] else found[0]
+
+
+def _memory_bytes(target: Target, tuning: Tuning) -> int:
+    return target.memory_bytes or tuning.memory_bytes
 
 
 def _check(loop: JaxprEqn, avals: Sequence[Any]) -> None:
@@ -186,7 +165,7 @@ class _Search:
                 raise TooManyNodes
             if (count := len(call.operands) + len(call.results)) > _MAX_ARRAYS:
                 raise Unsupported(f"a kernel would take {count} arrays, and can take {_MAX_ARRAYS}")
-        body, memory = loop.body, self.target.memory_bytes or tuning.memory_bytes
+        body, memory = loop.body, _memory_bytes(self.target, tuning)
         own = sum(map(loop.nbytes, {*body.operands, *body.finals, *body.ys}))
         least, most = (share * memory for share in tuning.memory_shares)
         if loop.extra_bytes > min(max(least, tuning.growth * own), most):

@@ -27,22 +27,34 @@ class Tuning:
     multiprocessors: int = 132
     launch_seconds: float = 2e-6
     """Each kernel of XLA's loop takes this long at least, as does the loop's counter."""
+    parallel_seconds: float = 80e-6
+    parallel_trips: float = 5.0
+    """A loop that runs as linear recurrences takes this long to choose its way, and moves its
+    arrays this many times."""
     fused_steps: int = 8
     """XLA makes one kernel of an elementwise loop that is fully unrolled and shorter than this."""
     memory_cycles: int = 1200
     """A load from memory arrives after this long, while the card is busy."""
     round_cycles: int = 150
     """A barrier and the branches around it take this long."""
+    round_instructions: int = 30
+    """A mover takes this many instructions in each round, apart from those for its points."""
+    access_instructions: int = 2
+    """A load or a store takes this many instructions, with its address."""
+    slot_cycles: int = 30
+    """A read of shared memory arrives after this long."""
     lone_issue_cycles: float = 1.4
     """A warp that is alone on its scheduler takes this long for an instruction."""
     dependent_cycles: int = 5
     """An instruction that needs the result of the one before starts this long after it."""
-    run_overhead_bytes: int = 16
+    run_overhead_bytes: int = 24
     """Memory takes as long for a run of adjacent bytes as for one that is longer by this much."""
 
     held_words: int = 144
     """A thread keeps this many registers for its state and for what is the same at every step. It
     loads the rest again at each step."""
+    spare_registers: int = 28
+    """A thread needs about this many registers for its addresses and counters."""
     fetched_words: int = 48
     """A thread has at most this many registers' worth of loads under way, or those of one step."""
     unrolled_instructions: int = 600
@@ -52,7 +64,7 @@ class Tuning:
 
     schedules: tuple[str, ...] = ("direct", "staged")
     batches: tuple[int, ...] = (1, 2, 4, 8, 16)
-    tile_lanes: tuple[int, ...] = (8, 16, 32, 64, 128)
+    tile_lanes: tuple[int, ...] = (8, 16, 32, 64, 128, 256)
     tile_steps: tuple[int, ...] = (2, 4, 8, 16, 32, 64, 128, 256, 1024)
     movers: tuple[int, ...] = (64, 128, 256)
     splits: tuple[bool, ...] = (False, True)

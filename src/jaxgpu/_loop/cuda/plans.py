@@ -2,9 +2,9 @@
 
 import functools
 
-from jaxgpu._loop.cuda.phases import Code
+from jaxgpu._loop.cuda.code import Memory
 from jaxgpu._loop.cuda.schedules import Estimate, estimates
-from jaxgpu._loop.cuda.source import HEADER, body_of
+from jaxgpu._loop.cuda.source import body_of
 from jaxgpu._loop.params import LoopParams
 from jaxgpu._loop.tuning import Tuning
 from jaxgpu._program import stub
@@ -17,28 +17,30 @@ from jaxgpu._scalar.arrays.function import Array, input_buffer, output_buffer
 @functools.lru_cache(maxsize=64)
 def best(params: LoopParams, loaded: tuple[Array, ...], target: Target, tuning: Tuning) -> Estimate:
     """Returns the estimate of the fastest schedule."""
-    return min(estimates(Code(params, loaded), target, tuning), key=lambda each: each.seconds)
+    return min(estimates(Memory(params, loaded), target, tuning), key=lambda each: each.seconds)
 
 
 @functools.lru_cache(maxsize=64)
 def plan(params: LoopParams, loaded: tuple[Array, ...], target: Target, tuning: Tuning) -> Program:
     estimate = best(params, loaded, target, tuning)
     schedule, code = estimate.schedule, estimate.schedule.phases.code
-    domain = template("Domain", code.steps, code.rows, code.columns, schedule.pitch)
-    if schedule.movers:
-        tile = template("Tile", schedule.steps, schedule.lanes, schedule.movers)
-        slots = (template("Slots", *each) for each in estimate.slots)
-        kernel, options = "staged", [tile, schedule.batch, *schedule.by_step, *slots]
+    options: list[int | str]
+    if tile := schedule.tile:
+        tilings = (code.steps, tile.steps), (code.columns, schedule.lanes)
+        kernel, options = "staged", [template("Tiling", *each) for each in tilings]
+        options += tile.movers, schedule.batch, *tile.by_step
+        options += (template("Slots", *each) for each in tile.slots)
     else:
-        kernel, options = "direct", [schedule.lanes, schedule.batch]
+        kernel, options = "direct", [code.steps, code.columns, schedule.lanes, schedule.batch]
+    header = f"cuda/loop/{kernel}.cuh"
     launch = stub.launch(
         f"jaxgpu_loop_{kernel}",
-        header=HEADER,
-        function=template(kernel, domain, *options),
-        arguments=[body_of(schedule.phases)],
+        header=header,
+        function=template(kernel, *options),
+        arguments=[body_of(schedule.phases, header)],
         grid=schedule.blocks,
         block=schedule.threads,
-        shared_bytes=estimate.shared_bytes,
+        shared_bytes=tile.shared_bytes if tile else 0,
         resident_blocks=estimate.resident_blocks,
     )
     arrays = [

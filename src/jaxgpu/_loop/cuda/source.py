@@ -1,4 +1,13 @@
-"""This module writes a loop's phases as the `Body` that csrc/cuda/loop/kernels.cuh calls."""
+"""This module writes a loop's phases as the `Body` that the kernels in csrc/cuda/loop/ call.
+
+    fetch, prepare     load a step's inputs, and compute from them what needs no state
+    fetch_shared       loads the inputs that all the columns of a row have in common
+    step               advances the state
+    fetch_late, put    load what only the results need, and compute and store those
+
+`hold` computes what is the same at every step, `start` gives the first state, and `finish` stores the
+last. Each method takes a row and a column, and those of a step take the step's number first.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -10,7 +19,6 @@ from jaxgpu._scalar.arrays.function import LOAD
 from jaxgpu._scalar.emit import variable
 from jaxgpu._scalar.ir import INPUT
 
-HEADER = "cuda/loop/kernels.cuh"
 _LANE = ["i64 i1", "i64 i2"]
 _POINT = ["i64 i0", *_LANE]
 _HELD = "const Held& held"
@@ -18,8 +26,8 @@ _HELD = "const Held& held"
 _REPEATED = False, True
 
 
-def body_of(phases: Phases) -> Defined:
-    return _Source(phases).defined()
+def body_of(phases: Phases, header: str) -> Defined:
+    return _Source(phases).defined(header)
 
 
 class _Source:
@@ -28,13 +36,13 @@ class _Source:
         self._repeated: set[int] = set()
         self._writer = Writer(
             self._code.graph,
-            self._code.loaded,
-            self._code.params.stored,
+            self._code.memory.loaded,
+            self._code.memory.params.stored,
             lambda x: _REPEATED if x in self._repeated else NO_HINTS,
         )
         self._lines: list[str] = []
 
-    def defined(self) -> Defined:
+    def defined(self, header: str) -> Defined:
         phases, (starts, nexts, stores, finals) = self._phases, self._code.roots
         numbers = (f"{c_type(self._nodes[x].dtype)} at{i}" for i, x in enumerate(starts))
         self._struct("State", numbers)
@@ -62,7 +70,7 @@ class _Source:
             map(variable, outs),
             f"state = {{{', '.join(map(variable, nexts))}}};",
         )
-        return self._writer.defined("Body", HEADER, self._lines)
+        return self._writer.defined("Body", header, self._lines)
 
     def _struct(self, name: str, fields: Iterable[str]) -> None:
         self._lines.append(f"struct {name} {{ {''.join(f'{each}; ' for each in fields)}}};")
@@ -100,6 +108,6 @@ class _Source:
         results: Iterable[str] | None = None,
         *last: str,
     ) -> None:
-        body = [*self._writer.statements(roots, given), *last]
+        body = [*self._writer.statements(roots, given, loads_first=False), *last]
         body += [] if results is None else [f"return {{{', '.join(results)}}};"]
         self._lines += method(name, parameters, body)

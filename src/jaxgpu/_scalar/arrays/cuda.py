@@ -173,9 +173,9 @@ class Writer:
         return Defined(name, tuple(self._fields.values()), definition=definition)
 
     def statements(
-        self, roots: Sequence[int], given: Mapping[int, str] | None = None
+        self, roots: Sequence[int], given: Mapping[int, str] | None = None, loads_first: bool = True
     ) -> Iterator[str]:
-        """Yields the loads as early as they can go, then the arithmetic, and then the stores.
+        """Yields the loads and the arithmetic, and then the stores.
 
         `given` has a C++ expression for each node that is not to be computed.
         """
@@ -185,7 +185,7 @@ class Writer:
         loads = [x for vector in vectors for x in vector if nodes[x].op == LOAD]
         firsts = {x: vector for vector in vectors for x in vector}
         done: set[int] = set()
-        for x in reached(nodes, [*loads, *order], given):
+        for x in reached(nodes, [*loads, *order], given) if loads_first else order:
             if x in given:
                 yield self._defined(x, given[x])
             elif nodes[x].op == LOAD and x not in done:
