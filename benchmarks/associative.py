@@ -203,7 +203,7 @@ maps = _sized("maps of {n} states", combines.compose_maps, combines.permutations
 hmm = _sized(
     "HMM of {n} states", combines.log_matrix_product, combines.log_transitions, tolerance=1e-3
 )
-# This combine calls `solve`, so JAX's operations run it, and they multiply matrices in TF32.
+# JAX's side multiplies this combine's matrices in TF32.
 kalman = _sized("{n}x{n} Kalman", combines.kalman, combines.kalman_data, tolerance=2e-2)
 
 

@@ -35,7 +35,7 @@ _SWAPPED = {
     jnp.fft: set(jaxgpu.__all__).intersection(dir(jnp.fft)),
     jax.scipy.fft: {"dctn", "idctn"},
     jnp: {"cumsum"},
-    lax: {"associative_scan", "cumlogsumexp"},
+    lax: {"associative_scan", "cumlogsumexp", "scan"},
 }
 
 

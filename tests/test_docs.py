@@ -20,6 +20,7 @@ import pytest
 
 import jaxgpu
 from benchmarks import publish
+from benchmarks.programs import LOOPS
 from jaxgpu._compare import Comparison
 from tests.checks import ROOT
 
@@ -171,8 +172,10 @@ def test_the_readme_s_headline_figures_are_the_measured_ones():
 
     ffts = [family for family in publish.CATEGORIES if "FFTs" in family]
     scans = ["Cumulative functions", "Linear recurrences", "Associative scans"]
-    programs = publish.taken_over(measurements).values()
-    expected = [min(programs), max(programs), statistics.geometric_mean(programs)]
+    taken, expected = publish.taken_over(measurements), []
+    for is_loop in (False, True):
+        programs = [each for name, each in taken.items() if (name in LOOPS) == is_loop]
+        expected += [min(programs), max(programs), statistics.geometric_mean(programs)]
     for figures in (speed_ups("GPU", *ffts), speed_ups("GPU", *scans)):
         expected += [min(figures), max(figures)]
     expected.append(min(speed_ups("GPU", "Convolutions")))

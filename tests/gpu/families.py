@@ -2,9 +2,14 @@
 
 import pytest
 
-from tests.gpu import fused_families, scan_families, transform_families
+from tests.gpu import fused_families, loop_families, scan_families, transform_families
 
-FAMILIES = transform_families.FAMILIES | scan_families.FAMILIES | fused_families.FAMILIES
+FAMILIES = {
+    **transform_families.FAMILIES,
+    **scan_families.FAMILIES,
+    **fused_families.FAMILIES,
+    **loop_families.FAMILIES,
+}
 
 
 def _each(names):

@@ -186,3 +186,23 @@ def test_very_long_transforms(n):
     cycles = bins[:, None] * jnp.array(positions) % n / n
     expected = jnp.exp(-2j * jnp.pi * cycles) @ precise(values)
     assert_close(run_kernels(jaxgpu.fft, x)[bins], expected, 8e-7)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2**11 + 3, 2**20), 0), ((2**20 + 3, 2**11), 1), ((3, 2**31 + 5), 0)]
+)
+def test_a_loop_over_more_than_2_to_the_31_elements(shape, axis):
+    def count(x):
+        x = jnp.moveaxis(x, axis, 0)
+        ys = jaxgpu.scan(lambda total, x: (total + x,) * 2, jnp.zeros_like(x[0]), x)[1]
+        return jnp.moveaxis(ys, 0, axis)
+
+    def lanes():
+        return (lax.broadcasted_iota("int64", shape, 1 - axis) % 251).astype("uint8")
+
+    def is_right(y):
+        return jnp.all(
+            y == (lax.broadcasted_iota("int32", shape, axis) + 1).astype("uint8") * lanes()
+        )
+
+    assert jax.jit(is_right)(run_kernels(count, jax.jit(lanes)()))

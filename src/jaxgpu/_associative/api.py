@@ -81,7 +81,7 @@ def associative_scan(
            may come in any order, and the scan may restart at a boolean flag by ``where``.
         2. A kernel compiled from ``fn`` takes the operations and sizes that are listed below. The
            CPU has no such kernels, and runs the same computation in JAX's operations.
-        3. If ``fn`` does anything else, such as ``solve``, ``qr``, ``sort``, a loop or a side
+        3. If ``fn`` does anything else, such as ``qr``, ``eigh``, a ``while_loop`` or a side
            effect, then all the leaves fall back to JAX's operations. The reason names the
            primitive, and ``JAXGPU_FALLBACK`` says whether a fallback is a warning or an error.
 
@@ -95,6 +95,9 @@ def associative_scan(
           the cumulative functions of JAX or jaxgpu (``cumlogsumexp`` of real numbers only).
         - Within the state: transposes, reshapes, slices, stacks, pads, broadcasts, gathers and
           ``.at[]`` updates, with computed indices too.
+        - Within the state: ``solve``, ``inv``, ``det``, ``slogdet``, ``cholesky``, ``cho_solve``
+          and ``solve_triangular`` up to 8 x 8, a ``sort`` of up to 8 numbers, and loops of up to 32
+          steps.
         - Calls through ``vmap``, ``jit``, ``checkpoint``, ``custom_jvp``, ``custom_vjp`` and
           ``cond``.
         - Any closed-over arrays and tracers. What depends on them alone is computed ahead of the

@@ -130,7 +130,7 @@ class _Builder:
         """Each number of the state has its node at the start, and the stage's node for its next."""
 
     def join(self, lanes: _Lanes, results: Sequence[Variable]) -> bool:
-        """Takes on other results if their lanes have the domain's sizes, and says whether it has."""
+        """Takes on other results if their lanes have the domain's sizes, and says if it has."""
         axes = {label: self._axes[label] for label in lanes if label in self._axes}
         for label in [label for label in lanes if label not in axes]:
             free = (i for i, n in enumerate(self._domain) if n == lanes[label] and i != TIME)

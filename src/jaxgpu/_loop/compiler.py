@@ -1,9 +1,10 @@
 """This module compiles a `scan` equation into a jaxpr of loop kernels and XLA's operations."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from jaxgpu._loop.calls import Call, calls
 from jaxgpu._loop.cuda.plans import best
 from jaxgpu._loop.outside import Maker, Values
 from jaxgpu._loop.recurrences import as_recurrences
+from jaxgpu._loop.residuals import worth_storing
 from jaxgpu._loop.stages import Placement, is_elementwise
 from jaxgpu._loop.tuning import Tuning
 from jaxgpu._mesh.types import tracing_late
@@ -38,6 +40,8 @@ class CompiledLoop:
     evicted: Mapping[Equation, str]
     """XLA runs these equations for all the steps at once, for the reasons given."""
     target: Target
+    ys: Sequence[Variable]
+    """These are the loop's stacked results. Those that the body lacks follow from the others."""
 
     def nbytes(self, x: Variable) -> int:
         steps = self.body.length if x in self.body.stepwise else 1
@@ -46,10 +50,8 @@ class CompiledLoop:
     @cached_property
     def extra_bytes(self) -> int:
         """This counts the stacks that XLA must store, and that `lax.scan` would not have."""
-        body, arrays = (
-            self.body,
-            {x for call in self.calls for x in (*call.operands, *call.results)},
-        )
+        body = self.body
+        arrays = {x for call in self.calls for x in (*call.operands, *call.results)}
         outside = Values(body, dict.fromkeys(body.operands), self.calls)
         for x in outside.order([*body.finals, *body.ys]):
             is_evicted = x.producer in self.evicted and not is_elementwise(x.producer)
@@ -87,20 +89,33 @@ class CompiledLoop:
         given = dict(zip(body.operands, operands, strict=True))
         values = Values(body, given, map(self._maker, self.calls))
         # Each result gets an equation of its own, which can then define the loop's variable.
-        results = [*map(values.of, body.finals), *map(values.stack, body.ys)]
+        results = [*map(values.of, body.finals), *map(values.stack, self.ys)]
         return [lax.copy_p.bind(y) for y in results]
 
 
 def compiled(
-    loop: JaxprEqn, used: Sequence[bool], rules: Mapping[str, Rule], target: Target, is_split: bool
+    loop: JaxprEqn,
+    used: Sequence[bool],
+    rules: Mapping[str, Rule],
+    target: Target,
+    is_split: bool,
+    for_loops: Container[Any] = (),
 ) -> CompiledLoop:
-    """Compiles a loop for the results that are `used`, or raises Unsupported."""
+    """Compiles a loop for the results that are `used`, or raises Unsupported.
+
+    `for_loops` has the results that only later loops read, in code that can be fused.
+    """
     tuning = in_force(Tuning)
     avals: list[Any] = [x.aval for x in (*loop.invars, *loop.outvars)]
     _check(loop, avals)
     body = closing.without_writes(Body.of(loop, used, rules), tuning)
     _check(loop, [x.aval for x in body.live if x.known is None])
-    search, found = _Search(body, rules, target, is_split), list[CompiledLoop]()
+    stacks = list(compress(loop.outvars, used))[len(body.finals) :]
+    visible = {
+        y for y, stack in zip(body.ys, stacks, strict=True) if is_split or stack not in for_loops
+    }
+    lean = replace(body, ys=worth_storing(body, set(body.ys) - visible, tuning))
+    search, found = _Search(lean, body.ys, rules, target, is_split), list[CompiledLoop]()
     try:
         found.append(search.run(unrolls_lanes=False))
     except Unsupported:
@@ -135,6 +150,7 @@ class _Search:
     """A search evicts equations from a body until each of its stages can be lowered."""
 
     body: Body
+    ys: Sequence[Variable]
     rules: Mapping[str, Rule]
     target: Target
     is_split: bool
@@ -157,7 +173,7 @@ class _Search:
                 self.could_unroll |= error.could_unroll
                 continue
             made = [call for stage in stages for call in calls(body, stage, self.is_split)]
-            return self._checked(CompiledLoop(body, made, evicted, self.target), tuning)
+            return self._checked(CompiledLoop(body, made, evicted, self.target, self.ys), tuning)
 
     def _checked(self, loop: CompiledLoop, tuning: Tuning) -> CompiledLoop:
         for call in loop.calls:

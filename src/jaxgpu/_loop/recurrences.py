@@ -113,7 +113,8 @@ def _affine(body: Body, carry: Carry, needs: Callable[[Variable], set[Variable]]
         return _Affine(carry, 0, None)
     x, sign, gates, way = carry.after, 1, list[Variable](), [carry.after]
     while x is not carry.before:
-        assert (equation := x.producer) is not None
+        equation = x.producer
+        assert equation is not None
         places = [i for i, y in enumerate(equation.inputs) if carry.before in needs(y)]
         is_alike = all(y.aval.dtype == aval.dtype for y in equation.inputs)
         if equation.name not in _SIGNS or len(places) > 1 or not is_alike:

@@ -14,6 +14,8 @@ class Tuning:
     """A lane may read this many numbers of one array, such as a matrix that all lanes share."""
     product_numbers: int = 36
     """Each lane sums a matrix product over the steps by itself if the result is this small."""
+    redone_arrays: int = 24
+    """A backward loop computes a residual again if no more arrays than this lie on the way."""
 
     growth: float = 3.0
     """Work that leaves the loop may take this many times the loop's own operands and results."""
@@ -27,7 +29,7 @@ class Tuning:
     multiprocessors: int = 132
     launch_seconds: float = 2e-6
     """Each kernel of XLA's loop takes this long at least, as does the loop's counter."""
-    parallel_seconds: float = 80e-6
+    parallel_seconds: float = 100e-6
     parallel_trips: float = 5.0
     """A loop that runs as linear recurrences takes this long to choose its way, and moves its
     arrays this many times."""
@@ -47,8 +49,9 @@ class Tuning:
     """A warp that is alone on its scheduler takes this long for an instruction."""
     dependent_cycles: int = 5
     """An instruction that needs the result of the one before starts this long after it."""
-    run_overhead_bytes: int = 24
-    """Memory takes as long for a run of adjacent bytes as for one that is longer by this much."""
+    run_overhead_bytes: tuple[int, int] = 16, 64
+    """Memory takes as long for a run of adjacent bytes as if it were longer by this much. The first
+    is for a run of lanes, which the next block continues, and the second for one of steps."""
 
     held_words: int = 144
     """A thread keeps this many registers for its state and for what is the same at every step. It
@@ -60,7 +63,7 @@ class Tuning:
     unrolled_instructions: int = 600
     """A batch of steps has at most this many instructions, which bounds the time to compile."""
     cheap_instructions: float = 1.0
-    """A walker would rather do an operation this short than pass more numbers to or from a mover."""
+    """A walker would rather do an operation this short than leave it to a mover."""
 
     schedules: tuple[str, ...] = ("direct", "staged")
     batches: tuple[int, ...] = (1, 2, 4, 8, 16)

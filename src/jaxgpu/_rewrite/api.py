@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+from jax.lax import scan as lax_scan  # A program may later put ours in the place of JAX's.
 
 from jaxgpu import _switch
 from jaxgpu._rewrite import patches
@@ -13,11 +14,13 @@ from jaxgpu._rewrite.notes import MARK, DirectUnroll
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_Carry, _X, _Y = TypeVar("_Carry"), TypeVar("_X"), TypeVar("_Y")
+_Carry = TypeVar("_Carry")
+_X = TypeVar("_X")
+_Y = TypeVar("_Y")
 
 
 def accelerate(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Returns ``fn`` with its FFTs, convolutions and scans running on jaxgpu's kernels.
+    """Returns ``fn`` with its FFTs, convolutions, scans and loops running on jaxgpu's kernels.
 
     ``fn`` is ordinary JAX code, and so is any library that it calls. These functions are taken
     over, together with their derivatives, under whatever name they were imported:
@@ -27,6 +30,8 @@ def accelerate(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
     - ``jax.scipy.signal.fftconvolve``.
     - The cumulative functions of ``jax.numpy`` and ``jax.lax``.
     - ``jax.lax.associative_scan``.
+    - On a GPU, ``jax.lax.scan`` and ``jax.lax.fori_loop`` with fixed bounds. :func:`scan` says
+      which bodies get a kernel.
 
     On a GPU and under ``jax.jit``, the elementwise code, shifts, pads and gathers around those
     calls, and around calls of jaxgpu's own functions, are compiled into the kernels.
@@ -105,7 +110,38 @@ def scan(
     reverse: bool = False,
     unroll: int | bool = 1,
 ) -> tuple[_Carry, _Y]:
-    """Runs the loop of ``jax.lax.scan`` in one GPU kernel.
+    """Runs the loop of ``jax.lax.scan`` in one GPU kernel, with a thread for each lane.
+
+    The arguments, results, errors and derivatives are those of ``jax.lax.scan``::
+
+        for x in xs:
+            carry, y = f(carry, x)
+
+    A *lane* is one index along the axes that ``f`` treats independently, such as one neuron or one
+    series of a batch. The other axes of the carry hold the lane's *state*, which may have 160
+    numbers. ``f`` may be nonlinear, and may use:
+
+    - Elementwise functions, casts, ``where``, ``lax.cond`` and ``lax.switch``.
+    - Reductions, ``argmax``, indexing, slices and matrix products within a lane.
+    - ``solve``, ``inv``, ``det``, ``slogdet``, ``cholesky``, ``cho_solve`` and ``solve_triangular``
+      of matrices up to 8 x 8, and inner loops of up to 32 steps.
+    - Closed-over arrays, ``custom_jvp`` and ``custom_vjp``.
+
+    Work that does not feed back into itself may also mix the lanes, as a projection of the input or
+    a sum over the lanes does. XLA then runs it outside the loop, for all the steps at once. Any
+    other loop stays a ``jax.lax.scan``, with a warning on a GPU, and :func:`explain` says why. On
+    the CPU every loop stays one. The body runs as if within :func:`accelerate`.
+
+    Args:
+        f: A function from the carry and a slice of ``xs`` to the next carry and a result.
+        init: The first carry, which is a pytree of arrays.
+        xs: A pytree of arrays with the steps along their first axis, or None.
+        length: The number of steps, which is needed only if there are no ``xs``.
+        reverse: Whether to take the steps from the last to the first.
+        unroll: As for ``jax.lax.scan``. It matters only if the loop stays with XLA.
+
+    Returns:
+        The last carry, and the results of all the steps stacked along a new first axis.
 
     Examples:
         >>> def step(level, sample):
@@ -115,7 +151,7 @@ def scan(
         Array([4., 2., 1., 3.], dtype=float32)
     """
     patches.apply()
-    return _call(jax.lax.scan, f, init, xs, length, reverse, DirectUnroll.of(unroll))
+    return _call(lax_scan, f, init, xs, length, reverse, DirectUnroll.of(unroll))
 
 
 def install() -> None:

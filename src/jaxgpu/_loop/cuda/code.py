@@ -106,9 +106,9 @@ class Memory:
 
 
 class Code:
-    """Code is a loop's nodes in terms of a step, a row and a column, with an offset for each access.
+    """Code is a loop's nodes in terms of a step, a row and a column.
 
-    With `has_rows` the columns are the last axis of the lanes, and otherwise they are all the lanes.
+    With `has_rows` the columns are the last axis of the lanes, and otherwise all the lanes.
     """
 
     def __init__(self, memory: Memory, has_rows: bool) -> None:

@@ -1,7 +1,7 @@
 """This module lists the ways in which a kernel could run a loop, and estimates the time of each.
 
-A schedule is bound by the largest of a few limits: the time that one lane's steps take in order, the
-instructions that a multiprocessor issues, the lines that its L1 cache serves, and the memory.
+A schedule is bound by the largest of a few limits: the time that one lane's steps take in order,
+the instructions that a multiprocessor issues, the lines that its L1 cache serves, and the memory.
 """
 
 import functools
@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from jaxgpu._loop.cuda.code import Code, Memory
 from jaxgpu._loop.cuda.phases import Phases
+from jaxgpu._loop.params import TIME
 from jaxgpu._loop.tuning import Tuning
 from jaxgpu._program.sizes import CACHE_LINE_BYTES, VECTOR_BYTES, ceil_div, round_up
 from jaxgpu._program.target import MAX_THREAD_REGISTERS, SM_REGISTERS, WARP_SIZE, Target
@@ -162,7 +163,7 @@ class _Model:
                 yield from filter(None, [self._with_tile(lanes, steps, movers)])
 
     def _order(self, side: int, lanes: int, steps: int, movers: int) -> tuple[float, bool, int]:
-        """Returns the lines that a warp of movers touches, whether it goes by step, and its points."""
+        """Returns the lines that a warp touches, whether it goes by step, and a mover's points."""
         by_lane = self._lines(side, ceil_div(WARP_SIZE, lanes), min(lanes, WARP_SIZE))
         by_step = self._lines(side, min(steps, WARP_SIZE), min(lanes, ceil_div(WARP_SIZE, steps)))
         if steps <= movers and by_step < by_lane:
@@ -251,5 +252,7 @@ class _Model:
         for (op, _), footprint in memory.footprints.items():
             nbytes, run = memory.total_bytes(footprint), memory.runs(footprint, steps, lanes, 0)[1]
             is_cached = op == LOAD and nbytes <= CACHED_BYTES
-            total += nbytes * (1 if is_cached else 1 + self._tuning.run_overhead_bytes / run)
+            is_by_step = footprint.strides[TIME] == min(filter(None, footprint.strides), default=-1)
+            overhead = 0 if is_cached else self._tuning.run_overhead_bytes[is_by_step]
+            total += nbytes * (1 + overhead / run)
         return total / self._tuning.bytes_per_second

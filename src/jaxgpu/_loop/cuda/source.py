@@ -5,8 +5,8 @@
     step               advances the state
     fetch_late, put    load what only the results need, and compute and store those
 
-`hold` computes what is the same at every step, `start` gives the first state, and `finish` stores the
-last. Each method takes a row and a column, and those of a step take the step's number first.
+`hold` computes what is the same at every step, `start` gives the first state, and `finish` stores
+the last. Each method takes a row and a column, and those of a step take the step's number first.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

@@ -63,7 +63,8 @@ def _arguments(call: JaxprEqn, situation: Situation) -> Any:
 
 class _Walker:
     def __init__(self, situation: Situation) -> None:
-        assert isinstance(target := situation.kernel_target, Target)
+        target = situation.kernel_target
+        assert isinstance(target, Target)
         self._situation, self._target = situation, target
         self._done: dict[tuple[Any, ...], Jaxpr] = {}
         self._known: dict[tuple[Jaxpr, Region], bool] = {}
