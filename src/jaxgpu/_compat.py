@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,7 +13,7 @@ from jax._src import checkify, compiler, config, core, xla_bridge
 from jax._src.interpreters import ad, batching, mlir, partial_eval
 from jax._src.lib import xla_client
 from jax._src.lib.mlir.dialects import sdy
-from jax.extend.core import Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn, primitives
 from jax.interpreters.mlir import SPMDAxisContext
 from jax.sharding import AbstractMesh, AxisType
 
@@ -43,6 +43,8 @@ def rebind(equation: JaxprEqn, *operands: Any) -> Sequence[Any]:
     """Applies an equation's primitive, with its parameters, to other operands."""
     primitive = equation.primitive
     with equation.ctx.manager:
+        if primitive.name == "psum_invariant" and not config._check_vma.value:
+            return list(jax.lax.psum(operands, equation.params["axes"]))
         results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return results if primitive.multiple_results else [results]
 
@@ -67,13 +69,25 @@ def scan_counts(loop: JaxprEqn) -> tuple[int, int]:
     return len(loop.invars) - stacked(loop.invars, body.in_avals) - carries, carries
 
 
+@cache
+def allow_any_int_as_unroll() -> None:
+    """Makes `jax_enable_checks` accept a `scan` whose `unroll` is of a subclass of int."""
+    if check := getattr(core, "custom_typechecks", {}).get(primitives.scan_p):
+
+        def relaxed(*args: Any, unroll: Any, **params: Any) -> Any:
+            return check(*args, unroll=unroll + 0, **params)
+
+        core.custom_typechecks[primitives.scan_p] = relaxed
+
+
 @contextlib.contextmanager
 def retracing(equation: JaxprEqn) -> Iterator[None]:
     """Lets code be traced in an equation's mesh, with types that do not say how they vary."""
-    mesh = equation.ctx.cur_abstract_mesh
-    axes = [(name, mesh.shape[name]) for name in mesh.manual_axes]
-    with equation.ctx.manager, core.extend_axis_env_nd(axes), config._check_vma(False):
-        yield
+    with equation.ctx.manager:
+        mesh = jax.sharding.get_abstract_mesh()
+        axes = [(name, mesh.shape[name]) for name in mesh.manual_axes]
+        with core.extend_axis_env_nd(axes), config._check_vma(False):
+            yield
 
 
 def only_calls(call: JaxprEqn) -> bool:

@@ -5,6 +5,7 @@ It runs before the other rules, which then see whatever has left a loop, and eve
 
 import functools
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 from jax.extend.core import Jaxpr, JaxprEqn, Var
@@ -72,10 +73,8 @@ def _is_direct(loop: JaxprEqn) -> bool:
 def _decided(
     loop: JaxprEqn, used: Sequence[bool], region: Region, situation: Situation
 ) -> CompiledLoop | JaxRoute:
-    target, avals = (
-        situation.kernel_target,
-        list[Any](x.aval for x in (*loop.invars, *loop.outvars)),
-    )
+    target = situation.kernel_target
+    avals: list[Any] = [x.aval for x in (*loop.invars, *loop.outvars)]
     if not isinstance(target, Target):
         return JaxRoute("loops are compiled only for a GPU")
     if not target.has_kernels:
@@ -84,7 +83,10 @@ def _decided(
         return JaxRoute(costs.EXPORT_IS_PLAIN)
     if _compat.has_side_effects(loop) or not all(hasattr(aval, "sharding") for aval in avals):
         return JaxRoute("the body has side effects", _FIX)
-    if not (any(used) and loop.params["length"] != 0):
+    if not isinstance(loop.params["unroll"], int):
+        return JaxRoute("`unroll` is not an integer")
+    results = compress(avals[len(loop.invars) :], used)
+    if loop.params["length"] == 0 or all(0 in y.shape for y in results):
         return JaxRoute(costs.NO_WORK)
     is_split = costs.may_be_split(avals, situation)
     if situation.for_export and is_split and not is_explicit(mesh_of(avals)):

@@ -17,6 +17,7 @@ MARK = "jaxgpu.accelerate"
 # The mark does not reach into the body of a `jit`, whose backward pass JAX may compile by itself
 # after `accelerate` has returned. So an interceptor gives this label to a primitive in that body.
 CAUGHT = "jaxgpu.caught"
+_INTEGERS = (int, np.integer, np.bool_)
 
 
 class CaughtUnroll(int):
@@ -29,9 +30,14 @@ class CaughtUnroll(int):
     @classmethod
     def of(cls, unroll: Any) -> Any:
         """Converts an argument of `lax.scan`, and leaves one that is invalid for JAX to refuse."""
-        if isinstance(unroll, CaughtUnroll) or not isinstance(unroll, int | np.integer):
+        if isinstance(unroll, CaughtUnroll) or not isinstance(unroll, _INTEGERS):
             return unroll
+        _compat.allow_any_int_as_unroll()
         return cls(not unroll if isinstance(unroll, bool) else unroll)  # 0 unrolls every step.
+
+    def __hash__(self) -> int:
+        """Includes the type, so that JAX's caches keep apart the loops that differ only in it."""
+        return hash((type(self), int(self)))
 
 
 class DirectUnroll(CaughtUnroll):
