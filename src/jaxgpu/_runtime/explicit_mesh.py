@@ -10,7 +10,7 @@ from jax.core import ShapedArray
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from jaxgpu._mesh.shards import DeviceGroup, Shard, ShardLayout, aligned
-from jaxgpu._mesh.types import mesh_axes, shard_count
+from jaxgpu._mesh.types import mesh_axes, shard_count, with_partitions
 from jaxgpu._runtime.operation import Operation, P
 
 
@@ -70,8 +70,9 @@ def in_shard_map(
         pairs = zip(on_this_device(operation, shards, params), result_specs, strict=True)
         return [y.with_layout(layout(spec)).data for y, spec in pairs]
 
-    specs = _operand_specs(operation, avals, results, params)
-    result_specs = [aval.sharding.spec for aval in results]
+    common = _common_partitions([*results, *avals], operation.shared_rank(avals[0].shape, params))
+    specs = [_operand_spec(x, common, mesh, params.axes) for x in avals]
+    result_specs = [_result_spec(y, common) for y in results]
     if mesh.explicit_axes:
         operands = jax.reshard(list(operands), [NamedSharding(mesh, spec) for spec in specs])
     mapped = jax.shard_map(
@@ -82,31 +83,33 @@ def in_shard_map(
         axis_names=set(names),
         check_vma=False,
     )
-    return list(mapped(*operands))
+    return list(map(with_partitions, mapped(*operands), (y.sharding.spec for y in results)))
 
 
-def _operand_specs(
-    operation: Operation[P],
-    operands: Sequence[ShapedArray],
-    results: Sequence[ShapedArray],
-    params: P,
-) -> list[PartitionSpec]:
-    """Returns the operands' partitions, which agree along each axis that the arrays share.
+def _common_partitions(avals: Sequence[ShapedArray], rank: int) -> list[Any]:
+    """Returns one partition for each of the `rank` axes that the arrays share.
 
-    An axis takes the first partition, among the results and then the operands, whose mesh axes no
-    other axis has taken.
+    An axis takes the first partition among the arrays whose mesh axes no other axis has taken.
     """
-    common: list[Any] = [None] * operation.shared_rank(operands[0].shape, params)
-    for aval in (*results, *operands):
-        for axis, own in enumerate(aval.sharding.spec[: len(common)]):
+    common: list[Any] = [None] * rank
+    for aval in avals:
+        for axis, own in enumerate(aval.sharding.spec[:rank]):
             if common[axis] is None and set(mesh_axes(*common)).isdisjoint(mesh_axes(own)):
                 common[axis] = own
-    mesh, working = mesh_of(operands), params.axes
-    counts = [shard_count(mesh, partition) for partition in common]
+    return common
 
-    def spec(x: ShapedArray) -> PartitionSpec:
-        is_whole = not any(x.sharding.spec[axis] for axis in working)
-        whole = [axis for axis in working if is_whole or x.shape[axis] % counts[axis]]
-        return PartitionSpec(*layout_of_array(common, x.shape, whole))
 
-    return list(map(spec, operands))
+def _operand_spec(
+    x: ShapedArray, common: Sequence[Any], mesh: AbstractMesh, working: Sequence[int]
+) -> PartitionSpec:
+    is_whole = not any(x.sharding.spec[axis] for axis in working)
+    whole = [i for i in working if is_whole or x.shape[i] % shard_count(mesh, common[i])]
+    return PartitionSpec(*layout_of_array(common, x.shape, whole))
+
+
+def _result_spec(y: ShapedArray, common: Sequence[Any]) -> PartitionSpec:
+    """Returns the partitions in which the devices give a result, whose own splits may differ."""
+    spec = y.sharding.spec
+    shared = [split if own else None for own, split in zip(spec, common, strict=False)]
+    result: PartitionSpec = spec.update(partitions=(*shared, *spec[len(shared) :]))
+    return result
