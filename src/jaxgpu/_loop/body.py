@@ -87,10 +87,9 @@ class Body:
     def readers(self) -> Mapping[Variable, list[Equation | None]]:
         """This lists each reading of a variable. None stands for a result or a carry."""
         found = defaultdict[Variable, list[Equation | None]](list)
-        for x in self.live:
-            if x.producer and x is next(y for y in x.producer.outputs if y in self.live):
-                for source in x.producer.inputs:
-                    found[source].append(x.producer)
+        for equation in {x.producer for x in self.live if x.producer}:
+            for source in equation.inputs:
+                found[source].append(equation)
         for y in (*self.ys, *(carry.after for carry in self.carries)):
             found[y].append(None)
         return found

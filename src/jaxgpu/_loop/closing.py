@@ -8,7 +8,7 @@ step writes one slice, as `out.at[i].set(y)` does in a `fori_loop`.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from jaxgpu._scalar.ir import HALF_PRECISION
 from jaxgpu._scalar.lowering.equations import Equation, Variable
 
 _ADDITIONS = ("add", "add_any", "sub")
+_CASTS = ("convert_element_type", "copy")
 _REDUCTIONS = ("reduce_sum", "dot_general", "psum", "psum_invariant")
 # The first primitives are linear in all their operands together, and the second in each by itself.
 _LINEAR = frozenset(
@@ -67,13 +68,15 @@ def _chain(body: Body, carry: Carry) -> list[tuple[Equation, Variable]]:
 
     The list is empty unless nothing else in the loop reads the carry, or anything on that way.
     """
-    x, found = carry.before, []
+    x, found = carry.before, list[tuple[Equation, Variable]]()
     while len(body.readers[x]) == 1:
         if (reader := body.readers[x][0]) is None:
             return found if x is carry.after and not carry.is_total else []
         if len(reader.outputs) > 1:
             break
-        found.append((reader, x))
+        # A carry of a weak type goes through casts that change no value.
+        if reader.name not in _CASTS or reader.outputs[0].aval.dtype != x.aval.dtype:
+            found.append((reader, x))
         x = reader.outputs[0]
     return []
 
@@ -165,7 +168,7 @@ class _Totals:
         if sizes and is_small and any(x in homes for x in dot.inputs):
             # The longest of the contracted axes is taken for the lanes, and joins the batch.
             lane = sizes.index(max(sizes))
-            numbers = (
+            numbers: Any = (
                 tuple((*axes[:lane], *axes[lane + 1 :]) for axes in contracted),
                 tuple((axes[lane], *own) for axes, own in zip(contracted, batch, strict=True)),
             )
@@ -186,44 +189,65 @@ def without_writes(body: Body, tuning: Tuning) -> Body:
     """Takes out the long arrays of which each step replaces one slice, and reads nothing."""
     for carry in body.carries:
         chain, aval = _chain(body, carry), carry.before.aval
-        if len(chain) != 1 or chain[0][0].inputs[0] is not carry.before or any(aval.sharding.spec):
+        if len(chain) != 1 or chain[0][0].inputs[0] is not chain[0][1] or any(aval.sharding.spec):
             continue
-        if (write := _slice_written(chain[0][0])) and aval.shape[write[0]] > tuning.small_axis:
-            axis, clips, index, update = write
-            if body.stepwise >= {index, update}:
-                run = partial(_last_writes, axis, clips, body.reverse)
-                final = _applied("scatter", run, [carry.start, index, update], aval)
-                body = _without(body, carry, final)
+        write = _slice_written(chain[0][0])
+        is_long = write and aval.shape[write.axis] > tuning.small_axis
+        if write and is_long and body.stepwise >= {write.indices, write.update}:
+            run = partial(_last_writes, write, body.reverse)
+            final = _applied("scatter", run, [carry.start, write.indices, write.update], aval)
+            body = _without(body, carry, final)
     return body
 
 
-def _slice_written(equation: Equation) -> tuple[int, bool, Variable, Variable] | None:
-    """Returns the axis, whether the index is clipped, the index and the new slice."""
+class _Write(NamedTuple):
+    """A write replaces one slice along `axis`, whose place is at `position` in `indices`."""
+
+    axis: int
+    clips: bool
+    indices: Variable
+    position: int
+    update: Variable
+
+
+def _slice_written(equation: Equation) -> _Write | None:
     shape, params = equation.inputs[0].aval.shape, equation.params
+
+    def only_axis(window: Sequence[int]) -> int | None:
+        axes = [axis for axis, size in enumerate(window) if size != shape[axis]]
+        return axes[0] if len(axes) == 1 and window[axes[0]] == 1 else None
+
     if equation.name == "dynamic_update_slice":
         _, update, *starts = equation.inputs
-        axes = [axis for axis, size in enumerate(update.aval.shape) if size != shape[axis]]
-        if len(axes) == 1 and update.aval.shape[axes[0]] == 1:
-            return axes[0], True, starts[axes[0]], update
+        if (axis := only_axis(update.aval.shape)) is not None:
+            return _Write(axis, True, starts[axis], 0, update)
     if equation.name == "scatter" and params["update_jaxpr"] is None:
         (_, index, update), numbers = equation.inputs, params["dimension_numbers"]
-        axes = list(numbers.scatter_dims_to_operand_dims)
-        is_one = index.aval.shape == (1,) and axes == list(numbers.inserted_window_dims)
-        if is_one and update.aval.shape == (*shape[: axes[0]], *shape[axes[0] + 1 :]):
-            return axes[0], params["mode"] == lax.GatherScatterMode.CLIP, index, update
+        indexed, window = list(numbers.scatter_dims_to_operand_dims), list(update.aval.shape)
+        clips = params["mode"] == lax.GatherScatterMode.CLIP
+        # `vmap` indexes the other axes too. Their windows are whole, so clipping makes that 0.
+        if index.aval.ndim == 1 and (clips or len(indexed) == 1):
+            for inserted in numbers.inserted_window_dims:
+                window.insert(inserted, 1)
+            if (axis := only_axis(window)) is not None and axis in indexed:
+                return _Write(axis, clips, index, indexed.index(axis), update)
     return None
 
 
 def _last_writes(
-    axis: int, clips: bool, reverse: bool, start: jax.Array, indices: jax.Array, slices: jax.Array
+    write: _Write, reverse: bool, start: jax.Array, indices: jax.Array, slices: jax.Array
 ) -> jax.Array:
     """Gives each slice of `start` the value that the last step to write it wrote."""
-    start, length = jnp.moveaxis(start, axis, 0), len(indices)
+    start, length = jnp.moveaxis(start, write.axis, 0), len(indices)
     turns = jnp.arange(length, dtype=np.int32)[:: -1 if reverse else 1]
-    places = jnp.full(len(start), -1, np.int32).at[indices.ravel()]
-    last = places.max(turns, mode="clip" if clips else "drop", wrap_negative_indices=False)
+    indices = indices.reshape(length, -1)[:, write.position]
+    if write.clips:
+        highest = min(len(start) - 1, np.iinfo(indices.dtype).max)
+        indices = indices.clip(0, indices.dtype.type(highest))
+    places = jnp.full(len(start), -1, np.int32).at[indices]
+    last = places.max(turns, mode="drop", wrap_negative_indices=False)
     written = slices.reshape(length, *start.shape[1:]).take(
         length - 1 - last if reverse else last, axis=0, mode="clip"
     )
     is_written = jnp.expand_dims(last >= 0, range(1, start.ndim))
-    return jnp.moveaxis(jnp.where(is_written, written, start), 0, axis)
+    return jnp.moveaxis(jnp.where(is_written, written, start), 0, write.axis)

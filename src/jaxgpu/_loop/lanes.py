@@ -4,7 +4,7 @@ A *lane* is one index along the axes that the scalar compiler proves independent
 the carries hold a lane's state.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,9 +12,7 @@ from jaxgpu._loop.body import Body
 from jaxgpu._loop.stages import Stage, may_evict
 from jaxgpu._loop.tuning import Tuning
 from jaxgpu._scalar.ir import (
-    CONSTANT,
     HALF_PRECISION,
-    INPUT,
     MAX_STATE_BYTES,
     MAX_STATE_NUMBERS,
     Graph,
@@ -26,13 +24,20 @@ from jaxgpu._scalar.lowering.attempts import (
     MixedAxes,
     Mixing,
     PackTooLarge,
+    flat_nodes,
 )
 from jaxgpu._scalar.lowering.equations import Equation, Variable
-from jaxgpu._scalar.lowering.independence import NodeArray, Proof, Rule
+from jaxgpu._scalar.lowering.independence import Label, NodeArray, Proof, Rule
 from jaxgpu._scalar.ops import ON_BRANCH_CUT, has_branch_cut
 
-# Given numbers of half precision, these operations give one.
-_EXACT = frozenset({INPUT, CONSTANT, "neg", "abs", "max", "min", "select", "stop_gradient"})
+# Given numbers of half precision, these primitives give such numbers.
+_EXACT = frozenset(
+    {
+        *("neg", "abs", "max", "min", "clamp", "select_n", "stop_gradient", "sort", "pad"),
+        *("reduce_max", "reduce_min", "cummax", "cummin"),
+        *("gather", "scatter", "dynamic_slice", "dynamic_update_slice"),
+    }
+)
 
 
 class Evict(Exception):
@@ -73,7 +78,7 @@ def lowered(
     while True:
         attempt = _LoopAttempt(Proof(()), stage.equations, rules, mixed, tuning.input_numbers)
         try:
-            if found := attempt.whole(stage, may_leave):
+            if found := attempt.whole(stage, may_leave, tuning):
                 return found
         except PackTooLarge as error:
             raise _too_large(error.size, error.cause) from None
@@ -94,11 +99,14 @@ def _too_large(numbers: int, cause: str | None) -> Unsupported:
 
 
 class _LoopAttempt(Attempt):
-    def whole(self, stage: Stage, may_leave: Callable[[Equation], bool]) -> LoweredStage | None:
+    def whole(
+        self, stage: Stage, may_leave: Callable[[Equation], bool], tuning: Tuning
+    ) -> LoweredStage | None:
         """Returns the lowered stage, or None if more axes turn out to be mixed."""
         for carry in stage.carries:
             self.read(carry.before)
         self._check_state([self.described(c.before) for c in stage.carries if not c.is_total])
+        long_axes = set[tuple[int, ...]]()
         for equation in self.equations:
             try:
                 self.run(equation)
@@ -106,6 +114,7 @@ class _LoopAttempt(Attempt):
                 if may_leave(equation):
                     raise Evict({equation: error.about("it")}) from None
                 raise
+            long_axes = self._kept_apart(long_axes, equation, may_leave, tuning)
         arrays = {carry.final: self.like(carry.after, carry.before) for carry in stage.carries}
         arrays |= {y: self.read(y) for y in stage.results if y not in arrays and self.is_ready(y)}
         self.finish()
@@ -113,6 +122,30 @@ class _LoopAttempt(Attempt):
             return None
         found = {y: replace(x, labels=self.roots(x)) for y, x in arrays.items() if x}
         return LoweredStage(stage, self.proof.graph, list(map(self.described, self.inputs)), found)
+
+    def _kept_apart(
+        self,
+        known: Iterable[Sequence[Label]],
+        equation: Equation,
+        may_leave: Callable[[Equation], bool],
+        tuning: Tuning,
+    ) -> set[tuple[int, ...]]:
+        """Returns the distinct labels of the long axes of each array so far, or raises Evict.
+
+        `x + x.T` gives two axes one label, and does so in the recurrent arrays too. That equation
+        must leave, or else those that lead to it, whose results then get labels of their own.
+        """
+        own = (self.arrays[x] for x in (*equation.inputs, *equation.outputs) if x in self.arrays)
+        sized = (zip(x.labels, x.shape, strict=True) for x in own)
+        new = ([label for label, size in axes if size > tuning.small_axis] for axes in sized)
+        found = {tuple(self.proof.root(x) for x in labels if x) for labels in (*known, *new)}
+        distinct = {labels for labels in found if len(set(labels)) == len(labels)}
+        if distinct != found:
+            makers = [x.producer for x in equation.inputs if x.producer in self.equations]
+            blamed = [equation] if may_leave(equation) else filter(None, makers)
+            if reasons := dict.fromkeys(filter(may_leave, blamed), "it pairs two axes of lanes"):
+                raise Evict(reasons)
+        return distinct
 
     def _check_state(self, state: Sequence[InputArray]) -> None:
         numbers = sum(len(x.nodes) for x in state)
@@ -122,16 +155,17 @@ class _LoopAttempt(Attempt):
     def lowered(self, equation: Equation) -> list[NodeArray]:
         """Rounds the results of half precision, which the nodes compute in float32."""
         pairs = zip(super().lowered(equation), equation.outputs, strict=True)
-        return [
-            self.proof.map(partial(self._rounded, f"to_{name}"), x)
-            if (name := y.aval.dtype.name) in HALF_PRECISION and x.nodes.size
-            else x
-            for x, y in pairs
-        ]
+        return [self._rounded(x, y.aval.dtype.name, equation) for x, y in pairs]
 
-    def _rounded(self, op: str, x: int) -> int:
-        graph = self.proof.graph
-        return x if graph.nodes[x].op in (op, *_EXACT) else graph.apply(op, x)
+    def _rounded(self, array: NodeArray, dtype: str, equation: Equation) -> NodeArray:
+        if dtype not in HALF_PRECISION or equation.name in _EXACT or not array.nodes.size:
+            return array
+        graph, op = self.proof.graph, f"to_{dtype}"
+        alike = (self.arrays[x] for x in equation.inputs if x.aval.dtype.name == dtype)
+        moved = {node for x in alike for node in flat_nodes(x)}
+        return self.proof.map(
+            lambda x: x if x in moved or graph.nodes[x].op == op else graph.apply(op, x), array
+        )
 
     def to_unroll(
         self,

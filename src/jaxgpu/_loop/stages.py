@@ -13,7 +13,7 @@ from jaxgpu._loop.body import Body, Carry, upstream
 from jaxgpu._scalar.lowering.equations import Equation, Variable
 
 # Under `vmap` these primitives compute just what they would for one step after another, as do all
-# those that the scalar compiler knows.
+# our own and those that the scalar compiler knows.
 _ELEMENTWISE = frozenset(
     {
         *("reduce_precision", "erf_inv", "digamma", "bessel_i0e", "bessel_i1e", "igamma"),
@@ -38,9 +38,9 @@ def may_evict(body: Body, equation: Equation, supported: Container[str]) -> bool
     # The other generators give other numbers under `vmap`.
     dtypes = (x.aval.dtype for x in (*equation.inputs, *equation.outputs))
     keys = {str(each) for each in dtypes if jax.dtypes.issubdtype(each, jax.dtypes.prng_key)}
-    is_mappable = (equation.name in supported or equation.name in _MAPPABLE) and keys <= {
-        "key<fry>"
-    }
+    name = equation.name
+    is_known = name in supported or name in _MAPPABLE or name.startswith("jaxgpu_")
+    is_mappable = is_known and keys <= {"key<fry>"}
     # A loop with no carry is a `lax.map`, which is there to keep its steps apart.
     return is_mappable and bool(body.carries) and equation not in body.recurrent
 

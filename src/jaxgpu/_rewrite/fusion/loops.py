@@ -62,7 +62,7 @@ def with_fused_loops(
         # `jaxgpu.scan` takes the transposes around it even outside `accelerate`.
         is_free = is_open(equation) or (name == "transpose" and has_plain_arrays(equation))
         return (
-            is_free and name in _VIEWS and can_pull(equation) and 0 < size_of(equation.outvars[0])
+            is_free and name in _VIEWS and can_pull(equation) and size_of(equation.outvars[0]) > 0
         )
 
     def is_fusible(equation: JaxprEqn) -> bool:
@@ -204,7 +204,7 @@ class _Site:
         return found
 
     def _replayed(self, puller: Puller) -> tuple[Pusher, Roots]:
-        """Pulls the call's loads. It returns a Pusher that has what the call stores, and the roots."""
+        """Pulls the call's loads, and returns a Pusher with what the call stores, and the roots."""
         pusher, params, graph = Pusher(puller, (), 0), self._params, puller.graph
 
         def special(node: Node, operands: list[int]) -> int | None:
