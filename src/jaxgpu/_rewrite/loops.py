@@ -45,12 +45,15 @@ def with_loops(jaxpr: Jaxpr, region: Region, situation: Situation, reports: bool
     def edit(region: Region, jaxpr: Jaxpr) -> Jaxpr:
         if not has_work(jaxpr, region, known):
             return jaxpr
-        read = {*variables(jaxpr.outvars), *(x for e in jaxpr.eqns for x in variables(e.invars))}
-        equations = []
+        equations, looped, read = [], set[Var](), set(variables(jaxpr.outvars))
+        for equation in jaxpr.eqns:
+            is_fused = region.has_loop(equation) and region.of(equation) is Region.INSIDE
+            (looped if is_fused else read).update(variables(equation.invars))
+        for_loops = looped - read
         for equation in jaxpr.eqns:
             if region.has_loop(equation):
-                used = [y in read for y in equation.outvars]
-                found = _decided(equation, used, region.of(equation), situation)
+                used = [y in read or y in looped for y in equation.outvars]
+                found = _decided(equation, used, for_loops, region.of(equation), situation)
                 if isinstance(found, CompiledLoop):
                     equations += _in_place_of(equation, used, found)
                     continue
@@ -60,7 +63,8 @@ def with_loops(jaxpr: Jaxpr, region: Region, situation: Situation, reports: bool
             within = functools.partial(edit, region.of_bodies(equation))
             params = {name: with_bodies(value, within) for name, value in equation.params.items()}
             equations.append(equation.replace(params=params))
-        return jaxpr.replace(eqns=equations, debug_info=jaxpr.debug_info)
+        edited: Jaxpr = jaxpr.replace(eqns=equations, debug_info=jaxpr.debug_info)
+        return edited
 
     reports = reports and getattr(BACKENDS.get(situation.platform), "reports_fallbacks", False)
     return edit(region, jaxpr)
@@ -71,7 +75,7 @@ def _is_direct(loop: JaxprEqn) -> bool:
 
 
 def _decided(
-    loop: JaxprEqn, used: Sequence[bool], region: Region, situation: Situation
+    loop: JaxprEqn, used: Sequence[bool], for_loops: set[Var], region: Region, situation: Situation
 ) -> CompiledLoop | JaxRoute:
     target = situation.kernel_target
     avals: list[Any] = [x.aval for x in (*loop.invars, *loop.outvars)]
@@ -94,7 +98,7 @@ def _decided(
     theirs = Rewriter(situation).rewritten(loop.params["jaxpr"], Region.FOREIGN)
     plain = loop.replace(params=loop.params | {"jaxpr": theirs})
     try:
-        found = compiled(plain, used, _RULES, target, is_split)
+        found = compiled(plain, used, _RULES, target, is_split, for_loops)
     except Unsupported as error:
         return JaxRoute(error.about("the body"), _FIX)
     if not found.calls:
