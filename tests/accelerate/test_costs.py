@@ -25,10 +25,10 @@ TUNING = Tuning()
 
 
 def taken(function, shape, target="sm_90", dtype="float32"):
-    """Returns whether each operation gets kernels."""
+    """Returns whether each operation, other than a loop, gets kernels."""
     x = jax.ShapeDtypeStruct(shape, dtype)
     report = jaxgpu.explain(jaxgpu.accelerate(function), x, target=target)
-    return [entry.route != "jax" for entry in report.operations]
+    return [entry.route != "jax" for entry in report.operations if entry.name != "scan"]
 
 
 def amid(neighbours, scan):

@@ -54,7 +54,7 @@ AROUND = {
 def test_each_operation_has_its_own_line(around):
     report = explain(AROUND[around](jaxgpu.accelerate(program)), X)
     assert labels(report.operations) == list("abcdefghijk")
-    assert report.candidates == ()
+    assert [entry.name for entry in report.candidates] == ["scan"] * (around == "scan")
 
 
 @pytest.mark.parametrize("around", ["nothing", "jit", "scan"])
@@ -63,7 +63,7 @@ def test_a_derivative_has_the_line_of_its_operation(around):
     report = explain(jax.grad(lambda x: function(x).sum()), X)
     *taken, left = sorted(Counter(labels(report.operations)).items())
     assert (taken, left[0]) == ([(label, 2) for label in "abcdefghij"], "k")
-    assert report.candidates == ()
+    assert [entry.name for entry in report.candidates] == ["scan", "scan"] * (around == "scan")
 
 
 def test_an_entry_says_what_it_replaces_or_why_it_does_not():

@@ -8,6 +8,7 @@ import pytest
 
 import jaxgpu
 from jaxgpu._program.target import target_named
+from jaxgpu._rewrite import loops
 from jaxgpu._runtime import lowering
 from jaxgpu._runtime.backends import BACKENDS
 from jaxgpu._runtime.operation import JaxRoute
@@ -17,16 +18,29 @@ from tests.routes import route_key
 
 
 @contextlib.contextmanager
+def loops_left_to_xla():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loops, "_decided", lambda *_: JaxRoute("this is a test of the loop's body"))
+        yield
+
+
+@contextlib.contextmanager
 def evaluating():
     """Makes the CPU fuse and plan as an H100 does, and run the result in JAX's operations.
 
-    The scalar IR's evaluator then runs the fused code, and no C++ is compiled.
+    The scalar IR's evaluator then runs the fused code, and no C++ is compiled. A compiled loop has
+    no form in JAX's operations, so loops stay with XLA.
     """
     route = JaxRoute("this is a test of the evaluator")
     backend = replace(
         BACKENDS["cpu"], target=lambda: target_named("sm_90"), compile=lambda *_: None
     )
-    with pytest.MonkeyPatch.context() as patch, on_the_cpu(), route_key("evaluator"):
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        on_the_cpu(),
+        loops_left_to_xla(),
+        route_key("evaluator"),
+    ):
         patch.setitem(BACKENDS, "cpu", backend)
         patch.setattr(lowering, "choose_route", lambda *_: route)
         yield

@@ -11,13 +11,20 @@ import jaxgpu
 from jaxgpu._fft.cuda.tuning import Tuning
 from tests.checks import program_of, random
 from tests.fft.cuda_plans import SMALL_CACHE
-from tests.fusion.checks import check_fused
+from tests.fusion.checks import check_fused, loops_left_to_xla
 from tests.gpu.fused_families import centred, has_ring
 from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
 SHORT_PASSES = Tuning(max_pass_points=16)
+
+
+@pytest.fixture(autouse=True)
+def _loops_left_to_xla():
+    """A transform that does not need the carry would otherwise leave its loop."""
+    with loops_left_to_xla():
+        yield
 
 
 def fft(x):

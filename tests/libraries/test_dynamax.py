@@ -1,9 +1,16 @@
-"""dynamax's parallel filters and smoothers are associative scans with combines of its own."""
+"""dynamax's parallel filters and smoothers are associative scans with combines of its own.
+
+Its sequential ones are loops.
+"""
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import pytest
+from dynamax.hidden_markov_model import inference as sequential_hmm
 from dynamax.hidden_markov_model import parallel_inference as hmm
+from dynamax.linear_gaussian_ssm import inference as sequential_lgssm
 from dynamax.linear_gaussian_ssm import parallel_inference as lgssm
 from dynamax.linear_gaussian_ssm.inference import make_lgssm_params
 
@@ -11,6 +18,8 @@ import jaxgpu
 from tests.accelerate.checks import OURS, XLA, check_function
 from tests.checks import random
 from tests.libraries.checks import assert_sources, check_installed, explained
+from tests.loop import interfaces
+from tests.loop.interfaces import every_loop  # noqa: F401
 
 
 def hmm_arguments(steps, states=3):
@@ -76,6 +85,23 @@ def test_the_lgssm_scans_on_the_cuda_kernels(kernels, always, function):
 
 def test_the_gradient_of_the_hmm_filter_stays_with_xla_on_a_gpu(kernels, always):
     check_function(hmm_score, *hmm_arguments(13), route=XLA)
+
+
+@pytest.mark.usefixtures("every_loop")
+@pytest.mark.parametrize(
+    ("function", "arguments", "passes"),
+    [
+        (sequential_hmm.hmm_filter, hmm_arguments, 1),
+        (sequential_hmm.hmm_smoother, hmm_arguments, 3),
+        (sequential_hmm.hmm_posterior_mode, hmm_arguments, 2),
+        (sequential_lgssm.lgssm_filter, lgssm_arguments, 1),
+        (sequential_lgssm.lgssm_smoother, lgssm_arguments, 2),
+    ],
+)
+def test_a_sequential_pass_is_one_kernel(function, arguments, passes):
+    *model, observations = arguments(13)
+    batch = jnp.stack([observations, -observations])
+    interfaces.check_function(jax.vmap(partial(function, *model)), batch, kernels=passes)
 
 
 # Each case maps the library's functions to what keeps their scans from kernels, or to None.

@@ -88,7 +88,8 @@ def test_a_rollout_under_install(flow):
 
 @pytest.mark.parametrize("target", ["cpu", "sm_90"])
 def test_explain_names_the_lines_of_the_library(flow, target):
-    entries = explained(ex.rollout(flow, 3), start(flow), target=target)
+    loop, *entries = explained(ex.rollout(flow, 3), start(flow), target=target)
+    assert (loop.name, loop.route) == ("scan", "jax")
     assert {entry.replaces for entry in entries} == {"rfftn", "irfftn"}
     assert {entry.route for entry in entries} == {"cpu" if target == "cpu" else "cuda"}
     assert_sources(entries, ex._spectral)
