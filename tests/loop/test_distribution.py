@@ -26,7 +26,8 @@ def integers(*shape, dtype="float32"):
 def check(program, *args):
     """Checks `program(scan, *args)` exactly, and returns its entries, all of which are kernels."""
     ours = jaxgpu.accelerate(partial(program, jaxgpu.scan))
-    entries = jaxgpu.explain(ours, *args, target=platform()).operations
+    report = jaxgpu.explain(ours, *args, target=platform())
+    entries = [each for each in report.operations if each.name == "scan"]
     assert entries
     assert [each.reason for each in entries if each.route == "jax"] == []
     with on_the_cpu():
@@ -37,10 +38,6 @@ def check(program, *args):
 
 def check_step(step, start, xs, **options):
     return check(lambda scan, start, xs: scan(step, start, xs, **options), start, xs)
-
-
-def evicted(entries):
-    return {line.split(":")[0] for each in entries for line in each.unfused}
 
 
 def advanced(h, x):
@@ -101,6 +98,7 @@ def test_a_total_over_lanes(term):
 _WRITES = {
     "set": lambda out, i, h: out.at[i].set(h),
     "clip": lambda out, i, h: out.at[i].set(h, mode="clip"),
+    "constant": lambda out, i, h: out.at[i].set(1),
     "update": lambda out, i, h: lax.dynamic_update_index_in_dim(out, h, i, 0),
 }
 

@@ -193,7 +193,7 @@ def without_writes(body: Body, tuning: Tuning) -> Body:
             continue
         write = _slice_written(chain[0][0])
         is_long = write and aval.shape[write.axis] > tuning.small_axis
-        if write and is_long and body.stepwise >= {write.indices, write.update}:
+        if write and is_long and write.indices in body.stepwise:
             run = partial(_last_writes, write, body.reverse)
             final = _applied("scatter", run, [carry.start, write.indices, write.update], aval)
             body = _without(body, carry, final)
@@ -246,7 +246,8 @@ def _last_writes(
         indices = indices.clip(0, indices.dtype.type(highest))
     places = jnp.full(len(start), -1, np.int32).at[indices]
     last = places.max(turns, mode="drop", wrap_negative_indices=False)
-    written = slices.reshape(length, *start.shape[1:]).take(
+    # An update that is the same at every step is one slice, to which every turn is clipped.
+    written = slices.reshape(-1, *start.shape[1:]).take(
         length - 1 - last if reverse else last, axis=0, mode="clip"
     )
     is_written = jnp.expand_dims(last >= 0, range(1, start.ndim))
