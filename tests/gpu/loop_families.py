@@ -17,10 +17,10 @@ def smoothed(axis, x):
 def selective(u, b, skip):
     def step(h, now):
         u, b, skip = now
-        h = jnp.exp(-abs(u[..., None] * b[:, None])) * h[..., ::-1] / 2 + b[:, None]
+        h = jnp.exp(-abs(u[..., None] * b[:, None])) * h / 2 + u[..., None] * b[:, None]
         return h, jnp.sum(h * b[:, None], -1) + jnp.sin(skip) * jnp.cos(u)
 
-    return jaxgpu.scan(step, jnp.zeros((*u.shape[1:], 8)), (u, b, skip), reverse=True)[1]
+    return jaxgpu.scan(step, jnp.zeros((*u.shape[1:], 16)), (u, b, skip), reverse=True)[1]
 
 
 def goes(by_step):
@@ -40,6 +40,6 @@ FAMILIES = {
         goes((True, True)), partial(smoothed, 1), "float32", [(5001, 301)]
     ),
     "loop with shared inputs": Family(
-        shares_and_splits, selective, "float32", [(1001, 2, 501), (1001, 2, 8), (1001, 2, 501)]
+        shares_and_splits, selective, "float32", [(301, 2, 4001), (301, 2, 16), (301, 2, 4001)]
     ),
 }

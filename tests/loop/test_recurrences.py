@@ -78,6 +78,16 @@ def test_a_gate_above_one_takes_the_steps_in_order(kernels, tune):
     np.testing.assert_array_equal(run_kernels(function, *args)[1], 1)
 
 
+def test_an_array_that_the_kernel_does_not_load_keeps_the_steps_in_order(kernels, tune):
+    def function(scan, x, z):
+        return scan(lambda h, now: (0.5 * h + jnp.stack(now)[0], h), x[0], (x, z))[1]
+
+    tune(Tuning(parallel_seconds=0, parallel_trips=0))
+    args = random((9, 4), "float32"), random((9, 4), "float32", 1)
+    got = run_kernels(lambda *args: function(jaxgpu.scan, *args), *args)
+    assert_close(got, function(lax.scan, *args), 1e-6)
+
+
 @pytest.mark.parametrize(
     ("step", "shape", "dtype"),
     [

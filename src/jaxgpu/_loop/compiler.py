@@ -99,7 +99,7 @@ def compiled(
     rules: Mapping[str, Rule],
     target: Target,
     is_split: bool,
-    for_loops: Container[Any] = (),
+    for_loops: Container[Any],
 ) -> CompiledLoop:
     """Compiles a loop for the results that are `used`, or raises Unsupported.
 
@@ -110,6 +110,8 @@ def compiled(
     _check(loop, avals)
     body = closing.without_writes(Body.of(loop, used, rules), tuning)
     _check(loop, [x.aval for x in body.live if x.known is None])
+    if any(0 in carry.before.aval.shape for carry in body.carries if carry.before in body.live):
+        raise Unsupported("a carry is empty")
     stacks = list(compress(loop.outvars, used))[len(body.finals) :]
     visible = {
         y for y, stack in zip(body.ys, stacks, strict=True) if is_split or stack not in for_loops
@@ -139,8 +141,6 @@ def _check(loop: JaxprEqn, avals: Sequence[Any]) -> None:
     sizes = [loop.params["length"], *(size for aval in avals for size in aval.shape)]
     if any(map(jax.export.is_symbolic_dim, sizes)):
         raise Unsupported("a shape is symbolic")
-    if 0 in sizes:
-        raise Unsupported("an array is empty")
     if any(aval.sharding.spec.unreduced or aval.sharding.spec.reduced for aval in avals):
         raise Unsupported("a sum over devices is pending in the body")
 

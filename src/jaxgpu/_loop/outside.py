@@ -73,6 +73,7 @@ class Values:
             return dict(
                 zip(equation.outputs or [x], run(*map(self.of, equation.inputs)), strict=True)
             )
+        assert x.known is not None
         if x.is_iota and np.array_equal(x.known, np.arange(x.aval.size)):
             return {x: lax.iota(x.aval.dtype, x.aval.size)}
         return {x: np.asarray(x.known, x.aval.dtype)}

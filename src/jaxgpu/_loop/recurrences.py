@@ -87,13 +87,17 @@ class Recurrences:
 def as_recurrences(body: Body, call: Call) -> Recurrences | None:
     """Returns a parallel form of a call, if it has one."""
 
-    def within_step(x: Variable) -> set[Variable]:
-        stops = {*call.operands, *body.carry_of}
-        return set(upstream([x], lambda y: () if y in stops else body.sources(y)))
+    def within_step(*roots: Variable) -> set[Variable]:
+        return set(upstream(roots, lambda y: () if y in stops else body.sources(y)))
+
+    stops, states = {*call.operands, *body.carry_of}, {carry.before for carry in call.carries}
+    # An equation may take an array of which the kernel needs no number, and so does not load.
+    read = within_step(*(c.after for c in call.carries), *body.stepwise.intersection(call.results))
+    if not all(x.producer or x.known is not None for x in read.difference(call.operands, states)):
+        return None
 
     forms = {carry: form for carry in call.carries if (form := _affine(body, carry, within_step))}
     gates = [form.gate for form in forms.values() if form.gate]
-    states = {carry.before for carry in call.carries}
     if len(forms) < len(states) or not gates or any(within_step(gate) & states for gate in gates):
         return None
     if any(gate.known is not None and not np.all(abs(gate.known) <= 1) for gate in gates):

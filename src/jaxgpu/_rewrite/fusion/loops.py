@@ -111,16 +111,22 @@ def _fastest(
 
     programs = list(map(with_call, calls))
     fewest = {y for equation in programs[-1] for y in equation.outvars} - set(calls[-1].outvars)
-
     unmoved = (e for e in equations if is_reshape(e) or e.primitive.name in IDENTITIES)
     views = {x for equation in unmoved for x in variables([*equation.invars, *equation.outvars])}
 
     def seconds(call: JaxprEqn) -> float:
-        """XLA writes and reads each array that the call has in memory, and the last one has not."""
-        own = {*variables(call.invars), *call.outvars} - fewest - views
+        """XLA writes and reads each array that the call has in memory, and the last one has not.
+
+        One that other code still reads counts half, since that code may come to fuse it too.
+        """
+        own = {*variables(call.invars), *call.outvars} - views
         own -= {*variables(calls[-1].invars), *calls[-1].outvars}
         loaded = tuple(map(array_of, call.invars))
-        extra = (2 * bytes_of(x) / tuning.bytes_per_second + tuning.launch_seconds for x in own)
+        extra = (
+            (2 * bytes_of(x) / tuning.bytes_per_second + tuning.launch_seconds)
+            / (1 + (x in fewest))
+            for x in own
+        )
         return best(params_of(call), loaded, target, tuning).seconds + sum(extra)
 
     return min(zip(programs[::-1], calls[::-1], strict=True), key=lambda pair: seconds(pair[1]))[0]
