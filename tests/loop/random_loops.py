@@ -425,6 +425,8 @@ class _Loop:
                 inputs, xs = [*inputs, axes], [*xs, self.bounded(y)]
         keys = None
         if draw.chance(0.12):
+            # If no result needs a carry, the loop is a `lax.map`, from which nothing may leave.
+            draw.is_compilable = False
             keys = jax.random.split(draw.one_of(jax.random.key, jax.random.PRNGKey)(1), self.length)
         starts = [[self.start(axes, dtype) for _, axes, dtype in group] for group in groups]
         counts_in_xs, rewind = draw.chance(0.3), draw.rewinder()

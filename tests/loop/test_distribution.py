@@ -66,6 +66,13 @@ def test_a_mixing_between_two_carries_makes_two_stages():
     assert len(check_step(step, (integers(37),) * 2, integers(5, 37))) == 2
 
 
+def test_random_numbers_from_keys_among_the_inputs():
+    def step(h, key):
+        return advanced(h, jax.random.bernoulli(key, 0.5, h.shape)), h
+
+    check_step(step, integers(37), jax.random.split(jax.random.key(0), 5))
+
+
 def test_a_constant_inside_a_call():
     weights = integers(300)
     scaled = jax.jit(lambda h: h * weights)
