@@ -89,7 +89,7 @@ def _empty_cache() -> Iterator[None]:
 def _forget_plans() -> None:
     """Empties every cache of the planners, so that they start as they do in a new process."""
     for name, module in list(sys.modules.items()):
-        if name.startswith(("jaxgpu._fft.", "jaxgpu._conv.", "jaxgpu._scan.")):
+        if name.startswith(("jaxgpu._fft.", "jaxgpu._conv.", "jaxgpu._scan.", "jaxgpu._loop.")):
             for value in vars(module).values():
                 if hasattr(value, "cache_clear") and value.__module__ == name:
                     value.cache_clear()

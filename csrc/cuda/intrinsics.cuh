@@ -152,7 +152,7 @@ JAXGPU_INLINE i64 opaque(i64 x) {
 // code.
 template <int Threads>
 JAXGPU_INLINE void barrier_of_warps() {
-  asm volatile("bar.sync 1, %0;" : : "n"(Threads) : "memory");
+  asm volatile("barrier.sync 1, %0;" : : "n"(Threads) : "memory");
 }
 
 // Waits for the copies that this thread has started.

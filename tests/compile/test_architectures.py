@@ -25,6 +25,7 @@ from tests.fft.cuda_plans import (
     has_segments,
 )
 from tests.gpu.family import has_schedule
+from tests.gpu.loop_families import goes, selective, smoothed
 from tests.sweeps import sweep
 
 causal = partial(jaxgpu.fftconvolve, mode="causal", axes=1)
@@ -114,6 +115,14 @@ SAMPLE = {
     "float16, sm_86": (86, jaxgpu.cummin, "float16", [(10**6,)], looks_back),
     "bfloat16, sm_86": (86, jaxgpu.cummin, "bfloat16", [(10**6,)], looks_back),
     "combine": (100, log_affine, "float32", [(16384, 64)] * 2, looks_back),
+    "direct loop": (120, partial(smoothed, 0), "float32", [(37, 200001)], goes(None)),
+    "staged loop": (
+        75,
+        selective,
+        "float32",
+        [(301, 2, 4001), (301, 2, 16), (301, 2, 4001)],
+        has_entry("jaxgpu_loop_staged"),
+    ),
     "large state": (
         75,
         matrices,

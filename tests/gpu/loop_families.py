@@ -10,7 +10,7 @@ from tests.gpu.family import Family
 
 def smoothed(axis, x):
     x = jnp.moveaxis(x, axis, 0)
-    ys = jaxgpu.scan(lambda h, x: (jnp.tanh(h / 2 + x), h), jnp.zeros(x.shape[1:]), x)[1]
+    ys = jaxgpu.scan(lambda h, x: (jnp.tanh(h / 2 + x), h), jnp.zeros_like(x[0]), x)[1]
     return jnp.moveaxis(ys, 0, axis)
 
 
@@ -20,7 +20,7 @@ def selective(u, b, skip):
         h = jnp.exp(-abs(u[..., None] * b[:, None])) * h / 2 + u[..., None] * b[:, None]
         return h, jnp.sum(h * b[:, None], -1) + jnp.sin(skip) * jnp.cos(u)
 
-    return jaxgpu.scan(step, jnp.zeros((*u.shape[1:], 16)), (u, b, skip), reverse=True)[1]
+    return jaxgpu.scan(step, jnp.zeros((*u.shape[1:], 16), u.dtype), (u, b, skip), reverse=True)[1]
 
 
 def goes(by_step):

@@ -285,7 +285,7 @@ def test_an_eager_call(kind, has_mesh):
 def test_pmap():
     (xs,) = doubles((4, 5, 2))
     with compilations() as texts:
-        got = jax.pmap(partial(walk, jaxgpu.scan))(xs)
+        got = jax.pmap(partial(walk, jaxgpu.scan), backend="cpu")(xs)
     assert_counts("".join(texts), 1, 0)
     np.testing.assert_allclose(got, jax.vmap(partial(walk, lax.scan))(xs), 1e-11)
 

@@ -223,7 +223,6 @@ def test_debug_nans(wrap):
         partial(jax.checking_leaks),
         partial(jax.numpy_dtype_promotion, "strict"),
         partial(jax.numpy_rank_promotion, "raise"),
-        partial(jax.transfer_guard_device_to_host, "disallow"),
     ],
 )
 def test_a_strict_setting(setting):

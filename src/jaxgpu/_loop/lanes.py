@@ -94,7 +94,7 @@ def _obstacle(equation: Equation, rules: Mapping[str, Rule]) -> str | None:
 def _too_large(numbers: int, cause: str | None) -> Unsupported:
     return Unsupported(
         f"{f'`{cause}` in ' if cause else ''}the body ties {numbers:,} numbers into one lane, and "
-        f"a lane's state holds {MAX_STATE_NUMBERS} in at most {MAX_STATE_BYTES:,} bytes"
+        f"a lane's state holds {MAX_STATE_NUMBERS}, or fewer if they pass {MAX_STATE_BYTES:,} bytes"
     )
 
 
