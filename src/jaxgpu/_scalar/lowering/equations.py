@@ -5,13 +5,11 @@ A variable *varies* if it depends on the arguments. Any other variable is of one
 kernel, and passed in as one more input. The rest are computed in the kernel from known values.
 """
 
-import itertools
 import math
-import operator
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -23,6 +21,7 @@ from jaxgpu import _compat
 from jaxgpu._dtypes import accumulator
 from jaxgpu._jaxprs import CALLS, callee, every_equation, interpret, literal_value, opened, snapshot
 from jaxgpu._scalar.ir import Unsupported
+from jaxgpu._scalar.lowering import merged_axes
 
 _T = TypeVar("_T")
 
@@ -236,7 +235,7 @@ class FlatJaxpr:
         outputs = self._append(name, inputs, params, partial(_compat.rebind, equation), avals)
         if name == "reshape" and params["dimensions"] is None:
             return [self._reshaped(inputs[0], outputs[0])]
-        if name in _UNMERGED and any(x in self._unmerged for x in inputs):
+        if name in merged_axes.RULES and any(x in self._unmerged for x in inputs):
             self._repeat_unmerged(self._equations[-1])
         return outputs
 
@@ -247,7 +246,7 @@ class FlatJaxpr:
         and splits them afterwards. Those reshapes would mix both axes.
         """
         source = self._unmerged.get(x, x)
-        factors = _factors(y.aval.shape, source.aval.shape)
+        factors = merged_axes.factors_of(y.aval.shape, source.aval.shape)
         if factors is None or y.aval.sharding.mesh.explicit_axes:
             return y
         if any(len(sizes) > 1 for sizes in factors):
@@ -263,15 +262,17 @@ class FlatJaxpr:
         """Adds a copy of an equation that keeps merged axes apart, for a later reshape to use."""
         sources = [self._unmerged.get(x, x) for x in equation.inputs]
         shapes = [x.aval.shape for x in equation.inputs]
-        factors: list[Any] = list(map(_factors, shapes, (x.aval.shape for x in sources)))
-        if (found := _UNMERGED[equation.name](equation.params, *factors)) is None:
+        factors: list[Any] = list(
+            map(merged_axes.factors_of, shapes, (x.aval.shape for x in sources))
+        )
+        if (found := merged_axes.RULES[equation.name](equation.params, *factors)) is None:
             return
-        (y,), shape = equation.outputs, _joined(found[1])
+        (y,), shape = equation.outputs, merged_axes.joined(found[1])
 
         def run(*values: Any) -> list[Any]:
             return [lax.reshape(equation.run(*map(lax.reshape, values, shapes))[0], shape)]
 
-        inputs = list(map(self._with_shape, sources, map(_joined, factors)))
+        inputs = list(map(self._with_shape, sources, map(merged_axes.joined, factors)))
         aval = ShapedArray(shape, y.aval.dtype)
         (self._unmerged[y],) = self._append(equation.name, inputs, found[0], run, [aval])
 
@@ -346,61 +347,6 @@ class FlatJaxpr:
         equation.outputs = [Variable(aval, equation, varies, captured) for aval in avals]
         self._equations.append(equation)
         return equation.outputs
-
-
-_Factors: TypeAlias = list[tuple[int, ...]]
-"""For each axis of an array, these are the sizes of the axes that were merged into it."""
-_Unmerged: TypeAlias = tuple[Mapping[str, Any], _Factors] | None
-"""These are an equation's parameters and its result's factors, if its axes can stay apart."""
-
-
-def _factors(shape: Sequence[int], unmerged: Sequence[int]) -> _Factors | None:
-    """Returns how adjacent axes of `unmerged` merge into `shape`, or None if they do not."""
-    sizes, factors = [n for n in unmerged if n > 1], []
-    for size in shape:
-        count = sum(product <= size for product in itertools.accumulate(sizes, operator.mul))
-        factors.append(tuple(sizes[:count]) or (1,))
-        sizes = sizes[count:]
-    return factors if list(map(math.prod, factors)) == list(shape) else None
-
-
-def _joined(lists: Iterable[Iterable[int]]) -> tuple[int, ...]:
-    return tuple(itertools.chain.from_iterable(lists))
-
-
-def _unmerged_axes(factors: _Factors, axes: Iterable[int]) -> tuple[int, ...]:
-    starts = [0, *itertools.accumulate(map(len, factors))]
-    return _joined(range(starts[axis], starts[axis + 1]) for axis in axes)
-
-
-def _unmerged_transpose(params: Mapping[str, Any], x: _Factors) -> _Unmerged:
-    order = params["permutation"]
-    return {"permutation": _unmerged_axes(x, order)}, [x[axis] for axis in order]
-
-
-def _unmerged_solve(params: Mapping[str, Any], a: _Factors, b: _Factors) -> _Unmerged:
-    others = [*a, *b[:-2], b[-2 if params["left_side"] else -1]]
-    return (params, b) if all(len(sizes) == 1 for sizes in others) else None
-
-
-def _unmerged_dot(params: Mapping[str, Any], x: _Factors, y: _Factors) -> _Unmerged:
-    (x_summed, y_summed), (x_batch, y_batch) = numbers = params["dimension_numbers"]
-    x_paired, y_paired = (*x_batch, *x_summed), (*y_batch, *y_summed)
-    if [x[axis] for axis in x_paired] != [y[axis] for axis in y_paired]:
-        return None
-    result = [x[axis] for axis in x_batch]
-    for factors, paired in (x, x_paired), (y, y_paired):
-        result += [sizes for axis, sizes in enumerate(factors) if axis not in paired]
-    return {"dimension_numbers": [list(map(_unmerged_axes, (x, y), n)) for n in numbers]}, result
-
-
-# These primitives lie between the reshapes of a mapped `triangular_solve` and of its derivatives.
-_UNMERGED: dict[str, Callable[..., _Unmerged]] = {
-    "transpose": _unmerged_transpose,
-    "triangular_solve": _unmerged_solve,
-    "dot_general": _unmerged_dot,
-    "add_any": lambda params, x, y: (params, x) if x == y else None,
-}
 
 
 def _known_if_empty(variable: Variable) -> Variable:
