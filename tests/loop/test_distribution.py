@@ -12,6 +12,7 @@ import pytest
 from jax import lax
 
 import jaxgpu
+from jaxgpu._loop.tuning import Tuning
 from tests.accelerate.checks import assert_same, on_the_cpu
 from tests.checks import platform
 from tests.fusion.test_random_chains import run
@@ -142,3 +143,32 @@ def test_each_equation_rounds_to_half_precision(update):
         return update(h, x), h.astype("float32")
 
     check_step(step, jnp.full(2, 256, "bfloat16"), integers(9, 2, dtype="bfloat16"))
+
+
+def test_a_sum_moves_through_a_long_chain_of_linear_equations():
+    def step(carry, x):
+        term = carry[0].sum()
+        for _ in range(1200):
+            term = -term
+        return (advanced(carry[0], x), carry[1] + term), None
+
+    check_step(step, (integers(40), np.float32(0)), integers(5, 40))
+
+
+def test_a_table_is_interpolated_before_the_loop():
+    def step(h, t):
+        return advanced(h, jnp.interp(t, 2 * jnp.arange(50.0), 4 * jnp.arange(50.0) % 6)), h
+
+    check_step(step, integers(40), np.arange(9, dtype="float32"))
+
+
+def test_the_search_gives_up_on_a_body_that_mostly_leaves(tune):
+    def step(h, x):
+        for _ in range(8):
+            x = x - x.sum()
+        return advanced(h, x), None
+
+    tune(Tuning(searched_equations=1))
+    function = partial(jaxgpu.scan, step, integers(40))
+    (entry,) = jaxgpu.explain(function, integers(5, 40), target=platform()).operations
+    assert entry.reason.startswith("too much of the body, such as `reduce_sum`")

@@ -30,7 +30,7 @@ def error(got, exact):
 STEPS = {
     "average": lambda a, h, x: a * h + (1 - a) * x,
     "varying gate": lambda a, h, x: x - h * (a * jnp.cos(x / 100)),
-    "sum first": lambda a, h, x: -((h + x) * a) + 1,
+    "sum first": lambda a, h, x: -((h + x) * a),
     "literal": lambda a, h, x: 0.999 * h - x,
 }
 
@@ -92,6 +92,7 @@ def test_an_array_that_the_kernel_does_not_load_keeps_the_steps_in_order(kernels
     ("step", "shape", "dtype"),
     [
         (lambda a, h, x: h + a * (x - h), (10**6, 2), "float32"),  # 1 - a would be rounded.
+        (lambda a, h, x: a * (h - x) + x, (10**6, 2), "float32"),
         (lambda a, h, x: a * (0.9 * h) + x, (10**6, 2), "float32"),
         (lambda a, h, x: h + x, (10**6, 2), "float32"),
         (lambda a, h, x: 1.5 * h + x, (10**6, 2), "float32"),

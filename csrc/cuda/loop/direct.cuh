@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cuda/intrinsics.cuh"
+#include "cuda/loop/arithmetic.cuh"
 
 namespace jaxgpu::loop {
 

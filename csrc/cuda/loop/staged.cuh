@@ -11,6 +11,7 @@
 #pragma once
 
 #include "cuda/intrinsics.cuh"
+#include "cuda/loop/arithmetic.cuh"
 
 namespace jaxgpu::loop {
 

@@ -17,6 +17,7 @@ from jaxgpu._loop.lanes import LoweredStage
 from jaxgpu._loop.outside import stacked
 from jaxgpu._loop.params import TIME, LoopParams, Roots
 from jaxgpu._loop.primitive import LOOP
+from jaxgpu._loop.rounding import compensated, rounding_error
 from jaxgpu._mesh.types import broadcast
 from jaxgpu._scalar.arrays.function import LOAD, STORE, Array, ArrayFunction
 from jaxgpu._scalar.arrays.indices import IndexGraph
@@ -143,16 +144,14 @@ class _Builder:
     def call(self) -> Call:
         layouts, stores, finals = {}, list[int](), list[int]()
         for number, y in enumerate(self._results):
-            array, nodes = self._lowered.arrays[y], flat_nodes(self._lowered.arrays[y])
+            array = self._lowered.arrays[y]
             sizes = zip(array.labels, array.nodes.shape, array.shape, strict=True)
             shape = [whole if label is not None else own for label, own, whole in sizes]
             layouts[y] = self._layout(y, array.labels, shape)
-            if y not in self._body.stepwise:
-                before = self._body.carry_of[y].before
-                nodes = next(x.nodes for x in self._lowered.inputs if x.variable is before)
-            (stores if y in self._body.stepwise else finals).extend(
-                self._stores(number, layouts[y], self._copied(nodes))
-            )
+            if y in self._body.stepwise:
+                stores += self._stores(number, layouts[y], self._copied(flat_nodes(array)))
+            else:
+                finals += self._stores(number, layouts[y], self._final(self._body.carry_of[y]))
         nexts: list[int] = []
         while len(nexts) < len(self._state):
             nexts += self._copied([after for _, after in self._state[len(nexts) :]])
@@ -170,6 +169,25 @@ class _Builder:
             tuple(self._spec(y, own) for y, own in layouts.items()) if self._is_split else (),
         )
         return Call(params, self._operands, layouts, list(self._carries))
+
+    def _final(self, carry: Carry) -> list[int]:
+        """Returns the nodes of a carry's last value.
+
+        A total also sums its rounding errors, since the totals of lanes may nearly cancel.
+        """
+        lowered, graph = self._lowered, self._graph
+        befores = next(x.nodes for x in lowered.inputs if x.variable is carry.before)
+        values, dtype = self._copied(befores), carry.before.aval.dtype
+        if not (carry.is_total and dtype.kind in "fc"):
+            return values
+        found, afters = [], flat_nodes(lowered.arrays[carry.final])
+        for value, before, after in zip(values, befores, afters, strict=True):
+            own = lowered.graph.add(Node(INPUT, dtype, (), ("error", before)))
+            error = self._copies[own] = graph.add(Node(INPUT, dtype, (), len(self._state)))
+            lost = rounding_error(lowered.graph, before, after)
+            self._state.append((graph.constant(0, dtype), lowered.graph.apply("add", own, lost)))
+            found.append(compensated(graph, value, error))
+        return found
 
     def _layout(self, x: Variable, labels: Sequence[Any], shape: Sequence[int]) -> _Layout:
         axes = tuple(None if label is None else self._axes[label] for label in labels)

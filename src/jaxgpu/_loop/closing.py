@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jax.core import ShapedArray
 
-from jaxgpu._loop.body import Body, Carry
+from jaxgpu._loop.body import Body, Carry, upstream
 from jaxgpu._loop.stages import Placement
 from jaxgpu._loop.tuning import Tuning
 from jaxgpu._scalar.ir import HALF_PRECISION
@@ -28,7 +28,7 @@ _REDUCTIONS = ("reduce_sum", "dot_general", "psum", "psum_invariant")
 # The first primitives are linear in all their operands together, and the second in each by itself.
 _LINEAR = frozenset(
     {
-        *(*_ADDITIONS, "neg", "reduce_sum", "psum", "psum_invariant", "convert_element_type"),
+        *("neg", "reduce_sum", "psum", "psum_invariant", "convert_element_type"),
         *("reshape", "squeeze", "transpose", "broadcast_in_dim", "slice", "rev", "concatenate"),
         *("stack", "pad", "copy", "pvary", "reshard", "conj"),
     }
@@ -95,7 +95,8 @@ def without_sum(placement: Placement, tuning: Tuning) -> Body | None:
         )
         # In half precision the order of a sum decides far more than its last digits.
         is_exact = carry.before.aval.dtype.name not in HALF_PRECISION
-        if chain and is_sum and is_exact and placement.levels[carry.before]:
+        is_one = len(chain) == 1 or all(_may_split(each) for each, _ in chain)
+        if chain and is_sum and is_exact and is_one and placement.levels[carry.before]:
             totals, final = _Totals(placement, tuning), carry.start
             for each, x in chain:
                 final = _again(each, [final if y is x else totals.of(y) for y in each.inputs])
@@ -104,6 +105,15 @@ def without_sum(placement: Placement, tuning: Tuning) -> Body | None:
                 equations = [*body.equations, *totals.equations]
                 return _without(replace(body, carries=carries, equations=equations), carry, final)
     return None
+
+
+def _may_split(addition: Equation) -> bool:
+    """Returns whether the terms of a sum may each be summed over the steps by themselves.
+
+    A program's own terms may nearly cancel at each step, and their totals would then lose digits.
+    The shares of a cotangent have no order that a program could rely on.
+    """
+    return addition.name == "add_any" or addition.outputs[0].aval.dtype.kind in "iu"
 
 
 class _Totals:
@@ -117,9 +127,24 @@ class _Totals:
         self.has_reduction = False
 
     def of(self, x: Variable) -> Variable:
-        if x not in self._known:
-            self._known[x] = self._total(x)
+        for y in upstream([x], lambda y: () if y in self._known else self._linear_operands(y)):
+            if y not in self._known:
+                self._known[y] = self._total(y)
         return self._known[x]
+
+    def _linear_operands(self, x: Variable) -> Sequence[Variable]:
+        """Returns the operands from whose totals that of `x` follows, by its own equation."""
+        stepwise, equation = self._body.stepwise, x.producer
+        if equation is None or x not in stepwise or x in self._placement.homes:
+            return ()
+        name, operands = equation.name, equation.inputs
+        if any(y.aval.dtype != x.aval.dtype for y in operands) or equation.outputs[1:]:
+            return ()
+        if name in _LINEAR or (name in _ADDITIONS and _may_split(equation)):
+            return operands
+        changing = [y for y in operands if y in stepwise]
+        is_linear = name != "div" or (x.aval.dtype.kind in "fc" and operands[1] not in stepwise)
+        return changing if name in _BILINEAR and is_linear and len(changing) == 1 else ()
 
     def _total(self, x: Variable) -> Variable:
         body, equation = self._body, x.producer
@@ -128,17 +153,13 @@ class _Totals:
             return _applied("mul", lambda array: array * count, [x], x.aval)
         if x in self._placement.homes:
             return self._accumulated(x)
-        if equation and all(y.aval.dtype == x.aval.dtype for y in equation.inputs):
-            name, operands = equation.name, equation.inputs
-            changing = [y in body.stepwise for y in operands]
-            self.has_reduction |= name in _REDUCTIONS and equation in self._placement.evicted
-            if name in _LINEAR and len(equation.outputs) == 1:
-                return _again(equation, list(map(self.of, operands)))
-            is_linear = name != "div" or (x.aval.dtype.kind in "fc" and not changing[1])
-            if name in _BILINEAR and is_linear and not all(changing):
-                return _again(equation, [self.of(y) if y in body.stepwise else y for y in operands])
+        is_evicted = equation in self._placement.evicted
+        is_reduction = is_evicted and equation is not None and equation.name in _REDUCTIONS
+        if equation and (linear := self._linear_operands(x)):
+            self.has_reduction |= is_reduction
+            return _again(equation, [self._known[y] if y in linear else y for y in equation.inputs])
         if equation and equation.name == "dot_general" and body.stepwise >= set(equation.inputs):
-            self.has_reduction |= equation in self._placement.evicted
+            self.has_reduction |= is_reduction
             return self._products(equation)
         return _applied("reduce_sum", partial(jnp.sum, axis=0, dtype=x.aval.dtype), [x], x.aval)
 

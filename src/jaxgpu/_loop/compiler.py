@@ -1,7 +1,7 @@
 """This module compiles a `scan` equation into a jaxpr of loop kernels and XLA's operations."""
 
 import contextlib
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -112,6 +112,8 @@ def compiled(
     _check(loop, [x.aval for x in body.live if x.known is None])
     if any(0 in carry.before.aval.shape for carry in body.carries if carry.before in body.live):
         raise Unsupported("a carry is empty")
+    if len(body.carries) > _MAX_ARRAYS:
+        raise Unsupported(f"the carry has more than {_MAX_ARRAYS} arrays")
     stacks = list(compress(loop.outvars, used))[len(body.finals) :]
     visible = {
         y for y, stack in zip(body.ys, stacks, strict=True) if is_split or stack not in for_loops
@@ -129,6 +131,10 @@ def compiled(
         with contextlib.suppress(Unsupported):
             found.append(search.run(unrolls_lanes=True))
     return min(found, key=lambda each: each.seconds) if found[1:] else found[0]
+
+
+def _names(equations: Iterable[Equation]) -> str:
+    return ", ".join(sorted({f"`{each.name}`" for each in equations}))
 
 
 def _memory_bytes(target: Target, tuning: Tuning) -> int:
@@ -158,7 +164,8 @@ class _Search:
 
     def run(self, unrolls_lanes: bool) -> CompiledLoop:
         body, evicted, tuning = self.body, dict[Equation, str](), in_force(Tuning)
-        while True:
+        rounds = max(3, tuning.searched_equations // max(1, len(body.equations)))
+        while rounds:
             placement = Placement(body, evicted)
             if shorter := closing.without_sum(placement, tuning):
                 body = shorter
@@ -169,11 +176,12 @@ class _Search:
                     for stage in reversed(list(placement.stages()))
                 ]
             except lanes.Evict as error:
-                evicted |= error.reasons
+                evicted, rounds = evicted | dict(error.reasons), rounds - 1
                 self.could_unroll |= error.could_unroll
                 continue
             made = [call for stage in stages for call in calls(body, stage, self.is_split)]
             return self._checked(CompiledLoop(body, made, evicted, self.target, self.ys), tuning)
+        raise Unsupported(f"too much of the body, such as {_names(evicted)}, would have to leave")
 
     def _checked(self, loop: CompiledLoop, tuning: Tuning) -> CompiledLoop:
         for call in loop.calls:
@@ -185,8 +193,8 @@ class _Search:
         own = sum(map(loop.nbytes, {*body.operands, *body.finals, *body.ys}))
         least, most = (share * memory for share in tuning.memory_shares)
         if loop.extra_bytes > min(max(least, tuning.growth * own), most):
-            names = sorted({f"`{each.name}`" for each in loop.evicted}) or ["a write by index"]
+            names = _names(loop.evicted) or "a write by index"
             raise Unsupported(
-                f"running {', '.join(names)} outside the loop would take {loop.extra_bytes:,} bytes"
+                f"running {names} outside the loop would take {loop.extra_bytes:,} bytes"
             )
         return loop

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from jaxgpu._loop.body import Body
+from jaxgpu._loop.rounding import ContractingGraph, rounded_product
 from jaxgpu._loop.stages import Stage, may_evict
 from jaxgpu._loop.tuning import Tuning
 from jaxgpu._scalar.ir import (
@@ -30,6 +31,7 @@ from jaxgpu._scalar.lowering.equations import Equation, Variable
 from jaxgpu._scalar.lowering.independence import Label, NodeArray, Proof, Rule
 from jaxgpu._scalar.ops import ON_BRANCH_CUT, has_branch_cut
 
+_STATE_LIMIT = f"a state holds {MAX_STATE_NUMBERS}, or fewer if they pass {MAX_STATE_BYTES:,} bytes"
 # Given numbers of half precision, these primitives give such numbers.
 _EXACT = frozenset(
     {
@@ -76,12 +78,13 @@ def lowered(
         raise Evict(reasons)
     mixed = MixedAxes()
     while True:
-        attempt = _LoopAttempt(Proof(()), stage.equations, rules, mixed, tuning.input_numbers)
+        attempt = _LoopAttempt(body, stage, rules, mixed, tuning)
         try:
             if found := attempt.whole(stage, may_leave, tuning):
                 return found
         except PackTooLarge as error:
-            raise _too_large(error.size, error.cause) from None
+            limit = f"a lane reads at most {tuning.input_numbers:,} of an array, and {_STATE_LIMIT}"
+            raise _too_large(error.size, error.cause, limit) from None
         mixed |= attempt.to_unroll(stage, may_leave, unrolls_lanes, tuning)
 
 
@@ -91,14 +94,18 @@ def _obstacle(equation: Equation, rules: Mapping[str, Rule]) -> str | None:
     return ON_BRANCH_CUT if has_branch_cut(equation.name, equation.outputs[0].aval.dtype) else None
 
 
-def _too_large(numbers: int, cause: str | None) -> Unsupported:
-    return Unsupported(
-        f"{f'`{cause}` in ' if cause else ''}the body ties {numbers:,} numbers into one lane, and "
-        f"a lane's state holds {MAX_STATE_NUMBERS}, or fewer if they pass {MAX_STATE_BYTES:,} bytes"
-    )
+def _too_large(numbers: int, cause: str | None, limit: str = _STATE_LIMIT) -> Unsupported:
+    subject = f"`{cause}` in the body" if cause else "the body"
+    return Unsupported(f"{subject} ties {numbers:,} numbers into one lane, but {limit}")
 
 
 class _LoopAttempt(Attempt):
+    def __init__(
+        self, body: Body, stage: Stage, rules: Mapping[str, Rule], mixed: MixedAxes, tuning: Tuning
+    ) -> None:
+        super().__init__(Proof(()), stage.equations, rules, mixed, tuning.input_numbers)
+        self.proof.graph, self._readers = ContractingGraph(), body.readers
+
     def whole(
         self, stage: Stage, may_leave: Callable[[Equation], bool], tuning: Tuning
     ) -> LoweredStage | None:
@@ -153,9 +160,13 @@ class _LoopAttempt(Attempt):
             raise _too_large(numbers, max(state, key=lambda x: len(x.nodes)).mixed_by)
 
     def lowered(self, equation: Equation) -> list[NodeArray]:
-        """Rounds the results of half precision, which the nodes compute in float32."""
-        pairs = zip(super().lowered(equation), equation.outputs, strict=True)
-        return [self._rounded(x, y.aval.dtype.name, equation) for x, y in pairs]
+        """Rounds half precision, which the nodes compute in float32, and shared products."""
+        found = []
+        for x, y in zip(super().lowered(equation), equation.outputs, strict=True):
+            if x.nodes.size and len(self._readers[y]) > 1:
+                x = self.proof.map(partial(rounded_product, self.proof.graph), x)
+            found.append(self._rounded(x, y.aval.dtype.name, equation))
+        return found
 
     def _rounded(self, array: NodeArray, dtype: str, equation: Equation) -> NodeArray:
         if dtype not in HALF_PRECISION or equation.name in _EXACT or not array.nodes.size:

@@ -1,13 +1,14 @@
 """This module runs a long loop of few lanes in parallel over time, if it is `h = a * h + b`.
 
-That keeps a loop's accuracy only under two conditions. The state must meet just one product, since
-a gate made of several numbers would be rounded, and its error would add up in one direction. And no
+That keeps a loop's accuracy only under two conditions. The state must meet just one product, with
+sums on only one side of it, or else an error in `a` or `b` would add up in one direction. And no
 gate may be larger than 1, or else rounding errors would grow in another way than in the loop.
 """
 
 import graphlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 import jax
@@ -126,7 +127,10 @@ def _affine(body: Body, carry: Carry, needs: Callable[[Variable], set[Variable]]
         x, sign = equation.inputs[places[0]], sign * _SIGNS[equation.name][places[0]]
         gates += [equation.inputs[1 - places[0]]] if equation.name == "mul" else []
         way.append(x)
-    if aval.dtype.char not in "fdFD" or len(gates) > 1:
+    # In `a * (h - m) + m`, the term `m - a * m` would lose the digits that the loop keeps.
+    names = (y.producer.name for y in way[:-1] if y.producer)
+    sums = [is_sum for is_sum, _ in groupby(n != "mul" for n in names if len(_SIGNS[n]) == 2)]
+    if aval.dtype.char not in "fdFD" or len(gates) > 1 or sum(sums) > 1:
         return None
     # A plain sum is reordered only if nothing sees it before the end.
     is_total = sign == 1 and all(len(body.readers[y]) == 1 for y in way)

@@ -14,6 +14,8 @@ class Tuning:
     """A lane may read this many numbers of one array, such as a matrix that all lanes share."""
     product_numbers: int = 36
     """Each lane sums a matrix product over the steps by itself if the result is this small."""
+    searched_equations: int = 6000
+    """The search for what to evict gives up once it has been through this many equations."""
     redone_arrays: int = 24
     """A backward loop computes a residual again if no more arrays than this lie on the way."""
 
@@ -28,7 +30,9 @@ class Tuning:
     cycles_per_second: float = 1.75e9
     multiprocessors: int = 132
     launch_seconds: float = 2e-6
-    """Each kernel of XLA's loop takes this long at least, as does the loop's counter."""
+    """Each kernel of XLA's loop takes this long at least."""
+    turn_seconds: float = 6e-6
+    """XLA's loop takes this much longer for each turn, in which it runs `unroll` steps."""
     parallel_seconds: float = 100e-6
     parallel_trips: float = 5.0
     """A loop that runs as linear recurrences takes this long to choose its way, and moves its
@@ -58,6 +62,8 @@ class Tuning:
     loads the rest again at each step."""
     spare_registers: int = 28
     """A thread needs about this many registers for its addresses and counters."""
+    most_spill_factor: float = 4.0
+    """A kernel that lacks registers is slower by the square of its excess, up to this factor."""
     fetched_words: int = 48
     """A thread has at most this many registers' worth of loads under way, or those of one step."""
     unrolled_instructions: int = 600

@@ -12,7 +12,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Var
 
 from jaxgpu import _compat, _config
 from jaxgpu._associative import inner_scans
-from jaxgpu._jaxprs import interpret
+from jaxgpu._jaxprs import every_equation, interpret, opened
 from jaxgpu._loop.compiler import CompiledLoop, compiled
 from jaxgpu._loop.primitive import LOOP
 from jaxgpu._loop.tuning import Tuning
@@ -21,6 +21,7 @@ from jaxgpu._rewrite import costs
 from jaxgpu._rewrite.costs import Situation
 from jaxgpu._rewrite.fusion.code import variables
 from jaxgpu._rewrite.fusion.inline import constant
+from jaxgpu._rewrite.fusion.work import is_tie_prone
 from jaxgpu._rewrite.notes import DirectUnroll, FusionNote, Note, noted, with_note
 from jaxgpu._rewrite.walk import Region, Rewriter, has_work, with_bodies
 from jaxgpu._runtime.backends import BACKENDS
@@ -33,8 +34,8 @@ from jaxgpu._scalar.lowering import driver
 
 _RULES = driver.RULES | inner_scans.RULES
 _FIX = "keep to the operations and state sizes that help(jaxgpu.scan) lists"
-# XLA gives each of these a kernel of its own, or several.
-_UNFUSED = ("dot_general", "lu", "triangular_solve", "cholesky", "sort", "scatter")
+# XLA gives each of these about two kernels of its own.
+_UNFUSED = ("dot_general", "lu", "triangular_solve", "cholesky", "sort", "scatter", "reduce")
 
 
 def with_loops(jaxpr: Jaxpr, region: Region, situation: Situation, reports: bool = False) -> Jaxpr:
@@ -47,8 +48,7 @@ def with_loops(jaxpr: Jaxpr, region: Region, situation: Situation, reports: bool
             return jaxpr
         equations, looped, read = [], set[Var](), set(variables(jaxpr.outvars))
         for equation in jaxpr.eqns:
-            is_fused = region.has_loop(equation) and region.of(equation) is Region.INSIDE
-            (looped if is_fused else read).update(variables(equation.invars))
+            (looped if _may_redo(equation, region) else read).update(variables(equation.invars))
         for_loops = looped - read
         for equation in jaxpr.eqns:
             if region.has_loop(equation):
@@ -68,6 +68,13 @@ def with_loops(jaxpr: Jaxpr, region: Region, situation: Situation, reports: bool
 
     reports = reports and getattr(BACKENDS.get(situation.platform), "reports_fallbacks", False)
     return edit(region, jaxpr)
+
+
+def _may_redo(equation: JaxprEqn, region: Region) -> bool:
+    """Returns whether an equation is a loop that can take its operands rounded in another way."""
+    if not (region.has_loop(equation) and region.of(equation) is Region.INSIDE):
+        return False
+    return not any(map(is_tie_prone, every_equation(opened(equation.params["jaxpr"])[0])))
 
 
 def _is_direct(loop: JaxprEqn) -> bool:
@@ -112,14 +119,15 @@ def _seconds_in_xla(loop: CompiledLoop, unroll: int) -> float:
     """Estimates XLA's loop, which launches kernels at each step and keeps its state in memory."""
     body, tuning = loop.body, in_force(Tuning)
     own = sum(each.name.startswith(_UNFUSED) for each in body.equations)
-    own += sum(each.name.startswith("reduce") for each in loop.evicted)
     streams = sum(map(loop.nbytes, {*body.xs, *body.ys}))
     state = sum(loop.nbytes(carry.before) for carry in body.carries)
     is_straight = unroll == 0 or unroll >= body.length
     if is_straight and not own and body.length < tuning.fused_steps:
         return 0
-    kernels = body.length * (own + 1 + len(body.ys))
-    return kernels * tuning.launch_seconds + (streams + 2 * state) / tuning.bytes_per_second
+    kernels = body.length * (2 * own + 1 + len(body.ys))
+    turns = 0 if is_straight else body.length / unroll
+    launching = kernels * tuning.launch_seconds + turns * tuning.turn_seconds
+    return launching + (streams + 2 * state) / tuning.bytes_per_second
 
 
 def _note(loop: JaxprEqn, objection: str | None) -> Note:

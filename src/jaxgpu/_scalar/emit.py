@@ -40,7 +40,7 @@ def expression(node: Node, namespace: str) -> str:
     """Writes a constant, or a call of the function in `namespace` that does an operation."""
     if node.op == CONSTANT:
         return _literal(node.number)
-    given = f"<{c_type(node.dtype)}>" if OPS[node.op].result == "given" else ""
+    given = f"<{c_type(node.dtype)}>" if node.op in OPS and OPS[node.op].result == "given" else ""
     return f"{namespace}::{node.op}{given}({', '.join(map(variable, node.operands))})"
 
 

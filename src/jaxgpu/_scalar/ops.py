@@ -93,6 +93,9 @@ OPS: dict[str, Op] = {
     "bitcast": Op(lax.bitcast_convert_type, "iuf", result="given"),
 }
 
+COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
+STEPS = frozenset({"floor", "ceil", "round", "sign", "rem", "atan2", *COMPARISONS})
+"""The result of each of these primitives can jump as an operand changes by one rounding."""
 ON_BRANCH_CUT = "on its branch cut, XLA's treatment of a zero's sign decides the result"
 _CUT = frozenset(
     {"sqrt", "rsqrt", "log", "log1p", "log2", "pow", "atan2"}

@@ -13,15 +13,15 @@ from typing import NamedTuple
 from jaxgpu._loop.params import TIME, LoopParams
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._scalar.arrays.cuda import Writer, addressed
-from jaxgpu._scalar.arrays.function import LOAD, Array
+from jaxgpu._scalar.arrays.function import FMA, LOAD, Array
 from jaxgpu._scalar.arrays.indices import AFFINE, COORDINATE, INT64, QUOTIENT, IndexGraph
 from jaxgpu._scalar.ir import INPUT, Node, reached
 from jaxgpu._scalar.ops import OPS, fused_cost
 
 # These bits say what a node depends on. The first three go with the kernel's three coordinates.
 _STEP, _ROW, _COLUMN, _STATE = 1, 2, 4, 8
-# A product and a sum mostly become one instruction, and the others mostly become part of one.
-_SHARES = {"mul": 0.5, "add": 0.7, "sub": 0.7, "neg": 0.1, "abs": 0.3}
+# These operations mostly become part of another instruction.
+_SHARES = {"neg": 0.0, "abs": 0.3}
 
 
 class Footprint(NamedTuple):
@@ -145,11 +145,11 @@ class Code:
         self.writer = Writer(graph, memory.loaded, params.stored)
 
     def _cost(self, node: Node) -> float:
-        if node.op not in OPS:
+        if (op := "mul" if node.op == FMA else node.op) not in OPS:
             return 0
         dtype = self.graph.nodes[node.operands[-1]].dtype
         is_double = dtype.char in "dD"
-        return fused_cost(node.op, dtype)[0] * _SHARES.get(node.op, 1) * (2 if is_double else 1)
+        return fused_cost(op, dtype)[0] * _SHARES.get(op, 1) * (2 if is_double else 1)
 
     def is_fixed(self, x: int) -> bool:
         return not self._needs[x] & (_STEP | _STATE)

@@ -233,7 +233,7 @@ class _Model:
         resident = max(1, min(blocks, fitting, room))
         issuing = blocks * instructions / min(_SCHEDULERS, blocks * warps)
         cycles = _blend(ceil_div(blocks, resident) * in_order, issuing, blocks * lines)
-        cycles *= max(1, registers / allowed) ** 2
+        cycles *= min(max(1, registers / allowed) ** 2, tuning.most_spill_factor)
         memory = self._traffic(tile.steps if tile else 1, schedule.lanes)
         seconds = _blend(cycles / tuning.cycles_per_second, memory) + tuning.launch_seconds
         return Estimate(schedule, seconds, resident)

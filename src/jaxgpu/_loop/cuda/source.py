@@ -39,6 +39,7 @@ class _Source:
             self._code.memory.loaded,
             self._code.memory.params.stored,
             lambda x: _REPEATED if x in self._repeated else NO_HINTS,
+            namespace="as_written",
         )
         self._lines: list[str] = []
 

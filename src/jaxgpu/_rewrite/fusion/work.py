@@ -22,17 +22,15 @@ from jaxgpu._scalar.arrays.push import places
 from jaxgpu._scalar.arrays.roll import ROLL
 from jaxgpu._scalar.ir import INPUT, Node, Unsupported
 from jaxgpu._scalar.lowering.arithmetic import ELEMENTWISE
-from jaxgpu._scalar.ops import ON_BRANCH_CUT, OPS, fused_cost, has_branch_cut
+from jaxgpu._scalar.ops import COMPARISONS, ON_BRANCH_CUT, OPS, STEPS, fused_cost, has_branch_cut
 
 Path: TypeAlias = tuple[tuple[int, bool], ...]
 """A path lists the equations that move an element, and whether each takes it far from the
 others."""
 
-COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 STALLING = "branches would keep the kernel's loads from overlapping"
 _NEAR_SHARE = 0.75  # A slice of less than this share of an array lies apart from other slices.
 _COUNTED_KERNELS = 16  # An array that more kernels read is stored in any case.
-_STEPS = frozenset({"floor", "ceil", "round", "sign", "rem", "atan2", *COMPARISONS})
 _SELECTIONS = frozenset({"slice", "dynamic_slice", "gather"})
 _FREE_MOVES = frozenset({"slice", "rev", "transpose", "broadcast_in_dim", "reshape", "squeeze"})
 
@@ -375,7 +373,7 @@ def _is_step(equation: JaxprEqn) -> bool:
     name, operands = equation.primitive.name, equation.invars
     if name == "convert_element_type":
         return not is_inexact(equation.outvars[0].aval)
-    return name in _STEPS and not (name in COMPARISONS and operands[0] is operands[1])
+    return name in STEPS and not (name in COMPARISONS and operands[0] is operands[1])
 
 
 def arithmetic(equation: JaxprEqn) -> tuple[int, bool]:

@@ -147,7 +147,7 @@ class Writer:
     """A Writer turns nodes into the statements of one struct's methods, and gathers its fields.
 
     `load_hints` gives the hints for a LOAD node. With `stores_once`, the caches evict what is
-    stored first.
+    stored first. The arithmetic is that of the C++ `namespace`.
     """
 
     def __init__(
@@ -157,9 +157,10 @@ class Writer:
         stored: Sequence[Array],
         load_hints: Callable[[int], Hints] = lambda _: NO_HINTS,
         stores_once: bool = False,
+        namespace: str = "branchless",
     ) -> None:
         self._graph, self._loaded, self._stored = graph, loaded, stored
-        self._load_hints, self._stores_once = load_hints, stores_once
+        self._load_hints, self._stores_once, self._namespace = load_hints, stores_once, namespace
         self._fields: dict[str, Argument] = {}
         """This maps the declaration of each field to its value."""
 
@@ -270,7 +271,7 @@ class Writer:
             return f"from_words<{dtype}>({', '.join(names)})"
         if node.op == INPUT:
             return f"widened(x{node.value[0]}[{node.value[1]}])"
-        return emit.expression(node, "branchless")
+        return emit.expression(node, self._namespace)
 
 
 def _sum(dtype: str, terms: Sequence[int], value: Sequence[int]) -> str:

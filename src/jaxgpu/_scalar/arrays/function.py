@@ -23,6 +23,8 @@ coordinates. They lie within the array wherever the guard is true, and elsewhere
 STORE = "store"
 """This node writes the result that its value numbers. Its operands are a guard, the number to
 write, and then the coordinates."""
+FMA = "fma"
+"""This node multiplies two real numbers and adds a third, with one rounding. Only loops have it."""
 ARGUMENT = "argument"
 """This node is a constant that a kernel takes as an argument. Its value is the bytes of the number
 and a serial number, which keeps it apart from any other constant that happens to be equal."""

@@ -329,6 +329,10 @@ def _sort(
 
 RULES: dict[str, Rule] = {
     "sort": _sort,
+    "lt_to": lambda proof, _, x, y: proof.map(partial(_precedes, proof), x, y),
+    "le_to": lambda proof, _, x, y: proof.map(
+        lambda a, b: proof.graph.apply("bit_not", _precedes(proof, b, a)), x, y
+    ),
     "gather": _gather,
     "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _dynamic_update,
