@@ -28,7 +28,7 @@ from benchmarks import (
     whole_programs,
 )
 from benchmarks.convolutions import conv, filtered, same
-from benchmarks.programs import PROGRAMS, further_loops
+from benchmarks.programs import LOOPS, PROGRAMS
 from benchmarks.throughput import SpeedUp
 from jaxgpu._rewrite.tuning import ALWAYS
 from tests.accelerate.checks import OURS, routes
@@ -239,11 +239,11 @@ def test_a_whole_program_gives_jax_s_results_under_accelerate(on_cpu, tune, name
     tune(ALWAYS)
     fn, args = PROGRAMS[name](True)
     plain, accelerated = (jax.jit(f).lower(*args) for f in (fn, jaxgpu.accelerate(fn)))
-    is_loop = re.search("spiking|envelope|tridiagonal|advantages|kalman|_loop", name)
-    if is_loop or name in vars(further_loops):
+    if name in LOOPS:
         assert accelerated.as_text() == plain.as_text()
     else:
-        assert routes(accelerated.as_text()) == OURS
+        # The CPU has no kernel for the Kalman filter's combine.
+        assert (routes(accelerated.as_text()) == OURS) != name.startswith("kalman")
         results = (f.compile()(*args) for f in (accelerated, plain))
         assert whole_programs.checked(name, *results, args) < 1e-3
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 from jax.extend import source_info_util
-from jax.extend.core import Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn, primitives
 
 from jaxgpu import _compat, _config, _switch
 from jaxgpu._jaxprs import every_equation
@@ -124,7 +124,7 @@ class Report:
 def explain(
     fn: Callable[..., Any], /, *args: Any, target: str | None = None, **kwargs: Any
 ) -> Report:
-    """Reports how each FFT, convolution and scan in `fn(*args)` would run, without running `fn`.
+    """Reports how each FFT, convolution, scan and loop in `fn(*args)` would run, and runs nothing.
 
     The report covers jaxgpu's functions, and says what `accelerate` does with each call of JAX's.
     For a call outside `accelerate`, it says what `accelerate` would do.
@@ -175,16 +175,25 @@ def _search(
     with _switch.turned_on():
         jaxpr = _compat.without_dead_code(jax.make_jaxpr(function)(*arrays).jaxpr)
     situation, is_on = Situation(platform, gpu), _switch.is_on()
-    jaxpr = with_loops(jaxpr, Region.INSIDE, situation)
-    jaxpr = Rewriter(situation).rewritten(jaxpr, Region.INSIDE)
 
     def search(region: Region) -> list[_Found]:
-        return list(_search_jaxpr(with_fusion(jaxpr, region, situation), is_on, ""))
+        edited = with_loops(jaxpr, region, situation, is_real=False)
+        edited = Rewriter(situation).rewritten(edited, Region.INSIDE)
+        return list(_search_jaxpr(with_fusion(edited, region, situation), is_on, ""))
 
     found = search(Region.INSIDE if is_on else Region.OUTSIDE)
     yield from (each for each in found if not each.is_candidate)
-    if any(each.is_candidate for each in found):
+    if any(each.is_candidate for each in found) or (not is_on and _has_unmarked_loop(jaxpr)):
         yield from (each for each in search(Region.INSIDE) if each.is_candidate)
+
+
+def _has_unmarked_loop(jaxpr: Jaxpr) -> bool:
+    return any(
+        each.primitive is primitives.scan_p
+        or any(map(_has_unmarked_loop, bodies(tuple(each.params.values()))))
+        for each in jaxpr.eqns
+        if not is_marked(each)
+    )
 
 
 def _search_jaxpr(jaxpr: Jaxpr, is_inside: bool, caller: str) -> Iterator[_Found]:

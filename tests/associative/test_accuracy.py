@@ -85,7 +85,7 @@ _with_a_rule.defjvp(
     ("combine", "route"),
     sweep(
         [(log_matrix_product, "cuda"), pytest.param(_pairwise, "cuda", marks=pytest.mark.gpu)],
-        [(_with_a_rule, "cuda"), (_in_a_loop, "jax")],
+        [(_with_a_rule, "cuda"), (_in_a_loop, "cuda")],
     ),
 )
 def test_the_gradient_of_a_log_likelihood_is_the_posteriors(combine, route, monkeypatch):

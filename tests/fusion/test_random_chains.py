@@ -25,9 +25,8 @@ TOLERANCES = {"bfloat16": 1e-2, "float16": 2e-3, "float32": 1e-4, "float64": 1e-
 
 
 def run(function, args):
-    # XLA otherwise skips the rounding of a cast to half precision and back, and on a CPU with
-    # AVX512-FP16 that of a product which goes into a sum.
-    options = {"xla_allow_excess_precision": False, "xla_cpu_max_isa": "AVX2"}
+    # XLA otherwise skips the rounding of a cast to half precision and back.
+    options = {"xla_allow_excess_precision": False}
     return jax.tree.leaves(jaxgpu.wait(jax.jit(function, compiler_options=options)(*args)))
 
 

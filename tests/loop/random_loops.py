@@ -256,8 +256,9 @@ class _Loop:
         y = _cast(self.bounded(y), x.dtype)
         if x.dtype.kind == "c":
             return self.bounded(1j * x + y)
-        if x.dtype.name in HALVES:  # Each of these operations rounds.
-            return self.bounded(x * 1.3 + y + 0.1)
+        if x.dtype.name in HALVES:
+            # Each of these operations rounds. Some CPUs would fuse a bare product into the sum.
+            return self.bounded(jnp.maximum(x * 1.3, -100) + y + 0.1)
         return y if x.dtype == self.number or x.dtype == bool else self.bounded(x * y + y + 1)
 
     def linear(self, carry, group):

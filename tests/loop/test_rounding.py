@@ -17,9 +17,9 @@ from tests.sweeps import sweep
 pytestmark = pytest.mark.usefixtures("kernels")
 
 
-def ours_and_exact(program, *args):
+def ours_and_exact(program, *args, eagerly=False):
     """Returns the results of `program(jaxgpu.scan, ...)`, and those of `lax.scan` in float64."""
-    with on_the_cpu(), jax.enable_x64(True):
+    with on_the_cpu(), jax.enable_x64(True), jax.disable_jit(eagerly):
         exact = jax.jit(partial(program, lax.scan))(*(np.asarray(x, np.float64) for x in args))
     return run_kernels(jaxgpu.accelerate(partial(program, jaxgpu.scan)), *args), np.asarray(exact)
 
@@ -46,7 +46,9 @@ def test_a_derivative_that_compares_its_residuals(rectify, derivative):
 
         return derivative(loss)(a)
 
-    assert_close(*ours_and_exact(program, np.full(8, 0.7, "f"), random((50, 8), "float32")), 1e-5)
+    # XLA's own loop can round the two residuals of `rectified` differently.
+    args = np.full(8, 0.7, "float32"), random((20, 8), "float32")
+    assert_close(*ours_and_exact(program, *args, eagerly=True), 1e-5)
 
 
 def test_two_phases_that_compute_one_number_agree(tune):

@@ -41,6 +41,7 @@ def test_the_report_describes_each_operation_that_runs(empty_cache):
     assert (transform.name, transform.route, transform.reason) == ("fft", "cuda", "Stockham 1024")
     assert (len(transform.launches), transform.trips, transform.workspace_bytes) == (1, 1, 0)
     assert (scan.name, scan.route) == ("cumsum", "cuda")
+    assert [entry.name for entry in report.candidates] == ["scan"]
     for part in ("sm_90", "complex64[8,1024]", "memory trips 1.00", transform.fingerprint):
         assert part in str(report)
     assert jaxgpu.cache_info().compilations == 0

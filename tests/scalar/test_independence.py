@@ -126,8 +126,10 @@ def test_a_narrow_index_reaches_only_its_own_places(on_cpu):
 
 
 def test_the_attempts_at_lowering_do_not_grow_with_the_arguments(monkeypatch):
-    attempts, run = [], driver._Attempt.run
-    monkeypatch.setattr(driver._Attempt, "run", lambda *args: attempts.append(0) or run(*args))
+    attempts, run = [], driver._PinnedAttempt.whole
+    monkeypatch.setattr(
+        driver._PinnedAttempt, "whole", lambda *args: attempts.append(0) or run(*args)
+    )
     arrays = [np.zeros((2, 5, 2, 2), np.float32)] * 100
     jaxpr, _ = lowered(lambda xs, ys: list(map(jnp.matmul, xs, ys)), arrays)
     assert [len(result) for result in jaxpr.results] == [4] * 100

@@ -38,8 +38,12 @@ _FIX = "keep to the operations and state sizes that help(jaxgpu.scan) lists"
 _UNFUSED = ("dot_general", "lu", "triangular_solve", "cholesky", "sort", "scatter", "reduce")
 
 
-def with_loops(jaxpr: Jaxpr, region: Region, situation: Situation, reports: bool = False) -> Jaxpr:
-    """Compiles a program's loops. With `reports`, JAXGPU_FALLBACK applies to `jaxgpu.scan`."""
+def with_loops(jaxpr: Jaxpr, region: Region, situation: Situation, is_real: bool = True) -> Jaxpr:
+    """Compiles a program's loops.
+
+    A program is not real if `explain` has traced it. No fallback is then reported, and only the
+    marks say which loops are within `accelerate`, since every loop has been caught.
+    """
     known: dict[tuple[Jaxpr, Region], bool] = {}
 
     @functools.cache
@@ -51,7 +55,7 @@ def with_loops(jaxpr: Jaxpr, region: Region, situation: Situation, reports: bool
             (looped if _may_redo(equation, region) else read).update(variables(equation.invars))
         for_loops = looped - read
         for equation in jaxpr.eqns:
-            if region.has_loop(equation):
+            if region.has_loop(equation) and (is_real or region.of(equation) is Region.INSIDE):
                 used = [y in read or y in looped for y in equation.outvars]
                 found = _decided(equation, used, for_loops, region.of(equation), situation)
                 if isinstance(found, CompiledLoop):
@@ -66,7 +70,7 @@ def with_loops(jaxpr: Jaxpr, region: Region, situation: Situation, reports: bool
         edited: Jaxpr = jaxpr.replace(eqns=equations, debug_info=jaxpr.debug_info)
         return edited
 
-    reports = reports and getattr(BACKENDS.get(situation.platform), "reports_fallbacks", False)
+    reports = is_real and getattr(BACKENDS.get(situation.platform), "reports_fallbacks", False)
     return edit(region, jaxpr)
 
 

@@ -57,7 +57,7 @@ def _lower_program(ctx: Any, *operands: Any, body: Jaxpr, region: Region) -> Any
 
     def rewritten(jaxpr: Jaxpr, platform: str) -> Jaxpr:
         situation = Situation(platform, is_split=is_split, for_export=for_export)
-        jaxpr = with_loops(jaxpr, region, situation, reports=True)
+        jaxpr = with_loops(jaxpr, region, situation)
         jaxpr = with_fusion(Rewriter(situation).rewritten(jaxpr, region), region, situation)
         if runs_cuda(situation) and (kernels := list(dict.fromkeys(kernels_of(jaxpr, situation)))):
             # Each call will find its kernels in the cache. By itself it would leave cores idle.
