@@ -6,7 +6,6 @@ user could do by hand in their own code. `accelerate` should be as fast as the b
 
 import contextlib
 import functools
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -65,10 +64,9 @@ def measure(name: str, small: bool = False) -> Row:
     peers = [v for v in ("jax", "swapped") if lowered[v].as_text() != lowered["jaxgpu"].as_text()]
     calls = {version: functools.partial(each, *args) for version, each in compiled.items()}
     error = checked(name, jaxgpu.wait(calls["jaxgpu"]()), calls["jax"](), args)
-    start = time.perf_counter()
-    jax.block_until_ready(calls["jax"]())
-    count = max(1, round(TURN_SECONDS / (time.perf_counter() - start)))
-    seconds = seconds_per_call(calls, calls=count, rounds=5)
+    once = seconds_per_call(calls, calls=1, rounds=1)
+    counts = {version: max(1, round(TURN_SECONDS / each)) for version, each in once.items()}
+    seconds = seconds_per_call(calls, calls=counts, rounds=5)
     entries = jaxgpu.explain(versions["jaxgpu"], *args).operations
     return {
         **{f"{version}_seconds": each for version, each in seconds.items()},

@@ -98,12 +98,15 @@ def _flat(x: Any) -> npt.NDArray[Any]:
 
 
 def seconds_per_call(
-    functions: Mapping[str, Callable[[], Any]], calls: int = 20, rounds: int = _ROUNDS
+    functions: Mapping[str, Callable[[], Any]],
+    calls: int | Mapping[str, int] = 20,
+    rounds: int = _ROUNDS,
 ) -> dict[str, float]:
     """Returns each function's seconds per call, as the median over `rounds`.
 
-    In a round, each function in turn makes `calls` calls and waits once. Taking turns exposes all
-    the functions to the same drift in clocks and temperature.
+    In a round, each function in turn makes `calls` calls and waits once. The number may be given
+    for each function. Taking turns exposes all the functions to the same drift in clocks and
+    temperature.
     """
     for function in functions.values():
         jax.block_until_ready(function())
@@ -126,14 +129,16 @@ def seconds_per_call_within(
     return _medians(rounds)
 
 
-def _round(functions: Mapping[str, Callable[[], Any]], calls: int) -> dict[str, float]:
+def _round(
+    functions: Mapping[str, Callable[[], Any]], calls: int | Mapping[str, int]
+) -> dict[str, float]:
     seconds = {}
     for name, function in functions.items():
-        start = time.perf_counter()
-        for _ in range(calls - 1):
+        count, start = calls if isinstance(calls, int) else calls[name], time.perf_counter()
+        for _ in range(count - 1):
             function()
         jax.block_until_ready(function())
-        seconds[name] = (time.perf_counter() - start) / calls
+        seconds[name] = (time.perf_counter() - start) / count
     return seconds
 
 

@@ -73,8 +73,8 @@ class CompiledLoop:
         nbytes = sum(map(self.nbytes, arrays.union(carry.before for carry in call.carries)))
         seconds = tuning.parallel_seconds + tuning.parallel_trips * nbytes / tuning.bytes_per_second
         fits = nbytes < tuning.memory_shares[0] * _memory_bytes(self.target, tuning) / 4
-        may_gain = fits and not call.params.specs and seconds < self._kernel_seconds(call)
-        return (as_recurrences(self.body, call) if may_gain else None) or call
+        parallel = as_recurrences(self.body, call) if fits and not call.params.specs else None
+        return parallel if parallel and seconds < self._kernel_seconds(call) else call
 
     def traced(self, loop: JaxprEqn) -> ClosedJaxpr:
         """Returns a jaxpr that takes the loop's operands, and gives the results that are used."""

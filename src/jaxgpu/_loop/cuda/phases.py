@@ -35,7 +35,7 @@ class Phases:
         own |= {x for x in order if nodes[x].op == INPUT}
         read = dict.fromkeys([*nexts, *(x for y in sorted(own) for x in nodes[y].operands)])
         self.ins = [x for x in read if x not in own and x not in self._ambient]
-        self.shared = [x for x in read if x in loads & self._ambient and not code.is_fixed(x)]
+        self.shared = [x for x in read if code.is_shared(x)]
         taken = {x for x in own if code.is_stateful(x) or (not splits and x in values)}
         self.outs = [x for x in reached(nodes, stores, taken) if x in taken]
         parts = [(self.ins, ()), ([*nexts, *self.outs], {*self.ins, *self.shared}), (stores, taken)]
