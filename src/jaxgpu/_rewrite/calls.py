@@ -38,6 +38,7 @@ _Function: TypeAlias = Callable[..., jax.Array]
 _COMPLEX = ("fft", "ifft", "fft2", "ifft2", "fftn", "ifftn")
 _REAL = ("rfft", "irfft", "rfft2", "irfft2", "rfftn", "irfftn", "hfft", "ihfft")
 _COSINE = ("dct", "idct", "dctn", "idctn")
+_UNROLL = 5  # `unroll` has this position among the arguments of `lax.scan`.
 
 
 def interceptors() -> Iterator[tuple[str, Interceptor]]:
@@ -118,10 +119,10 @@ def _labelled(theirs: _Function, /, *args: Any, **kwargs: Any) -> jax.Array:
 def _loop(theirs: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Labels a `scan`, so that the pass finds both it and its derivatives."""
     if _compat.is_traced_plainly():
-        with contextlib.suppress(TypeError):
-            bound = _signature(theirs).bind(*args, **kwargs)
-            bound.arguments["unroll"] = CaughtUnroll.of(bound.arguments.get("unroll", 1))
-            args, kwargs = bound.args, bound.kwargs
+        if len(args) > _UNROLL:
+            args = *args[:_UNROLL], CaughtUnroll.of(args[_UNROLL]), *args[_UNROLL + 1 :]
+        else:
+            kwargs["unroll"] = CaughtUnroll.of(kwargs.get("unroll", 1))
     return theirs(*args, **kwargs)
 
 
