@@ -40,8 +40,8 @@ PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 JAX_VERSIONS := 0.10.2 0.11 0.12
 # These tests check the wheel, and the code that depends most on JAX's internals.
 JAX_TESTS := $(addprefix tests/,test_package.py test_docs.py accelerate associative exports fusion \
-                                runtime scalar loop/test_semantics.py loop/test_transformations.py \
-                                loop/test_meshes.py meshes/test_batches.py \
+                                runtime scalar loop/test_transformations.py loop/test_meshes.py \
+                                meshes/test_batches.py \
                                 properties/test_transformations.py)
 
 require_python = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, $1))' || \

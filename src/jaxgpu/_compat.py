@@ -77,7 +77,9 @@ def allow_any_int_as_unroll() -> None:
         def relaxed(*args: Any, unroll: Any, **params: Any) -> Any:
             return check(*args, unroll=unroll + 0, **params)
 
-        core.custom_typechecks[primitives.scan_p] = relaxed
+        # From JAX 0.12, the primitive of a loop's derivative takes a copy of the check.
+        checks = core.custom_typechecks
+        checks.update({primitive: relaxed for primitive in checks if checks[primitive] is check})
 
 
 @contextlib.contextmanager
