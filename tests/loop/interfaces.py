@@ -29,6 +29,11 @@ def every_loop(kernels, tune):
     tune(EVERY_LOOP)
 
 
+@pytest.fixture
+def fallbacks_allowed(monkeypatch):
+    monkeypatch.setenv("JAXGPU_FALLBACK", "allow")
+
+
 def loop_kernels(text):
     """Counts the calls of loop kernels in a lowered or compiled program."""
     return len(re.findall(r"custom.call.*jaxgpu_loop_", text))
