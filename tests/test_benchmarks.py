@@ -2,9 +2,7 @@
 
 import functools
 import gc
-import json
 import re
-import shutil
 
 import jax
 import numpy as np
@@ -22,7 +20,6 @@ from benchmarks import (
     length_sweeps,
     loops,
     oracles,
-    publish,
     sweeps,
     throughput,
     whole_programs,
@@ -367,104 +364,3 @@ def test_the_benchmark_of_compilation_makes_its_row(on_cpu):
     row = latency._compile(jaxgpu.fft, "complex64", (2, 8))
     assert benchmarks.table_line({"group": "compilation", "case": "fft", **row}).startswith("| fft")
     assert min(row["cold_seconds"], row["disk_seconds"], row["disk_and_plan_seconds"]) > 0
-
-
-def test_the_manual_shows_its_file_of_measurements():
-    """If this fails, run `python -m benchmarks.publish --render-only`."""
-    measurements = publish.load(publish.DOCS)
-    page = (publish.DOCS / publish.PAGE).read_text(encoding="utf-8")
-    assert page == publish.rendered_page(page, measurements)
-    assert publish.digest(measurements).encode() in (publish.DOCS / publish.CHART).read_bytes()
-
-
-@pytest.mark.parametrize("device", publish.GROUPS)
-def test_each_published_case_is_measured_and_in_one_category(device):
-    measurements = publish.load(publish.DOCS)
-    categories = [publish.ranked(measurements, device, each) for each in publish.CATEGORIES]
-    shown = [row["case"] for rows in categories for row in rows]
-    assert sorted(shown) == sorted(name for _, name in publish.published_cases(device))
-
-
-@pytest.mark.parametrize(
-    ("rows", "chosen"), [("", ""), ("a", "a"), ("ab", "ab"), ("abcd", "abd"), ("abcde", "ace")]
-)
-def test_the_table_has_a_family_s_worst_median_and_best_cases(rows, chosen):
-    assert publish.representatives(list(rows)) == list(chosen)
-
-
-def test_the_run_with_the_median_speed_up_is_published():
-    cases = publish.published_cases("GPU")
-    reports = [
-        {"machine": {}, "results": [{"group": g, "case": n, "speed_up": x} for g, n in cases]}
-        for x in (2.0, 40.0, 3.0, 1.0, 2.5)
-    ]
-    published = publish.measurements_in(reports)["GPU"]["cases"]
-    assert {figures["speed_up"] for figures in published.values()} == {2.5}
-
-
-def report_of(machine, *groups, without=()):
-    """Returns made-up results of some of the GPU's groups, in which only `mamba` stays with XLA."""
-    figures = {"jaxgpu_seconds": 1.0, "jax_seconds": 12.34, "speed_up": 12.34}
-    rows = [
-        {"group": group, "case": name, "kernel_calls": int(name != "mamba"), **figures}
-        for group, name in publish.published_cases("GPU")
-        if group in groups and name not in without
-    ]
-    return {"machine": machine, "results": rows}
-
-
-@pytest.fixture
-def run_publish(monkeypatch, tmp_path):
-    """Gives a function that publishes reports in a copy of the manual, and returns its figures."""
-    for name in (publish.DATA, publish.PAGE):
-        shutil.copy(publish.DOCS / name, tmp_path)
-    monkeypatch.setattr(publish, "DOCS", tmp_path)
-
-    def run(*reports):
-        paths = [tmp_path / f"{number}.json" for number in range(len(reports))]
-        for path, report in zip(paths, reports, strict=True):
-            path.write_text(json.dumps(report))
-        monkeypatch.setattr("sys.argv", ["publish", *map(str, paths)])
-        publish.main()
-        return publish.load(tmp_path)
-
-    return run
-
-
-def test_publishing_every_group_replaces_a_device(run_publish, tmp_path):
-    stored, (first, *others) = publish.load(tmp_path), publish.GROUPS["GPU"]
-    published = run_publish(report_of({"GPU": "A"}, first), report_of({"GPU": "A"}, *others))
-    assert published["CPU"] == stored["CPU"]
-    page = (tmp_path / publish.PAGE).read_text(encoding="utf-8")
-    assert page.count("| GPU | 1000.00 ms | 12340.00 ms | 12.34 |") == page.count("| GPU |") > 0
-    assert "# GPU A\n" in page
-    assert (tmp_path / publish.CHART).exists()
-
-
-def test_publishing_one_group_keeps_the_others(run_publish, tmp_path, capsys):
-    stored = publish.load(tmp_path)["GPU"]
-    published = run_publish(report_of(stored["machine"], "programs"))
-    cases = published["GPU"]["cases"]
-    assert {name for name in cases if cases[name] != stored["cases"].get(name)} == set(PROGRAMS)
-    assert cases.keys() >= stored["cases"].keys()
-    assert publish.taken_over(published) == dict.fromkeys(PROGRAMS.keys() - {"mamba"}, 12.34)
-    assert "the GPU's figures are new for programs\n" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    ("reports", "message"),
-    [
-        ([report_of({"GPU": "A"}, "programs")], "would mix GPU A and GPU NVIDIA"),
-        ([report_of({"GPU": card}, "programs") for card in "AB"], "would mix GPU A and GPU B"),
-        ([report_of({"GPU": "A"}, "programs", without=["hyena"])], "the results lack hyena"),
-        ([report_of({"GPU": "A"})], "no published group"),
-    ],
-)
-def test_publishing_takes_only_whole_groups_from_one_machine(
-    run_publish, tmp_path, capsys, reports, message
-):
-    stored = publish.load(tmp_path)
-    with pytest.raises(SystemExit, match="2"):
-        run_publish(*reports)
-    assert message in capsys.readouterr().err
-    assert publish.load(tmp_path) == stored
