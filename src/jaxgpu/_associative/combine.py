@@ -59,6 +59,29 @@ class Combine:
         ]
 
 
+@dataclass(frozen=True)
+class Pullback:
+    """A Pullback maps the cotangent of a combined state to the cotangents of its two operands.
+
+    A cotangent has fields of its own, since some fields of a state have no derivative. The inputs
+    of both functions are the fields of the earlier state, those of the later state, and those of
+    the cotangent. Their results are the fields of the earlier cotangent, and then those of the later.
+    """
+
+    combine: Combine
+    """This computes the states that the two functions read. It has no fields if they read none."""
+    down: ScalarFunction
+    """This undoes a combination of the tree's down-sweep. It leaves out any field whose cotangent
+    is zero throughout that sweep, because the derivative of an unused result may be infinite."""
+    up: ScalarFunction
+    """This undoes a combination of the up-sweep."""
+
+    @property
+    def fields(self) -> tuple[PackType, ...]:
+        """Returns the fields of a cotangent."""
+        return self.up.inputs[2 * len(self.combine.fields) :]
+
+
 def from_field(field: jax.Array, like: jax.Array | ShapedArray) -> jax.Array:
     """Undoes `Combine.as_fields` for one field, and gives it the shape and type of `like`."""
     return jnp.moveaxis(field, 0, -1).reshape(like.shape).astype(like.dtype)

@@ -47,7 +47,7 @@ def scan(combine: CombineFunction, leaves: list[jax.Array], params: ScanParams) 
     if isinstance(traces, JaxRoute):  # If the combine is at fault, JAX's scan raises the error.
         return JaxScan(traces, axis, reverse)(combine, leaves)
     try:
-        scans = _leaf_scans(traces, params)
+        scans = _leaf_scans(traces, params, keeps_grouping=False)
     except Unsupported as error:
         fallback = JaxScan(JaxRoute(error.about("the combine"), FIX), axis, reverse)
         mixes_steps = isinstance(error, MixesSteps)
@@ -76,7 +76,7 @@ def kernel_scan(
     if isinstance(traces, JaxRoute):
         return traces
     try:
-        scans = _leaf_scans(traces, params)
+        scans = _leaf_scans(traces, params, keeps_grouping=True)
     except Unsupported as error:
         return JaxRoute(error.about("the combine"))
     if _arithmetic(traces.many_steps) != _arithmetic(traces.one_step):
@@ -104,7 +104,7 @@ def _arithmetic(closed: ClosedJaxpr) -> set[object]:
     return found
 
 
-def _leaf_scans(traces: _Traces, params: ScanParams) -> LeafScans:
+def _leaf_scans(traces: _Traces, params: ScanParams, keeps_grouping: bool) -> LeafScans:
     """Divides the leaves among the kernels, or raises Unsupported.
 
     In an eager call, a kernel takes the combine's coefficients as operands if it has room for them,
@@ -112,11 +112,11 @@ def _leaf_scans(traces: _Traces, params: ScanParams) -> LeafScans:
     coefficients stay in the kernel's code.
     """
     analysis = analyse(traces.many_steps, params.axis)
-    scans = LeafScans(analysis, traces.leaves, params.reverse, params.method)
+    scans = LeafScans(analysis, traces.leaves, params, keeps_grouping)
     if _compat.is_eager() and analysis.lowered.has_coefficients and not scans.is_built_in:
         with contextlib.suppress(Unsupported):
             analysis = analyse(traces.many_steps, params.axis, captures_coefficients=True)
-            return LeafScans(analysis, traces.leaves, params.reverse, params.method)
+            return LeafScans(analysis, traces.leaves, params, keeps_grouping)
     return scans
 
 

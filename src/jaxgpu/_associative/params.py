@@ -1,22 +1,48 @@
-"""This module defines the parameters of the primitive that scans with a compiled combine."""
+"""This module defines the parameters of the primitives that scan with a compiled combine."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
-from jaxgpu._associative.combine import Combine
+import numpy as np
+
+from jaxgpu._associative.combine import Combine, Pullback
 from jaxgpu._scan.params import ScanParams
 
 
 @dataclass(frozen=True)
-class CombineParams(ScanParams):
-    """A compiled scan has one operand for each field of its combine."""
-
-    combine: Combine
+class _PackedParams(ScanParams):
     rank: int
-    """This many leading axes of the operands are independent, and the scan axis is among them."""
-    wanted: tuple[int, ...]
-    """The primitive has a result for each of these fields of the combine."""
+    """This many leading axes of the operands are independent, and the scan axis is among them. They
+    broadcast together, and the other axes of an operand hold the numbers of its field."""
 
     def renumbered(self, new_axis: Callable[[int], int]) -> Self:
         return replace(self, axis=new_axis(self.axis), rank=new_axis(self.rank))
+
+
+@dataclass(frozen=True)
+class CombineParams(_PackedParams):
+    """A compiled scan has one operand for each field of its combine."""
+
+    combine: Combine
+    wanted: tuple[int, ...]
+    """The primitive has a result for each of these fields of the combine."""
+    keeps_grouping: bool = False
+    """If this is set, the results must be those of JAX's tree, whether or not the combine is
+    associative."""
+
+
+@dataclass(frozen=True)
+class PullbackParams(_PackedParams):
+    """The backward pass of JAX's tree maps the cotangents of its results to those of its elements.
+
+    The operands are the fields of the pullback's combine, and then the `given` cotangents.
+    """
+
+    pullback: Pullback
+    given: tuple[int, ...]
+    """These of the pullback's cotangent fields have an operand, and the others start from zero."""
+    wanted: tuple[int, ...]
+    """The primitive has a result for each of these cotangent fields."""
+    result_packs: tuple[tuple[tuple[int, ...], np.dtype[Any]], ...]
+    """Each result has this shape after its independent axes, and this type."""
