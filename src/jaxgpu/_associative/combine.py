@@ -65,7 +65,7 @@ class Pullback:
 
     A cotangent has fields of its own, since some fields of a state have no derivative. The inputs
     of both functions are the fields of the earlier state, those of the later state, and those of
-    the cotangent. Their results are the fields of the earlier cotangent, and then those of the later.
+    the cotangent. They return the fields of the earlier cotangent, and then those of the later.
     """
 
     combine: Combine

@@ -28,8 +28,8 @@ class LeafScans:
     """A LeafScans holds the calls of built-in scans and compiled combines that give all the leaves.
 
     The constructor raises Unsupported if a leaf group is too large for a kernel. The object holds
-    no array, so `scan` can be traced any number of times. With `keeps_grouping`, the combine may not
-    be associative, and the results must still be those of JAX's tree.
+    no array, so `scan` can be traced any number of times. With `keeps_grouping`, the combine may
+    not be associative, and the results must still be those of JAX's tree.
     """
 
     def __init__(
