@@ -4,24 +4,35 @@ A leaf that is recognised goes to a built-in scan. The other leaves form leaf gr
 is one call of a compiled combine.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
+from jaxgpu import _config
 from jaxgpu._associative.analysis import Analysis
+from jaxgpu._associative.gates import Formula, computed
 from jaxgpu._associative.groups import CallLayout, LeafGroup, call_order, leaf_groups, like
+from jaxgpu._associative.known_flags import holds_flags
 from jaxgpu._associative.params import CombineParams
 from jaxgpu._associative.primitive import COMBINE_SCAN
-from jaxgpu._associative.recognition import recognise
+from jaxgpu._associative.recognition import Recognised, recognise
 from jaxgpu._associative.uniform_axes import uniform_axes
 from jaxgpu._mesh.types import split_like
+from jaxgpu._runtime.devices import expected_platform
 from jaxgpu._scalar.lowering.driver import PINNED
 from jaxgpu._scalar.lowering.equations import compute
 from jaxgpu._scan.params import ScanParams
 from jaxgpu._scan.primitive.cumulative import accumulate
 from jaxgpu._scan.primitive.recurrence import recur
+from jaxgpu._scan.steps import at_first_step
+
+# A GPU's compiled combine reads each array once. Computing an operand for a built-in scan moves its
+# bytes up to seven times more, which costs little only if the leaf is this many times larger.
+_LEAF_TO_OPERAND = 64
 
 
 class LeafScans:
@@ -41,19 +52,40 @@ class LeafScans:
     ) -> None:
         self._analysis, self._reverse, self._method = analysis, params.reverse, params.method
         self._keeps_grouping = keeps_grouping
-        recognised, every_leaf = recognise(analysis), range(analysis.leaf_count)
+        self._layout = CallLayout(analysis, [uniform_axes(x) for x in leaves])
+        self._flags = {leaf for leaf, x in enumerate(leaves) if holds_flags(x)}
+        every_leaf = range(analysis.leaf_count)
+        recognised = recognise(analysis, self._flags, is_associative=not keeps_grouping)
+        if expected_platform() != "cpu" or _config.target_name():
+            recognised = {i: x for i, x in recognised.items() if self._is_cheap(x, i, leaves)}
         groups = leaf_groups(analysis, [leaf for leaf in every_leaf if leaf not in recognised])
         self._combines = {group: analysis.combine(group.arrays) for group in groups}
         compiled = {leaf for group in groups for leaf in group.wanted}
         self._built_in = {leaf: scan for leaf, scan in recognised.items() if leaf not in compiled}
-        self._layout = CallLayout(analysis, [uniform_axes(x) for x in leaves])
         read = {i for group in groups for i in group.arrays}
+        read.update(*(analysis.needs[i] for i, scan in recognised.items() if scan.assumes_flags))
         has_custom = analysis.lowered.has_custom_derivatives
         self.differentiated_by_tree = [leaf for leaf in every_leaf if leaf in read or has_custom]
         """These leaves take the derivative of JAX's tree, and not that of a built-in scan.
 
         They include any built-in leaf that a compiled leaf reads. A maximum has to break ties alike
-        in both places, or else the two shares of a gradient would not cancel."""
+        in both places, or else the two shares of a gradient would not cancel. They also include
+        any leaf that is built in only because some numbers are taken for flags, and what it reads."""
+
+    def _is_cheap(self, scan: Recognised, leaf: int, leaves: Sequence[jax.Array]) -> bool:
+        """Returns whether the operands that JAX must compute for a scan are small beside it."""
+        arrays, uniform = self._analysis.arrays, self._layout.uniform_axes
+
+        def size(formula: Formula) -> int:
+            varying = {PINNED} if formula.diffused else set()
+            for i in formula.arrays:
+                repeats = uniform[i] if i < len(leaves) else ()
+                varying.update(x for axis, x in enumerate(arrays[i].labels) if axis not in repeats)
+            sizes = zip(arrays[leaf].labels, leaves[leaf].shape, strict=True)
+            return math.prod(size for label, size in sizes if label in varying)
+
+        sizes = (size(formula) for formula in scan.formulas if not formula.is_an_array)
+        return scan.terms is None and sum(sizes) * _LEAF_TO_OPERAND <= leaves[leaf].size
 
     @property
     def is_built_in(self) -> bool:
@@ -61,20 +93,21 @@ class LeafScans:
 
     @property
     def extrema(self) -> list[int]:
-        """These leaves are a built-in running maximum or minimum."""
-        return [i for i, scan in self._built_in.items() if scan.function in ("cummax", "cummin")]
+        """These leaves are a built-in running maximum or minimum, and may have tangents."""
+        scans = {i: scan for i, scan in self._built_in.items() if i not in self._flags}
+        return [i for i, scan in scans.items() if scan.function in ("cummax", "cummin")]
 
     def scan(
         self, wanted: Sequence[int], constants: Sequence[Any], leaves: Sequence[jax.Array]
     ) -> dict[int, jax.Array]:
         """Returns the results of the `wanted` leaves, given the constants of the trace."""
         groups = [group for group in self._combines if set(group.wanted) & set(wanted)]
-        captured = sorted({i for group in groups for i in group.arrays if i >= len(leaves)})
+        built_in = [leaf for leaf in self._built_in if leaf in wanted]
+        readers = [*groups, *(x for leaf in built_in for x in self._built_in[leaf].formulas)]
+        captured = sorted({i for reader in readers for i in reader.arrays if i >= len(leaves)})
         values = compute([self._analysis.arrays[i].variable for i in captured], constants)
         arrays = dict(enumerate(leaves)) | dict(zip(captured, values, strict=True))
-        results = {
-            leaf: self._scan_built_in(leaf, arrays) for leaf in self._built_in if leaf in wanted
-        }
+        results = {leaf: self._scan_built_in(leaf, arrays) for leaf in built_in}
         for group in groups:
             results |= self._scan_group(group, arrays)
         return {leaf: results[leaf] for leaf in wanted}
@@ -86,15 +119,19 @@ class LeafScans:
             x = self._layout.operand(i, arrays[i], order, shrinks=i != leaf)
             return lax.squeeze(x, range(len(order), x.ndim))
 
-        x = operand(leaf)
-        gate, resets = (None if i is None else operand(i) for i in (built_in.gate, built_in.resets))
+        x, params = operand(leaf), ScanParams(order.index(PINNED), self._reverse, self._method)
+        gate, resets, terms = (
+            None if each is None else computed(each, [*map(operand, each.arrays)], x.shape, params)
+            for each in (built_in.gate, built_in.resets, built_in.terms)
+        )
+        if terms is not None:
+            x = jnp.where(at_first_step(x, params.axis, params.reverse), x, terms)
         x = split_like(x, gate, resets)
-        params = ScanParams(order.index(PINNED), self._reverse, self._method)
         if gate is None:
             y = accumulate(built_in.function, x, resets, params)
         else:
             (y,) = recur(gate, x, None, resets, params)
-        return like(y.reshape(arrays[leaf].shape), arrays[leaf])
+        return like(y.astype(arrays[leaf].dtype).reshape(arrays[leaf].shape), arrays[leaf])
 
     def _scan_group(self, group: LeafGroup, arrays: dict[int, jax.Array]) -> dict[int, jax.Array]:
         params = CombineParams(

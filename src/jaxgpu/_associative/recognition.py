@@ -1,118 +1,74 @@
 """This module finds the leaves whose scan is a cumulative function or a linear recurrence.
 
-It compares normal forms, so the spelling of a combine does not matter. A *form* is a polynomial in
-*atoms*, which are the inputs and the results of any operation other than a sum or a product.
+A leaf qualifies if its result reads no earlier value but its own, and if the steps *compose*: a
+step by the combination of two elements must equal a step by one and then by the other. Every
+grouping then gives the leaf the results of a loop, whatever the other leaves compute.
 """
 
 import functools
-from collections import Counter
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+import itertools
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 
+from jaxgpu._associative.affine import Step, affine_parts, inputs_of, step_of
 from jaxgpu._associative.analysis import Analysis, analyse, trace
-from jaxgpu._scalar.ir import BOOL, CONSTANT, INPUT, Node, reached
-from jaxgpu._scalar.ops import OPS
+from jaxgpu._associative.forms import Form, applied, atom, form_of, number, widens
+from jaxgpu._associative.gates import Formula
+from jaxgpu._scalar.ir import BOOL, INPUT, Graph, reached
 
-_Form: TypeAlias = frozenset[tuple[Any, Any]]
-"""A form is a set of terms, each of which is a multiset of atoms and a coefficient."""
+# These limits keep the proofs quick. The combines of real models stay well within them.
+_MAX_NODES = 48
+_MAX_FLAGS = 3
 
-# The combine of any built-in scan has several times fewer nodes and terms than these limits.
-_MAX_NODES = 32
-_MAX_TERMS = 16
+_FLAG_SCANS = {(0, 1, 1, 1): "cummax", (0, 0, 0, 1): "cummin"}
+"""These are the truth tables of *or* and *and*, and the functions that scan with them."""
 
 
 class Recognised(NamedTuple):
-    """A Recognised value names the built-in scan that computes a leaf, and its other operands."""
+    """A Recognised value names the built-in scan that computes a leaf, and its operands."""
 
     function: str
     """This is the name of a cumulative function, or "linear_recurrence"."""
-    resets: int | None = None
-    """If the scan restarts at flags, this is the index of the leaf that holds them."""
-    gate: int | None = None
-    """This is the index of the leaf that holds the gates of a recurrence."""
+    resets: Formula | None = None
+    gate: Formula | None = None
+    terms: Formula | None = None
+    """These take the place of the leaf's own elements, at every step but the first."""
+    assumes_flags: bool = False
+    """If this is set, the steps compose only where some numbers are 0 or 1. The derivative in those
+    numbers then depends on the grouping."""
+
+    @property
+    def formulas(self) -> list[Formula]:
+        return [each for each in (self.resets, self.gate, self.terms) if each is not None]
 
 
-def _atom(*key: Any) -> _Form:
-    return frozenset({(frozenset({(key, 1)}), 1)})
+def recognise(
+    analysis: Analysis, known_flags: Collection[int], is_associative: bool
+) -> dict[int, Recognised]:
+    """Returns the built-in scan of each leaf that has one.
 
-
-def _inputs(analysis: Analysis, leaf: int) -> tuple[_Form, _Form]:
-    """Returns the forms of the earlier and the later value of a leaf that has one number."""
-    return _atom(INPUT, leaf, 0), _atom(INPUT, analysis.later_input(leaf), 0)
-
-
-def _number(value: Any) -> _Form:
-    return frozenset({(frozenset(), value)} if value else ())
-
-
-def _collected(terms: list[tuple[Any, Any]]) -> _Form | None:
-    """Adds up like terms, or returns None if there are too many or if some would cancel.
-
-    Terms must not cancel in a form, because infinite values do not cancel in the combine.
+    The elements of the leaves in `known_flags` are 0 or 1. If the caller vouches that the combine
+    `is_associative`, a leaf also qualifies whose steps compose only where other leaves are 0 or 1.
     """
-    sums: dict[Any, Any] = {}
-    for atoms, coefficient in terms:
-        if atoms in sums and not (sums[atoms] / coefficient).real > 0:
-            return None
-        sums[atoms] = sums.get(atoms, 0) + coefficient
-    return frozenset(sums.items()) if len(sums) <= _MAX_TERMS else None
-
-
-def _applied(op: str, *forms: _Form) -> _Form:
-    """Returns the form of an operation's result, which is a new atom unless it is a polynomial."""
-    result = None
-    if op == "neg":
-        result = frozenset((atoms, -coefficient) for atoms, coefficient in forms[0])
-    elif op in ("add", "sub"):
-        result = _collected([*forms[0], *(forms[1] if op == "add" else _applied("neg", forms[1]))])
-    elif op == "mul" and all(forms):
-        result = _collected(
-            [
-                (frozenset((Counter(dict(a)) + Counter(dict(b))).items()), x * y)
-                for a, x in forms[0]
-                for b, y in forms[1]
-            ]
-        )
-    if result is None:
-        return _atom(op, frozenset(forms) if OPS[op].commutes else forms)
-    return result
-
-
-def _form(analysis: Analysis, leaf: int, given: Mapping[int, _Form]) -> _Form | None:
-    """Returns the form of a leaf's result, with `given` in place of the inputs of those indices.
-
-    It returns None for a leaf that has several numbers or too many nodes.
-    """
-    nodes, results = analysis.lowered.graph.nodes, analysis.results[leaf]
-    if len(results) > 1 or len(order := reached(nodes, results)) > _MAX_NODES:
-        return None
-    forms: dict[int, _Form] = {}
-    for index in order:
-        forms[index] = _node_form(nodes[index], nodes, forms, given)
-    return forms[results[0]]
-
-
-def _node_form(
-    node: Node, nodes: list[Node], forms: Mapping[int, _Form], given: Mapping[int, _Form]
-) -> _Form:
-    operands = [forms[operand] for operand in node.operands]
-    if node.op == INPUT:
-        return given.get(node.value[0], _atom(INPUT, *node.value))
-    if node.op == CONSTANT:
-        return _number(node.number.item()) if np.isfinite(node.number) else _atom(node.value)
-    if node.op in ("select", "bit_not") and nodes[node.operands[0]].dtype == BOOL:
-        for truth in (0, 1):
-            if operands[0] == _number(truth):
-                return operands[1 + truth] if node.op == "select" else _number(1 - truth)
-    if OPS[node.op].result == "given":
-        source = nodes[node.operands[0]].dtype
-        widens = node.op == "cast" and source.kind in "fc" and np.can_cast(source, node.dtype)
-        return operands[0] if widens else _atom(node.op, node.dtype, *operands)
-    return _applied(node.op, *operands)
+    leaves = _Leaves(analysis, is_associative)
+    flag_scans = {leaf: leaves.flag_scan(leaf) for leaf in leaves.small}
+    possible = {leaf for leaf, function in flag_scans.items() if function}
+    booleans = {i for i in flag_scans if analysis.arrays[i].pack_type.dtype == BOOL}
+    known = booleans | possible.intersection(known_flags)
+    found = {}
+    for leaf, function in flag_scans.items():
+        if function and leaf in known:
+            found[leaf] = Recognised(function)
+        elif scan := leaves.scan(leaf, known):
+            found[leaf] = scan
+        elif is_associative and (assumed := possible & analysis.needs[leaf] - known - {leaf}):
+            if scan := leaves.scan(leaf, known | assumed):
+                found[leaf] = scan._replace(assumes_flags=True)
+    return found
 
 
 @functools.cache
@@ -122,7 +78,7 @@ def _log_add_exp(dtype: np.dtype[Any]) -> Analysis:
     return analyse(closed, 0)
 
 
-def _cumulative(form: _Form, both: tuple[_Form, _Form], dtype: np.dtype[Any]) -> str | None:
+def _cumulative(form: Form, both: tuple[Form, Form], dtype: np.dtype[Any]) -> str | None:
     """Returns the cumulative function that combines the inputs `both` into `form`, if one does."""
     functions = {"add": "cumsum", "mul": "cumprod"}
     if dtype.kind != "c":
@@ -130,45 +86,148 @@ def _cumulative(form: _Form, both: tuple[_Form, _Form], dtype: np.dtype[Any]) ->
     if dtype == BOOL:
         functions |= {"bit_or": "cummax", "bit_and": "cummin"}
     for op, function in functions.items():
-        if form == _applied(op, *both):
+        if form == applied(op, *both):
             return function
     if dtype.kind == "f" and "log1p" in repr(form):
+        known = _log_add_exp(dtype)
         for x, y in (both, both[::-1]):
-            if form == _form(_log_add_exp(dtype), 0, {0: x, 1: y}):
+            if form == form_of(known.lowered.graph.nodes, known.results[0][0], {0: x, 1: y}):
                 return "cumlogsumexp"
     return None
 
 
-def recognise(analysis: Analysis) -> dict[int, Recognised]:
-    """Returns the built-in scan of each leaf that has one.
+class _Leaves:
+    """A _Leaves object examines the leaves of a combine, in its own copy of the combine's nodes."""
 
-    A leaf may read two other leaves, which must be recognised first: flags whose scan is a running
-    *or*, and gates whose scan is a running product.
-    """
-    found: dict[int, Recognised] = {}
-    needs = analysis.needs
-    for leaf in sorted(range(analysis.leaf_count), key=lambda leaf: len(needs[leaf])):
-        others = sorted(needs[leaf] - {leaf})
-        if len(others) > 2 or not all(other in found for other in others):
-            continue
-        flags = [i for i in others if analysis.arrays[i].pack_type.dtype == BOOL]
-        resets = next((flag for flag in flags if found[flag] == Recognised("cummax")), None)
-        earlier, later = _inputs(analysis, leaf)
-        without_reset = {}
-        if resets is not None:
-            if _form(analysis, leaf, {analysis.later_input(resets): _number(1)}) != later:
-                continue
-            without_reset = {analysis.later_input(resets): _number(0)}
-        if (form := _form(analysis, leaf, without_reset)) is None:
-            continue
-        if function := _cumulative(form, (earlier, later), analysis.arrays[leaf].pack_type.dtype):
-            found[leaf] = Recognised(function, resets)
-        for gate in others:
-            _, later_gate = _inputs(analysis, gate)
-            if (
-                form == _applied("add", _applied("mul", later_gate, earlier), later)
-                and found[gate].function == "cumprod"
-                and found[gate].resets in (resets, None)
-            ):
-                found[leaf] = Recognised("linear_recurrence", resets, gate)
-    return found
+    def __init__(self, analysis: Analysis, is_associative: bool) -> None:
+        self._analysis, self._is_associative, self._graph = analysis, is_associative, Graph()
+        nodes = analysis.lowered.graph.nodes
+
+        def is_small(leaf: int) -> bool:
+            results = [analysis.results[i] for i in analysis.needs[leaf]]
+            return all(len(x) == 1 and len(reached(nodes, x)) <= _MAX_NODES for x in results)
+
+        self.small = list(filter(is_small, range(analysis.leaf_count)))
+        """These leaves, and all the arrays that they need, have one number and few nodes."""
+        for node in nodes if self.small else ():
+            self._graph.add(node)
+
+    def _form(self, node: int, given: Mapping[int, Form]) -> Form:
+        return form_of(self._graph.nodes, node, given)
+
+    def _as_later(self, element: Mapping[int, Form]) -> dict[int, Form]:
+        return {self._analysis.later_input(i): form for i, form in element.items()}
+
+    def _combined(self, x: Mapping[int, Form], y: Mapping[int, Form]) -> dict[int, Form]:
+        given = {**x, **self._as_later(y)}
+        return {i: self._form(self._analysis.results[i][0], given) for i in x}
+
+    def flag_scan(self, leaf: int) -> str | None:
+        """Returns the cumulative function that a leaf would be if its elements were 0 or 1."""
+        if len(self._analysis.needs[leaf]) > 1 or self._dtype(leaf).kind == "c":
+            return None
+        pairs = itertools.product([{leaf: number(0)}, {leaf: number(1)}], repeat=2)
+        table: Any = tuple(self._combined(x, y)[leaf].number for x, y in pairs)
+        return _FLAG_SCANS.get(table)
+
+    def _dtype(self, leaf: int) -> np.dtype[Any]:
+        return self._analysis.arrays[leaf].pack_type.dtype
+
+    def scan(self, leaf: int, flags: set[int]) -> Recognised | None:
+        """Returns the built-in scan of a leaf, given that the leaves in `flags` are 0 or 1."""
+        analysis, graph = self._analysis, self._graph
+        (result,), flags = analysis.results[leaf], flags & analysis.needs[leaf] - {leaf}
+        earlier_inputs = {i for i in inputs_of(graph, result) if i < analysis.leaf_count}
+        if earlier_inputs != {leaf} or len(flags) > _MAX_FLAGS:
+            return None
+        step = step_of(graph, result, leaf)
+        own = atom(INPUT, leaf), atom(INPUT, analysis.later_input(leaf))
+        function = _cumulative(self._form(step.going_on, {}), own, self._dtype(leaf))
+        if function and (step.restart is None or self._form(step.restart, {}) == own[1]):
+            if step.resets is None:
+                return Recognised(function)
+            if self._resets_compose(leaf, step.resets, flags):
+                return Recognised(function, self._formula(step.resets))
+        return self._recurrence(leaf, step, flags)
+
+    def _recurrence(self, leaf: int, step: Step, flags: set[int]) -> Recognised | None:
+        graph, parts = self._graph, affine_parts(self._graph, step.going_on, leaf)
+        if parts is None or parts.gate is None or not self._is_accurate(parts.gate, flags):
+            return None
+        if not inputs_of(graph, parts.gate) or not self._steps_compose(leaf, flags):
+            return None
+        terms = graph.constant(0, self._dtype(leaf)) if parts.term is None else parts.term
+        # The terms may lose a NaN that the gate brings into the result anyway.
+        own, form = atom(INPUT, self._analysis.later_input(leaf)), self._form(terms, {})
+        kept = own.atoms | self._form(parts.gate, {}).atoms
+        is_own = form.terms == own.terms and form.lost <= kept
+        if step.resets is not None and step.restart is not None:
+            is_own = is_own and self._form(step.restart, {}) == own
+            terms = graph.apply("select", step.resets, terms, step.restart)
+        gate = parts.gate
+        while widens(graph.nodes[gate], graph.nodes):  # The kernels widen a gate as they read it.
+            (gate,) = graph.nodes[gate].operands
+        return Recognised(
+            "linear_recurrence",
+            None if step.resets is None else self._formula(step.resets),
+            self._formula(gate, gate_flags=flags),
+            None if is_own else self._formula(terms),
+        )
+
+    def _is_accurate(self, gate: int, flags: set[int]) -> bool:
+        """Returns whether computing a gate at each step is as accurate as combining in a tree.
+
+        That holds for products of inputs, flags, and the factors that `gates.py` rounds with care.
+        """
+        graph, node = self._graph, self._graph.nodes[gate]
+        if node.op == INPUT or inputs_of(graph, gate) <= set(map(self._analysis.later_input, flags)):
+            return True
+        if node.op in ("mul", "select") or widens(node, graph.nodes):
+            return all(self._is_accurate(operand, flags) for operand in node.operands)
+        is_complement = node.op == "sub" and graph.known(node.operands[0]) == 1
+        return node.dtype.kind == "f" and (is_complement or node.op == "exp")
+
+    def _pairs(self, leaf: int, flags: set[int]) -> Iterator[list[dict[int, Form]]]:
+        """Yields two unknown elements and their combination, for all the values of their flags."""
+        leaves = [i for i in self._analysis.needs[leaf] if i < self._analysis.leaf_count]
+        cases = list(itertools.product([number(0), number(1)], repeat=len(flags)))
+        for pair in itertools.product(cases, repeat=2):
+            x, y = (
+                {i: atom(name, i) for i in leaves} | dict(zip(flags, values, strict=True))
+                for name, values in zip("xy", pair, strict=True)
+            )
+            yield [x, y, self._combined(x, y)]
+
+    def _resets_compose(self, leaf: int, resets: int, flags: set[int]) -> bool:
+        """Returns whether a combination has a reset just where either of its elements has one."""
+        for elements in self._pairs(leaf, flags):
+            x, y, both = (self._form(resets, self._as_later(each)).number for each in elements)
+            if None in (x, y, both) or bool(both) != bool(x or y):
+                return False
+        return True
+
+    def _steps_compose(self, leaf: int, flags: set[int]) -> bool:
+        """Returns whether one step by a combination equals the steps by its two elements.
+
+        Unless any grouping will do, a NaN in either element must also reach both results or none.
+        """
+        (result,), start = self._analysis.results[leaf], atom("start")
+
+        def after(value: Form, element: Mapping[int, Form]) -> Form:
+            return self._form(result, {leaf: value, **self._as_later(element)})
+
+        for x, y, both in self._pairs(leaf, flags):
+            in_turn, at_once = after(after(start, x), y), after(start, both)
+            masks_alike = self._is_associative or in_turn.atoms == at_once.atoms
+            if in_turn.terms != at_once.terms or not masks_alike:
+                return False
+        return True
+
+    def _formula(self, node: int, gate_flags: set[int] | None = None) -> Formula:
+        """Returns the formula of a node that reads only the later element."""
+        inputs = sorted(inputs_of(self._graph, node))
+        arrays = tuple(i - self._analysis.leaf_count for i in inputs)
+        types = [self._analysis.arrays[i].pack_type for i in arrays]
+        function = self._graph.function(types, {old: new for new, old in enumerate(inputs)}, [[node]])
+        flags = frozenset(new for new, i in enumerate(arrays) if i in (gate_flags or ()))
+        return Formula(function, arrays, gate_flags is not None, flags)
