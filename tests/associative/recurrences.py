@@ -4,6 +4,7 @@ A maker takes a `Draw`. In every combine the last leaf is the state.
 """
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import jax
@@ -128,3 +129,9 @@ RECURRENCES = {
     "continuing": Recurrence(continuing, lambda d: (~d.done, d.gate, d.x), True),
     "episode_sum": Recurrence(episode_sum, lambda d: (d.done.astype("int32"), d.x), True),
 }
+
+
+def scanned(name, scan, arrays):
+    """Scans the named recurrence, whose elements it makes from the `vars` of a Draw."""
+    combine, elements, reverse = RECURRENCES[name]
+    return scan(combine, elements(SimpleNamespace(**arrays)), reverse=reverse)

@@ -19,6 +19,7 @@ from tests.associative.checks import (
     solving,
     with_gradient,
 )
+from tests.associative.recurrences import log_decay, resettable_s5
 from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
@@ -30,6 +31,11 @@ CASES = {
     "matrix": (lambda s, a, b: s(matrix_affine, (a, b))[1], data((4, 1, 2, 2), (4, 4, 2))),
     "closure": (lambda s, c, x: s(scaled(c), x), data((), (4, 4))),
     "no kernel": (lambda s, c, x: s(solving, c * x), data((), (5, 4, 2, 2))),
+    "log decay": (lambda s, a, b: s(log_decay, (a, b))[1], data((4, 1), (4, 4))),
+    "float flags": (
+        lambda s, a, b: s(resettable_s5, ((a > 0).astype(a.dtype) + 0 * a, a, b))[2],
+        data((4, 1), (4, 4)),
+    ),
     "flags": (
         lambda s, flags, x: s(segmented_sum, (flags, x))[1],
         data((4, 1), dtype="bool") + data((4, 4)),
@@ -47,6 +53,13 @@ CASES = {
         ],
         [
             *((name, "shard_map", P(None, "x")) for name in ("matrix", "flags")),
+            ("log decay", "shard_map", P(None, "x")),
+            ("log decay", "explicit", P("x")),
+            ("log decay", "explicit", P(None, "x")),
+            ("log decay", "auto", P("x")),
+            ("float flags", "shard_map", P(None, "x")),
+            ("float flags", "explicit", P("x")),
+            ("float flags", "explicit", P(None, "x")),
             ("matrix", "explicit", P(None, "x")),
             ("gates", "auto", P("x")),
             ("gates", "explicit", P("x")),

@@ -19,6 +19,8 @@ from tests.associative.checks import (
     scan,
     with_gradient,
 )
+from tests.associative.recurrences import RECURRENCES, Draw, scanned
+from tests.sweeps import sweep
 
 A, B = data((6, 3), (6, 3))
 FLAGS = np.arange(6)[:, None] % 3 == 2
@@ -59,6 +61,11 @@ def test_recurrences_in_any_spelling(on_cpu):
     assert names(jax.checkpoint(affine), (A, B), 1) == ["linear_recurrence"]
     assert names(resetting_affine, (FLAGS, A, B), 2) == ["linear_recurrence"]
     check(lambda s, x: s(resetting_affine, x), (FLAGS, A, B), gradient=True)
+
+
+@pytest.mark.parametrize("name", sweep([], RECURRENCES))
+def test_the_cuda_kernels_take_computed_operands(kernels, name):
+    check(partial(scanned, name), vars(Draw(40, 128)))
 
 
 @jax.custom_jvp

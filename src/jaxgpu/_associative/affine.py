@@ -1,6 +1,6 @@
 """This module takes apart the result of a leaf, as a function of that leaf's earlier value.
 
-A *step* is that function, for one later element. It is *affine* if it is gate * earlier + term,
+An *update* is that function, for one later element. It is *affine* if it is gate * earlier + term,
 where the gate and the term depend only on the later element.
 """
 
@@ -10,8 +10,8 @@ from typing import NamedTuple
 from jaxgpu._scalar.ir import BOOL, CONSTANT, INPUT, Graph, reached
 
 
-class Step(NamedTuple):
-    """A Step has the nodes of a leaf's result, with and without a reset."""
+class Update(NamedTuple):
+    """An Update has the nodes of a leaf's result, with and without a reset."""
 
     going_on: int
     resets: int | None = None
@@ -48,7 +48,7 @@ def _negated(graph: Graph, condition: int) -> int:
     return node.operands[0] if node.op == "bit_not" else graph.apply("bit_not", condition)
 
 
-def step_of(graph: Graph, result: int, earlier: int) -> Step:
+def update_of(graph: Graph, result: int, earlier: int) -> Update:
     """Finds a condition on the later element under which `result` does not read input `earlier`."""
     for index in reversed(reached(graph.nodes, [result])):
         node = graph.nodes[index]
@@ -67,8 +67,8 @@ def step_of(graph: Graph, result: int, earlier: int) -> Step:
                 for truth in (False, True)
             )
             if earlier not in inputs_of(graph, restart):
-                return Step(going_on, resets, restart)
-    return Step(result)
+                return Update(going_on, resets, restart)
+    return Update(result)
 
 
 def affine_parts(graph: Graph, result: int, earlier: int) -> Affine | None:

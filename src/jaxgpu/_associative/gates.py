@@ -1,4 +1,4 @@
-"""This module computes, in JAX's operations, the operands that a built-in scan takes from a combine.
+"""This module computes the gates, resets and terms of a recognised leaf, in JAX's operations.
 
 A gate such as exp(-1e-6) or 1 - 1e-6 keeps few digits of its distance from 1. A recurrence would
 repeat that rounding error a million times, whereas JAX's tree adds up the distances first. So such
@@ -8,7 +8,7 @@ steps add up to less than one unit in the last place.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -59,10 +59,11 @@ class Formula(NamedTuple):
 
 
 def computed(
-    formula: Formula, arrays: Sequence[jax.Array], shape: tuple[int, ...], scan: ScanParams
+    formula: Formula, arrays: Mapping[int, jax.Array], shape: tuple[int, ...], scan: ScanParams
 ) -> jax.Array:
-    """Applies a formula to arrays that broadcast to `shape`. So does the result."""
-    return arrays[0] if formula.is_an_array else _computed(formula, arrays, shape, scan)
+    """Applies a formula to its arrays, which broadcast to `shape`, as the result does."""
+    inputs = [arrays[i] for i in formula.arrays]
+    return inputs[0] if formula.is_an_array else _computed(formula, inputs, shape, scan)
 
 
 # Under jit, an eager call computes the whole formula in one dispatch.

@@ -5,7 +5,7 @@ is one call of a compiled combine.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,13 +14,14 @@ from jax import lax
 
 from jaxgpu import _config
 from jaxgpu._associative.analysis import Analysis
+from jaxgpu._associative.flags import holds_flags, with_derivative_in_flags
 from jaxgpu._associative.gates import Formula, computed
 from jaxgpu._associative.groups import CallLayout, LeafGroup, call_order, leaf_groups, like
-from jaxgpu._associative.known_flags import holds_flags
 from jaxgpu._associative.params import CombineParams
 from jaxgpu._associative.primitive import COMBINE_SCAN
 from jaxgpu._associative.recognition import Recognised, recognise
 from jaxgpu._associative.uniform_axes import uniform_axes
+from jaxgpu._dtypes import is_inexact
 from jaxgpu._mesh.types import split_like
 from jaxgpu._runtime.devices import expected_platform
 from jaxgpu._scalar.lowering.driver import PINNED
@@ -63,21 +64,19 @@ class LeafScans:
         compiled = {leaf for group in groups for leaf in group.wanted}
         self._built_in = {leaf: scan for leaf, scan in recognised.items() if leaf not in compiled}
         read = {i for group in groups for i in group.arrays}
-        read.update(*(analysis.needs[i] for i, scan in recognised.items() if scan.assumes_flags))
         has_custom = analysis.lowered.has_custom_derivatives
         self.differentiated_by_tree = [leaf for leaf in every_leaf if leaf in read or has_custom]
         """These leaves take the derivative of JAX's tree, and not that of a built-in scan.
 
         They include any built-in leaf that a compiled leaf reads. A maximum has to break ties alike
-        in both places, or else the two shares of a gradient would not cancel. They also include
-        any leaf that is built in only because some numbers are taken for flags, and what it reads."""
+        in both places, or else the two shares of a gradient would not cancel."""
 
     def _is_cheap(self, scan: Recognised, leaf: int, leaves: Sequence[jax.Array]) -> bool:
         """Returns whether the operands that JAX must compute for a scan are small beside it."""
         arrays, uniform = self._analysis.arrays, self._layout.uniform_axes
 
         def size(formula: Formula) -> int:
-            varying = {PINNED} if formula.diffused else set()
+            varying: set[int | None] = {PINNED} if formula.diffused else set()
             for i in formula.arrays:
                 repeats = uniform[i] if i < len(leaves) else ()
                 varying.update(x for axis, x in enumerate(arrays[i].labels) if axis not in repeats)
@@ -103,8 +102,8 @@ class LeafScans:
         """Returns the results of the `wanted` leaves, given the constants of the trace."""
         groups = [group for group in self._combines if set(group.wanted) & set(wanted)]
         built_in = [leaf for leaf in self._built_in if leaf in wanted]
-        readers = [*groups, *(x for leaf in built_in for x in self._built_in[leaf].formulas)]
-        captured = sorted({i for reader in readers for i in reader.arrays if i >= len(leaves)})
+        read = [*(group.arrays for group in groups), *(self._read_by(leaf) for leaf in built_in)]
+        captured = sorted({i for each in read for i in each if i >= len(leaves)})
         values = compute([self._analysis.arrays[i].variable for i in captured], constants)
         arrays = dict(enumerate(leaves)) | dict(zip(captured, values, strict=True))
         results = {leaf: self._scan_built_in(leaf, arrays) for leaf in built_in}
@@ -112,26 +111,30 @@ class LeafScans:
             results |= self._scan_group(group, arrays)
         return {leaf: results[leaf] for leaf in wanted}
 
+    def _read_by(self, leaf: int) -> list[int]:
+        """Returns the arrays that a built-in leaf or its derivative reads."""
+        built_in = self._built_in[leaf]
+        if built_in.assumed_flags:
+            return sorted(self._analysis.needs[leaf])
+        return sorted({leaf}.union(*(formula.arrays for formula in built_in.formulas)))
+
     def _scan_built_in(self, leaf: int, arrays: dict[int, jax.Array]) -> jax.Array:
         built_in, order = self._built_in[leaf], call_order(self._analysis.arrays[leaf])
+        params = ScanParams(order.index(PINNED), self._reverse, self._method)
+        read = self._read_by(leaf)
 
         def operand(i: int) -> jax.Array:
             x = self._layout.operand(i, arrays[i], order, shrinks=i != leaf)
             return lax.squeeze(x, range(len(order), x.ndim))
 
-        x, params = operand(leaf), ScanParams(order.index(PINNED), self._reverse, self._method)
-        gate, resets, terms = (
-            None if each is None else computed(each, [*map(operand, each.arrays)], x.shape, params)
-            for each in (built_in.gate, built_in.resets, built_in.terms)
-        )
-        if terms is not None:
-            x = jnp.where(at_first_step(x, params.axis, params.reverse), x, terms)
-        x = split_like(x, gate, resets)
-        if gate is None:
-            y = accumulate(built_in.function, x, resets, params)
-        else:
-            (y,) = recur(gate, x, None, resets, params)
-        return like(y.astype(arrays[leaf].dtype).reshape(arrays[leaf].shape), arrays[leaf])
+        def run(operands: Sequence[jax.Array]) -> jax.Array:
+            return _call(built_in, leaf, dict(zip(read, operands, strict=True)), params)
+
+        scan: Callable[[Sequence[jax.Array]], jax.Array] = run
+        if flags := [read.index(i) for i in built_in.assumed_flags if is_inexact(arrays[i])]:
+            combine = self._analysis.combine(read)
+            scan = with_derivative_in_flags(run, combine, read.index(leaf), flags, params)
+        return like(scan(list(map(operand, read))).reshape(arrays[leaf].shape), arrays[leaf])
 
     def _scan_group(self, group: LeafGroup, arrays: dict[int, jax.Array]) -> dict[int, jax.Array]:
         params = CombineParams(
@@ -145,3 +148,21 @@ class LeafScans:
         )
         scanned = COMBINE_SCAN.bind(self._layout.operands(group, arrays), params)
         return self._layout.results(group, scanned, arrays)
+
+
+def _call(
+    built_in: Recognised, leaf: int, operands: Mapping[int, jax.Array], params: ScanParams
+) -> jax.Array:
+    """Computes the operands of a built-in scan from arrays in its order of axes, and binds it."""
+    x = operands[leaf]
+    gate, resets, terms = (
+        None if each is None else computed(each, operands, x.shape, params)
+        for each in (built_in.gate, built_in.resets, built_in.terms)
+    )
+    if terms is not None:
+        is_first = at_first_step(x, params.axis, params.reverse)
+        x = jnp.where(is_first, x.astype(terms.dtype), terms)
+    x = split_like(x, gate, resets)
+    if gate is None:
+        return accumulate(built_in.function, x, resets, params)
+    return recur(gate, x, None, resets, params)[0].astype(operands[leaf].dtype)

@@ -1,7 +1,7 @@
 """This module finds the leaves whose scan is a cumulative function or a linear recurrence.
 
-A leaf qualifies if its result reads no earlier value but its own, and if the steps *compose*: a
-step by the combination of two elements must equal a step by one and then by the other. Every
+A leaf qualifies if its result reads no earlier value but its own, and if its updates *compose*: an
+update by the combination of two elements must equal an update by one and then by the other. Every
 grouping then gives the leaf the results of a loop, whatever the other leaves compute.
 """
 
@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 
-from jaxgpu._associative.affine import Step, affine_parts, inputs_of, step_of
+from jaxgpu._associative.affine import Update, affine_parts, inputs_of, update_of
 from jaxgpu._associative.analysis import Analysis, analyse, trace
 from jaxgpu._associative.forms import Form, applied, atom, form_of, number, widens
 from jaxgpu._associative.gates import Formula
@@ -37,9 +37,8 @@ class Recognised(NamedTuple):
     gate: Formula | None = None
     terms: Formula | None = None
     """These take the place of the leaf's own elements, at every step but the first."""
-    assumes_flags: bool = False
-    """If this is set, the steps compose only where some numbers are 0 or 1. The derivative in those
-    numbers then depends on the grouping."""
+    assumed_flags: frozenset[int] = frozenset()
+    """The updates compose only where these leaves are 0 or 1, which they are not known to be."""
 
     @property
     def formulas(self) -> list[Formula]:
@@ -52,7 +51,7 @@ def recognise(
     """Returns the built-in scan of each leaf that has one.
 
     The elements of the leaves in `known_flags` are 0 or 1. If the caller vouches that the combine
-    `is_associative`, a leaf also qualifies whose steps compose only where other leaves are 0 or 1.
+    `is_associative`, a leaf also qualifies whose updates compose only where other leaves are 0 or 1.
     """
     leaves = _Leaves(analysis, is_associative)
     flag_scans = {leaf: leaves.flag_scan(leaf) for leaf in leaves.small}
@@ -65,9 +64,12 @@ def recognise(
             found[leaf] = Recognised(function)
         elif scan := leaves.scan(leaf, known):
             found[leaf] = scan
-        elif is_associative and (assumed := possible & analysis.needs[leaf] - known - {leaf}):
-            if scan := leaves.scan(leaf, known | assumed):
-                found[leaf] = scan._replace(assumes_flags=True)
+        elif (
+            is_associative
+            and (assumed := (possible & analysis.needs[leaf]) - known - {leaf})
+            and (scan := leaves.scan(leaf, known | assumed))
+        ):
+            found[leaf] = scan._replace(assumed_flags=frozenset(assumed))
     return found
 
 
@@ -136,40 +138,40 @@ class _Leaves:
     def scan(self, leaf: int, flags: set[int]) -> Recognised | None:
         """Returns the built-in scan of a leaf, given that the leaves in `flags` are 0 or 1."""
         analysis, graph = self._analysis, self._graph
-        (result,), flags = analysis.results[leaf], flags & analysis.needs[leaf] - {leaf}
+        (result,), flags = analysis.results[leaf], (flags & analysis.needs[leaf]) - {leaf}
         earlier_inputs = {i for i in inputs_of(graph, result) if i < analysis.leaf_count}
         if earlier_inputs != {leaf} or len(flags) > _MAX_FLAGS:
             return None
-        step = step_of(graph, result, leaf)
+        update = update_of(graph, result, leaf)
         own = atom(INPUT, leaf), atom(INPUT, analysis.later_input(leaf))
-        function = _cumulative(self._form(step.going_on, {}), own, self._dtype(leaf))
-        if function and (step.restart is None or self._form(step.restart, {}) == own[1]):
-            if step.resets is None:
+        function = _cumulative(self._form(update.going_on, {}), own, self._dtype(leaf))
+        if function and (update.restart is None or self._form(update.restart, {}) == own[1]):
+            if update.resets is None:
                 return Recognised(function)
-            if self._resets_compose(leaf, step.resets, flags):
-                return Recognised(function, self._formula(step.resets))
-        return self._recurrence(leaf, step, flags)
+            if self._resets_compose(leaf, update.resets, flags):
+                return Recognised(function, self._formula(update.resets))
+        return self._recurrence(leaf, update, flags)
 
-    def _recurrence(self, leaf: int, step: Step, flags: set[int]) -> Recognised | None:
-        graph, parts = self._graph, affine_parts(self._graph, step.going_on, leaf)
+    def _recurrence(self, leaf: int, update: Update, flags: set[int]) -> Recognised | None:
+        graph, parts = self._graph, affine_parts(self._graph, update.going_on, leaf)
         if parts is None or parts.gate is None or not self._is_accurate(parts.gate, flags):
             return None
-        if not inputs_of(graph, parts.gate) or not self._steps_compose(leaf, flags):
+        if not inputs_of(graph, parts.gate) or not self._updates_compose(leaf, flags):
             return None
         terms = graph.constant(0, self._dtype(leaf)) if parts.term is None else parts.term
         # The terms may lose a NaN that the gate brings into the result anyway.
         own, form = atom(INPUT, self._analysis.later_input(leaf)), self._form(terms, {})
         kept = own.atoms | self._form(parts.gate, {}).atoms
         is_own = form.terms == own.terms and form.lost <= kept
-        if step.resets is not None and step.restart is not None:
-            is_own = is_own and self._form(step.restart, {}) == own
-            terms = graph.apply("select", step.resets, terms, step.restart)
+        if update.resets is not None and update.restart is not None:
+            is_own = is_own and self._form(update.restart, {}) == own
+            terms = graph.apply("select", update.resets, terms, update.restart)
         gate = parts.gate
         while widens(graph.nodes[gate], graph.nodes):  # The kernels widen a gate as they read it.
             (gate,) = graph.nodes[gate].operands
         return Recognised(
             "linear_recurrence",
-            None if step.resets is None else self._formula(step.resets),
+            None if update.resets is None else self._formula(update.resets),
             self._formula(gate, gate_flags=flags),
             None if is_own else self._formula(terms),
         )
@@ -180,7 +182,9 @@ class _Leaves:
         That holds for products of inputs, flags, and the factors that `gates.py` rounds with care.
         """
         graph, node = self._graph, self._graph.nodes[gate]
-        if node.op == INPUT or inputs_of(graph, gate) <= set(map(self._analysis.later_input, flags)):
+        if node.op == INPUT or inputs_of(graph, gate) <= set(
+            map(self._analysis.later_input, flags)
+        ):
             return True
         if node.op in ("mul", "select") or widens(node, graph.nodes):
             return all(self._is_accurate(operand, flags) for operand in node.operands)
@@ -206,8 +210,8 @@ class _Leaves:
                 return False
         return True
 
-    def _steps_compose(self, leaf: int, flags: set[int]) -> bool:
-        """Returns whether one step by a combination equals the steps by its two elements.
+    def _updates_compose(self, leaf: int, flags: set[int]) -> bool:
+        """Returns whether one update by a combination equals the updates by its two elements.
 
         Unless any grouping will do, a NaN in either element must also reach both results or none.
         """
@@ -228,6 +232,8 @@ class _Leaves:
         inputs = sorted(inputs_of(self._graph, node))
         arrays = tuple(i - self._analysis.leaf_count for i in inputs)
         types = [self._analysis.arrays[i].pack_type for i in arrays]
-        function = self._graph.function(types, {old: new for new, old in enumerate(inputs)}, [[node]])
+        function = self._graph.function(
+            types, {old: new for new, old in enumerate(inputs)}, [[node]]
+        )
         flags = frozenset(new for new, i in enumerate(arrays) if i in (gate_flags or ()))
         return Formula(function, arrays, gate_flags is not None, flags)
