@@ -172,7 +172,7 @@ def test_a_gpu_computes_only_small_operands_before_the_call(monkeypatch, width, 
         return is_built_in(lambda x: scan(combine, x)[-1], elements, target="sm_90")
 
     draw = Draw(6, width)
-    assert built_in(log_decay, draw.log[:, :1], draw.x) == expected
+    assert not built_in(log_decay, draw.log[:, :1], draw.x)
     assert built_in(recurrences.boolean_gate, draw.done, draw.x) == expected
     assert built_in(recurrences.affine, draw.gate, draw.z)
     assert not built_in(resettable_s5, draw.done.astype("float32"), draw.gate, draw.x)

@@ -31,8 +31,8 @@ from jaxgpu._scan.primitive.cumulative import accumulate
 from jaxgpu._scan.primitive.recurrence import recur
 from jaxgpu._scan.steps import at_first_step
 
-# A GPU's compiled combine reads each array once. Computing an operand for a built-in scan moves its
-# bytes up to seven times more, which costs little only if the leaf is this many times larger.
+# A GPU's compiled combine reads each array once. Computing an operand for a built-in scan writes
+# it and reads it again, which adds under 2% to the bytes moved if the leaf is this many times larger.
 _LEAF_TO_OPERAND = 64
 
 
@@ -58,7 +58,7 @@ class LeafScans:
         every_leaf = range(analysis.leaf_count)
         recognised = recognise(analysis, self._flags, is_associative=not keeps_grouping)
         if expected_platform() != "cpu" or _config.target_name():
-            recognised = {i: x for i, x in recognised.items() if self._is_cheap(x, i, leaves)}
+            recognised = {i: x for i, x in recognised.items() if self._suits_a_gpu(x, i, leaves)}
         groups = leaf_groups(analysis, [leaf for leaf in every_leaf if leaf not in recognised])
         self._combines = {group: analysis.combine(group.arrays) for group in groups}
         compiled = {leaf for group in groups for leaf in group.wanted}
@@ -71,12 +71,18 @@ class LeafScans:
         They include any built-in leaf that a compiled leaf reads. A maximum has to break ties alike
         in both places, or else the two shares of a gradient would not cancel."""
 
-    def _is_cheap(self, scan: Recognised, leaf: int, leaves: Sequence[jax.Array]) -> bool:
-        """Returns whether the operands that JAX must compute for a scan are small beside it."""
+    def _suits_a_gpu(self, scan: Recognised, leaf: int, leaves: Sequence[jax.Array]) -> bool:
+        """Returns whether a built-in scan is as fast and as accurate there as a compiled combine.
+
+        The operands that JAX computes must be small. They must also need no error diffusion, since
+        the GPU's recurrence adds up to ten times the error of a tree to gates that are near 1.
+        """
+        if scan.terms is not None or (scan.gate is not None and scan.gate.diffused):
+            return False
         arrays, uniform = self._analysis.arrays, self._layout.uniform_axes
 
         def size(formula: Formula) -> int:
-            varying: set[int | None] = {PINNED} if formula.diffused else set()
+            varying: set[int | None] = set()
             for i in formula.arrays:
                 repeats = uniform[i] if i < len(leaves) else ()
                 varying.update(x for axis, x in enumerate(arrays[i].labels) if axis not in repeats)
@@ -84,7 +90,7 @@ class LeafScans:
             return math.prod(size for label, size in sizes if label in varying)
 
         sizes = (size(formula) for formula in scan.formulas if not formula.is_an_array)
-        return scan.terms is None and sum(sizes) * _LEAF_TO_OPERAND <= leaves[leaf].size
+        return sum(sizes) * _LEAF_TO_OPERAND <= leaves[leaf].size
 
     @property
     def is_built_in(self) -> bool:

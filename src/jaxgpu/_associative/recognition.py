@@ -51,7 +51,7 @@ def recognise(
     """Returns the built-in scan of each leaf that has one.
 
     The elements of the leaves in `known_flags` are 0 or 1. If the caller vouches that the combine
-    `is_associative`, a leaf also qualifies whose updates compose only where other leaves are 0 or 1.
+    `is_associative`, other leaves of numbers may be assumed to be 0 or 1 too.
     """
     leaves = _Leaves(analysis, is_associative)
     flag_scans = {leaf: leaves.flag_scan(leaf) for leaf in leaves.small}
