@@ -32,7 +32,7 @@ from jaxgpu._scan.primitive.recurrence import recur
 from jaxgpu._scan.steps import at_first_step
 
 # A GPU's compiled combine reads each array once. Computing an operand for a built-in scan writes
-# it and reads it again, which adds under 2% to the bytes moved if the leaf is this many times larger.
+# it and reads it again, which moves under 2% more bytes if the leaf is this many times larger.
 _LEAF_TO_OPERAND = 64
 
 
