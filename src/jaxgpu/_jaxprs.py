@@ -5,11 +5,21 @@ equation to a callback. A callback enters a call by passing its `callee` to `int
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 from jax.core import ShapedArray
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+from jax.extend.core import (
+    ClosedJaxpr,
+    Jaxpr,
+    JaxprEqn,
+    Literal,
+    Var,
+    jaxpr_as_fun,
+    jaxprs_in_params,
+)
 
 from jaxgpu import _compat
 
@@ -67,6 +77,35 @@ def every_equation(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
         yield equation
         for inner in jaxprs_in_params(equation.params):
             yield from every_equation(inner)
+
+
+def with_results(closed: ClosedJaxpr, used: Sequence[bool]) -> ClosedJaxpr:
+    """Returns a jaxpr with the same operands and constants, and only the `used` results."""
+    jaxpr = closed.jaxpr.replace(outvars=list(compress(closed.jaxpr.outvars, used)))
+    return ClosedJaxpr(jaxpr, closed.consts)
+
+
+def transposed_jaxpr(
+    closed: ClosedJaxpr, linear: Sequence[bool], present: Sequence[bool], avals: Sequence[Any]
+) -> ClosedJaxpr:
+    """Transposes a jaxpr in its `linear` operands.
+
+    The new jaxpr takes the other operands, and then the cotangents of the `present` results. Those
+    arrays have the types `avals`.
+    """
+    function, count = jaxpr_as_fun(with_results(closed, present)), linear.count(False)
+
+    def transposed(*arrays: jax.Array) -> Any:
+        def of_linear(*unknown: jax.Array) -> Any:
+            sides = iter(arrays), iter(unknown)
+            return function(*(next(sides[is_linear]) for is_linear in linear))
+
+        return jax.linear_transpose(of_linear, *compress(closed.in_avals, linear))(
+            [*arrays[count:]]
+        )
+
+    result: ClosedJaxpr = jax.make_jaxpr(transposed)(*avals)
+    return result
 
 
 def snapshot(value: Any) -> Any:

@@ -15,13 +15,16 @@ from jax.extend.core import ClosedJaxpr
 from jaxgpu._associative import inner_scans
 from jaxgpu._associative.combine import Combine, CombineFunction, dependencies
 from jaxgpu._mesh.types import resized
-from jaxgpu._scalar.ir import MAX_NODES, MAX_STATE_BYTES, MAX_STATE_NUMBERS, Unsupported, reached
+from jaxgpu._scalar.ir import MAX_NODES, Unsupported, reached
 from jaxgpu._scalar.lowering import driver
 from jaxgpu._scalar.lowering.attempts import InputArray, PackTooLarge
 from jaxgpu._scalar.lowering.driver import LoweredJaxpr
 from jaxgpu._scalar.lowering.equations import distinct_size
 from jaxgpu._scalar.lowering.independence import TooManyNodes
 
+# The element of a parallel Kalman filter with 8 states has 209 numbers, and fits in float64.
+MAX_STATE_NUMBERS = 256
+MAX_STATE_BYTES = 2048
 MAX_STATE_ARRAYS = 32  # The addresses of this many arrays fit in the arguments of a launch.
 
 _RULES = driver.RULES | inner_scans.RULES
@@ -66,7 +69,10 @@ class Analysis:
         return dependencies(self.lowered.graph.nodes, self.results, self.leaf_count)
 
     def combine(self, arrays: Sequence[int]) -> Combine:
-        """Returns the combine for a state of some arrays, which must need no other array."""
+        """Returns the combine for a state of some arrays, or raises Unsupported if it is too large.
+
+        The arrays must need no other array.
+        """
         if len(arrays) > MAX_STATE_ARRAYS:
             raise Unsupported(
                 f"the combine ties {len(arrays)} arrays into one state, and a kernel takes "
@@ -77,9 +83,15 @@ class Analysis:
         numbers = sum(field.size for field in fields)
         if numbers > MAX_STATE_NUMBERS or sum(field.nbytes for field in fields) > MAX_STATE_BYTES:
             raise _state_too_large(numbers, cause)
-        graph, results = self.lowered.graph, [self.results[i] for i in arrays]
-        if len(reached(graph.nodes, (node for own in results for node in own))) > MAX_NODES:
+        roots = (node for i in arrays for node in self.results[i])
+        if len(reached(self.lowered.graph.nodes, roots)) > MAX_NODES:
             raise TooManyNodes(cause)
+        return self.unbounded_combine(arrays)
+
+    def unbounded_combine(self, arrays: Sequence[int]) -> Combine:
+        """Does what `combine` does for a state of any size, such as one that has tangents too."""
+        fields = [self.arrays[i].pack_type for i in arrays]
+        graph, results = self.lowered.graph, [self.results[i] for i in arrays]
         earlier = {i: field for field, i in enumerate(arrays) if i < self.leaf_count}
         later = {self.later_input(i): len(arrays) + field for field, i in enumerate(arrays)}
         return Combine(graph.function(2 * fields, earlier | later, results))

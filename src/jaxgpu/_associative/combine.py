@@ -47,16 +47,17 @@ class Combine:
         later = len(self.fields) + field
         return all((node.op, node.value) == (INPUT, (later, i)) for i, node in enumerate(nodes))
 
+    def restricted(self, fields: Sequence[int]) -> "Combine":
+        """Returns the combine of some fields, which must need no other field."""
+        later = [len(self.fields) + field for field in fields]
+        return Combine(self.function.selected([*fields, *later], fields))
+
     def __call__(self, earlier: Sequence[jax.Array], later: Sequence[jax.Array]) -> list[jax.Array]:
-        """Combines two batches of states in JAX's operations, in the layout of `as_fields`."""
+        """Combines two batches of states in JAX's operations, in the layout of `as_field`."""
         return evaluate(self.function, [*earlier, *later])
 
     def as_fields(self, arrays: Sequence[jax.Array], rank: int) -> list[jax.Array]:
-        """Flattens each array's axes after the first `rank` into one axis, which goes first."""
-        return [
-            jnp.moveaxis(lax.collapse(x[..., None], rank), -1, 0).astype(field.dtype)
-            for x, field in zip(arrays, self.fields, strict=True)
-        ]
+        return [as_field(x, field, rank) for x, field in zip(arrays, self.fields, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,13 @@ class Pullback:
         return self.up.inputs[2 * len(self.combine.fields) :]
 
 
+def as_field(x: jax.Array, field: PackType, rank: int) -> jax.Array:
+    """Flattens an array's axes after the first `rank` into one axis, which goes first."""
+    return jnp.moveaxis(lax.collapse(x[..., None], rank), -1, 0).astype(field.dtype)
+
+
 def from_field(field: jax.Array, like: jax.Array | ShapedArray) -> jax.Array:
-    """Undoes `Combine.as_fields` for one field, and gives it the shape and type of `like`."""
+    """Undoes `as_field`, and gives the array the shape and type of `like`."""
     return jnp.moveaxis(field, 0, -1).reshape(like.shape).astype(like.dtype)
 
 

@@ -3,12 +3,14 @@
 A result of the tree is about 2 log2(n) combinations away from any element. A recurrence in the
 combine's Jacobians would multiply as many as n of them, and their rounding errors with them.
 
-Under a derivative the tree gives the results too, so nothing is scanned twice.
+Kernels compute that derivative where they can. Otherwise JAX differentiates its own tree, which
+then gives the results too, so that nothing is scanned twice.
 """
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,41 +19,79 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxgpu import _compat
+from jaxgpu._associative.first_order import FIRST_ORDER
+from jaxgpu._associative.tangents import ByIndex
 from jaxgpu._dtypes import is_inexact
 from jaxgpu._mesh.types import broadcast, resized
-
-ByIndex: TypeAlias = dict[int, jax.Array]
-"""This holds some of the arrays of a list, each under its index in the list."""
+from jaxgpu._runtime.operation import JaxRoute
+from jaxgpu._scalar.ir import Unsupported
 
 
 def differentiable(
-    scan: Callable[..., ByIndex], tree: Callable[..., Sequence[jax.Array]], wanted: Collection[int]
+    scan: Callable[..., ByIndex],
+    tree: Callable[..., Sequence[jax.Array]],
+    wanted: Collection[int],
+    scan_tangents: Callable[..., ByIndex] | None = None,
 ) -> Callable[[Any, Sequence[Any], Sequence[jax.Array]], ByIndex]:
     """Returns `scan(own, constants, leaves)` with the derivative of `tree(constants, leaves)`.
 
-    `own` holds any constants that only `scan` reads. `scan` gives the results of the `wanted`
-    leaves, which must depend on no other leaf. Neither function may call the user's `fn`, which by
-    the time of a derivative may close over tracers that are gone.
+    `own` holds any constants that only the kernels read. `scan` gives the results of the `wanted`
+    leaves, which must depend on no other leaf. `scan_tangents` maps `own`, the leaves and the
+    tangents of both to the results' tangents, or raises Unsupported. The tree takes a keyword
+    `route`, which says why it runs. No function may call the user's `fn`, which by the time of a
+    derivative may close over tracers that are gone.
     """
 
     def wanted_of_tree(
-        constants: Sequence[Any], leaves: Sequence[jax.Array], *changed: ByIndex
+        constants: Sequence[Any], leaves: Sequence[jax.Array], *changed: ByIndex, **route: JaxRoute
     ) -> ByIndex:
         """Runs the tree, with `changed` in place of some constants and of some leaves."""
         pairs = zip((constants, leaves), changed, strict=True)
-        y = tree(*([new.get(i, x) for i, x in enumerate(old)] for old, new in pairs))
+        y = tree(*([new.get(i, x) for i, x in enumerate(old)] for old, new in pairs), **route)
         return {i: y[i] for i in wanted}
 
+    def by_tree(c: Any, x: Any, dc: ByIndex, dx: ByIndex, **route: JaxRoute) -> Any:
+        changing = {i: c[i] for i in dc}, {i: x[i] for i in dx}
+        return jax.jvp(partial(wanted_of_tree, c, x, **route), changing, (dc, dx))
+
+    def by_kernels(own: Any, c: Any, x: Any, d_own: ByIndex, dc: ByIndex, dx: ByIndex) -> ByIndex:
+        """Returns the tangents, as a primitive whose own derivative is that of `by_tree`."""
+        # A constant that is no tracer stays one here, so that it can be written into the kernel.
+        traced = {i: a for i, a in enumerate(own) if isinstance(a, jax.core.Tracer)}
+
+        def kernels(traced: ByIndex, d_own: ByIndex, _: Any, x: Any, __: Any, dx: Any) -> ByIndex:
+            assert scan_tangents is not None
+            return scan_tangents([traced.get(i, a) for i, a in enumerate(own)], x, d_own, dx)
+
+        operands = traced, d_own, c, x, dc, dx
+        closed, shapes = jax.make_jaxpr(kernels, return_shape=True)(*operands)
+        avals, moving = jax.tree.map(jax.typeof, operands), sorted(shapes)
+
+        def in_jax(_: Any, __: Any, *arguments: Any) -> list[jax.Array]:
+            _, dy = by_tree(*arguments)
+            return [dy[i] for i in moving]
+
+        later = functools.cache(lambda: jax.make_jaxpr(in_jax)(*avals))
+        found = FIRST_ORDER.bind(*jax.tree.leaves(operands), kernels=closed, tree=later)
+        return dict(zip(moving, found, strict=True))
+
+    def results_and_tangents(primals: Any, tangents: Any) -> tuple[ByIndex, ByIndex]:
+        d_own, dc, dx = ({i: t for i, t in enumerate(ts) if _may_be_nonzero(t)} for ts in tangents)
+        dx, route = {i: t for i, t in dx.items() if i in wanted}, {}
+        if not (dc or dx):
+            return scanned(*primals), {}
+        if scan_tangents:
+            try:
+                dy = by_kernels(*primals, d_own, dc, dx)
+            except Unsupported as error:
+                route = {"route": JaxRoute(f"for its derivative, {error.about('the combine')}")}
+            else:
+                return scanned(*primals), dy
+        y, dy = by_tree(*primals[1:], dc, dx, **route)
+        return _mapped_alike(y, *primals), dy
+
     def rule(primals: Any, tangents: Any) -> tuple[ByIndex, dict[int, Any]]:
-        _, c, x = primals
-        dc = {i: t for i, t in enumerate(tangents[1]) if _may_be_nonzero(t)}
-        dx = {i: t for i, t in enumerate(tangents[2]) if _may_be_nonzero(t) and i in wanted}
-        if dc or dx:
-            changing = {i: c[i] for i in dc}, {i: x[i] for i in dx}
-            y, dy = jax.jvp(partial(wanted_of_tree, c, x), changing, (dc, dx))
-            y = _mapped_alike(y, *primals)
-        else:
-            y, dy = scanned(*primals), {}
+        y, dy = results_and_tangents(primals, tangents)
         return y, {
             i: dy[i]
             if _may_be_nonzero(dy.get(i))

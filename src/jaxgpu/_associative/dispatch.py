@@ -13,13 +13,15 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 from jaxgpu import _compat
 from jaxgpu._associative.analysis import MixesSteps, analyse, trace
 from jaxgpu._associative.combine import CombineFunction
-from jaxgpu._associative.derivatives import ByIndex, differentiable
+from jaxgpu._associative.derivatives import differentiable
 from jaxgpu._associative.distributed import sharded_tree_scan
 from jaxgpu._associative.fallback import DERIVATIVE, FIX, JaxScan
 from jaxgpu._associative.leaf_scans import LeafScans
 from jaxgpu._associative.reference import cpu_scan
 from jaxgpu._associative.replay.interpreter import calls_log_add_exp
 from jaxgpu._associative.replay.step_trace import StepTrace
+from jaxgpu._associative.tangents import ByIndex, TangentScans
+from jaxgpu._associative.uniform_axes import uniform_axes
 from jaxgpu._dtypes import accumulator, is_inexact, strongly_typed
 from jaxgpu._jaxprs import every_equation, literal_value, snapshot
 from jaxgpu._mesh.types import vary_like
@@ -52,7 +54,7 @@ def scan(combine: CombineFunction, leaves: list[jax.Array], params: ScanParams) 
         fallback = JaxScan(JaxRoute(error.about("the combine"), FIX), axis, reverse)
         mixes_steps = isinstance(error, MixesSteps)
     else:
-        return _with_kernels(scans, combine, traces, params)
+        return _with_kernels(scans, combine, traces, params)(*traces.leaves)
     if not mixes_steps and not any(map(_calls_the_host, every_equation(traces.one_step.jaxpr))):
         with contextlib.suppress(NotImplementedError):  # `vmap` raises this if it lacks a rule.
             return _without_kernels(fallback, combine, traces)
@@ -60,7 +62,7 @@ def scan(combine: CombineFunction, leaves: list[jax.Array], params: ScanParams) 
 
 
 class KernelScan(NamedTuple):
-    """A KernelScan scans with our primitives alone, and has no route to JAX's tree."""
+    """A KernelScan scans with our primitives alone, and gives the results of JAX's tree."""
 
     run: Callable[..., list[jax.Array]]
     """This maps the leaves, or other arrays with their values, to their results."""
@@ -81,15 +83,16 @@ def kernel_scan(
         return JaxRoute(error.about("the combine"))
     if _arithmetic(traces.many_steps) != _arithmetic(traces.one_step):
         return JaxRoute("the combine depends on the length of its arguments")
-    constants, avals = _constants(traces.many_steps), list(map(jax.typeof, traces.leaves))
+    scan, avals = (
+        _with_kernels(scans, combine, traces, params),
+        list(map(jax.typeof, traces.leaves)),
+    )
 
     def run(*arrays: jax.Array) -> list[jax.Array]:
-        results = scans.scan(range(len(arrays)), constants, list(map(vary_like, arrays, avals)))
-        return list(map(strongly_typed, results.values()))
+        return list(map(strongly_typed, scan(*map(vary_like, arrays, avals))))
 
-    if scans.differentiated_by_tree:
-        return KernelScan(run, "only the built-in scans have kernels for their derivatives")
-    if any(is_inexact(leaves[leaf]) for leaf in scans.extrema):
+    extrema = set(scans.extrema).difference(scans.differentiated_by_tree)
+    if any(is_inexact(leaves[leaf]) for leaf in extrema):
         return KernelScan(run, "JAX's derivative of a running extremum differs from ours at ties")
     return KernelScan(run, None)
 
@@ -122,28 +125,46 @@ def _leaf_scans(traces: _Traces, params: ScanParams, keeps_grouping: bool) -> Le
 
 def _with_kernels(
     scans: LeafScans, combine: CombineFunction, traces: _Traces, params: ScanParams
-) -> list[jax.Array]:
-    """Runs the kernels, and gives the derivative of JAX's tree to the leaves that need it."""
-    leaves, by_tree = traces.leaves, scans.differentiated_by_tree
-    constants = _constants(traces.many_steps)
-    results = scans.scan([i for i in range(len(leaves)) if i not in by_tree], constants, leaves)
-    if by_tree:
-        one_step = _widened_step(combine, leaves, params.axis) or traces.one_step
-        step = StepTrace.of(one_step, full_precision=True)
-        dtypes = [aval.dtype for aval in one_step.out_avals]
-        in_jax = JaxScan(DERIVATIVE, params.axis, params.reverse, sharded_tree_scan)
+) -> Callable[..., list[jax.Array]]:
+    """Returns a function of the leaves that runs the kernels.
 
-        def kernels(own: Sequence[Any], _: Sequence[Any], leaves: Sequence[jax.Array]) -> ByIndex:
-            return scans.scan(by_tree, own, leaves)
+    It gives the derivative of JAX's tree to the leaves that need it.
+    """
+    by_tree, constants = scans.differentiated_by_tree, _constants(traces.many_steps)
+    built_in = [i for i in range(len(traces.leaves)) if i not in by_tree]
+    if not by_tree:
+        return lambda *leaves: list(scans.scan(built_in, constants, leaves).values())
+    wide = _widened(combine, traces, params.axis)
+    step, dtypes = StepTrace.of(wide.one_step, True), [x.dtype for x in wide.one_step.out_avals]
+    uniform, count = list(map(uniform_axes, traces.leaves)), len(constants)
+    tangent_scans = TangentScans(StepTrace.of(wide.many_steps), params, uniform, by_tree)
+    # The constants of the trace that the derivative uses follow those of the results' own.
+    own, step_constants = [*constants, *_constants(wide.many_steps)], _constants(wide.one_step)
 
-        def tree(constants: Sequence[Any], leaves: Sequence[jax.Array]) -> list[jax.Array]:
-            wide = [x.astype(dtype) for x, dtype in zip(leaves, dtypes, strict=True)]
-            with jax.default_matmul_precision("highest"):  # This reaches the combine's own rules.
-                scanned = step.scan(in_jax, constants, wide)
-            return [y.astype(x.dtype) for x, y in zip(leaves, scanned, strict=True)]
+    def kernels(own: Sequence[Any], _: Sequence[Any], leaves: Sequence[jax.Array]) -> ByIndex:
+        return scans.scan(by_tree, own[:count], leaves)
 
-        results |= differentiable(kernels, tree, by_tree)(constants, _constants(one_step), leaves)
-    return [results[i] for i in range(len(leaves))]
+    def tangents(own: Sequence[Any], leaves: Any, d_own: ByIndex, d_leaves: ByIndex) -> ByIndex:
+        d_constants = {i - count: t for i, t in d_own.items() if i >= count}
+        return tangent_scans(own[count:], leaves, d_constants, d_leaves)
+
+    def tree(
+        constants: Sequence[Any], leaves: Any, route: JaxRoute = DERIVATIVE
+    ) -> list[jax.Array]:
+        in_jax = JaxScan(route, params.axis, params.reverse, sharded_tree_scan)
+        widened = [x.astype(dtype) for x, dtype in zip(leaves, dtypes, strict=True)]
+        with jax.default_matmul_precision("highest"):  # This reaches the combine's own rules.
+            scanned = step.scan(in_jax, constants, widened)
+        return [y.astype(x.dtype) for x, y in zip(leaves, scanned, strict=True)]
+
+    def run(*leaves: jax.Array) -> list[jax.Array]:
+        results = scans.scan(built_in, constants, leaves)
+        results |= differentiable(kernels, tree, by_tree, tangents)(
+            own, step_constants, list(leaves)
+        )
+        return [results[i] for i in range(len(leaves))]
+
+    return run
 
 
 def _without_kernels(
@@ -197,21 +218,19 @@ def _traces(combine: CombineFunction, leaves: list[jax.Array], axis: int) -> _Tr
         leaves = varying
 
 
-def _widened_step(
-    combine: CombineFunction, leaves: list[jax.Array], axis: int
-) -> ClosedJaxpr | None:
-    """Traces one step with float32 in place of half precision, so that the tree rounds only once.
+def _widened(combine: CombineFunction, traces: _Traces, axis: int) -> _Traces:
+    """Traces with float32 in place of half precision, so that a derivative rounds only once.
 
-    It returns None if no leaf has half precision, or if the combine does not keep the wider types.
+    The traces stay as they are if the combine does not keep the wider types.
     """
-    if all(accumulator(x.dtype) == x.dtype for x in leaves):
-        return None
-    avals = [jax.typeof(x).update(dtype=accumulator(x.dtype)) for x in leaves]
+    if all(accumulator(x.dtype) == x.dtype for x in traces.leaves):
+        return traces
+    avals = [jax.typeof(x).update(dtype=accumulator(x.dtype)) for x in traces.leaves]
     try:
-        one_step = trace(combine, avals, axis, 1)
+        both = trace(combine, avals, axis), trace(combine, avals, axis, 1)
     except Exception:
-        return None
-    return one_step if _keeps_types(one_step) else None
+        return traces
+    return _Traces(traces.leaves, *both) if all(map(_keeps_types, both)) else traces
 
 
 def _keeps_types(closed: ClosedJaxpr) -> bool:

@@ -2,20 +2,23 @@
 
 Each device scans its own shard, and only the totals of the shards cross between devices.
 `scan_shards` does this with the kernels, and `sharded_tree_scan` with JAX's tree for a derivative.
+Where the grouping of the steps has to stay as it is, `on_whole_lines` moves the arrays instead.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxgpu._associative.combine import CombineFunction, from_field
-from jaxgpu._associative.params import CombineParams
+from jaxgpu._associative.params import CombineParams, PackedParams
 from jaxgpu._associative.reference import tree_scan
+from jaxgpu._mesh.exchanges import Exchange
 from jaxgpu._mesh.shards import Shard, aligned, replaced, split_of
 from jaxgpu._mesh.types import shard_count, whole_along, with_partitions
 from jaxgpu._runtime.operation import Operation
@@ -53,6 +56,20 @@ def scan_shards(
             Shard(y.astype(x.data.dtype), shape + x.shape[rank:], layout + x.layout[rank:])
         )
     return results
+
+
+def on_whole_lines(
+    operation: Operation[Any], operands: Sequence[Shard], params: PackedParams
+) -> list[Shard]:
+    """Gives each device whole lines to work on, which keeps the grouping of JAX's tree."""
+    rank, operands = params.rank, aligned(operands, [params.axis])
+    first_numbers = [
+        Shard(lax.collapse(x.data[..., None], rank)[..., 0], x.shape[:rank], x.layout[:rank])
+        for x in operands
+    ]
+    exchange = Exchange.best(first_numbers, [params.axis])
+    results = operation.locally(list(map(exchange.forward, operands)), params)
+    return list(map(exchange.reverse, results))
 
 
 def _scan_every_field(

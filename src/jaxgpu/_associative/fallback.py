@@ -1,6 +1,6 @@
 """This module marks a scan that runs in JAX's operations, for `explain` and JAXGPU_FALLBACK to see.
 
-A combine that gets no kernel takes this route, and so does the derivative of a compiled combine.
+A combine that gets no kernel takes this route, and so does a derivative that gets none.
 Every transformation of such a scan is JAX's own. Its results pass through a *marker*, which is a
 primitive that computes nothing and carries the reason for the route.
 """
@@ -22,7 +22,7 @@ from jaxgpu._runtime.operation import JaxRoute, Operation
 from jaxgpu._runtime.primitive import define_primitive
 
 FIX = "keep to the operations and state sizes that help(jaxgpu.associative_scan) lists"
-DERIVATIVE = JaxRoute("the derivative of a compiled combine is JAX's, of JAX's tree")
+DERIVATIVE = JaxRoute("a second derivative of a compiled combine is that of JAX's tree")
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,13 @@ class JaxScan:
     def __call__(self, combine: CombineFunction, leaves: Sequence[jax.Array]) -> list[jax.Array]:
         axis, specs = self.axis, [jax.typeof(x).sharding.spec for x in leaves]
         results = self.algorithm(combine, leaves, axis, self.reverse)
-        marked = _marker.bind(results, _MarkerParams(axis, self.route))
+        results = marked(results, axis, self.route)
         is_split = any(spec[axis] for spec in specs)
-        return list(map(with_partitions, marked, specs) if is_split else marked)
+        return list(map(with_partitions, results, specs) if is_split else results)
+
+
+def marked(results: Sequence[jax.Array], axis: int, route: JaxRoute) -> list[jax.Array]:
+    return _marker.bind(results, _MarkerParams(axis, route))
 
 
 @dataclass(frozen=True)
@@ -93,17 +97,17 @@ class _Marker(Operation[_MarkerParams]):
     def transpose(
         self, cotangents: Sequence[Any], operands: Sequence[Any], params: _MarkerParams
     ) -> list[jax.Array | None]:
-        marked = _marked(cotangents, params)
+        found = _marked(cotangents, params)
         return [
-            c if ad.is_undefined_primal(x) else None for c, x in zip(marked, operands, strict=True)
+            c if ad.is_undefined_primal(x) else None for c, x in zip(found, operands, strict=True)
         ]
 
 
 def _marked(tangents: Sequence[Any], params: _MarkerParams) -> list[Any]:
     """Marks tangents. Zeros stay symbolic, as an unused result's derivative may be infinite."""
     dense = [t for t in tangents if not isinstance(t, ad.Zero)]
-    marked = iter(_marker.bind(dense, params) if dense else ())
-    return [t if isinstance(t, ad.Zero) else next(marked) for t in tangents]
+    found = iter(_marker.bind(dense, params) if dense else ())
+    return [t if isinstance(t, ad.Zero) else next(found) for t in tangents]
 
 
 def _batch(

@@ -7,11 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from jaxgpu._associative.combine import Combine, Pullback
+from jaxgpu._associative.linearisation import Linearisation
 from jaxgpu._scan.params import ScanParams
 
 
 @dataclass(frozen=True)
-class _PackedParams(ScanParams):
+class PackedParams(ScanParams):
+    """The operands of a packed scan have a pack of numbers for each step."""
+
     rank: int
     """This many leading axes of the operands are independent, and the scan axis is among them. They
     broadcast together, and the other axes of an operand hold the numbers of its field."""
@@ -21,7 +24,7 @@ class _PackedParams(ScanParams):
 
 
 @dataclass(frozen=True)
-class CombineParams(_PackedParams):
+class CombineParams(PackedParams):
     """A compiled scan has one operand for each field of its combine."""
 
     combine: Combine
@@ -33,7 +36,19 @@ class CombineParams(_PackedParams):
 
 
 @dataclass(frozen=True)
-class PullbackParams(_PackedParams):
+class TangentParams(PackedParams):
+    """The derivative of JAX's tree maps the tangents of its elements to those of its results.
+
+    The operands are the fields of the linearisation's combine, and then its tangent fields.
+    """
+
+    linearisation: Linearisation
+    wanted: tuple[int, ...]
+    """The primitive has a result for each of these tangent fields."""
+
+
+@dataclass(frozen=True)
+class PullbackParams(PackedParams):
     """The backward pass of JAX's tree maps the cotangents of its results to those of its elements.
 
     The operands are the fields of the pullback's combine, and then the `given` cotangents.

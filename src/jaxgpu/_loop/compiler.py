@@ -185,7 +185,7 @@ class _Search:
 
     def _checked(self, loop: CompiledLoop, tuning: Tuning) -> CompiledLoop:
         for call in loop.calls:
-            if len(call.params.function.nodes) > 2 * MAX_NODES:
+            if len(call.params.function.nodes) > MAX_NODES:
                 raise TooManyNodes
             if (count := len(call.operands) + len(call.results)) > _MAX_ARRAYS:
                 raise Unsupported(f"a kernel would take {count} arrays, and can take {_MAX_ARRAYS}")

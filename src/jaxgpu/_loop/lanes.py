@@ -14,8 +14,6 @@ from jaxgpu._loop.stages import Stage, may_evict
 from jaxgpu._loop.tuning import Tuning
 from jaxgpu._scalar.ir import (
     HALF_PRECISION,
-    MAX_STATE_BYTES,
-    MAX_STATE_NUMBERS,
     Graph,
     Unsupported,
 )
@@ -31,6 +29,10 @@ from jaxgpu._scalar.lowering.equations import Equation, Variable
 from jaxgpu._scalar.lowering.independence import Label, NodeArray, Proof, Rule
 from jaxgpu._scalar.ops import ON_BRANCH_CUT, has_branch_cut
 
+# A thread can hold a state of this size, with spills. An 8 x 8 matrix beside a vector and some
+# flags fits in any type.
+MAX_STATE_NUMBERS = 160
+MAX_STATE_BYTES = 1280
 _STATE_LIMIT = f"a state holds {MAX_STATE_NUMBERS}, or fewer if they pass {MAX_STATE_BYTES:,} bytes"
 # Given numbers of half precision, these primitives give such numbers.
 _EXACT = frozenset(

@@ -56,6 +56,8 @@ class Binding:
 
     buffer: Buffer
     writes: bool
+    is_idle: bool = field(default=False, compare=False, repr=False)
+    """This is set if the launch leaves the buffer alone, and binds it only to share a kernel."""
 
 
 def read(buffer: Buffer) -> Binding:
@@ -169,7 +171,7 @@ class Program:
             binding.buffer.nbytes
             for launch in self.launches
             for binding in launch.bindings
-            if binding.buffer.role not in (Role.TABLE, Role.FLAGS)
+            if not binding.is_idle and binding.buffer.role not in (Role.TABLE, Role.FLAGS)
         )
         least = sum(
             buffer.nbytes for buffer in self.with_role(Role.INPUT, Role.OUTPUT) + self.updated

@@ -21,6 +21,7 @@ from jax.interpreters import ad, batching, partial_eval
 
 from jaxgpu import _compat, _switch
 from jaxgpu._dtypes import strongly_typed
+from jaxgpu._jaxprs import transposed_jaxpr, with_results
 from jaxgpu._mesh.types import with_partitions
 from jaxgpu._rewrite.costs import Rival, derivative_objection
 from jaxgpu._rewrite.notes import Note
@@ -106,12 +107,6 @@ def _pruned(pair: Sequence[Jaxpr], used: Sequence[bool]) -> tuple[list[bool], di
     return needed, {"theirs": theirs, "ours": ours}
 
 
-def _only(closed: ClosedJaxpr, used: Sequence[bool]) -> ClosedJaxpr:
-    """Returns a jaxpr with the same operands and constants, and only the `used` results."""
-    jaxpr = closed.jaxpr.replace(outvars=list(compress(closed.jaxpr.outvars, used)))
-    return ClosedJaxpr(jaxpr, closed.consts)
-
-
 def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | None]:
     # From JAX 0.12, a list of the live operands precedes the equation.
     equation: JaxprEqn = rest[-1]
@@ -182,8 +177,8 @@ def _jvp(
         with _switch.blocked():
             our_jvp, also_changed = _compat.differentiated(ours, changes, changed)
         wanted = list(compress(changed, also_changed))
-        their_jvp = _only(their_jvp, [False] * count + [True] * sum(changed))
-        our_jvp = _only(reusing(our_jvp, results), [False] * count + wanted)
+        their_jvp = with_results(their_jvp, [False] * count + [True] * sum(changed))
+        our_jvp = with_results(reusing(our_jvp, results), [False] * count + wanted)
         if subject.rival is not Rival.FFT:
             subject = replace(subject, rival=Rival.TREE_DERIVATIVE)
         found = _bind(subject, their_jvp, our_jvp, [*operands, *tangents])
@@ -204,22 +199,13 @@ def _transpose(
     present = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
     if not any(present):
         return [None] * len(operands)
-    linear = {i: x.aval for i, x in enumerate(operands) if ad.is_undefined_primal(x)}
-    known = {i: x for i, x in enumerate(operands) if i not in linear}
-
-    def transposed(closed: ClosedJaxpr, *arrays: jax.Array) -> list[jax.Array]:
-        fixed = dict(zip(known, arrays, strict=False))
-
-        def function(*unknown: jax.Array) -> Any:
-            every = fixed | dict(zip(linear, unknown, strict=True))
-            return jaxpr_as_fun(_only(closed, present))(*map(every.get, range(len(operands))))
-
-        return list(jax.linear_transpose(function, *linear.values())(list(arrays[len(known) :])))
-
-    arrays = [*known.values(), *compress(cotangents, present)]
-    theirs, ours = (traced(partial(transposed, closed), arrays) for closed in (theirs, ours))
-    found = dict(zip(linear, _bind(subject, theirs, ours, arrays), strict=True))
-    return [found.get(i) for i in range(len(operands))]
+    linear = list(map(ad.is_undefined_primal, operands))
+    known = (x for x in operands if not ad.is_undefined_primal(x))
+    arrays = [*known, *compress(cotangents, present)]
+    with _switch.blocked():
+        theirs, ours = (transposed_jaxpr(j, linear, present, arrays) for j in (theirs, ours))
+    found = iter(_bind(subject, theirs, ours, arrays))
+    return [next(found) if is_linear else None for is_linear in linear]
 
 
 def _taylor_series(primals_in: Any, series_in: Any, **params: Any) -> Any:

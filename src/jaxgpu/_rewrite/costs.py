@@ -13,7 +13,6 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn
 
-from jaxgpu._associative.associativity import is_associative
 from jaxgpu._associative.primitive import COMBINE_SCAN
 from jaxgpu._errors import AllocationError
 from jaxgpu._fft.axis_transforms import Kind
@@ -135,13 +134,9 @@ def _objection(call: JaxprEqn, rival: Rival, neighbours: int, situation: Situati
     size = _result(call).size // shard_count(mesh, devices)
     if rival is Rival.FFT:
         return _short_lines_objection(call, size) if on_cpu else None
-    if rival is not Rival.TREE_DERIVATIVE and (
-        found := _scan_objection(call, _limits(call, rival, on_cpu), neighbours, size)
-    ):
-        return found
-    if operation is COMBINE_SCAN and not is_associative(params, operands):
-        return "the combine is not associative on random values, so its grouping matters"
-    return None
+    if rival is Rival.TREE_DERIVATIVE:
+        return None
+    return _scan_objection(call, _limits(call, rival, on_cpu), neighbours, size)
 
 
 def _surely_fits(call: JaxprEqn, target: Target | CpuTarget | None) -> bool:

@@ -19,12 +19,8 @@ BOOL = np.dtype(np.bool_)
 HALF_PRECISION = ("float16", "bfloat16")
 """No node has one of these types, because their values are computed in float32."""
 
-MAX_NODES = 8192
-"""A function may have this many nodes, which NVRTC compiles in a few seconds."""
-# A thread can hold a state of this size, with spills. An 8 x 8 matrix beside a vector and some
-# flags fits in any type, and its product stays within MAX_NODES even in the log semiring.
-MAX_STATE_NUMBERS = 160
-MAX_STATE_BYTES = 1280
+MAX_NODES = 16384
+"""A function may have this many nodes, which NVRTC compiles in about ten seconds."""
 
 
 class Unsupported(Exception):
@@ -205,6 +201,13 @@ class ScalarFunction:
     @property
     def result_types(self) -> tuple[PackType, ...]:
         return tuple(PackType(self.nodes[pack[0]].dtype, len(pack)) for pack in self.results)
+
+    def selected(self, inputs: Sequence[int], results: Sequence[int]) -> "ScalarFunction":
+        """Returns the function from some `inputs` to some `results`, which must read no others."""
+        graph = Graph()
+        graph.nodes = list(self.nodes)
+        types, places = [self.inputs[i] for i in inputs], {i: k for k, i in enumerate(inputs)}
+        return graph.function(types, places, [self.results[i] for i in results])
 
     @cached_property
     def fingerprint(self) -> str:

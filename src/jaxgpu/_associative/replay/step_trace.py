@@ -33,7 +33,7 @@ _Arrays = Sequence[jax.Array]
 
 @dataclass(frozen=True, eq=False)
 class StepTrace:
-    """A StepTrace is a combine as a jaxpr from one earlier and one later step to their result."""
+    """A StepTrace is a combine as a jaxpr. `scan` needs one that was traced at a single step."""
 
     jaxpr: Jaxpr
     interpreter: Interpreter

@@ -18,7 +18,7 @@ from jaxgpu._jaxprs import literal_value, scalar_literal
 from jaxgpu._scalar.arrays.function import ARGUMENT, LOAD
 from jaxgpu._scalar.arrays.indices import IndexGraph
 from jaxgpu._scalar.arrays.roll import ROLL
-from jaxgpu._scalar.ir import HALF_PRECISION, MAX_NODES, Node, Unsupported
+from jaxgpu._scalar.ir import HALF_PRECISION, Node, Unsupported
 from jaxgpu._scalar.lowering.arithmetic import ELEMENTWISE
 from jaxgpu._scalar.lowering.attempts import applied
 from jaxgpu._scalar.lowering.equations import Equation, Variable
@@ -27,6 +27,7 @@ from jaxgpu._scalar.ops import OPS
 
 Coordinates: TypeAlias = tuple[int, ...]
 
+_MAX_NODES = 8192  # Fused code shares a kernel with an operation, so it gets half the usual nodes.
 IDENTITIES = frozenset({"copy", "name", "pvary", "stop_gradient"})
 RESHAPES = frozenset({"reshape", "squeeze"})
 _SCATTERS = {"scatter": None, "scatter-add": "add", "scatter-mul": "mul"}
@@ -103,7 +104,7 @@ class Puller:
         pairs = zip(place.coordinates, shape_of(x), strict=True)
         place = place.at([graph.number(0) if size == 1 else each for each, size in pairs])
         if (x, place) not in self._known:
-            if len(graph.nodes) > MAX_NODES:
+            if len(graph.nodes) > _MAX_NODES:
                 raise Unsupported("the function takes too many operations for one element")
             if (equation := self._definition(x)) is None:
                 number = self.loaded.setdefault(x, len(self.loaded))

@@ -151,7 +151,7 @@ def _accessor_expression(
         options = [not _is_too_narrow_for_vectors(scan, array)]
     elif accessor in (_Accessor.PER_LINE_INPUT, _Accessor.GATHERED_INPUT):
         sides = slice(axis), slice(axis + 1, None)
-        options = [_broadcast_map(array.shape[side], scan.shape[side]) for side in sides]
+        options = [broadcast_map(array.shape[side], scan.shape[side]) for side in sides]
     fields: list[Argument] = [pointer]
     if not is_dense:
         fields.append(Scalar(View.of(array.shape, axis).inner))
@@ -160,7 +160,7 @@ def _accessor_expression(
     return aggregate(template(accessor.value, element, *options), *fields)
 
 
-def _broadcast_map(own: Sequence[int], full: Sequence[int]) -> str:
+def broadcast_map(own: Sequence[int], full: Sequence[int]) -> str:
     """Returns the C++ type that maps a flat index into the shape `full` to one into `own`.
 
     Sizes are compiled in, so that dividing by them is cheap. The outermost size is never needed, so

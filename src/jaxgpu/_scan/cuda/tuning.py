@@ -152,5 +152,23 @@ class Tuning:
     serial_least_chunk_steps: int = 4
     """A chunk has at least this many steps, unless the whole line is shorter."""
 
+    # These fields shape the tiles of the Brent-Kung scan and of its backward pass.
+    tree_tile_bytes: int = 50 * 1024
+    """A tile has at most this many bytes, unless it would then leave some of a warp idle."""
+    tree_tile_slots: int = 2048
+    """A tile has at most this many slots."""
+    tree_row_bits: int = 5
+    """A launch does at most this many rounds of each sweep, so the next level is 32 times smaller.
+    A level of few tiles does as many rounds as fit, since its time is that of launching."""
+    tree_few_tiles: int = 64
+    """A level of up to this many tiles has few."""
+    tree_column_bits: int = 5
+    """A tile has a column for each thread of a warp, which keeps the warp busy in every round."""
+    tree_threads: int = 256
+    """A block has at most this many threads, and at most one for every two slots."""
+    tree_recomputed_cost: int = 1500
+    """If a combine costs more, a launch does one round, and the backward pass reads every total
+    from memory in place of computing it again."""
+
     def is_wide(self, state_bytes: int) -> bool:
         return state_bytes > self.wide_bytes
