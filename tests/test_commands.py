@@ -11,7 +11,7 @@ import pytest
 from scipy.io import wavfile
 
 import jaxgpu
-from examples import deblur, hmm, lru, spectrum, spiking, turbulence
+from examples import deblur, hmm, lru, spectrum, spiking, tracking, turbulence
 from jaxgpu import __main__ as command_line
 from jaxgpu import _demo as demo
 from tests.accelerate.checks import OURS, XLA, compilations, routes
@@ -163,6 +163,30 @@ def test_the_forward_algorithm_refuses_an_empty_sequence(monkeypatch, capsys):
     with pytest.raises(SystemExit, match="2"):
         hmm.main()
     assert "must be positive" in capsys.readouterr().err
+
+
+def test_the_tracker_fits_its_noise_levels_and_smooths_the_track(run_command, tmp_path):
+    output = run_command(tracking, "--steps=40", "--length=63", "--out", tmp_path / "track.png")
+    levels = re.findall(r"^\w+ noise +(\S+) +(\S+) +(\S+)$", output, re.MULTILINE)
+    true, initial, fitted = np.log(np.array(levels, float)).T
+    assert (abs(fitted - true) < abs(initial - true) / 3).all()
+    errors = re.findall(r"^\w+ error +(\S+)$", output, re.MULTILINE)
+    measured, smoothed, expected = map(float, errors)
+    assert smoothed < measured / 2
+    assert smoothed == pytest.approx(expected, rel=0.3)
+    assert re.search(r"^step ms +\S+$", output, re.MULTILINE)
+    assert (tmp_path / "track.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [("--steps 0", "must be positive"), ("--length 1", "at least 2"), ("--out a.txt", "a PNG")],
+)
+def test_the_tracker_refuses_to_start(monkeypatch, capsys, options, message):
+    monkeypatch.setattr(sys, "argv", ["tracking.py", *options.split()])
+    with pytest.raises(SystemExit, match="2"):
+        tracking.main()
+    assert message in capsys.readouterr().err
 
 
 def test_the_spiking_network_learns_with_and_without_accelerate(run_command, tmp_path):
