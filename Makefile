@@ -43,13 +43,21 @@ JAX_TESTS := $(addprefix tests/,test_package.py test_docs.py accelerate associat
                                 runtime scalar loop/test_transformations.py loop/test_meshes.py \
                                 meshes/test_batches.py \
                                 properties/test_transformations.py)
+# Of those, these check jaxgpu's own kernels and planners, which are the same on every JAX.
+KERNEL_TESTS := accelerate/test_costs.py \
+                $(addprefix associative/test_,accuracy.py kernels.py) \
+                $(addprefix fusion/test_,costs.py indices.py random_chains.py semantics.py)
+# These few check the patches to JAX, and the rest of the code that differs between its versions.
+PATCH_TESTS := $(addprefix tests/accelerate/test_,compat.py explain.py lowering.py patches.py \
+                                                  programs.py transformations.py) \
+               tests/fusion/test_lowering.py tests/runtime/test_slices.py
 
 require_python = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, $1))' || \
   { echo '$2 needs Python 3.$1 or later. Name one: make $(MAKECMDGOALS) PYTHON=python3.12' >&2; \
     exit 1; }
 
-.PHONY: demo install tools test test-full test-jax test-newest-jax test-libraries lint docs \
-        sanitize sanitize-gpu dist
+.PHONY: demo install tools test test-full test-jax test-newest-jax test-middle-jax \
+        test-libraries lint docs sanitize sanitize-gpu dist
 
 demo: install
 	$(BIN)/python -m jaxgpu
@@ -71,8 +79,11 @@ test-jax: $(WHEEL)/built
 	  summary="$$summary\nJAX $$version: $$result"; \
 	done; printf "$$summary\n"; exit $$status
 
-test-newest-jax: TESTS = $(JAX_TESTS)
+test-newest-jax: TESTS = $(JAX_TESTS) $(KERNEL_TESTS:%=--ignore tests/%)
 test-newest-jax: test-jax-$(lastword $(JAX_VERSIONS))
+
+test-middle-jax: TESTS = $(PATCH_TESTS)
+test-middle-jax: test-jax-$(word 2,$(JAX_VERSIONS))
 
 # pip keeps an installed wheel of the same version unless it is forced.
 test-jax-%: $(WHEEL)/built $(NVRTC13)
