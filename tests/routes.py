@@ -14,7 +14,7 @@ from jaxgpu._runtime.primitive import OPERATIONS
 
 INSTRUCTION_SETS = _native.instruction_sets()
 # Every other operation must have kernels for the CPU, and that includes any new one.
-_WITHOUT_CPU_KERNELS = ("associative_scan", "fallback")
+_WITHOUT_CPU_KERNELS = ("fallback",)
 
 # This is part of the keys of JAX's caches, so a change of route needs no clearing of them.
 route_key = jax.make_user_context()

@@ -1,5 +1,6 @@
-// This file computes exp and log1p on vectors, for the LogSumExp operator. Both use range reduction
-// and a power series, and are accurate to about one unit in the last place.
+// This file computes exp and log1p on vectors, for the LogSumExp operator and for compiled
+// combines. Both use range reduction and a power series, and are accurate to about one unit in the
+// last place.
 #pragma once
 
 #include <limits>
@@ -18,6 +19,7 @@ struct FloatBits {
   // These two parts sum to log(2). The product of the first part and any exponent is exact.
   static constexpr double kLog2 = kSingle ? 0x1.62e4p-1 : 0x1.62e42feep-1;
   static constexpr double kLog2Rest = kSingle ? 0x1.7f7d1cf79abcap-20 : 0x1.a39ef35793c76p-33;
+  static constexpr double kRootOfHalf = 0x1.6a09e667f3bcdp-1;
 
   static JAXGPU_INLINE Bits bits(Lanes<T> x) { return Bits(x.v); }
   static JAXGPU_INLINE Lanes<T> number(Bits bits) { return Vector<T>(bits); }
@@ -36,7 +38,8 @@ JAXGPU_INLINE Lanes<T> exponential_series(Lanes<T> x) {
   }
 }
 
-// Returns exp(x), where x <= 0 or x is NaN. Subnormal results are flushed to zero, as XLA's are.
+// Returns exp(x), where that is below 2/3 of the largest float or x is NaN. Subnormal results are
+// flushed to zero, as XLA's are.
 template <class T>
 JAXGPU_INLINE Lanes<T> exponential(Lanes<T> x) {
   using B = FloatBits<T>;
@@ -48,20 +51,27 @@ JAXGPU_INLINE Lanes<T> exponential(Lanes<T> x) {
   return chosen(lowest > x, L(0), exponential_series<0, (B::kSingle ? 7 : 13)>(rest) * power);
 }
 
-// Returns log(1 + x), where x is finite and at least 0, or is NaN. With 1 + x = 2^n (1 + f) and s =
-// f / (2 + f), log(1 + f) is 2 atanh(s).
+// Returns log(2^n (1 + f)), where 1 + f is within a factor of sqrt(2) of 1. With s = f / (2 + f),
+// log(1 + f) is 2 atanh(s).
+template <class T>
+JAXGPU_INLINE Lanes<T> reduced_log(Lanes<T> n, Lanes<T> f) {
+  using B = FloatBits<T>;
+  using L = Lanes<T>;
+  L s = f.v / (L(2) + f).v, square = s * s, series(0);
+  JAXGPU_UNROLL
+  for (int k = B::kSingle ? 4 : 10; k > 0; --k) series = (series + L(2.0 / (2 * k + 1))) * square;
+  return n * L(B::kLog2) + (f - (s * (f - series) - n * L(B::kLog2Rest)));
+}
+
+// Returns log(1 + x), where x is finite and at least 0, or is NaN.
 template <class T>
 JAXGPU_INLINE Lanes<T> log_one_plus(Lanes<T> x) {
   using B = FloatBits<T>;
   using L = Lanes<T>;
-  const auto exponent = (B::bits(L(1) + x) - B::bits(L(0x1.6a09e667f3bcdp-1))) >> B::kFraction;
+  const auto exponent = (B::bits(L(1) + x) - B::bits(L(B::kRootOfHalf))) >> B::kFraction;
   L n = B::number(B::bits(L(B::kRounder)) + exponent) - L(B::kRounder);
   L scale = B::number(B::bits(L(1)) - (exponent << B::kFraction));
-  L f = x * scale + (scale - L(1)), s = f.v / (L(2) + f).v, square = s * s;
-  L series(0);
-  JAXGPU_UNROLL
-  for (int k = B::kSingle ? 4 : 10; k > 0; --k) series = (series + L(2.0 / (2 * k + 1))) * square;
-  return n * L(B::kLog2) + (f - (s * (f - series) - n * L(B::kLog2Rest)));
+  return reduced_log(n, x * scale + (scale - L(1)));
 }
 
 }  // namespace jaxgpu::cpu

@@ -18,15 +18,16 @@ from jax.sharding import PartitionSpec
 
 from jaxgpu._associative import distributed
 from jaxgpu._associative.combine import CombineFunction, from_field
+from jaxgpu._associative.cpu.plans import plan_scan
 from jaxgpu._associative.cuda.plans import plan
 from jaxgpu._associative.fallback import DERIVATIVE, JaxScan
 from jaxgpu._associative.params import CombineParams
-from jaxgpu._associative.reference import ScanAlgorithm, rolled_scan, tree_scan
+from jaxgpu._associative.reference import ScanAlgorithm, tree_scan
 from jaxgpu._mesh.shards import Shard
 from jaxgpu._mesh.types import broadcast
 from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
-from jaxgpu._runtime.operation import FusibleOperation, FusionSites, JaxRoute
+from jaxgpu._runtime.operation import FusibleOperation, FusionSites
 from jaxgpu._runtime.primitive import define_primitive
 from jaxgpu._runtime.tuning import in_force
 from jaxgpu._scalar.arrays.function import Fusion
@@ -81,16 +82,11 @@ class CombineScan(FusibleOperation[CombineParams]):
     ) -> Program:
         return plan(operands, params, target, in_force(Tuning), fusion)
 
-    def plan_on_cpu(self, operands: Sequence[ShapedArray], params: CombineParams) -> JaxRoute:
-        return JaxRoute("the CPU has kernels only for the combines of the built-in scans")
+    def plan_on_cpu(self, operands: Sequence[ShapedArray], params: CombineParams) -> Program:
+        return plan_scan(operands, params)
 
     def reference(self, operands: Sequence[jax.Array], params: CombineParams) -> list[jax.Array]:
         return _evaluate(tree_scan, operands, params)
-
-    def reference_on_cpu(
-        self, operands: Sequence[jax.Array], params: CombineParams
-    ) -> list[jax.Array]:
-        return _evaluate(rolled_scan, operands, params)
 
     def shared_rank(self, shape: Sequence[int], params: CombineParams) -> int:
         return params.rank

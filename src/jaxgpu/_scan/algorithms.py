@@ -22,6 +22,10 @@ class Schedule(enum.Enum):
     """On a GPU, a reduce-then-scan gives one thread to each chunk of a line of wide states."""
     ONE_PASS = "one-pass scan"
     """On the CPU, every line stays on one thread."""
+    TREE = "tree scan"
+    """On the CPU, a compiled combine runs JAX's tree on whole lines."""
+    BLOCKED_TREE = "blocked tree scan"
+    """On the CPU, a compiled combine runs JAX's tree on chunks of a line, and on their totals."""
     THREE_PASS = "three-pass scan"
     """On either platform, a reduce-then-scan totals the parts of a line, scans those totals, and
     scans each part from its prefix."""

@@ -1,0 +1,189 @@
+// This file defines the kernel that scans with a compiled combine, and that runs the backward pass
+// of such a scan. It is a Brent-Kung scan, and combines the same pairs as `lax.associative_scan`.
+//
+// The steps of a chunk count from 1, and step 0 is the chunk's prefix. Each level of the tree
+// combines step m - gap into step m, for every m in steps of 2 gap. The up-sweep starts at m = 2
+// gap and doubles the gap, and the down-sweep starts at the odd multiples of the gap and halves it.
+// A pullback first runs both sweeps and keeps the states that they replace. It then undoes the
+// levels in the opposite order.
+#include "cpu/scan/tree/chunks.h"
+#include "cpu/scan/tree/function.h"
+
+namespace jaxgpu::cpu::scan::tree {
+namespace {
+
+struct Level {
+  i64 first, gap;
+};
+
+// Rows holds a row for each step. A function cannot write over its operands, so each result goes to
+// a spare row, which then takes the place of the step's row.
+class Rows {
+ public:
+  Rows(const RowLayout& row_layout, const Pass& pass, i64 spares, Arena& arena)
+      : layout(row_layout),
+        slot_bytes(tree::slot_bytes(pass.lanes)),
+        row_bytes_((layout.slots() * slot_bytes + 7) / 8 * 8),
+        steps_(pass.steps),
+        count_(steps_ + 1 + spares),
+        memory_(arena.take<char>(count_ * row_bytes_)),
+        rows_(arena.take<char*>(count_)) {}
+
+  void reset() {
+    for (i64 i = 0; i < count_; ++i) rows_[i] = memory_ + i * row_bytes_;
+  }
+
+  // Sets all the steps of rows that have just been reset to zero.
+  void clear() { memset(memory_, 0, size_t((steps_ + 1) * row_bytes_)); }
+
+  char*& operator[](i64 step) { return rows_[step]; }
+  char*& spare(i64 index) { return rows_[steps_ + 1 + index]; }
+
+  const RowLayout& layout;
+  const i64 slot_bytes;
+
+ private:
+  const i64 row_bytes_, steps_, count_;
+  char* const memory_;
+  char** const rows_;
+};
+
+struct Codes {
+  Code combine, undo_down, undo_up;
+};
+
+class Tile {
+ public:
+  Tile(const Header& header, const Codes& codes, Chunks& chunks, Arena& arena)
+      : chunks_(chunks),
+        pass_(chunks.pass),
+        top_gap_(i64(1) << (63 - __builtin_clzll(u64(pass_.steps | 1)))),
+        combine_(codes.combine, header, pass_, false, arena),
+        undo_down_(codes.undo_down, header, pass_, true, arena),
+        undo_up_(codes.undo_up, header, pass_, true, arena),
+        states_(header.state, pass_, pass_.is_pullback ? 2 * pass_.steps : 2, arena),
+        cotangents_(header.cotangent, pass_, 2, arena) {}
+
+  void run(Range tiles) {
+    combine_.write_constants();
+    if (pass_.is_pullback) undo_down_.write_constants(), undo_up_.write_constants();
+    for (i64 tile = tiles.begin; tile < tiles.end; ++tile) {
+      chunks_.select(tile);
+      states_.reset();
+      move(load, kElements, states_, 1, pass_.steps);
+      move(load, kPrefixes, states_, 0, 1);
+      pass_.is_pullback ? pull_back() : scan();
+    }
+  }
+
+ private:
+  Level up(i64 gap) const { return {2 * gap, gap}; }
+  Level down(i64 gap) const { return {pass_.has_prefix ? gap : 3 * gap, gap}; }
+
+  // The down-sweep of a subtree leaves its last step alone, and so never reads its total.
+  i64 top_down_gap() const { return pass_.is_subtree ? top_gap_ / 2 : top_gap_; }
+
+  void scan() {
+    const bool reduces = chunks_.has(kSummaries);
+    for (i64 gap = 1; gap < (reduces ? top_gap_ : top_down_gap()); gap *= 2) combine(up(gap));
+    if (reduces) return move(store, kSummaries, states_, pass_.steps, 1);
+    for (i64 gap = top_down_gap(); gap > 0; gap /= 2) combine(down(gap));
+    move(load, kEnds, states_, pass_.steps, 1);
+    move(store, kResults, states_, 1, pass_.steps);
+  }
+
+  // No combination reads the results of the lowest level of the down-sweep, or the total of a
+  // subtree, so those are not computed.
+  void pull_back() {
+    cotangents_.reset();
+    if (chunks_.slots(kCotangents) < cotangents_.layout.slots()) cotangents_.clear();
+    move(load, kCotangents, cotangents_, 1, pass_.steps);
+    move(load, kPrefixCotangents, cotangents_, 0, 1);
+    move(load, kEnds, cotangents_, pass_.steps, 1);
+    kept_ = 0;
+    for (i64 gap = 1; gap < top_down_gap(); gap *= 2) combine(up(gap));
+    for (i64 gap = top_down_gap(); gap > 1; gap /= 2) combine(down(gap));
+    for (i64 gap = 1; gap <= top_down_gap(); gap *= 2) undo(undo_down_, down(gap), gap > 1);
+    move(store, kSummaries, cotangents_, 0, 1);
+    if (!chunks_.has(kResults)) return;
+    for (i64 gap = top_gap_ / 2; gap > 0; gap /= 2) undo(undo_up_, up(gap), gap < top_down_gap());
+    move(store, kResults, cotangents_, 1, pass_.steps);
+  }
+
+  void combine(Level level) {
+    if (states_.layout.slots() == 0) return;
+    char* const first_later = level.first <= pass_.steps ? states_[level.first] : nullptr;
+    for (i64 m = level.first; m <= pass_.steps; m += 2 * level.gap) {
+      char*& result = states_.spare(pass_.is_pullback ? kept_++ : m == level.gap);
+      combine_.start({{nullptr, states_[m - level.gap], states_[m], result}}, chunks_.lanes());
+      std::swap(result, states_[m]);
+    }
+    combine_.finish();
+    skip_missing_prefixes(level, states_, first_later);
+  }
+
+  // With `restores`, this first puts back the states that `combine` replaced at that level.
+  void undo(CompiledFunction& function, Level level, bool restores) {
+    if (level.first > pass_.steps) return;
+    char* const first_cotangent = cotangents_[level.first];
+    const i64 last = pass_.steps - (pass_.steps - level.first) % (2 * level.gap);
+    for (i64 m = last; m >= level.first; m -= 2 * level.gap) {
+      if (restores && kept_ > 0) std::swap(states_.spare(--kept_), states_[m]);
+      char*& result = cotangents_.spare(m == level.gap);
+      const i64 earlier = m - level.gap;
+      function.start(
+          {{nullptr, states_[earlier], states_[m], result, cotangents_[m], cotangents_[earlier]}},
+          chunks_.lanes());
+      std::swap(result, cotangents_[m]);
+    }
+    function.finish();
+    skip_missing_prefixes(level, cotangents_, first_cotangent);
+  }
+
+  // Where a chunk has no prefix, a step that was combined with it gets back its `original` value.
+  void skip_missing_prefixes(Level level, Rows& rows, char* original) {
+    if (level.first != level.gap || level.first > pass_.steps) return;
+    chunks_.for_each_first([&](i64 lane) {
+      copy_lanes<1>(rows.layout, {rows[level.first], rows.slot_bytes, lane},
+                    {original, rows.slot_bytes, lane});
+    });
+  }
+
+  void move(void (*direction)(const Transfer&), ArrayRole role, Rows& rows, i64 first, i64 steps) {
+    chunks_.transfer(direction, role, &rows[first], steps, rows.slot_bytes);
+  }
+
+  Chunks& chunks_;
+  const Pass& pass_;
+  // This is the highest power of two among the steps.
+  const i64 top_gap_;
+  CompiledFunction combine_, undo_down_, undo_up_;
+  Rows states_, cotangents_;
+  // A pullback keeps the states that it has replaced in this many spare rows.
+  i64 kept_ = 0;
+};
+
+Code read_code(Bytecode& bytecode, const FunctionRecord& record) {
+  return {record, reinterpret_cast<const u32*>(bytecode.list<i64>((record.words + 1) / 2))};
+}
+
+}  // namespace
+
+JAXGPU_KERNEL(scan_tree) {
+  Bytecode bytecode(task);
+  const Header& header = bytecode.one<Header>();
+  const Codes codes{read_code(bytecode, header.combine), read_code(bytecode, header.undo_down),
+                    read_code(bytecode, header.undo_up)};
+  bytecode.list<i64>(i64(task.arguments[0]));
+  for (i64 passes = bytecode.one<i64>(); passes > 0; --passes) {
+    Chunks chunks(task, bytecode);
+    const Range mine = share(task, chunks.tiles());
+    if (mine.begin == mine.end) continue;
+    Arena counter(nullptr);
+    Tile(header, codes, chunks, counter);
+    Arena arena(task.scratch(counter.used()));
+    Tile(header, codes, chunks, arena).run(mine);
+  }
+}
+
+}  // namespace jaxgpu::cpu::scan::tree

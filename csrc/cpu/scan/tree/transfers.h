@@ -1,0 +1,27 @@
+// This file moves numbers between XLA's arrays, in which the numbers of a field are adjacent, and
+// the rows of a tile, in which the lanes of a number are adjacent.
+#pragma once
+
+#include "cpu/scan/tree/format.h"
+
+namespace jaxgpu::cpu::scan::tree {
+
+// No tile has more lanes than this.
+constexpr i64 kMostTileLanes = 512;
+
+// A Transfer describes one field of a tile's chunks, over some consecutive steps.
+struct Transfer {
+  const FieldRecord& field;
+  // Each of the tile's `lanes` chunks has its first step at one of these addresses.
+  char* const* chunks;
+  i64 lanes;
+  // Each of the `steps` steps has one of these rows.
+  char* const* rows;
+  i64 steps;
+  i64 slot_bytes;
+};
+
+void load(const Transfer& transfer);
+void store(const Transfer& transfer);
+
+}  // namespace jaxgpu::cpu::scan::tree
