@@ -84,6 +84,12 @@ struct Zip {
   }
 };
 
+// This pattern takes the even lanes of a and b, or with a `Part` of 1 their odd lanes.
+template <int Part>
+struct Unzip {
+  static constexpr int source(int i, int) { return 2 * i + Part; }
+};
+
 // Exchanges `rows[i]`'s lane j with `rows[j]`'s lane i, within each square of `Span` rows and
 // lanes.
 template <int Span, int Unit = 1, class T>

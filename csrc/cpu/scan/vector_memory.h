@@ -23,16 +23,12 @@ struct VectorMemory<Complex<T>> {
   using Real = T;
   using InLanes = Complex<Lanes<T>>;
 
-  template <int Part>
-  struct Parts {
-    static constexpr int source(int i, int) { return 2 * i + Part; }
-  };
   template <bool Second>
   using Pairs = Zip<1, Lanes<T>::kCount, Second>;
 
   static JAXGPU_INLINE InLanes load(const char* from) {
     Lanes<T> low = VectorMemory<T>::load(from), high = VectorMemory<T>::load(from + kVectorBytes);
-    return {shuffled<Parts<0>>(low, high), shuffled<Parts<1>>(low, high)};
+    return {shuffled<Unzip<0>>(low, high), shuffled<Unzip<1>>(low, high)};
   }
   static JAXGPU_INLINE void store(const InLanes& x, char* to) {
     VectorMemory<T>::store(shuffled<Pairs<false>>(x.re, x.im), to);

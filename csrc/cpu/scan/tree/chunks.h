@@ -30,13 +30,6 @@ class Chunks {
     i64 first = tile * pass.lanes;
     lanes_ = smaller(pass.lanes, count_ - first);
     for (i64 i = 0; i < pass.dimensions; first /= sizes_[i++]) start_[i] = first % sizes_[i];
-    first_count_ = 0;
-    if (pass.chunk_dimension < 0) return;
-    for_each_span([&](const i64* index, i64 lane, i64 count) {
-      if (index[pass.chunk_dimension] != 0) return;
-      for (i64 i = 0; i < (pass.chunk_dimension == 0 ? 1 : count); ++i)
-        firsts_[first_count_++] = lane + i;
-    });
   }
 
   i64 lanes() const { return lanes_; }
@@ -44,7 +37,10 @@ class Chunks {
   // Calls `visit` with the lane of each chunk that starts its line.
   template <class Visit>
   void for_each_first(Visit visit) const {
-    for (i64 i = 0; i < first_count_; ++i) visit(firsts_[i]);
+    if (pass.chunk_dimension < 0) return;
+    for_each_span([&](const i64* index, i64 lane, i64 count) {
+      for (i64 i = 0; i < firsts_in(index, count); ++i) visit(lane + i);
+    });
   }
 
   // Returns how many of a row's slots an array has numbers for.
@@ -55,24 +51,24 @@ class Chunks {
     return total;
   }
 
-  // Applies `load` or `store` to each field of an array.
-  void transfer(void (*move)(const Transfer&), ArrayRole role, char* const* rows, i64 steps,
+  // Applies `load` or `store` to some steps of each field of an array.
+  void transfer(void (*move)(const Transfer&), ArrayRole role, Range steps, char* const* rows,
                 i64 slot_bytes) const {
-    char* addresses[kMostTileLanes];
+    Span spans[kMostTileLanes];
     for (i64 i = 0; i < arrays_[role].fields; ++i) {
       const FieldRecord& record = field(role, i);
       const auto* strides = reinterpret_cast<const i64*>(&record + 1);
       const std::uint64_t base = task_.arguments[record.argument];
-      for_each_span([&](const i64* index, i64 lane, i64 count) {
-        i64 offset = record.offset;
+      i64 span_count = 0;
+      for_each_span([&](const i64* index, i64, i64 count) {
+        i64 offset = record.offset + steps.begin * record.step_stride;
         for (i64 d = 0; d < pass.dimensions; ++d) offset += index[d] * strides[d];
-        const i64 stride = strides[0];
-        for (i64 k = 0; k < count; ++k)
-          addresses[lane + k] = reinterpret_cast<char*>(base + u64(offset + k * stride));
+        const i64 shifted = record.first_chunk_shift ? firsts_in(index, count) : 0;
+        if (shifted > 0) spans[span_count++] = {base + u64(offset + record.first_chunk_shift), shifted};
+        if (shifted < count)
+          spans[span_count++] = {base + u64(offset + shifted * strides[0]), count - shifted};
       });
-      if (record.first_chunk_shift)
-        for_each_first([&](i64 lane) { addresses[lane] += record.first_chunk_shift; });
-      move({record, addresses, lanes_, rows, steps, slot_bytes});
+      move({record, spans, span_count, lanes_, strides[0], rows, steps.end - steps.begin, slot_bytes});
     }
   }
 
@@ -90,6 +86,11 @@ class Chunks {
   i64 field_words() const { return i64(sizeof(FieldRecord) / 8) + pass.dimensions; }
   const FieldRecord& field(ArrayRole role, i64 i) const {
     return *reinterpret_cast<const FieldRecord*>(arrays_[role].words + i * field_words());
+  }
+
+  // Returns how many chunks at the start of a span start their lines. No others in the span do.
+  i64 firsts_in(const i64* index, i64 count) const {
+    return index[pass.chunk_dimension] != 0 ? 0 : pass.chunk_dimension == 0 ? 1 : count;
   }
 
   // Calls `visit(index, lane, count)` for each range of lanes that differ only in dimension 0.
@@ -113,8 +114,6 @@ class Chunks {
   // The selected tile starts at this index of the dimensions, and has this many chunks.
   i64 start_[kMostDimensions];
   i64 lanes_ = 0;
-  i64 firsts_[kMostTileLanes];
-  i64 first_count_ = 0;
 };
 
 }  // namespace jaxgpu::cpu::scan::tree

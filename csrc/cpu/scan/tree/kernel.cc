@@ -24,7 +24,7 @@ class Rows {
       : layout(row_layout),
         slot_bytes(tree::slot_bytes(pass.lanes)),
         row_bytes_((layout.slots() * slot_bytes + 7) / 8 * 8),
-        steps_(pass.steps),
+        steps_(pass.block_steps),
         count_(steps_ + 1 + spares),
         memory_(arena.take<char>(count_ * row_bytes_)),
         rows_(arena.take<char*>(count_)) {}
@@ -35,6 +35,8 @@ class Rows {
 
   // Sets all the steps of rows that have just been reset to zero.
   void clear() { memset(memory_, 0, size_t((steps_ + 1) * row_bytes_)); }
+
+  void copy(char* to, const char* from) const { memcpy(to, from, size_t(row_bytes_)); }
 
   char*& operator[](i64 step) { return rows_[step]; }
   char*& spare(i64 index) { return rows_[steps_ + 1 + index]; }
@@ -52,16 +54,30 @@ struct Codes {
   Code combine, undo_down, undo_up;
 };
 
+// A Block is the steps that a tile holds at one time.
+struct Block {
+  i64 steps;
+  bool is_subtree, has_prefix;
+
+  Level up(i64 gap) const { return {2 * gap, gap}; }
+  Level down(i64 gap) const { return {has_prefix ? gap : 3 * gap, gap}; }
+
+  // Returns the highest power of two among the steps.
+  i64 top_gap() const { return i64(1) << (63 - __builtin_clzll(u64(steps | 1))); }
+  // The down-sweep of a subtree leaves its last step alone, and so never reads its total.
+  i64 top_down_gap() const { return is_subtree ? top_gap() / 2 : top_gap(); }
+};
+
 class Tile {
  public:
   Tile(const Header& header, const Codes& codes, Chunks& chunks, Arena& arena)
       : chunks_(chunks),
         pass_(chunks.pass),
-        top_gap_(i64(1) << (63 - __builtin_clzll(u64(pass_.steps | 1)))),
+        block_{pass_.steps, bool(pass_.is_subtree), bool(pass_.has_prefix)},
         combine_(codes.combine, header, pass_, false, arena),
         undo_down_(codes.undo_down, header, pass_, true, arena),
         undo_up_(codes.undo_up, header, pass_, true, arena),
-        states_(header.state, pass_, pass_.is_pullback ? 2 * pass_.steps : 2, arena),
+        states_(header.state, pass_, spare_states(), arena),
         cotangents_(header.cotangent, pass_, 2, arena) {}
 
   void run(Range tiles) {
@@ -70,50 +86,95 @@ class Tile {
     for (i64 tile = tiles.begin; tile < tiles.end; ++tile) {
       chunks_.select(tile);
       states_.reset();
-      move(load, kElements, states_, 1, pass_.steps);
-      move(load, kPrefixes, states_, 0, 1);
+      if (pass_.block_steps < pass_.steps) {
+        scan_in_blocks();
+        continue;
+      }
+      move_steps(load, kElements, states_);
+      move_one(load, kPrefixes, states_, 0);
       pass_.is_pullback ? pull_back() : scan();
     }
   }
 
  private:
-  Level up(i64 gap) const { return {2 * gap, gap}; }
-  Level down(i64 gap) const { return {pass_.has_prefix ? gap : 3 * gap, gap}; }
+  i64 spare_states() const {
+    if (pass_.is_pullback) return 2 * pass_.steps;
+    if (pass_.block_steps == pass_.steps) return 2;
+    return 2 + 2 * (64 - __builtin_clzll(u64(pass_.steps / pass_.block_steps)));
+  }
 
-  // The down-sweep of a subtree leaves its last step alone, and so never reads its total.
-  i64 top_down_gap() const { return pass_.is_subtree ? top_gap_ / 2 : top_gap_; }
+  void sweep_up(i64 end_gap) {
+    for (i64 gap = 1; gap < end_gap; gap *= 2) combine(block_.up(gap));
+  }
+  void sweep_down(i64 last_gap) {
+    for (i64 gap = block_.top_down_gap(); gap >= last_gap; gap /= 2) combine(block_.down(gap));
+  }
 
   void scan() {
-    const bool reduces = chunks_.has(kSummaries);
-    for (i64 gap = 1; gap < (reduces ? top_gap_ : top_down_gap()); gap *= 2) combine(up(gap));
-    if (reduces) return move(store, kSummaries, states_, pass_.steps, 1);
-    for (i64 gap = top_down_gap(); gap > 0; gap /= 2) combine(down(gap));
-    move(load, kEnds, states_, pass_.steps, 1);
-    move(store, kResults, states_, 1, pass_.steps);
+    if (chunks_.has(kSummaries)) {
+      sweep_up(block_.top_gap());
+      return move_one(store, kSummaries, states_, pass_.steps);
+    }
+    sweep_up(block_.top_down_gap());
+    sweep_down(1);
+    move_one(load, kEnds, states_, pass_.steps);
+    move_steps(store, kResults, states_);
+  }
+
+  void scan_in_blocks() {
+    for (i64 done = 0; done < pass_.steps; done += pass_.block_steps) {
+      const i64 steps = smaller(pass_.block_steps, pass_.steps - done);
+      block_ = {steps, steps == pass_.block_steps, done > 0};
+      move_steps(load, kElements, states_, done);
+      sweep_up(block_.top_gap());
+      if (block_.is_subtree) end_block(u64(done / steps + 1));
+      sweep_down(1);
+      move_steps(store, kResults, states_, done);
+      std::swap(states_[0], states_[steps]);
+    }
+  }
+
+  // Takes the last step of a block from the block's total to its result. Blocks count from 1, and
+  // the latest block with each count of trailing zeros keeps its total and result for later ones.
+  void end_block(u64 number) {
+    const auto total = [&](int level) { return states_.spare(2 + 2 * level); };
+    const auto result = [&](int level) { return states_.spare(3 + 2 * level); };
+    char*& last = states_[block_.steps];
+    const auto combine_after = [&](char* earlier) {
+      combine_.start({{nullptr, earlier, last, states_.spare(0)}}, chunks_.lanes());
+      combine_.finish();
+      std::swap(states_.spare(0), last);
+    };
+    const int level = __builtin_ctzll(number);
+    for (int lower = 0; lower < level; ++lower) combine_after(total(lower));
+    states_.copy(total(level), last);
+    if (const u64 before = number & (number - 1)) combine_after(result(__builtin_ctzll(before)));
+    states_.copy(result(level), last);
   }
 
   // No combination reads the results of the lowest level of the down-sweep, or the total of a
   // subtree, so those are not computed.
   void pull_back() {
+    const i64 top = block_.top_down_gap();
     cotangents_.reset();
     if (chunks_.slots(kCotangents) < cotangents_.layout.slots()) cotangents_.clear();
-    move(load, kCotangents, cotangents_, 1, pass_.steps);
-    move(load, kPrefixCotangents, cotangents_, 0, 1);
-    move(load, kEnds, cotangents_, pass_.steps, 1);
+    move_steps(load, kCotangents, cotangents_);
+    move_one(load, kPrefixCotangents, cotangents_, 0);
+    move_one(load, kEnds, cotangents_, pass_.steps);
     kept_ = 0;
-    for (i64 gap = 1; gap < top_down_gap(); gap *= 2) combine(up(gap));
-    for (i64 gap = top_down_gap(); gap > 1; gap /= 2) combine(down(gap));
-    for (i64 gap = 1; gap <= top_down_gap(); gap *= 2) undo(undo_down_, down(gap), gap > 1);
-    move(store, kSummaries, cotangents_, 0, 1);
+    sweep_up(top);
+    sweep_down(2);
+    for (i64 gap = 1; gap <= top; gap *= 2) undo(undo_down_, block_.down(gap), gap > 1);
+    move_one(store, kSummaries, cotangents_, 0);
     if (!chunks_.has(kResults)) return;
-    for (i64 gap = top_gap_ / 2; gap > 0; gap /= 2) undo(undo_up_, up(gap), gap < top_down_gap());
-    move(store, kResults, cotangents_, 1, pass_.steps);
+    for (i64 gap = block_.top_gap() / 2; gap > 0; gap /= 2) undo(undo_up_, block_.up(gap), gap < top);
+    move_steps(store, kResults, cotangents_);
   }
 
   void combine(Level level) {
     if (states_.layout.slots() == 0) return;
-    char* const first_later = level.first <= pass_.steps ? states_[level.first] : nullptr;
-    for (i64 m = level.first; m <= pass_.steps; m += 2 * level.gap) {
+    char* const first_later = level.first <= block_.steps ? states_[level.first] : nullptr;
+    for (i64 m = level.first; m <= block_.steps; m += 2 * level.gap) {
       char*& result = states_.spare(pass_.is_pullback ? kept_++ : m == level.gap);
       combine_.start({{nullptr, states_[m - level.gap], states_[m], result}}, chunks_.lanes());
       std::swap(result, states_[m]);
@@ -124,9 +185,9 @@ class Tile {
 
   // With `restores`, this first puts back the states that `combine` replaced at that level.
   void undo(CompiledFunction& function, Level level, bool restores) {
-    if (level.first > pass_.steps) return;
+    if (level.first > block_.steps) return;
     char* const first_cotangent = cotangents_[level.first];
-    const i64 last = pass_.steps - (pass_.steps - level.first) % (2 * level.gap);
+    const i64 last = block_.steps - (block_.steps - level.first) % (2 * level.gap);
     for (i64 m = last; m >= level.first; m -= 2 * level.gap) {
       if (restores && kept_ > 0) std::swap(states_.spare(--kept_), states_[m]);
       char*& result = cotangents_.spare(m == level.gap);
@@ -142,21 +203,27 @@ class Tile {
 
   // Where a chunk has no prefix, a step that was combined with it gets back its `original` value.
   void skip_missing_prefixes(Level level, Rows& rows, char* original) {
-    if (level.first != level.gap || level.first > pass_.steps) return;
+    if (level.first != level.gap || level.first > block_.steps) return;
     chunks_.for_each_first([&](i64 lane) {
       copy_lanes<1>(rows.layout, {rows[level.first], rows.slot_bytes, lane},
                     {original, rows.slot_bytes, lane});
     });
   }
 
-  void move(void (*direction)(const Transfer&), ArrayRole role, Rows& rows, i64 first, i64 steps) {
-    chunks_.transfer(direction, role, &rows[first], steps, rows.slot_bytes);
+  using Direction = void (*)(const Transfer&);
+
+  // Moves the block's steps, which come after `done` steps of the chunks.
+  void move_steps(Direction direction, ArrayRole role, Rows& rows, i64 done = 0) {
+    chunks_.transfer(direction, role, {done, done + block_.steps}, &rows[1], rows.slot_bytes);
+  }
+  // Moves the one step that an array has for each chunk.
+  void move_one(Direction direction, ArrayRole role, Rows& rows, i64 step) {
+    chunks_.transfer(direction, role, {0, 1}, &rows[step], rows.slot_bytes);
   }
 
   Chunks& chunks_;
   const Pass& pass_;
-  // This is the highest power of two among the steps.
-  const i64 top_gap_;
+  Block block_;
   CompiledFunction combine_, undo_down_, undo_up_;
   Rows states_, cotangents_;
   // A pullback keeps the states that it has replaced in this many spare rows.

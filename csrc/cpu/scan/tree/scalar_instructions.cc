@@ -105,10 +105,8 @@ Handler float_handler(Op code) {
 template <class T>
 Handler complex_handler(Op code) {
   switch (code) {
-    JAXGPU_BINARY(kDiv, div);
     JAXGPU_BINARY(kMax, max);
     JAXGPU_BINARY(kMin, min);
-    JAXGPU_UNARY(kAbs, abs);
     JAXGPU_UNARY(kSign, sign);
     JAXGPU_UNARY(kSqrt, sqrt);
     JAXGPU_UNARY(kRsqrt, rsqrt);

@@ -71,11 +71,36 @@ void move_by_squares(const Run& run, char* const* chunks, i64 lanes) {
   }
 }
 
-template <bool Loads, class T>
-JAXGPU_INLINE void move_singly(T* number, char* const* chunks, i64 offset, Range lanes) {
-  JAXGPU_UNROLL_4
-  for (i64 lane = lanes.begin; lane < lanes.end; ++lane)
-    copy<Loads>(number + lane, chunks[lane] + offset, sizeof(T));
+// Moves a span of at least a vector of lanes, whose runs of `Count` numbers follow one another with
+// no gap. Each round of shuffles separates the even numbers from the odd ones, or joins them again.
+template <bool Loads, int Count, class T>
+void move_interleaved(char* const* numbers, i64 first_lane, char* array, i64 lanes) {
+  constexpr int kCount = Lanes<T>::kCount, kHalf = Count / 2;
+  for (i64 next = 0; next < lanes; next += kCount) {
+    const i64 lane = smaller(next, lanes - kCount);
+    const auto in_tile = [&](int i) { return reinterpret_cast<T*>(numbers[i]) + first_lane + lane; };
+    const auto in_array = [&](int i) { return reinterpret_cast<T*>(array) + lane * Count + i * kCount; };
+    Lanes<T> v[Count], old[Count];
+    JAXGPU_UNROLL
+    for (int i = 0; i < Count; ++i) v[i] = Lanes<T>::load(Loads ? in_array(i) : in_tile(i));
+    JAXGPU_UNROLL
+    for (int round = 0; round < __builtin_ctz(Count); ++round) {
+      JAXGPU_UNROLL
+      for (int i = 0; i < Count; ++i) old[i] = v[i];
+      JAXGPU_UNROLL
+      for (int i = 0; i < kHalf; ++i) {
+        if constexpr (Loads) {
+          v[i] = shuffled<Unzip<0>>(old[2 * i], old[2 * i + 1]);
+          v[i + kHalf] = shuffled<Unzip<1>>(old[2 * i], old[2 * i + 1]);
+        } else {
+          v[2 * i] = shuffled<Zip<1, kCount, false>>(old[i], old[i + kHalf]);
+          v[2 * i + 1] = shuffled<Zip<1, kCount, true>>(old[i], old[i + kHalf]);
+        }
+      }
+    }
+    JAXGPU_UNROLL
+    for (int i = 0; i < Count; ++i) v[i].store(Loads ? in_tile(i) : in_array(i));
+  }
 }
 
 // A Mover moves the runs of one transfer, whose array stores numbers as wide as a T.
@@ -83,83 +108,122 @@ template <bool Loads, class T>
 class Mover {
  public:
   explicit Mover(const Transfer& transfer)
-      : chunks_(transfer.chunks),
-        lanes_(transfer.lanes),
+      : transfer_(transfer),
+        has_long_spans_(transfer.lanes >= kLeastSpan * transfer.span_count),
         convert_(Loads ? conversion(transfer.field.stored, transfer.field.held)
-                       : conversion(transfer.field.held, transfer.field.stored)) {
-    if (transfer.field.numbers > 1) return;
-    for (i64 lane = 1; lane <= lanes_; ++lane) {
-      if (lane == lanes_ || chunks_[lane] != chunks_[lane - 1] + sizeof(T)) ends_[spans_++] = lane;
-      if (spans_ * kLeastSpan > lanes_ + kLeastSpan) {
-        spans_ = 0;
-        return;
-      }
-    }
-    if (lanes_ < kLeastSpan) spans_ = 0;
-  }
+                       : conversion(transfer.field.held, transfer.field.stored)) {}
 
-  void move(const Run& run) const {
-    i64 done = 0;
+  void move(const Run& run) {
     if constexpr (sizeof(T) >= 4) {
-      constexpr int kCount = Lanes<T>::kCount, kNear = 16 / sizeof(T);
-      if (!convert_ && !spans_ && run.count >= kNear) {
-        done = lanes_ / kCount * kCount;
-        if (run.count >= kCount) {
-          move_by_squares<Loads, kCount, T>(run, chunks_, done);
-        } else {
-          move_by_squares<Loads, kNear, T>(run, chunks_, done);
-        }
-      }
+      if (!convert_) return move_unconverted(run);
     }
-    if (done == lanes_) return;
+    T stored[kMostTileLanes];
+    char* const raw = reinterpret_cast<char*>(stored);
     for (i64 i = 0; i < run.count; ++i) {
-      T unconverted[kMostTileLanes];
-      char* raw = convert_ ? reinterpret_cast<char*>(unconverted) : run.numbers[i];
-      if (convert_ && !Loads) convert_(run.numbers[i], raw, lanes_);
-      move_number(reinterpret_cast<T*>(raw), run.offset + i * i64(sizeof(T)), done);
-      if (convert_ && Loads) convert_(raw, run.numbers[i], lanes_);
+      if (!Loads) convert_(run.numbers[i], raw, transfer_.lanes);
+      move_number(raw, run.offset + i * kBytes, 0);
+      if (Loads) convert_(raw, run.numbers[i], transfer_.lanes);
     }
   }
 
  private:
-  // A *span* is a range of lanes that are adjacent in the array. Spans are copied whole if they
-  // have about this many lanes on average.
+  static constexpr i64 kBytes = sizeof(T);
+  // Spans are moved one by one only if they have this many lanes on average.
   static constexpr i64 kLeastSpan = 8;
 
-  JAXGPU_INLINE void move_number(T* number, i64 offset, i64 first_lane) const {
-    if (!spans_) return move_singly<Loads>(number, chunks_, offset, {first_lane, lanes_});
-    for (i64 span = 0, lane = 0; span < spans_; lane = ends_[span++])
-      copy<Loads>(number + lane, chunks_[lane] + offset, size_t(ends_[span] - lane) * sizeof(T));
+  void move_unconverted(const Run& run) {
+    constexpr int kCount = Lanes<T>::kCount, kNear = 16 / kBytes;
+    if (has_long_spans_ && transfer_.lane_stride == run.count * kBytes) {
+      if (run.count == 1) return move_dense<1>(run);
+      if (run.count == 2) return move_dense<2>(run);
+      if (run.count == 4) return move_dense<4>(run);
+    }
+    const i64 whole = run.count < kNear ? 0 : transfer_.lanes / kCount * kCount;
+    if (whole > 0 && run.count >= kCount) {
+      move_by_squares<Loads, kCount, T>(run, chunks(), whole);
+    } else if (whole > 0) {
+      move_by_squares<Loads, kNear, T>(run, chunks(), whole);
+    }
+    if (whole == transfer_.lanes) return;
+    for (i64 i = 0; i < run.count; ++i) move_number(run.numbers[i], run.offset + i * kBytes, whole);
   }
 
-  char* const* const chunks_;
-  const i64 lanes_;
+  template <int Count>
+  void move_dense(const Run& run) const {
+    for_each_span(run.offset, [&](char* array, i64 first, i64 lanes) {
+      if (lanes >= Lanes<T>::kCount)
+        return move_interleaved<Loads, Count, T>(run.numbers, first, array, lanes);
+      for (i64 i = 0; i < lanes * Count; ++i)
+        copy<Loads>(run.numbers[i % Count] + (first + i / Count) * kBytes, array + i * kBytes, kBytes);
+    });
+  }
+
+  // Moves one number, in the lanes from `first_lane` on.
+  JAXGPU_INLINE void move_number(char* number, i64 offset, i64 first_lane) {
+    if (sizeof(T) < 4 && has_long_spans_ && transfer_.lane_stride == kBytes) {
+      return for_each_span(offset, [&](char* array, i64 first, i64 lanes) {
+        copy<Loads>(number + first * kBytes, array, size_t(lanes * kBytes));
+      });
+    }
+    char* const* const starts = chunks();
+    const i64 lanes = transfer_.lanes;
+    JAXGPU_UNROLL_4
+    for (i64 lane = first_lane; lane < lanes; ++lane)
+      copy<Loads>(number + lane * kBytes, starts[lane] + offset, kBytes);
+  }
+
+  template <class Visit>
+  JAXGPU_INLINE void for_each_span(i64 offset, Visit visit) const {
+    const Span* span = transfer_.spans;
+    for (i64 lane = 0; lane < transfer_.lanes; lane += span++->lanes)
+      visit(reinterpret_cast<char*>(span->address + u64(offset)), lane, span->lanes);
+  }
+
+  // Returns the address of each lane's chunk. These are listed only when they are first needed.
+  JAXGPU_INLINE char* const* chunks() {
+    if (!has_chunks_) list_chunks();
+    return chunks_;
+  }
+
+  void list_chunks() {
+    const i64 stride = transfer_.lane_stride;
+    for_each_span(0, [&](char* array, i64 first, i64 lanes) {
+      for (i64 i = 0; i < lanes; ++i) chunks_[first + i] = array + i * stride;
+    });
+    has_chunks_ = true;
+  }
+
+  const Transfer& transfer_;
+  const bool has_long_spans_;
   const Conversion convert_;
-  i64 spans_ = 0;
-  i64 ends_[kMostTileLanes / kLeastSpan + 2];
+  bool has_chunks_ = false;
+  char* chunks_[kMostTileLanes];
 };
 
 // Cuts the transfer into runs, in the order of their addresses.
 template <bool Loads, class T>
 void move_runs(const Transfer& transfer) {
   const FieldRecord& field = transfer.field;
-  const Mover<Loads, T> mover(transfer);
+  Mover<Loads, T> mover(transfer);
   const i64 number_bytes = bytes_of(field.held) / 4 * transfer.slot_bytes;
   Run run;
-  run.count = run.offset = 0;
+  run.offset = run.count = 0;
+  i64 next = 0;
   for (i64 i = 0; i < transfer.steps; ++i) {
     const i64 step = field.step_stride < 0 ? transfer.steps - 1 - i : i;
     char* number = transfer.rows[step] + field.slot * transfer.slot_bytes;
     for (i64 k = 0; k < field.numbers; ++k, number += number_bytes) {
       const i64 offset = step * field.step_stride + k * i64(sizeof(T));
-      if (run.count == Run::kMost || offset != run.offset + run.count * i64(sizeof(T))) {
+      if (run.count == Run::kMost || (run.count > 0 && offset != next)) {
         mover.move(run);
-        run.offset = offset, run.count = 0;
+        run.count = 0;
       }
+      if (run.count == 0) run.offset = offset;
+      next = offset + i64(sizeof(T));
       run.numbers[run.count++] = number;
     }
   }
-  mover.move(run);
+  if (run.count > 0) mover.move(run);
 }
 
 template <bool Loads>

@@ -9,12 +9,19 @@ namespace jaxgpu::cpu::scan::tree {
 // No tile has more lanes than this.
 constexpr i64 kMostTileLanes = 512;
 
+// A Span is a range of a tile's lanes whose chunks are evenly spaced in an array.
+struct Span {
+  // The first of the chunks has its first step at this address.
+  std::uint64_t address;
+  i64 lanes;
+};
+
 // A Transfer describes one field of a tile's chunks, over some consecutive steps.
 struct Transfer {
   const FieldRecord& field;
-  // Each of the tile's `lanes` chunks has its first step at one of these addresses.
-  char* const* chunks;
-  i64 lanes;
+  // These spans add up to the tile's lanes. Within each, chunks are `lane_stride` bytes apart.
+  const Span* spans;
+  i64 span_count, lanes, lane_stride;
   // Each of the `steps` steps has one of these rows.
   char* const* rows;
   i64 steps;

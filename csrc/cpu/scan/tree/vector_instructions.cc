@@ -3,6 +3,7 @@
 #include <array>
 #include <stdexcept>
 
+#include "core/complex_scalars.h"
 #include "cpu/scan/tree/elementary.h"
 #include "cpu/scan/tree/instructions.h"
 
@@ -209,6 +210,53 @@ const u32* dot(const u32* words, const Batch& batch) {
   return end;
 }
 
+// Divides by Smith's method. A lane with a divisor of zero, or with a huge or non-finite part, goes
+// to the function that has the corner cases.
+template <class T>
+const u32* complex_quotient(const u32* words, const Batch& batch) {
+  using L = Lanes<T>;
+  const L huge(op::kHuge);
+  for (i64 i = 0; i < batch.lanes; i += L::kCount) {
+    const auto part = [&](int word) { return L::load(batch.at<T>(words[word]) + i); };
+    Complex<L> a{part(2), part(3)}, b{part(4), part(5)};
+    const auto is_steep = magnitude(b.im) > magnitude(b.re);
+    a = chosen(is_steep, times_minus_i(a), a), b = chosen(is_steep, times_minus_i(b), b);
+    const L ratio = b.im.v / b.re.v, size = b.re + b.im * ratio;
+    // The sum is NaN if the divisor is zero.
+    const L sum = magnitude(a.re) + magnitude(a.im) + magnitude(size);
+    Complex<L> quotient{(a.re + a.im * ratio).v / size.v, (a.im - a.re * ratio).v / size.v};
+    if (!all_of(huge > sum, huge > L(0))) {
+      for (int k = 0; k < L::kCount; ++k) {
+        if (sum.v[k] < huge.v[k]) continue;
+        const auto z = op::div(op::complex(part(2).v[k], part(3).v[k]), op::complex(part(4).v[k], part(5).v[k]));
+        quotient.re.v[k] = z.re, quotient.im.v[k] = z.im;
+      }
+    }
+    quotient.re.store(batch.at<T>(words[0]) + i), quotient.im.store(batch.at<T>(words[1]) + i);
+  }
+  return words + 6;
+}
+
+// Scaling by the larger part keeps the squares in range.
+template <class T>
+const u32* complex_magnitude(const u32* words, const Batch& batch) {
+  using L = Lanes<T>;
+  T *to = batch.at<T>(words[0]), *re = batch.at<T>(words[1]), *im = batch.at<T>(words[2]);
+  for (i64 i = 0, n = batch.lanes; i < n; i += L::kCount) {
+    const L x = magnitude(L::load(re + i)), y = magnitude(L::load(im + i)), infinity(kInfinity<T>);
+    const L high = chosen(x > y, x, y), low = chosen(x > y, y, x);
+    const L ratio = chosen(low == high, L(1), L(low.v / high.v));
+    const L size = high * square_root(L(1) + ratio * ratio);
+    chosen((x == infinity) | (y == infinity), infinity, size).store(to + i);
+  }
+  return words + 3;
+}
+
+template <class T>
+Handler complex_handler(Op op) {
+  return op == Op::kDiv ? complex_quotient<T> : op == Op::kAbs ? complex_magnitude<T> : nullptr;
+}
+
 #define JAXGPU_CASE(arity, op, T) \
   case Op::op: return arity<Op::op, T>
 
@@ -310,7 +358,8 @@ Handler vector_handler(Op op, LaneType type) {
     case LaneType::kU64: return real_handler<u64>(op);
     case LaneType::kF32: return real_handler<float>(op);
     case LaneType::kF64: return real_handler<double>(op);
-    default: return nullptr;
+    case LaneType::kC64: return complex_handler<float>(op);
+    default: return complex_handler<double>(op);
   }
 }
 

@@ -102,15 +102,35 @@ class Tiling:
 
     def chunk_steps(self, length: int) -> int | None:
         """Returns the steps in a chunk of lines of that length, or None to leave them whole."""
-        tuning, (state, cotangent, _) = self.tuning, self.machine
+        tuning = self.tuning
         if length <= tuning.whole_steps:
             return None
-        step_bytes = (
-            4 * self.batch * ((3 if cotangent.slots else 1) * state.slots + cotangent.slots)
-        )
-        most = min(tuning.tile_bytes // step_bytes, length * self.lines // self.batch)
-        steps = max(min(most, tuning.chunk_steps), tuning.least_chunk_steps)
-        return _power_of_two_below(min(steps, length))
+        is_forward = not self.machine.cotangent.fields
+        tiles = self.lines // tuning.least_lanes
+        if is_forward and tiles * tuning.chunks_speed_up >= self._wanted_tasks(length):
+            return None
+        return self._fitting_steps(min(length, max(length * self.lines // self.batch, tuning.least_chunk_steps)))
+
+    def _fitting_steps(self, most: int) -> int:
+        """Returns the power of two, up to `most`, of the steps that a tile should hold."""
+        tuning, (state, cotangent, _) = self.tuning, self.machine
+        slots = (3 if cotangent.fields else 1) * state.slots + cotangent.slots
+        fitting = min(tuning.tile_bytes // (4 * self.batch * slots), tuning.chunk_steps)
+        return _power_of_two_below(min(most, max(fitting, tuning.least_chunk_steps)))
+
+    def _block_steps(self, each: Pass) -> int:
+        """Returns how many steps a tile holds at a time. Only whole lines can take several turns."""
+        is_whole = not (each.is_pullback or each.is_subtree or each.has_prefix)
+        if not is_whole or self.lines <= _VECTOR_LANES:
+            return each.steps
+        return min(each.steps, self._fitting_steps(2 * each.steps))
+
+    def _wanted_tasks(self, steps: int) -> int:
+        """Returns how many tasks that many steps of each line are worth."""
+        state, cotangent, codes = self.machine
+        work = sum(len(code.words) for code in codes) + 8 * (state.slots + cotangent.slots)
+        wanted = self.lines * steps * work // self.tuning.task_work
+        return max(1, min(wanted, self.tuning.most_tasks))
 
     def launches(self, work: Sequence[Sequence[Pass]]) -> list[Launch]:
         """Returns a launch for each list of passes, none of which waits for another in its list."""
@@ -129,21 +149,17 @@ class Tiling:
     def _lanes(self, each: Pass) -> tuple[int, int]:
         """Returns the lanes of a tile, and those of a batch."""
         count = each.chunks * self.lines
-        if count > _VECTOR_LANES:
-            lanes = round_up(ceil_div(count, ceil_div(count, self.batch)), _VECTOR_LANES)
-            return lanes, lanes
-        lanes = _power_of_two_below(2 * count - 1)
-        return lanes, min(self.batch, round_up(lanes * max(1, each.steps // 2), _VECTOR_LANES))
+        if count <= _VECTOR_LANES:
+            lanes = _power_of_two_below(2 * count - 1)
+            return lanes, min(self.batch, round_up(lanes * max(1, each.steps // 2), _VECTOR_LANES))
+        tasks = min(self._wanted_tasks(each.chunks * each.steps), self.tuning.enough_tasks)
+        tiles = max(ceil_div(count, self.batch), min(tasks, count // self.tuning.least_lanes))
+        lanes = round_up(ceil_div(count, tiles), _VECTOR_LANES)
+        return lanes, lanes
 
     def _tasks(self, passes: Sequence[Pass]) -> int:
-        state, cotangent, codes = self.machine
-        work = 0
-        for each in passes:
-            words = sum(len(code.words) for code in codes[: 3 if each.is_pullback else 1])
-            work += each.chunks * each.steps * (words + 8 * (state.slots + cotangent.slots))
         tiles = max(ceil_div(each.chunks * self.lines, self._lanes(each)[0]) for each in passes)
-        wanted = self.lines * work // self.tuning.task_work
-        return max(1, min(wanted, tiles, self.tuning.most_tasks))
+        return min(tiles, self._wanted_tasks(sum(each.chunks * each.steps for each in passes)))
 
     def _words(self, each: Pass, bindings: dict[Binding, int]) -> list[int]:
         """Returns a pass's records, and numbers any new buffers that it binds."""
@@ -170,8 +186,8 @@ class Tiling:
             strides.append(own)
         if not sizes:
             sizes, strides = [1], [[0] * len(fields)]
-        words = [each.steps, each.is_subtree, each.has_prefix, chunk_dimension, each.is_pullback]
-        words += [*self._lanes(each), len(sizes), *sizes]
+        words = [each.steps, self._block_steps(each), each.is_subtree, each.has_prefix]
+        words += [chunk_dimension, each.is_pullback, *self._lanes(each), len(sizes), *sizes]
         for use in Use:
             members = [(i, field) for i, (used, field) in enumerate(fields) if used is use]
             words.append(len(members))

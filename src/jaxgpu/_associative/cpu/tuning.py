@@ -28,3 +28,7 @@ class Tuning:
     takes about twice as long as waking a thread."""
     most_tasks: int = 64
     """A launch has at most this many tasks, however large its input is."""
+    enough_tasks: int = 8
+    """Tiles are narrowed to make at most this many tasks. More are not worth the narrowing."""
+    chunks_speed_up: int = 8
+    """Chunks are up to twice the work, so they must multiply the tasks by more than this."""
