@@ -106,10 +106,14 @@ class Tiling:
         if length <= tuning.whole_steps:
             return None
         is_forward = not self.machine.cotangent.fields
-        tiles = self.lines // tuning.least_lanes
+        tiles = self._most_tiles(self.lines) * (self.lines > _VECTOR_LANES)
         if is_forward and tiles * tuning.chunks_speed_up >= self._wanted_tasks(length):
             return None
         return self._fitting_steps(min(length, max(length * self.lines // self.batch, tuning.least_chunk_steps)))
+
+    def _most_tiles(self, chunks: int) -> int:
+        """Returns how many tiles that many chunks make, if tiles are narrowed to give more tasks."""
+        return max(1, chunks // max(self.batch // 2, self.tuning.least_lanes))
 
     def _fitting_steps(self, most: int) -> int:
         """Returns the power of two, up to `most`, of the steps that a tile should hold."""
@@ -153,7 +157,7 @@ class Tiling:
             lanes = _power_of_two_below(2 * count - 1)
             return lanes, min(self.batch, round_up(lanes * max(1, each.steps // 2), _VECTOR_LANES))
         tasks = min(self._wanted_tasks(each.chunks * each.steps), self.tuning.enough_tasks)
-        tiles = max(ceil_div(count, self.batch), min(tasks, count // self.tuning.least_lanes))
+        tiles = max(ceil_div(count, self.batch), min(tasks, self._most_tiles(count)))
         lanes = round_up(ceil_div(count, tiles), _VECTOR_LANES)
         return lanes, lanes
 

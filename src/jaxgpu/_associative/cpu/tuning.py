@@ -7,12 +7,12 @@ from dataclasses import dataclass
 class Tuning:
     """These constants decide the shape of a tile, and how tiles are divided among tasks."""
 
-    batch_bytes: int = 2**15
-    """The operands and temporaries of one batch aim to fit in this much, an L1 cache."""
+    batch_bytes: int = 2**17
+    """The operands and temporaries of one batch aim to fit in this much, part of an L2 cache."""
     least_lanes: int = 64
     """A batch has this many lanes even if they overflow that cache, since decoding an instruction
     takes as long as running it on about this many."""
-    most_lanes: int = 256
+    most_lanes: int = 512
     """More lanes than this no longer make decoding cheaper."""
     tile_bytes: int = 2**18
     """A tile aims to fit in this much, which is part of an L2 cache."""
