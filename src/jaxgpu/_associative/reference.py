@@ -27,6 +27,13 @@ ScanAlgorithm: TypeAlias = Callable[
 ]
 """A scan algorithm takes a combine, the leaves, the axis and whether to run in reverse."""
 
+# Below this many steps, JAX's tree runs faster than the loops and compiles about as fast.
+_LEAST_LOOP_STEPS = 64
+# The loops copy their operands more often than the tree does, which shows once a step has this many
+# bytes. The tree's lowest levels then stay outside the loops, and leave them a sixteenth of the work.
+_WIDE_STEP_BYTES = 128
+_UNROLLED_LEVELS = 4
+
 
 def tree_scan(
     combine: CombineFunction, leaves: Sequence[jax.Array], axis: int, reverse: bool
@@ -48,6 +55,8 @@ def cpu_scan(
     rolled, tree = (
         partial(f, combine, axis=axis, reverse=reverse) for f in (rolled_scan, tree_scan)
     )
+    if leaves[0].shape[axis] < _LEAST_LOOP_STEPS:
+        return tree(leaves)
     if _config.target_name():
         return list(lax.platform_dependent(leaves, cpu=rolled, default=tree))
     return rolled(leaves)
@@ -56,14 +65,46 @@ def cpu_scan(
 def rolled_scan(
     combine: CombineFunction, leaves: Sequence[jax.Array], axis: int, reverse: bool
 ) -> list[jax.Array]:
-    """Sweeps up about sqrt(n) chunks side by side, scans their totals, and sweeps down the chunks.
+    """Scans in loops, which are not for differentiating.
 
-    A *row* holds the same step of every chunk. These loops are not for differentiating, because
-    each iteration of their derivative would write whole arrays.
+    Each iteration of their derivative would write whole arrays.
     """
     if reverse:
         flipped = rolled_scan(combine, [jnp.flip(x, axis) for x in leaves], axis, False)
         return [jnp.flip(y, axis) for y in flipped]
+    step_bytes = sum(x.size * x.dtype.itemsize for x in leaves) // leaves[0].shape[axis]
+    levels = _UNROLLED_LEVELS if step_bytes >= _WIDE_STEP_BYTES else 0
+    return list(map(_flushed, _unrolled(combine, leaves, axis, levels)))
+
+
+def _unrolled(
+    combine: CombineFunction, leaves: Sequence[jax.Array], axis: int, levels: int
+) -> list[jax.Array]:
+    """Runs the lowest `levels` of the tree as whole operations, and the others in the loops."""
+    length = leaves[0].shape[axis]
+    if levels == 0:
+        return _in_loops(combine, leaves, axis)
+
+    def steps(arrays: Sequence[jax.Array], start: int, stop: int, stride: int = 1) -> list[Any]:
+        return [lax.slice_in_dim(x, start, stop, stride, axis) for x in arrays]
+
+    def interleaved(first: jax.Array, even: jax.Array, odd: jax.Array) -> jax.Array:
+        even = lax.concatenate([first, even], axis)
+        (paired,), (last,) = steps([even], 0, length // 2), steps([even], length // 2, even.shape[axis])
+        pairs = lax.collapse(jnp.stack([paired, odd], axis + 1), axis, axis + 2)
+        return lax.concatenate([pairs, last], axis)
+
+    totals = combine(steps(leaves, 0, length - 1, 2), steps(leaves, 1, length, 2))
+    odd = _unrolled(combine, totals, axis, levels - 1)
+    even = combine(steps(odd, 0, (length - 1) // 2), steps(leaves, 2, length, 2))
+    return list(map(interleaved, steps(leaves, 0, 1), even, odd))
+
+
+def _in_loops(combine: CombineFunction, leaves: Sequence[jax.Array], axis: int) -> list[jax.Array]:
+    """Sweeps up about sqrt(n) chunks side by side, scans their totals, and sweeps down the chunks.
+
+    A *row* holds the same step of every chunk.
+    """
     length = leaves[0].shape[axis]
     size = 2 ** max(1, length.bit_length() // 2)
     chunks = ceil_div(length, size)
@@ -101,7 +142,7 @@ def rolled_scan(
     rows = _with_row(rows, [jnp.roll(y, 1, axis) for y in totals], size - 1)
     pairs = [(source % size, step) for source, step in _down_sweep(size - 1)]
     rows = _with_row(_in_place(with_carries, rows, pairs), totals, size - 1)
-    return [_flushed(lax.slice_in_dim(from_rows(y), 0, length, axis=axis)) for y in rows]
+    return [lax.slice_in_dim(from_rows(y), 0, length, axis=axis) for y in rows]
 
 
 def _flushed(y: jax.Array) -> jax.Array:

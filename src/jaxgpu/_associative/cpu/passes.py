@@ -113,7 +113,7 @@ class Tiling:
 
     def _most_tiles(self, chunks: int) -> int:
         """Returns how many tiles that many chunks make, if tiles are narrowed to give more tasks."""
-        return max(1, chunks // max(self.batch // 2, self.tuning.least_lanes))
+        return max(1, chunks // max(self.batch // 4, self.tuning.least_lanes))
 
     def _fitting_steps(self, most: int) -> int:
         """Returns the power of two, up to `most`, of the steps that a tile should hold."""
