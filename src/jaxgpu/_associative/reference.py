@@ -90,7 +90,10 @@ def _unrolled(
 
     def interleaved(first: jax.Array, even: jax.Array, odd: jax.Array) -> jax.Array:
         even = lax.concatenate([first, even], axis)
-        (paired,), (last,) = steps([even], 0, length // 2), steps([even], length // 2, even.shape[axis])
+        (paired,), (last,) = (
+            steps([even], 0, length // 2),
+            steps([even], length // 2, even.shape[axis]),
+        )
         pairs = lax.collapse(jnp.stack([paired, odd], axis + 1), axis, axis + 2)
         return lax.concatenate([pairs, last], axis)
 

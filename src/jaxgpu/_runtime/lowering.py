@@ -43,8 +43,7 @@ def lower(operation: Operation[P], platform: str, ctx: Any, *operands: Any, para
         return _custom_call(route, ctx, operands)
     if BACKENDS[platform].reports_fallbacks:
         report_fallback(operation.label(params), route, policy)
-    function = operation.reference_on_cpu if platform == "cpu" else operation.reference
-    return lower_reference(operation, function, ctx, *operands, params=params)
+    return lower_reference(operation, operation.reference, ctx, *operands, params=params)
 
 
 def lower_reference(

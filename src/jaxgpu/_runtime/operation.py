@@ -84,10 +84,6 @@ class Operation(abc.ABC, Generic[P]):
         dense = [ad.instantiate_zeros(tangent) for tangent in tangents]
         return self.bind(operands, params), self.bind(dense, params)
 
-    def reference_on_cpu(self, operands: Sequence[jax.Array], params: P) -> list[jax.Array]:
-        """Does what `reference` does, for an operation that has a better way on the CPU."""
-        return self.reference(operands, params)
-
     def refusal(self, params: P) -> JaxRoute | None:
         """Returns the reason why no platform's kernels can run this call, if there is one."""
         return None

@@ -30,14 +30,21 @@ class Chunks {
     i64 first = tile * pass.lanes;
     lanes_ = smaller(pass.lanes, count_ - first);
     for (i64 i = 0; i < pass.dimensions; first /= sizes_[i++]) start_[i] = first % sizes_[i];
+    has_firsts_ = false;
+    if (pass.chunk_dimension < 0) return;
+    for_each_span(
+        [&](const i64* index, i64, i64 count) { has_firsts_ |= firsts_in(index, count) > 0; });
   }
 
   i64 lanes() const { return lanes_; }
 
+  // Returns whether the tile has a chunk that starts its line.
+  bool has_firsts() const { return has_firsts_; }
+
   // Calls `visit` with the lane of each chunk that starts its line.
   template <class Visit>
   void for_each_first(Visit visit) const {
-    if (pass.chunk_dimension < 0) return;
+    if (!has_firsts_) return;
     for_each_span([&](const i64* index, i64 lane, i64 count) {
       for (i64 i = 0; i < firsts_in(index, count); ++i) visit(lane + i);
     });
@@ -64,11 +71,13 @@ class Chunks {
         i64 offset = record.offset + steps.begin * record.step_stride;
         for (i64 d = 0; d < pass.dimensions; ++d) offset += index[d] * strides[d];
         const i64 shifted = record.first_chunk_shift ? firsts_in(index, count) : 0;
-        if (shifted > 0) spans[span_count++] = {base + u64(offset + record.first_chunk_shift), shifted};
+        if (shifted > 0)
+          spans[span_count++] = {base + u64(offset + record.first_chunk_shift), shifted};
         if (shifted < count)
           spans[span_count++] = {base + u64(offset + shifted * strides[0]), count - shifted};
       });
-      move({record, spans, span_count, lanes_, strides[0], rows, steps.end - steps.begin, slot_bytes});
+      move({record, spans, span_count, lanes_, strides[0], rows, steps.end - steps.begin,
+            slot_bytes});
     }
   }
 
@@ -114,6 +123,7 @@ class Chunks {
   // The selected tile starts at this index of the dimensions, and has this many chunks.
   i64 start_[kMostDimensions];
   i64 lanes_ = 0;
+  bool has_firsts_ = false;
 };
 
 }  // namespace jaxgpu::cpu::scan::tree

@@ -80,8 +80,8 @@ enum class Op : u32 {
 struct Pass {
   // Each chunk has this many steps.
   i64 steps;
-  // A tile holds this many of those steps at a time. If they are fewer than all, they are a power of
-  // two, and the pass is a forward scan of whole lines.
+  // A tile holds this many of those steps at a time. If they are fewer than all, they are a power
+  // of two, and the pass is a forward scan of whole lines.
   i64 block_steps;
   // If this is set, `steps` is a power of two, and another pass scans the totals of the chunks.
   i64 is_subtree;

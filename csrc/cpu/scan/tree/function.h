@@ -31,26 +31,29 @@ class Arena {
 // Returns how far apart the slots of a row are. A gap keeps long slots in different cache sets.
 constexpr i64 slot_bytes(i64 lanes) { return 4 * lanes + (lanes >= 128 ? 64 : 0); }
 
-// A Place is some lanes of a row.
-struct Place {
-  char* row;
-  i64 slot_bytes, lane;
-};
-
-template <i64 Lanes>
-void copy_lanes(const RowLayout& layout, Place to, Place from) {
+// Calls `visit(slot, bytes)` for each number of a row, with a constant for the bytes of a lane.
+template <class Visit>
+JAXGPU_INLINE void for_each_number(const RowLayout& layout, Visit visit) {
   const i64 wide = 2 * layout.wide, slots = layout.slots();
-  char *target = to.row + 8 * to.lane, *source = from.row + 8 * from.lane;
-  for (i64 i = 0; i < wide; i += 2)
-    memcpy(target + i * to.slot_bytes, source + i * from.slot_bytes, 8 * Lanes);
-  target = to.row + 4 * to.lane, source = from.row + 4 * from.lane;
-  for (i64 i = wide; i < slots; ++i)
-    memcpy(target + i * to.slot_bytes, source + i * from.slot_bytes, 4 * Lanes);
+  for (i64 slot = 0; slot < wide; slot += 2) visit(slot, std::integral_constant<i64, 8>{});
+  for (i64 slot = wide; slot < slots; ++slot) visit(slot, std::integral_constant<i64, 4>{});
 }
 
-// A Call has a row for each frame that its function uses.
-struct Call {
-  char* rows[kEarlierCotangent + 1];
+// Rows at a constant distance in a list serve one frame in consecutive calls.
+struct RowList {
+  char* const* rows;
+  i64 stride;
+
+  char* operator[](i64 call) const { return rows[call * stride]; }
+};
+
+// Calls has a RowList for each frame that a function uses, from kEarlier on.
+struct Calls {
+  i64 count;
+  RowList frames[kEarlierCotangent];
+
+  RowList& operator[](u32 frame) { return frames[frame - kEarlier]; }
+  const RowList& operator[](u32 frame) const { return frames[frame - kEarlier]; }
 };
 
 struct Code {
@@ -70,7 +73,6 @@ class CompiledFunction {
         batch_{{}, slot_bytes(pass.batch), pass.batch} {
     batch_.frames[kTemporaries] = arena.take<char>(code.record.slots * batch_.slot_bytes);
     if (most_calls_ == 1) return;
-    calls_ = arena.take<Call>(most_calls_);
     for (u32 frame = kEarlier; frame <= last_frame_; ++frame)
       batch_.frames[frame] = arena.take<char>(layout(frame).slots() * batch_.slot_bytes);
   }
@@ -79,30 +81,24 @@ class CompiledFunction {
     execute(code_.words, code_.words + code_.record.setup_words, batch_);
   }
 
-  // Reads the call's rows now, but may write its results as late as the next `finish`. Only the
-  // first `lanes` lanes matter.
-  void start(const Call& call, i64 lanes) {
-    if (most_calls_ == 1) {
-      for (u32 frame = kEarlier; frame <= last_frame_; ++frame)
-        batch_.frames[frame] = call.rows[frame];
-      return run(lanes);
-    }
-    for (u32 frame = kEarlier; frame <= last_frame_; ++frame) {
-      if (frame != kResult) copy(frame, staged(frame, waiting_), own(call, frame));
-    }
-    calls_[waiting_++] = call;
-    if (waiting_ == most_calls_) finish();
+  bool is_staged() const { return most_calls_ > 1; }
+
+  // Makes one of the calls on its own rows, of which only the first `lanes` lanes matter.
+  JAXGPU_INLINE void call_one(const Calls& calls, i64 i, i64 lanes) {
+    for (u32 frame = kEarlier; frame <= last_frame_; ++frame)
+      batch_.frames[frame] = calls[frame][i];
+    run(lanes);
   }
 
-  void finish() {
-    if (waiting_ == 0) return;
-    run(waiting_ * lanes_);
-    for (i64 i = 0; i < waiting_; ++i) {
-      copy(kResult, own(calls_[i], kResult), staged(kResult, i));
-      if (last_frame_ == kEarlierCotangent)
-        copy(last_frame_, own(calls_[i], last_frame_), staged(last_frame_, i));
+  // Makes all the calls, which may write over their own operands.
+  void call_staged(const Calls& calls) {
+    switch (lanes_) {
+      case 1: return call_in_batches<1>(calls);
+      case 2: return call_in_batches<2>(calls);
+      case 4: return call_in_batches<4>(calls);
+      case 8: return call_in_batches<8>(calls);
+      default: return call_in_batches<kMostLanes>(calls);
     }
-    waiting_ = 0;
   }
 
  private:
@@ -110,19 +106,29 @@ class CompiledFunction {
     return last_frame_ != kResult && frame >= kResult ? header_.cotangent : header_.state;
   }
 
-  Place own(const Call& call, u32 frame) const { return {call.rows[frame], slot_bytes(lanes_), 0}; }
-  Place staged(u32 frame, i64 call) const {
-    return {batch_.frames[frame], batch_.slot_bytes, call * lanes_};
+  template <i64 Lanes>
+  void call_in_batches(const Calls& calls) {
+    for (i64 first = 0; first < calls.count; first += most_calls_) {
+      const Range batch{first, smaller(first + most_calls_, calls.count)};
+      for (u32 frame = kEarlier; frame <= last_frame_; ++frame) {
+        if (frame != kResult) stage<true, Lanes>(frame, calls[frame], batch);
+      }
+      run((batch.end - first) * Lanes);
+      stage<false, Lanes>(kResult, calls[kResult], batch);
+      if (last_frame_ != kResult) stage<false, Lanes>(last_frame_, calls[last_frame_], batch);
+    }
   }
 
-  void copy(u32 frame, Place to, Place from) const {
-    switch (lanes_) {
-      case 1: return copy_lanes<1>(layout(frame), to, from);
-      case 2: return copy_lanes<2>(layout(frame), to, from);
-      case 4: return copy_lanes<4>(layout(frame), to, from);
-      case 8: return copy_lanes<8>(layout(frame), to, from);
-      default: return copy_lanes<kMostLanes>(layout(frame), to, from);
-    }
+  // Copies the rows of some calls into a frame of the batch, or back out of it.
+  template <bool Inward, i64 Lanes>
+  JAXGPU_INLINE void stage(u32 frame, RowList rows, Range calls) const {
+    for_each_number(layout(frame), [&](i64 slot, auto bytes) {
+      char* staged = batch_.frames[frame] + slot * batch_.slot_bytes;
+      for (i64 i = calls.begin; i < calls.end; ++i, staged += bytes * Lanes) {
+        char* own = rows[i] + slot * slot_bytes(Lanes);
+        memcpy(Inward ? staged : own, Inward ? own : staged, size_t(bytes * Lanes));
+      }
+    });
   }
 
   void run(i64 lanes) {
@@ -135,9 +141,6 @@ class CompiledFunction {
   const i64 lanes_, most_calls_;
   const u32 last_frame_;
   Batch batch_;
-  // These staged calls have yet to run.
-  Call* calls_ = nullptr;
-  i64 waiting_ = 0;
 };
 
 }  // namespace jaxgpu::cpu::scan::tree

@@ -141,8 +141,7 @@ class Tile {
     const auto result = [&](int level) { return states_.spare(3 + 2 * level); };
     char*& last = states_[block_.steps];
     const auto combine_after = [&](char* earlier) {
-      combine_.start({{nullptr, earlier, last, states_.spare(0)}}, chunks_.lanes());
-      combine_.finish();
+      keeping_operands(combine_, {1, {{&earlier, 0}, {&last, 0}, {&states_.spare(0), 0}}});
       std::swap(states_.spare(0), last);
     };
     const int level = __builtin_ctzll(number);
@@ -167,46 +166,78 @@ class Tile {
     for (i64 gap = 1; gap <= top; gap *= 2) undo(undo_down_, block_.down(gap), gap > 1);
     move_one(store, kSummaries, cotangents_, 0);
     if (!chunks_.has(kResults)) return;
-    for (i64 gap = block_.top_gap() / 2; gap > 0; gap /= 2) undo(undo_up_, block_.up(gap), gap < top);
+    for (i64 gap = block_.top_gap() / 2; gap > 0; gap /= 2)
+      undo(undo_up_, block_.up(gap), gap < top);
     move_steps(store, kResults, cotangents_);
   }
 
+  // Returns how many combinations a level has.
+  i64 count(Level level) const {
+    if (level.first > block_.steps) return 0;
+    return ((block_.steps - level.first) >> (__builtin_ctzll(u64(level.gap)) + 1)) + 1;
+  }
+
   void combine(Level level) {
-    if (states_.layout.slots() == 0) return;
-    char* const first_later = level.first <= block_.steps ? states_[level.first] : nullptr;
-    for (i64 m = level.first; m <= block_.steps; m += 2 * level.gap) {
-      char*& result = states_.spare(pass_.is_pullback ? kept_++ : m == level.gap);
-      combine_.start({{nullptr, states_[m - level.gap], states_[m], result}}, chunks_.lanes());
-      std::swap(result, states_[m]);
+    const i64 n = count(level), stride = 2 * level.gap;
+    if (n == 0 || states_.layout.slots() == 0) return;
+    char** const later = &states_[level.first];
+    const RowList earlier{later - level.gap, stride};
+    if (pass_.is_pullback) {
+      char** const spares = &states_.spare(kept_);
+      kept_ += n;
+      keeping_operands(combine_, {n, {earlier, {later, stride}, {spares, 1}}});
+      for (i64 i = 0; i < n; ++i) std::swap(spares[i], later[i * stride]);
+      return skip_missing_prefixes(level, states_, spares[0]);
     }
-    combine_.finish();
-    skip_missing_prefixes(level, states_, first_later);
+    replacing(combine_, {n, {earlier, {later, stride}}}, level, states_);
   }
 
   // With `restores`, this first puts back the states that `combine` replaced at that level.
   void undo(CompiledFunction& function, Level level, bool restores) {
-    if (level.first > block_.steps) return;
-    char* const first_cotangent = cotangents_[level.first];
-    const i64 last = block_.steps - (block_.steps - level.first) % (2 * level.gap);
-    for (i64 m = last; m >= level.first; m -= 2 * level.gap) {
-      if (restores && kept_ > 0) std::swap(states_.spare(--kept_), states_[m]);
-      char*& result = cotangents_.spare(m == level.gap);
-      const i64 earlier = m - level.gap;
-      function.start(
-          {{nullptr, states_[earlier], states_[m], result, cotangents_[m], cotangents_[earlier]}},
-          chunks_.lanes());
-      std::swap(result, cotangents_[m]);
+    const i64 n = count(level), stride = 2 * level.gap;
+    if (n == 0) return;
+    char **const later = &states_[level.first], **const cotangents = &cotangents_[level.first];
+    if (restores && kept_ > 0) {
+      kept_ -= n;
+      for (i64 i = 0; i < n; ++i) std::swap(states_.spare(kept_ + i), later[i * stride]);
     }
-    function.finish();
-    skip_missing_prefixes(level, cotangents_, first_cotangent);
+    const RowList earlier{later - level.gap, stride}, of_earlier{cotangents - level.gap, stride};
+    replacing(function, {n, {earlier, {later, stride}, {}, {cotangents, stride}, of_earlier}},
+              level, cotangents_);
+  }
+
+  void keeping_operands(CompiledFunction& function, const Calls& calls) {
+    if (function.is_staged()) return function.call_staged(calls);
+    for (i64 i = 0; i < calls.count; ++i) function.call_one(calls, i, chunks_.lanes());
+  }
+
+  // Makes the calls of a level, whose results replace its later steps in `rows`.
+  void replacing(CompiledFunction& function, Calls calls, Level level, Rows& rows) {
+    char **const later = &rows[level.first], *&spare = rows.spare(0);
+    const i64 stride = 2 * level.gap;
+    const bool may_lack_prefix = level.first == level.gap && chunks_.has_firsts();
+    if (may_lack_prefix) rows.copy(rows.spare(1), *later);
+    if (function.is_staged()) {
+      calls[kResult] = {later, stride};
+      function.call_staged(calls);
+    } else {
+      calls[kResult] = {&spare, 0};
+      for (i64 i = 0; i < calls.count; ++i) {
+        function.call_one(calls, i, chunks_.lanes());
+        std::swap(spare, later[i * stride]);
+      }
+    }
+    skip_missing_prefixes(level, rows, rows.spare(1));
   }
 
   // Where a chunk has no prefix, a step that was combined with it gets back its `original` value.
-  void skip_missing_prefixes(Level level, Rows& rows, char* original) {
-    if (level.first != level.gap || level.first > block_.steps) return;
+  void skip_missing_prefixes(Level level, Rows& rows, const char* original) {
+    if (level.first != level.gap) return;
     chunks_.for_each_first([&](i64 lane) {
-      copy_lanes<1>(rows.layout, {rows[level.first], rows.slot_bytes, lane},
-                    {original, rows.slot_bytes, lane});
+      for_each_number(rows.layout, [&](i64 slot, auto bytes) {
+        const i64 offset = slot * rows.slot_bytes + lane * bytes;
+        memcpy(rows[level.first] + offset, original + offset, bytes);
+      });
     });
   }
 

@@ -78,8 +78,12 @@ void move_interleaved(char* const* numbers, i64 first_lane, char* array, i64 lan
   constexpr int kCount = Lanes<T>::kCount, kHalf = Count / 2;
   for (i64 next = 0; next < lanes; next += kCount) {
     const i64 lane = smaller(next, lanes - kCount);
-    const auto in_tile = [&](int i) { return reinterpret_cast<T*>(numbers[i]) + first_lane + lane; };
-    const auto in_array = [&](int i) { return reinterpret_cast<T*>(array) + lane * Count + i * kCount; };
+    const auto in_tile = [&](int i) {
+      return reinterpret_cast<T*>(numbers[i]) + first_lane + lane;
+    };
+    const auto in_array = [&](int i) {
+      return reinterpret_cast<T*>(array) + lane * Count + i * kCount;
+    };
     Lanes<T> v[Count], old[Count];
     JAXGPU_UNROLL
     for (int i = 0; i < Count; ++i) v[i] = Lanes<T>::load(Loads ? in_array(i) : in_tile(i));
@@ -154,7 +158,8 @@ class Mover {
       if (lanes >= Lanes<T>::kCount)
         return move_interleaved<Loads, Count, T>(run.numbers, first, array, lanes);
       for (i64 i = 0; i < lanes * Count; ++i)
-        copy<Loads>(run.numbers[i % Count] + (first + i / Count) * kBytes, array + i * kBytes, kBytes);
+        copy<Loads>(run.numbers[i % Count] + (first + i / Count) * kBytes, array + i * kBytes,
+                    kBytes);
     });
   }
 

@@ -228,7 +228,8 @@ const u32* complex_quotient(const u32* words, const Batch& batch) {
     if (!all_of(huge > sum, huge > L(0))) {
       for (int k = 0; k < L::kCount; ++k) {
         if (sum.v[k] < huge.v[k]) continue;
-        const auto z = op::div(op::complex(part(2).v[k], part(3).v[k]), op::complex(part(4).v[k], part(5).v[k]));
+        const auto z = op::div(op::complex(part(2).v[k], part(3).v[k]),
+                               op::complex(part(4).v[k], part(5).v[k]));
         quotient.re.v[k] = z.re, quotient.im.v[k] = z.im;
       }
     }

@@ -103,13 +103,20 @@ class Tiling:
     def chunk_steps(self, length: int) -> int | None:
         """Returns the steps in a chunk of lines of that length, or None to leave them whole."""
         tuning = self.tuning
-        if length <= tuning.whole_steps:
+        fitting = tuning.whole_bytes // self._step_bytes(min(self.lines, self.batch))
+        if length <= min(tuning.whole_steps, max(fitting, tuning.least_chunk_steps)):
             return None
-        is_forward = not self.machine.cotangent.fields
-        tiles = self._most_tiles(self.lines) * (self.lines > _VECTOR_LANES)
-        if is_forward and tiles * tuning.chunks_speed_up >= self._wanted_tasks(length):
+        can_take_turns = self.lines > _VECTOR_LANES and not self.machine.cotangent.fields
+        tasks = self._most_tiles(self.lines) * tuning.chunks_speed_up
+        if can_take_turns and tasks >= self._wanted_tasks(length):
             return None
-        return self._fitting_steps(min(length, max(length * self.lines // self.batch, tuning.least_chunk_steps)))
+        filling = max(length * self.lines // self.batch, tuning.least_chunk_steps)
+        return self._fitting_steps(min(length, filling))
+
+    def _step_bytes(self, lanes: int) -> int:
+        """Returns the bytes of a tile for each step. A pullback keeps the states of both sweeps."""
+        state, cotangent, _ = self.machine
+        return 4 * lanes * ((3 if cotangent.fields else 1) * state.slots + cotangent.slots)
 
     def _most_tiles(self, chunks: int) -> int:
         """Returns how many tiles that many chunks make, if tiles are narrowed to give more tasks."""
@@ -117,9 +124,8 @@ class Tiling:
 
     def _fitting_steps(self, most: int) -> int:
         """Returns the power of two, up to `most`, of the steps that a tile should hold."""
-        tuning, (state, cotangent, _) = self.tuning, self.machine
-        slots = (3 if cotangent.fields else 1) * state.slots + cotangent.slots
-        fitting = min(tuning.tile_bytes // (4 * self.batch * slots), tuning.chunk_steps)
+        tuning = self.tuning
+        fitting = min(tuning.tile_bytes // self._step_bytes(self.batch), tuning.chunk_steps)
         return _power_of_two_below(min(most, max(fitting, tuning.least_chunk_steps)))
 
     def _block_steps(self, each: Pass) -> int:

@@ -16,7 +16,7 @@ from jax.core import ShapedArray
 from jaxgpu._associative.cpu.assembler import Machine, Row, pullback_machine, scan_machine
 from jaxgpu._associative.cpu.passes import Array, Field, Pass, Tiling, Use
 from jaxgpu._associative.cpu.tuning import Tuning
-from jaxgpu._associative.params import CombineParams, PullbackParams
+from jaxgpu._associative.params import CombineParams, PackedParams, PullbackParams
 from jaxgpu._program.model import Buffer, Program, Role
 from jaxgpu._program.sizes import checked_product, round_up
 from jaxgpu._runtime.tuning import in_force
@@ -50,10 +50,7 @@ class _Planner:
     """A _Planner collects the buffers of a call, and the passes of each launch in turn."""
 
     def __init__(
-        self,
-        machine: Machine,
-        operands: Sequence[ShapedArray],
-        params: CombineParams | PullbackParams,
+        self, machine: Machine, operands: Sequence[ShapedArray], params: PackedParams
     ) -> None:
         self.machine, self._params = machine, params
         self._shape = lax.broadcast_shapes(*(x.shape[: params.rank] for x in operands))

@@ -23,6 +23,8 @@ class Tuning:
     work."""
     whole_steps: int = 64
     """Lines of up to this many steps are not cut into chunks, which would repeat their up-sweep."""
+    whole_bytes: int = 2**21
+    """They are cut after all if a tile of them would take more than this."""
     task_work: int = 2**20
     """A task has at least this many words of code and numbers moved, summed over its steps. That
     takes about twice as long as waking a thread."""
