@@ -24,10 +24,16 @@ from jaxgpu._rewrite.tuning import ALWAYS
 from jaxgpu._runtime.devices import default_platform
 from jaxgpu._runtime.tuning import tuned
 
+
+def _larger_in_size(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.where(abs(b) > abs(a), b, a)
+
+
 OPERATIONS: dict[str, Callable[[jax.Array, jax.Array, int], jax.Array]] = {
     "cumsum": lambda x, gates, axis: jnp.cumsum(x, axis),
     "cumlogsumexp": lambda x, gates, axis: lax.cumlogsumexp(x, axis),
     "recurrence": lambda x, gates, axis: recurrence_in_jax(gates, x, axis),
+    "compiled combine": lambda x, gates, axis: lax.associative_scan(_larger_in_size, x, axis=axis),
     "rfft and irfft": lambda x, gates, axis: jnp.fft.irfft(jnp.fft.rfft(x, axis=axis), axis=axis),
 }
 STEPS = (4, 12, 24, 48, 100, 400, 3000)
