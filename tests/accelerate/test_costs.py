@@ -41,6 +41,10 @@ def tree(x, axis=-1):
     return lax.associative_scan(jnp.add, x, axis=axis % x.ndim)
 
 
+def compiled_tree(x, axis):
+    return lax.associative_scan(lambda a, b: a / 2 + b * b, x, axis=axis)
+
+
 @pytest.mark.parametrize("neighbours", range(3))
 @pytest.mark.parametrize(
     ("target", "scan", "axis", "limits"),
@@ -53,6 +57,8 @@ def tree(x, axis=-1):
         ("cpu", lax.cummax, 0, TUNING.cpu_windows),
         ("cpu", tree, 1, TUNING.cpu_trees.last),
         ("cpu", tree, 0, TUNING.cpu_trees.earlier),
+        ("cpu", compiled_tree, 1, TUNING.cpu_compiled_trees.last),
+        ("cpu", compiled_tree, 0, TUNING.cpu_compiled_trees.earlier),
     ],
 )
 def test_a_scan_is_taken_from_its_limits_on(target, scan, axis, limits, neighbours):

@@ -188,6 +188,8 @@ def _limits(call: JaxprEqn, rival: Rival, on_cpu: bool) -> ScanLimits:
         if _mixes_numbers(call):
             return ScanLimits()
         by_axis = tuning.cpu_trees if on_cpu else tuning.gpu_trees
+        if on_cpu and call.primitive is COMBINE_SCAN.primitive:
+            by_axis = tuning.cpu_compiled_trees
     elif params.function == "cumlogsumexp":
         return ScanLimits() if on_cpu else tuning.gpu_log_windows
     elif on_cpu:

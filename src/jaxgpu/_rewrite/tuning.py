@@ -49,6 +49,12 @@ class Tuning:
         last=ScanLimits(steps=(8, 8, 12), elements=(64, 64, 256)),
         earlier=ScanLimits(steps=(8, 12, 24), elements=(64, 64, 256)),
     )
+    # The CPU interprets a compiled combine, which takes a microsecond or two to get going. The
+    # lightest combines, on one number, set these limits.
+    cpu_compiled_trees: ByAxis = ByAxis(
+        last=ScanLimits(steps=(16, 16, 16), elements=(2**10, 2**10, 2**10)),
+        earlier=ScanLimits(steps=(16, 16, 16), elements=(2**14, 2**14, 2**14)),
+    )
     # On the CPU, XLA's FFT is faster at very short lines once there are this many elements in all.
     # Lines are that short below the first number of points. Along the last axis, where XLA needs no
     # transpose, they are so below the second for a complex FFT, and the third for a real one.
@@ -75,6 +81,7 @@ ALWAYS = Tuning(
     gpu_trees=ByAxis(),
     cpu_windows=ScanLimits(),
     cpu_trees=ByAxis(),
+    cpu_compiled_trees=ByAxis(),
     cpu_short_lines_elements=2**63,
     tree_steps=2,
     derivative_steps=0,
