@@ -3,7 +3,7 @@
 import dataclasses
 
 from benchmarks import associative, cases, convolutions
-from benchmarks.associative import affine
+from benchmarks.associative import affine, argmax, hmm, kalman, maps, matrix_affine, products
 from benchmarks.convolutions import conv, filtered, same
 
 Case = cases.Case | convolutions.Case | associative.Case
@@ -80,6 +80,23 @@ _NEIGHBOURS = [
     _plain("recurrence float32 2048x1024", 5.0, axis=0, vjp=True),
     affine((2, 2048, 1024), 5.0),
 ]
+# These combines are compiled. JAX's batched solves can hang on larger Kalman filters.
+_COMBINES = [
+    argmax((2**22,), 2.0),
+    argmax((1024, 4096), 2.0, axis=1),
+    argmax((1024, 4096), 1.5),
+    products(2, (2**20,), 3.0),
+    products(2, (4096, 128), 3.0, vjp=True),
+    products(8, (256, 64), 2.0),
+    matrix_affine(4, (1024, 64), 10.0),
+    matrix_affine(4, (1024, 64), 10.0, vjp=True),
+    hmm(4, (2**16,), 2.0),
+    hmm(8, (256, 32), 2.0),
+    hmm(4, (1024, 32), 2.0, vjp=True),
+    maps(8, (2**17,), 1.0),
+    kalman(4, (1024,), 3.0),
+    kalman(4, (256, 4), 3.0, vjp=True),
+]
 # A loop feeds each result to the next step, so these cases keep their argument's type and shape.
 _STEPS = [
     *(_plain(f"fft complex64 {shape}", 1) for shape in (8, 64, 127, 256, 1000, 1024, 4096, 16384)),
@@ -110,6 +127,7 @@ _OTHER_SMALL = [
 CPU_CASES = [
     *_in_group("cpu", _MAIN),
     *_in_group("cpu-neighbours", _NEIGHBOURS, slack=1.25),
+    *_in_group("cpu-combines", _COMBINES),
     *_in_group("cpu-small", _STEPS + _OTHER_SMALL),
 ]
 CPU_LOOPS = _in_group("cpu-small", _STEPS)

@@ -141,6 +141,7 @@ COLUMNS: dict[str, Columns] = {
     "associative-compilation": _EXECUTABLES | _TARGET,
     "cpu": _CPU | _TARGET,
     "cpu-neighbours": _CPU | _TARGET,
+    "cpu-combines": _CPU | _TARGET,
     "cpu-small": {
         "jaxgpu µs": lambda row: f"{1e6 * row['seconds']['jaxgpu']:.2f}",
         "JAX µs": lambda row: f"{1e6 * row['seconds']['jax']:.2f}",
