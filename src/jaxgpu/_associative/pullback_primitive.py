@@ -15,6 +15,7 @@ from jax.core import ShapedArray
 from jax.interpreters import ad
 
 from jaxgpu._associative.combine import as_field, from_field
+from jaxgpu._associative.cpu.plans import plan_pullback
 from jaxgpu._associative.cuda import brent_kung
 from jaxgpu._associative.linearisation import fitted_pullback
 from jaxgpu._associative.packed import PackedScan, broadcast_types, with_pack
@@ -131,6 +132,9 @@ class PullbackScan(PackedScan[PullbackParams]):
         self, operands: Sequence[ShapedArray], target: Target, params: PullbackParams
     ) -> Program:
         return brent_kung.plan_pullback(operands, params, target, in_force(Tuning))
+
+    def plan_on_cpu(self, operands: Sequence[ShapedArray], params: PullbackParams) -> Program:
+        return plan_pullback(operands, params)
 
     def reference(self, operands: Sequence[jax.Array], params: PullbackParams) -> list[jax.Array]:
         pullback, rank, avals = params.pullback, params.rank, list(map(jax.typeof, operands))
