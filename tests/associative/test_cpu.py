@@ -63,7 +63,9 @@ def integers(shape, pack, dtypes=("uint32", "uint32")):
 
 
 def on_kernels(function, *arguments):
-    assert {e.route for e in jaxgpu.explain(function, *arguments, target="cpu").operations} == {"cpu"}
+    assert {e.route for e in jaxgpu.explain(function, *arguments, target="cpu").operations} == {
+        "cpu"
+    }
     return quickly(function, *arguments)
 
 
@@ -111,7 +113,11 @@ def test_every_way_of_moving_numbers(instruction_set, x64, pack, dtypes):
 def lopsided(earlier, later):
     (a, u, flag), (b, v, other) = earlier, later
     mixed = jnp.where(other, jnp.tanh(a + 2 * b), 0.5 * a - b * jnp.abs(u[..., 0]) / 4)
-    return mixed, 0.25 * b[..., None] * jnp.roll(u, 1, -1) + v / (2 + a[..., None] ** 2), flag ^ other
+    return (
+        mixed,
+        0.25 * b[..., None] * jnp.roll(u, 1, -1) + v / (2 + a[..., None] ** 2),
+        flag ^ other,
+    )
 
 
 def with_vjp(scan, leaves, cotangents, **options):
@@ -150,7 +156,10 @@ def _weighted(s, weights, x):
     """Has a captured array, a leaf that is broadcast, and a result whose cotangent is zero."""
 
     def fn(earlier, later):
-        return [jnp.sin(earlier[0]) * weights + later[0] * later[1], earlier[1] / 2 + earlier[0] / 4]
+        return [
+            jnp.sin(earlier[0]) * weights + later[0] * later[1],
+            earlier[1] / 2 + earlier[0] / 4,
+        ]
 
     return s(fn, [x, jnp.broadcast_to(x[:, :1], x.shape)])[0]
 
@@ -204,7 +213,9 @@ def test_vector_functions_are_accurate_over_the_whole_range(instruction_set, x64
     edges = np.log([info.max, info.tiny])[:, None] + np.linspace(-2, 2, 500)
     sizes = np.exp2(rng.uniform(info.minexp, info.maxexp - 1e-3, 2000))
     near = np.exp2(rng.uniform(-25, 0, 1000))
-    x = np.concatenate([*edges, sizes, -sizes, near - 1, near + 1, rng.normal(0, 3, 3000)]).astype(dtype)
+    x = np.concatenate([*edges, sizes, -sizes, near - 1, near + 1, rng.normal(0, 3, 3000)]).astype(
+        dtype
+    )
 
     def fn(earlier, later):
         return jnp.stack([getattr(lax, name)(earlier[..., 0]) for name in ELEMENTARY], -1)
