@@ -7,7 +7,7 @@ from functools import partial
 import jax.numpy as jnp
 from jax import lax
 
-from jaxgpu._scalar.ir import HALF_PRECISION, Unsupported
+from jaxgpu._scalar.ir import BOOL, HALF_PRECISION, Graph, Unsupported
 from jaxgpu._scalar.lowering.equations import Equation
 from jaxgpu._scalar.lowering.independence import NodeArray, Proof, Rule
 from jaxgpu._scalar.ops import OPS
@@ -27,11 +27,34 @@ def _single_op(op: str) -> Rule:
     def rule(proof: Proof, equation: Equation, *inputs: NodeArray) -> NodeArray:
         if op == "nextafter" and equation.outputs[0].aval.dtype.name in HALF_PRECISION:
             raise Unsupported("the function takes `nextafter` in half precision")
-        if op in ("mul", "pow"):  # Their operands may have other types than their result.
+        if op == "pow":  # Its operands may have other types than its result.
             inputs = tuple(proof.cast(x, equation.node_dtype) for x in inputs)
         return proof.map(partial(proof.graph.apply, op), *inputs)
 
     return rule
+
+
+def _multiply(proof: Proof, equation: Equation, *factors: NodeArray) -> NodeArray:
+    cast = (proof.cast(x, equation.node_dtype) for x in factors)
+    return proof.map(partial(_product, proof.graph, equation), *cast)
+
+
+def _product(graph: Graph, equation: Equation, x: int, y: int) -> int:
+    """Multiplies as XLA does, for which a boolean that is not broadcast selects the other factor.
+
+    The product of such a false boolean and a NaN or an infinity is therefore zero.
+    """
+    sizes = [math.prod(each.aval.shape) for each in (*equation.inputs, *equation.outputs)]
+    for factor, other, size in zip((x, y), (y, x), sizes, strict=False):
+        node = graph.nodes[factor]
+        if node.op in ("to_float16", "to_bfloat16"):
+            node = graph.nodes[node.operands[0]]
+        is_mask = node.op == "cast" and graph.nodes[node.operands[0]].dtype == BOOL
+        if is_mask and node.dtype.kind in "fc" and size == sizes[-1]:
+            if graph.known(other) == 1:  # `1.0 * mask` is still a mask.
+                return factor
+            return graph.apply("select", node.operands[0], graph.constant(0, node.dtype), other)
+    return graph.apply("mul", x, y)
 
 
 def _less(proof: Proof, equation: Equation, x: int, y: int) -> int:
@@ -164,7 +187,10 @@ def _dot(
         for x, axes, order in zip(operands, contracted, orders, strict=True)
     ]
     times, plus = ("bit_and", "bit_or") if equation.node_dtype.kind == "b" else ("mul", "add")
-    terms = proof.map(partial(proof.graph.apply, times), *factors)
+    product: Callable[..., int] = partial(proof.graph.apply, times)
+    if times == "mul" and not contracted[0]:  # XLA turns this into an elementwise product.
+        product = partial(_product, proof.graph, equation)
+    terms = proof.map(product, *factors)
     rank = len(terms.shape)
     return proof.reduce(partial(proof.fold, plus), terms, range(rank - len(contracted[0]), rank))
 
@@ -173,6 +199,7 @@ ELEMENTWISE: dict[str, Rule] = {
     **{name: _single_op(name) for name in OPS if hasattr(lax, f"{name}_p")},
     **{name: _single_op(op) for name, op in _RENAMED.items()},
     "stop_gradient": _single_op("stop_gradient"),
+    "mul": _multiply,
     "lt": _elementwise(_less),
     "convert_element_type": _elementwise(_convert),
     "bitcast_convert_type": _elementwise(_bitcast),
