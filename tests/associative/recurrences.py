@@ -56,29 +56,15 @@ def restarting(p, q):
 
 
 def zeroed_gate(p, q):
-    gate = jnp.where(q[0], 0, q[1])
-    return p[0] | q[0], gate * p[1], gate * p[2] + q[2]
+    return p[0] | q[0], p[1] * q[1], q[2] + ~q[0] * q[1] * p[2]
 
 
 def log_decay(p, q):
     return p[0] + q[0], jnp.exp(q[0]) * p[1] + q[1]
 
 
-def decay_rate(p, q):
-    return p[0] + q[0], q[1] + p[1] * jnp.exp(-0.5 * q[0])
-
-
-def resetting_log_decay(p, q):
-    both = log_decay(p[1:], q[1:])
-    return p[0] | q[0], *(jnp.where(q[0], *pair) for pair in zip(q[1:], both, strict=True))
-
-
 def update_gate(p, q):
     return p[0] + q[0] - p[0] * q[0], (1 - q[0]) * p[1] + q[1]
-
-
-def linear_attention(p, q):
-    return p[0] + q[0], jnp.exp(q[0])[..., None] * p[1] + q[1]
 
 
 def boolean_gate(p, q):
@@ -99,7 +85,7 @@ def episode_sum(p, q):
 
 def _floats(done):
     """Makes flags as a recurrent policy does, which puts its carry before the first step."""
-    return jnp.concatenate([jnp.zeros((1, 1)), jnp.asarray(done)[1:]])
+    return jnp.concatenate([jnp.zeros((1, done.shape[1])), jnp.asarray(done)[1:]])
 
 
 def _like(row, x):
@@ -115,13 +101,6 @@ RECURRENCES = {
     "masked_s5": Recurrence(masked_s5, lambda d: (d.done, d.pole, d.z)),
     "restarting": Recurrence(restarting, lambda d: (d.done, d.gate, d.x)),
     "zeroed_gate": Recurrence(zeroed_gate, lambda d: (d.done, d.gate, d.x)),
-    "log_decay": Recurrence(log_decay, lambda d: (d.log, d.x)),
-    "decay_rate": Recurrence(decay_rate, lambda d: (_like(-d.log[0], d.x), d.z)),
-    "resetting_log_decay": Recurrence(resetting_log_decay, lambda d: (d.done, d.log, d.x)),
-    "update_gate": Recurrence(update_gate, lambda d: (1 - d.gate, d.x)),
-    "linear_attention": Recurrence(
-        linear_attention, lambda d: (d.log[:, :2], d.x.reshape(len(d.x), 2, -1))
-    ),
     "boolean_gate": Recurrence(boolean_gate, lambda d: (~d.done, d.x)),
     "returns": Recurrence(
         returns, lambda d: (d.done.astype("float32"), jnp.full_like(d.x, 0.95), d.x), True

@@ -47,7 +47,7 @@ def test_every_leaf_is_built_in_and_has_the_values_of_the_tree(name):
     check(partial(scanned, name), vars(SMALL), oracle=TREE)
 
 
-QUICK = ["resettable_s5", "resetting_log_decay"]
+QUICK = ["resettable_s5", "restarting"]
 SWEPT = sweep(QUICK, (name for name in RECURRENCES if name not in QUICK))
 
 
@@ -59,35 +59,28 @@ def test_gradients_are_built_in(name):
 
 @pytest.mark.parametrize("name", SWEPT)
 def test_accelerate_takes_what_it_can_prove(name):
-    # A zeroed gate hides an earlier NaN gate from some groupings and not from others.
     gradient = jax.grad(lambda x: loss(scanned(name, accelerated, x)[-1]), allow_int=True)
-    assert is_built_in(gradient, vars(LONG)) == (name != "zeroed_gate")
+    assert is_built_in(gradient, vars(LONG))
 
 
 def _with_flags(s, flags, a, b):
     return s(resettable_s5, (flags, a, b))[-1]
 
 
-def test_accelerate_does_not_take_unknown_numbers_for_flags():
-    arguments = LONG.gate[:, :1], LONG.gate, LONG.x
-    assert is_built_in(partial(_with_flags, scan), *arguments)
-    assert not is_built_in(partial(_with_flags, accelerated), *arguments)
+@pytest.mark.parametrize("route", [scan, accelerated])
+def test_unknown_numbers_are_not_taken_for_flags(route):
+    assert not is_built_in(partial(_with_flags, route), LONG.gate[:, :1], LONG.gate, LONG.x)
     for made in (lambda x: 0.5 * x, lambda x: 2 - x, lambda x: jnp.pad(x[1:], (1, 0), "mean")):
 
         def function(done, made=made):
-            return _with_flags(accelerated, made(done.astype("float32")[:, 0]), *LONG.x.T[:2])
+            return _with_flags(route, made(done.astype("float32")[:, 0]), *LONG.x.T[:2])
 
         assert not is_built_in(function, LONG.done)
 
 
-def test_only_a_derivative_in_a_flag_is_that_of_the_tree():
-    def in_flags(s, done, a, b):
-        gradient = jax.grad(lambda flags, b: loss(jax.jit(partial(_with_flags, s))(flags, a, b)))
-        return jax.vmap(gradient, (None, 1))(done.astype("float32"), jnp.stack([b, -b], 1))
-
-    check(in_flags, SMALL.done, SMALL.gate, SMALL.x, oracle=TREE)
-    in_others = jax.grad(lambda *x: loss(_with_flags(scan, *x)), (1, 2))
-    assert is_built_in(in_others, SMALL.done.astype("float32"), SMALL.gate, SMALL.x)
+def test_flags_of_any_value_have_the_results_and_gradients_of_the_tree():
+    flags = np.float32([0, 0.5, 2, -1, 1])[:, None]
+    check(_with_flags, flags, SMALL.gate, SMALL.x, gradient=True, oracle=TREE)
 
 
 def test_a_flag_with_a_tangent_is_not_known_to_be_one():
@@ -110,7 +103,13 @@ NEAR_MISSES = {
     "later_flag": (lambda p, q: (q[0], jnp.where(q[0], q[1], p[1] + q[1])), (F, X)),
     "cancelling_sum": (lambda p, q: (p[0] + q[0] + q[0] - q[0],), (X,)),
     "gate_that_rounds": (lambda p, q: (p[0] + q[0] + p[0] * q[0],), (X,)),
-    "complex_log": (log_decay, (SMALL.pole, SMALL.z)),
+    "product_of_gates": (
+        lambda p, q: (p[0] * q[0], p[1] * q[1], q[0] * q[1] * p[2] + q[2]),
+        (A, A, X),
+    ),
+    "term_that_rounds": (lambda p, q: (p[0] * q[0], q[0] * (p[1] - 1) + q[1]), (A, X)),
+    # These flags hide an earlier NaN gate from some groupings and not from others.
+    "selected_gate": (recurrences.zeroed_gate, (X > 0, A, X)),
 }
 
 
@@ -120,32 +119,75 @@ def test_near_misses_are_compiled(name):
     assert names(lambda x: scan(combine, x)[-1], elements) == {"associative_scan"}
 
 
-@pytest.mark.parametrize("name", ["continuing", "restarting", "resettable_s5", "boolean_gate"])
-def test_a_select_masks_nan_and_a_product_does_not(name):
-    arrays = vars(SMALL) | {"done": np.arange(5)[:, None] == 2, "x": X.copy(), "z": SMALL.z.copy()}
-    arrays["x"][[0, -1], [0, 1]] = arrays["z"][0, 0] = np.nan
-    got = quickly(partial(scanned, name, scan), arrays)[-1]
-    with jax.disable_jit():  # Under `jit`, XLA may turn a product with a boolean into a select.
-        expected = scanned(name, TREE, arrays)[-1]
-    np.testing.assert_array_equal(np.isnan(got), np.isnan(expected))
+def _spoilt(is_broadcast):
+    """Returns arrays in which each column has a NaN or an infinity at a step of its own."""
+    arrays, random = vars(Draw(7, 28)), np.random.default_rng(1)
+    arrays["done"] = random.random((7, 1 if is_broadcast else 28)) < 0.4
+    for column, value in zip(range(28), np.repeat([np.nan, np.inf], 14), strict=True):
+        for name in ("x", "z") if column % 14 < 7 else ("gate", "pole"):
+            arrays[name][column % 7, column] = value
+    return arrays
+
+
+def _assert_same_where_finite(got, expected):
+    for x, y in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(x[np.isfinite(y)], y[np.isfinite(y)], rtol=1e-4, atol=1e-5)
+
+
+MASKED = [(name, is_broadcast) for name in RECURRENCES for is_broadcast in (False, True)]
+MASKED_QUICK = [("masked_s5", False), ("boolean_gate", False), ("boolean_gate", True)]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_broadcast"),
+    sweep(MASKED_QUICK, (x for x in MASKED if x not in [*MASKED_QUICK, ("zeroed_gate", False)])),
+)
+def test_a_reset_stops_the_nans_that_it_stops_in_jax(name, is_broadcast):
+    def function(s, arrays):
+        floats = {key: x for key, x in arrays.items() if key != "done"}
+        y, pullback = jax.vjp(lambda new: scanned(name, s, arrays | new)[-1], floats)
+        return y, pullback(jnp.ones_like(y))
+
+    arrays = _spoilt(is_broadcast)
+    assert "associative_scan" not in names(partial(function, scan), arrays)
+    got, expected = (quickly(partial(function, s), arrays) for s in (scan, TREE))
+    np.testing.assert_array_equal(np.isfinite(got[0]), np.isfinite(expected[0]))
+    _assert_same_where_finite(got, expected)
+
+
+def _masked_log_decay(s, keep, log, x):
+    def combine(p, q):
+        return p[0] & q[0], p[1] + q[1], jnp.exp(q[1]) * p[2] * (1.0 * q[0]) + q[2]
+
+    return s(combine, (keep, log, x))[-1]
+
+
+def test_a_false_boolean_masks_nan_in_a_compiled_combine():
+    arrays = _spoilt(is_broadcast=False)
+    arguments = ~arrays["done"], arrays["log"], arrays["x"]
+    assert names(partial(_masked_log_decay, scan), *arguments) == {"associative_scan"}
+    got, expected = (quickly(partial(_masked_log_decay, s), *arguments) for s in (scan, TREE))
+    np.testing.assert_array_equal(np.isfinite(got), np.isfinite(expected))
+    _assert_same_where_finite(got, expected)
 
 
 @pytest.mark.parametrize("combine", [log_decay, update_gate])
-def test_gates_near_one_keep_their_digits(combine):
-    steps, decays = 2**17, np.float32([1e-8, 1e-6, 1e-4, 1e-2, -1e-5])
-    leaf = -decays if combine is log_decay else decays
-    logs = leaf.astype(float) if combine is log_decay else np.log1p(-leaf.astype(float))
+def test_gates_that_would_round_have_the_accuracy_of_the_tree(combine):
+    # The columns decay slowly, grow slowly, and swing so that the gates of each pair cancel.
+    logs = np.tile([[-1e-6, -1e-4, 1e-4, 0.4], [-1e-6, -1e-4, 1e-4, -0.4]], (512, 1))
+    leaf = (logs if combine is log_decay else -np.expm1(logs)).astype("float32")
+    gates = np.exp(leaf.astype(float)) if combine is log_decay else 1 - leaf.astype(float)
+    products = np.cumprod(gates, 0)
+    exact = products * np.cumsum(1 / products, 0)
 
     def function(leaf):
-        return scan(combine, (jnp.tile(leaf, (steps, 1)), jnp.ones((steps, 5))))[1]
+        return scan(combine, (leaf, jnp.ones_like(leaf)))[1]
 
-    got, tangents = quickly(lambda x: jax.jvp(function, [x], [jnp.ones(5)]), leaf)
-    counts = np.arange(steps)[:, None]
-    powers = np.exp(counts * logs)
-    slopes = np.cumsum(counts * powers, 0) * (1 if combine is log_decay else -np.exp(-logs))
-    # Gates that are simply rounded have errors of up to 1e-3.
-    for y, exact in ((got, np.cumsum(powers, 0)), (tangents, slopes)):
-        assert (np.linalg.norm(y - exact, axis=0) < 3e-7 * np.linalg.norm(exact, axis=0)).all()
+    assert names(function, leaf) == {"associative_scan"}
+    # A recurrence in the rounded gates has errors of 3e-6 to 2e-5.
+    errors = np.linalg.norm(quickly(function, leaf) - exact, axis=0) / np.linalg.norm(exact, axis=0)
+    assert errors[:3].max() < 3e-7
+    assert errors[3] < (3e-7 if combine is log_decay else 1e-6)
 
 
 def test_extreme_log_decays():
@@ -154,14 +196,14 @@ def test_extreme_log_decays():
 
 
 def test_half_precision_rounds_once():
-    elements = [x.astype(jnp.bfloat16) for x in (LONG.done, LONG.gate, LONG.x)]
+    def function(done, a, b):
+        return scan(resettable_s5, (done.astype(a.dtype), a, b))[1:]
 
-    def both(elements):
-        logs = [elements[1] - 1, elements[2]]
-        return scan(resettable_s5, tuple(elements))[1:], scan(log_decay, tuple(logs))
-
-    wide = quickly(both, [x.astype("float32") for x in elements])
-    assert_same(quickly(both, elements), jax.tree.map(lambda y: y.astype(jnp.bfloat16), wide), 0)
+    halves = [x.astype(jnp.bfloat16) for x in (LONG.gate, LONG.x)]
+    assert is_built_in(function, LONG.done, *halves)
+    wide = quickly(function, LONG.done, *(x.astype("float32") for x in halves))
+    expected = tuple(y.astype(jnp.bfloat16) for y in wide)
+    assert_same(quickly(function, LONG.done, *halves), expected, 0)
 
 
 @pytest.mark.parametrize(("width", "expected"), [(64, True), (32, False)])
@@ -172,7 +214,6 @@ def test_a_gpu_computes_only_small_operands_before_the_call(monkeypatch, width, 
         return is_built_in(lambda x: scan(combine, x)[-1], elements, target="sm_90")
 
     draw = Draw(6, width)
-    assert not built_in(log_decay, draw.log[:, :1], draw.x)
     assert built_in(recurrences.boolean_gate, draw.done, draw.x) == expected
     assert built_in(recurrences.affine, draw.gate, draw.z)
-    assert not built_in(resettable_s5, draw.done.astype("float32"), draw.gate, draw.x)
+    assert not built_in(recurrences.restarting, draw.done, draw.gate, draw.x)

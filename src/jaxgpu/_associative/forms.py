@@ -68,18 +68,11 @@ def _polynomial(op: str, x: Form, y: Form) -> Form:
 
 
 def applied(op: str, *forms: Form) -> Form:
-    """Returns the form of an operation's result, which is a new atom unless it is a polynomial.
-
-    The exponential of a sum is the product of one atom for each term.
-    """
+    """Returns the form of an operation's result, which is a new atom unless it is a polynomial."""
     if op == "neg":
         return applied("sub", number(0), *forms)
     if op in ("add", "sub", "mul") and len((result := _polynomial(op, *forms)).terms) <= _MAX_TERMS:
         return result
-    if op == "exp":
-        powers = frozenset((("exp", factors), power) for factors, power in forms[0].terms)
-        lost = frozenset(("exp", frozenset({(key, 1)})) for key in forms[0].lost)
-        return Form(frozenset({(powers, 1)}), lost)
     return atom(op, frozenset(forms) if OPS[op].commutes else forms)
 
 

@@ -5,7 +5,7 @@ is one call of a compiled combine.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,14 +14,13 @@ from jax import lax
 
 from jaxgpu import _config
 from jaxgpu._associative.analysis import Analysis
-from jaxgpu._associative.flags import holds_flags, with_derivative_in_flags
-from jaxgpu._associative.gates import Formula, computed
+from jaxgpu._associative.flags import holds_flags
 from jaxgpu._associative.groups import CallLayout, LeafGroup, call_order, leaf_groups, like
+from jaxgpu._associative.operands import Formula, computed
 from jaxgpu._associative.params import CombineParams
 from jaxgpu._associative.primitive import COMBINE_SCAN
 from jaxgpu._associative.recognition import Recognised, recognise
 from jaxgpu._associative.uniform_axes import uniform_axes
-from jaxgpu._dtypes import is_inexact
 from jaxgpu._mesh.types import split_like
 from jaxgpu._runtime.devices import expected_platform
 from jaxgpu._scalar.lowering.driver import PINNED
@@ -56,7 +55,7 @@ class LeafScans:
         self._layout = CallLayout(analysis, [uniform_axes(x) for x in leaves])
         self._flags = {leaf for leaf, x in enumerate(leaves) if holds_flags(x)}
         every_leaf = range(analysis.leaf_count)
-        recognised = recognise(analysis, self._flags, is_associative=not keeps_grouping)
+        recognised = recognise(analysis, self._flags)
         if expected_platform() != "cpu" or _config.target_name():
             recognised = {i: x for i, x in recognised.items() if self._suits_a_gpu(x, i, leaves)}
         groups = leaf_groups(analysis, [leaf for leaf in every_leaf if leaf not in recognised])
@@ -72,12 +71,8 @@ class LeafScans:
         in both places, or else the two shares of a gradient would not cancel."""
 
     def _suits_a_gpu(self, scan: Recognised, leaf: int, leaves: Sequence[jax.Array]) -> bool:
-        """Returns whether a built-in scan is as fast and as accurate there as a compiled combine.
-
-        The operands that JAX computes must be small. They must also need no error diffusion, since
-        the GPU's recurrence adds up to ten times the error of a tree to gates that are near 1.
-        """
-        if scan.terms is not None or (scan.gate is not None and scan.gate.diffused):
+        """Returns whether the operands that JAX would compute for a built-in scan are small."""
+        if scan.terms is not None:
             return False
         arrays, uniform = self._analysis.arrays, self._layout.uniform_axes
 
@@ -108,7 +103,8 @@ class LeafScans:
         """Returns the results of the `wanted` leaves, given the constants of the trace."""
         groups = [group for group in self._combines if set(group.wanted) & set(wanted)]
         built_in = [leaf for leaf in self._built_in if leaf in wanted]
-        read = [*(group.arrays for group in groups), *(self._read_by(leaf) for leaf in built_in)]
+        formulas = [formula for leaf in built_in for formula in self._built_in[leaf].formulas]
+        read = [*(group.arrays for group in groups), *(formula.arrays for formula in formulas)]
         captured = sorted({i for each in read for i in each if i >= len(leaves)})
         values = compute([self._analysis.arrays[i].variable for i in captured], constants)
         arrays = dict(enumerate(leaves)) | dict(zip(captured, values, strict=True))
@@ -117,30 +113,17 @@ class LeafScans:
             results |= self._scan_group(group, arrays)
         return {leaf: results[leaf] for leaf in wanted}
 
-    def _read_by(self, leaf: int) -> list[int]:
-        """Returns the arrays that a built-in leaf or its derivative reads."""
-        built_in = self._built_in[leaf]
-        if built_in.assumed_flags:
-            return sorted(self._analysis.needs[leaf])
-        return sorted({leaf}.union(*(formula.arrays for formula in built_in.formulas)))
-
     def _scan_built_in(self, leaf: int, arrays: dict[int, jax.Array]) -> jax.Array:
         built_in, order = self._built_in[leaf], call_order(self._analysis.arrays[leaf])
         params = ScanParams(order.index(PINNED), self._reverse, self._method)
-        read = self._read_by(leaf)
 
         def operand(i: int) -> jax.Array:
             x = self._layout.operand(i, arrays[i], order, shrinks=i != leaf)
             return lax.squeeze(x, range(len(order), x.ndim))
 
-        def run(operands: Sequence[jax.Array]) -> jax.Array:
-            return _call(built_in, leaf, dict(zip(read, operands, strict=True)), params)
-
-        scan: Callable[[Sequence[jax.Array]], jax.Array] = run
-        if flags := [read.index(i) for i in built_in.assumed_flags if is_inexact(arrays[i])]:
-            combine = self._analysis.combine(read)
-            scan = with_derivative_in_flags(run, combine, read.index(leaf), flags, params)
-        return like(scan(list(map(operand, read))).reshape(arrays[leaf].shape), arrays[leaf])
+        read = {leaf}.union(*(formula.arrays for formula in built_in.formulas))
+        y = _call(built_in, leaf, {i: operand(i) for i in sorted(read)}, params)
+        return like(y.reshape(arrays[leaf].shape), arrays[leaf])
 
     def _scan_group(self, group: LeafGroup, arrays: dict[int, jax.Array]) -> dict[int, jax.Array]:
         params = CombineParams(
@@ -162,7 +145,7 @@ def _call(
     """Computes the operands of a built-in scan from arrays in its order of axes, and binds it."""
     x = operands[leaf]
     gate, resets, terms = (
-        None if each is None else computed(each, operands, x.shape, params)
+        None if each is None else computed(each, operands)
         for each in (built_in.gate, built_in.resets, built_in.terms)
     )
     if terms is not None:

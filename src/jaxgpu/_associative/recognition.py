@@ -17,7 +17,7 @@ from jax.core import ShapedArray
 from jaxgpu._associative.affine import Update, affine_parts, inputs_of, update_of
 from jaxgpu._associative.analysis import Analysis, analyse, trace
 from jaxgpu._associative.forms import Form, applied, atom, form_of, number, widens
-from jaxgpu._associative.gates import Formula
+from jaxgpu._associative.operands import Formula
 from jaxgpu._scalar.ir import BOOL, INPUT, Graph, reached
 
 # These limits keep the proofs quick. The combines of real models stay well within them.
@@ -37,39 +37,27 @@ class Recognised(NamedTuple):
     gate: Formula | None = None
     terms: Formula | None = None
     """These take the place of the leaf's own elements, at every step but the first."""
-    assumed_flags: frozenset[int] = frozenset()
-    """The updates compose only where these leaves are 0 or 1, which they are not known to be."""
 
     @property
     def formulas(self) -> list[Formula]:
         return [each for each in (self.resets, self.gate, self.terms) if each is not None]
 
 
-def recognise(
-    analysis: Analysis, known_flags: Collection[int], is_associative: bool
-) -> dict[int, Recognised]:
+def recognise(analysis: Analysis, known_flags: Collection[int]) -> dict[int, Recognised]:
     """Returns the built-in scan of each leaf that has one.
 
-    The elements of the leaves in `known_flags` are 0 or 1. If the caller vouches that the combine
-    `is_associative`, other leaves of numbers may be assumed to be 0 or 1 too.
+    The elements of the leaves in `known_flags` are 0 or 1, and have no tangents.
     """
-    leaves = _Leaves(analysis, is_associative)
+    leaves = _Leaves(analysis)
     flag_scans = {leaf: leaves.flag_scan(leaf) for leaf in leaves.small}
-    possible = {leaf for leaf, function in flag_scans.items() if function}
     booleans = {i for i in flag_scans if analysis.arrays[i].pack_type.dtype == BOOL}
-    known = booleans | possible.intersection(known_flags)
+    known = booleans | {leaf for leaf in known_flags if flag_scans.get(leaf)}
     found = {}
     for leaf, function in flag_scans.items():
         if function and leaf in known:
             found[leaf] = Recognised(function)
         elif scan := leaves.scan(leaf, known):
             found[leaf] = scan
-        elif (
-            is_associative
-            and (assumed := (possible & analysis.needs[leaf]) - known - {leaf})
-            and (scan := leaves.scan(leaf, known | assumed))
-        ):
-            found[leaf] = scan._replace(assumed_flags=frozenset(assumed))
     return found
 
 
@@ -98,11 +86,17 @@ def _cumulative(form: Form, both: tuple[Form, Form], dtype: np.dtype[Any]) -> st
     return None
 
 
+def _cases(flags: Collection[int]) -> Iterator[dict[int, Form]]:
+    """Yields every way to give some leaves the values 0 and 1."""
+    for values in itertools.product([number(0), number(1)], repeat=len(flags)):
+        yield dict(zip(flags, values, strict=True))
+
+
 class _Leaves:
     """A _Leaves object examines the leaves of a combine, in its own copy of the combine's nodes."""
 
-    def __init__(self, analysis: Analysis, is_associative: bool) -> None:
-        self._analysis, self._is_associative, self._graph = analysis, is_associative, Graph()
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._graph = analysis, Graph()
         nodes = analysis.lowered.graph.nodes
 
         def is_small(leaf: int) -> bool:
@@ -154,11 +148,12 @@ class _Leaves:
 
     def _recurrence(self, leaf: int, update: Update, flags: set[int]) -> Recognised | None:
         graph, parts = self._graph, affine_parts(self._graph, update.going_on, leaf)
-        if parts is None or parts.gate is None or not self._is_accurate(parts.gate, flags):
-            return None
-        if not inputs_of(graph, parts.gate) or not self._updates_compose(leaf, flags):
+        if parts is None or parts.gate is None or not inputs_of(graph, parts.gate):
             return None
         terms = graph.constant(0, self._dtype(leaf)) if parts.term is None else parts.term
+        is_exact = self._is_exact(parts.gate, flags) and self._is_exact(terms, flags)
+        if not is_exact or not self._updates_compose(leaf, flags):
+            return None
         # The terms may lose a NaN that the gate brings into the result anyway.
         own, form = atom(INPUT, self._analysis.later_input(leaf)), self._form(terms, {})
         kept = own.atoms | self._form(parts.gate, {}).atoms
@@ -172,32 +167,26 @@ class _Leaves:
         return Recognised(
             "linear_recurrence",
             None if update.resets is None else self._formula(update.resets),
-            self._formula(gate, gate_flags=flags),
+            self._formula(gate),
             None if is_own else self._formula(terms),
         )
 
-    def _is_accurate(self, gate: int, flags: set[int]) -> bool:
-        """Returns whether computing a gate at each step is as accurate as combining in a tree.
+    def _is_exact(self, node: int, flags: set[int]) -> bool:
+        """Returns whether a node is 0, 1 or one of the inputs, for all the values of the flags.
 
-        That holds for products of inputs, flags, and the factors that `gates.py` rounds with care.
+        Any other gate, such as exp(x) or 1 - x, is rounded at each step. Those errors pile up in a
+        recurrence, whereas JAX's tree combines the values of x first.
         """
-        graph, node = self._graph, self._graph.nodes[gate]
-        if node.op == INPUT or inputs_of(graph, gate) <= set(
-            map(self._analysis.later_input, flags)
-        ):
-            return True
-        if node.op in ("mul", "select") or widens(node, graph.nodes):
-            return all(self._is_accurate(operand, flags) for operand in node.operands)
-        is_complement = node.op == "sub" and graph.known(node.operands[0]) == 1
-        return node.dtype.kind == "f" and (is_complement or node.op == "exp")
+        inputs = (atom(INPUT, i) for i in inputs_of(self._graph, node))
+        exact = {form.terms for form in (number(0), number(1), *inputs)}
+        return all(self._form(node, self._as_later(x)).terms in exact for x in _cases(flags))
 
     def _pairs(self, leaf: int, flags: set[int]) -> Iterator[list[dict[int, Form]]]:
         """Yields two unknown elements and their combination, for all the values of their flags."""
         leaves = [i for i in self._analysis.needs[leaf] if i < self._analysis.leaf_count]
-        cases = list(itertools.product([number(0), number(1)], repeat=len(flags)))
-        for pair in itertools.product(cases, repeat=2):
+        for pair in itertools.product(_cases(flags), repeat=2):
             x, y = (
-                {i: atom(name, i) for i in leaves} | dict(zip(flags, values, strict=True))
+                {i: atom(name, i) for i in leaves} | values
                 for name, values in zip("xy", pair, strict=True)
             )
             yield [x, y, self._combined(x, y)]
@@ -213,7 +202,7 @@ class _Leaves:
     def _updates_compose(self, leaf: int, flags: set[int]) -> bool:
         """Returns whether one update by a combination equals the updates by its two elements.
 
-        Unless any grouping will do, a NaN in either element must also reach both results or none.
+        A NaN in either element must also reach both results or neither.
         """
         (result,), start = self._analysis.results[leaf], atom("start")
 
@@ -222,12 +211,11 @@ class _Leaves:
 
         for x, y, both in self._pairs(leaf, flags):
             in_turn, at_once = after(after(start, x), y), after(start, both)
-            masks_alike = self._is_associative or in_turn.atoms == at_once.atoms
-            if in_turn.terms != at_once.terms or not masks_alike:
+            if in_turn.terms != at_once.terms or in_turn.atoms != at_once.atoms:
                 return False
         return True
 
-    def _formula(self, node: int, gate_flags: set[int] | None = None) -> Formula:
+    def _formula(self, node: int) -> Formula:
         """Returns the formula of a node that reads only the later element."""
         inputs = sorted(inputs_of(self._graph, node))
         arrays = tuple(i - self._analysis.leaf_count for i in inputs)
@@ -235,5 +223,4 @@ class _Leaves:
         function = self._graph.function(
             types, {old: new for new, old in enumerate(inputs)}, [[node]]
         )
-        flags = frozenset(new for new, i in enumerate(arrays) if i in (gate_flags or ()))
-        return Formula(function, arrays, gate_flags is not None, flags)
+        return Formula(function, arrays)
