@@ -90,14 +90,16 @@ struct Pass {
   // Chunks whose index in this dimension is 0 start their lines, and so have no prefix after all.
   // The number is -1 if there are no such chunks.
   i64 chunk_dimension;
-  // If this is set, the pass runs the tree backwards on cotangents.
-  i64 is_pullback;
+  // A pass that undoes either sweep is a *pullback*, which runs the tree backwards on cotangents.
+  i64 undoes_down, undoes_up;
   // A *tile* is this many chunks, which are scanned side by side, one in each lane.
   i64 lanes;
   // A function runs on up to this many lanes at once, a multiple of kMostLanes. It either equals
   // `lanes`, or is a multiple of `lanes`, which is then a power of two up to kMostLanes.
   i64 batch;
   i64 dimensions;
+
+  bool is_pullback() const { return undoes_down || undoes_up; }
 };
 
 // An array is a count and that many FieldRecords. It is absent if the count is 0. A cotangent is
@@ -106,12 +108,12 @@ enum ArrayRole {
   // A pass reads these states, for each step and for the result before the first.
   kElements,
   kPrefixes,
-  // A pullback reads these cotangents, of the same steps' results.
+  // A pullback reads these cotangents, for the same steps.
   kCotangents,
   kPrefixCotangents,
   // A subtree reads what the scan of the totals gives its last step: a result or a cotangent.
   kEnds,
-  // A pass writes each step's result, or the cotangent of each element.
+  // A pass writes each step's result, or its cotangent once the sweeps have been undone.
   kResults,
   // A pass writes its part of the input of the next level. For a scan that is the chunk's total,
   // and for a pullback it is the prefix's cotangent, to which the chunk's steps have added.

@@ -82,7 +82,7 @@ class Tile {
 
   void run(Range tiles) {
     combine_.write_constants();
-    if (pass_.is_pullback) undo_down_.write_constants(), undo_up_.write_constants();
+    if (pass_.is_pullback()) undo_down_.write_constants(), undo_up_.write_constants();
     for (i64 tile = tiles.begin; tile < tiles.end; ++tile) {
       chunks_.select(tile);
       states_.reset();
@@ -92,13 +92,13 @@ class Tile {
       }
       move_steps(load, kElements, states_);
       move_one(load, kPrefixes, states_, 0);
-      pass_.is_pullback ? pull_back() : scan();
+      pass_.is_pullback() ? pull_back() : scan();
     }
   }
 
  private:
   i64 spare_states() const {
-    if (pass_.is_pullback) return 2 * pass_.steps;
+    if (pass_.is_pullback()) return 2 * pass_.steps;
     if (pass_.block_steps == pass_.steps) return 2;
     return 2 + 2 * (64 - __builtin_clzll(u64(pass_.steps / pass_.block_steps)));
   }
@@ -162,11 +162,12 @@ class Tile {
     move_one(load, kEnds, cotangents_, pass_.steps);
     kept_ = 0;
     sweep_up(top);
-    sweep_down(2);
-    for (i64 gap = 1; gap <= top; gap *= 2) undo(undo_down_, block_.down(gap), gap > 1);
-    move_one(store, kSummaries, cotangents_, 0);
-    if (!chunks_.has(kResults)) return;
-    for (i64 gap = block_.top_gap() / 2; gap > 0; gap /= 2)
+    if (pass_.undoes_down) {
+      sweep_down(2);
+      for (i64 gap = 1; gap <= top; gap *= 2) undo(undo_down_, block_.down(gap), gap > 1);
+      move_one(store, kSummaries, cotangents_, 0);
+    }
+    for (i64 gap = block_.top_gap() / 2; pass_.undoes_up && gap > 0; gap /= 2)
       undo(undo_up_, block_.up(gap), gap < top);
     move_steps(store, kResults, cotangents_);
   }
@@ -182,7 +183,7 @@ class Tile {
     if (n == 0 || states_.layout.slots() == 0) return;
     char** const later = &states_[level.first];
     const RowList earlier{later - level.gap, stride};
-    if (pass_.is_pullback) {
+    if (pass_.is_pullback()) {
       char** const spares = &states_.spare(kept_);
       kept_ += n;
       keeping_operands(combine_, {n, {earlier, {later, stride}, {spares, 1}}});

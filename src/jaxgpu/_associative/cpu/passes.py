@@ -70,10 +70,8 @@ class Pass(NamedTuple):
     is_subtree: bool = False
     has_prefix: bool = False
     """If subtrees have prefixes, that of the first is absent, and is never read."""
-
-    @property
-    def is_pullback(self) -> bool:
-        return Use.COTANGENTS in self.arrays
+    undoes_down: bool = False
+    undoes_up: bool = False
 
 
 _BEFORE_CHUNK = (Use.PREFIXES, Use.PREFIX_COTANGENTS)
@@ -100,11 +98,21 @@ class Tiling:
         fitting = _power_of_two_below(self.tuning.batch_bytes // (4 * slots))
         return min(max(fitting, self.tuning.least_lanes), self.tuning.most_lanes)
 
+    @property
+    def is_heavy(self) -> bool:
+        """Returns whether the functions take far longer than copying their operands does."""
+        state, cotangent, codes = self.machine
+        words = max(len(code.words) for code in codes)
+        return words >= self.tuning.heavy_words * max(state.slots, cotangent.slots)
+
     def chunk_steps(self, length: int) -> int | None:
         """Returns the steps in a chunk of lines of that length, or None to leave them whole."""
         tuning = self.tuning
         fitting = tuning.whole_bytes // self._step_bytes(min(self.lines, self.batch))
-        if length <= min(tuning.whole_steps, max(fitting, tuning.least_chunk_steps)):
+        is_short = length <= tuning.whole_steps or (
+            self.is_heavy and self._wanted_tasks(length) <= tuning.chunks_speed_up
+        )
+        if is_short and length <= max(fitting, tuning.least_chunk_steps):
             return None
         can_take_turns = self.lines > _VECTOR_LANES and not self.machine.cotangent.fields
         tasks = self._most_tiles(self.lines) * tuning.chunks_speed_up
@@ -130,7 +138,7 @@ class Tiling:
 
     def _block_steps(self, each: Pass) -> int:
         """Returns how many steps a tile holds at a time. Only whole lines can take several turns."""
-        is_whole = not (each.is_pullback or each.is_subtree or each.has_prefix)
+        is_whole = not (each.undoes_up or each.is_subtree or each.has_prefix)
         if not is_whole or self.lines <= _VECTOR_LANES:
             return each.steps
         return min(each.steps, self._fitting_steps(2 * each.steps))
@@ -197,7 +205,8 @@ class Tiling:
         if not sizes:
             sizes, strides = [1], [[0] * len(fields)]
         words = [each.steps, self._block_steps(each), each.is_subtree, each.has_prefix]
-        words += [chunk_dimension, each.is_pullback, *self._lanes(each), len(sizes), *sizes]
+        words += [chunk_dimension, each.undoes_down, each.undoes_up]
+        words += [*self._lanes(each), len(sizes), *sizes]
         for use in Use:
             members = [(i, field) for i, (used, field) in enumerate(fields) if used is use]
             words.append(len(members))

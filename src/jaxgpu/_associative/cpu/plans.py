@@ -7,6 +7,7 @@ results before its first step and at its last, from which its down-sweep gives t
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -84,14 +85,16 @@ class _Planner:
         self._work.append(passes + [_tail(chunks, steps, rest, arrays)] * (rest > 0))
 
     def pull_back(self, length: int, elements: Array, given: Array, results: Array) -> None:
-        """Undoes the down-sweep of the chunks, then the scan of their totals, then their up-sweep.
+        """Undoes the chunks' down-sweep, then the scan of their totals, and then their up-sweep.
 
-        The last pass undoes the down-sweep again, which saves storing a cotangent for each step.
+        The results hold the cotangents in between, if they have room and the combine is heavy.
+        Otherwise the last pass undoes the down-sweep again.
         """
         arrays = {Use.ELEMENTS: elements, Use.COTANGENTS: given}
+        written = {Use.RESULTS: results}
         steps = self._tiling.chunk_steps(length)
         if steps is None:
-            self._work.append([Pass(1, length, arrays | {Use.RESULTS: results})])
+            self._work.append([Pass(1, length, arrays | written, undoes_down=True, undoes_up=True)])
             return
         chunks, rest = divmod(length, steps)
         totals, ends = self._scanned_totals(chunks, steps, elements)
@@ -99,12 +102,20 @@ class _Planner:
         # The first chunk has no prefix, and its summary goes to a step that nothing reads.
         summaries = self._workspace(self.machine.cotangent, chunks + 1)
         down = arrays | {Use.PREFIX_COTANGENTS: given.sliced(-1, steps), Use.SUMMARIES: summaries}
-        tail = _tail(chunks, steps, rest, down | {Use.RESULTS: results})
-        self._work.append([Pass(chunks, steps, down, is_subtree=True, has_prefix=True), tail])
+        tail = _tail(chunks, steps, rest, down | written)._replace(undoes_down=True, undoes_up=True)
+        types = [field.dtype for field in self.machine.cotangent.fields]
+        has_room = {field.index: field.dtype for field in results.fields} == dict(enumerate(types))
+        keeps = has_room and self._tiling.is_heavy
+        subtrees = partial(Pass, chunks, steps, is_subtree=True)
+        first = subtrees(down | written if keeps else down, has_prefix=True, undoes_down=True)
+        self._work.append([first, tail])
         of_totals = self._workspace(self.machine.cotangent, chunks)
         self.pull_back(chunks, totals, summaries.sliced(1), of_totals)
-        up = arrays | {Use.ENDS: of_totals, Use.RESULTS: results}
-        self._work.append([Pass(chunks, steps, up, is_subtree=True, has_prefix=True)])
+        up = {Use.ELEMENTS: elements, Use.COTANGENTS: results} if keeps else arrays
+        up |= written | {Use.ENDS: of_totals}
+        self._work.append(
+            [subtrees(up, has_prefix=not keeps, undoes_down=not keeps, undoes_up=True)]
+        )
 
     def _scanned_totals(self, chunks: int, steps: int, elements: Array) -> tuple[Array, Array]:
         """Returns the total of each chunk, and the scan's result at the end of each."""

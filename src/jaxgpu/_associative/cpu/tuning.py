@@ -25,6 +25,9 @@ class Tuning:
     """Lines of up to this many steps are not cut into chunks, which would repeat their up-sweep."""
     whole_bytes: int = 2**21
     """They are cut after all if a tile of them would take more than this."""
+    heavy_words: int = 64
+    """A combine is *heavy* if it has this many words of code for each slot of its state. It is then
+    worth copying numbers so as not to repeat a sweep."""
     task_work: int = 2**20
     """A task has at least this many words of code and numbers moved, summed over its steps. That
     takes about twice as long as waking a thread."""
