@@ -78,16 +78,17 @@ def differentiable(
     def results_and_tangents(primals: Any, tangents: Any) -> tuple[ByIndex, ByIndex]:
         d_own, dc, dx = ({i: t for i, t in enumerate(ts) if _may_be_nonzero(t)} for ts in tangents)
         dx, route = {i: t for i, t in dx.items() if i in wanted}, {}
+        own, constants, leaves = primals
         if not (dc or dx):
             return scanned(*primals), {}
         if scan_tangents:
             try:
-                dy = by_kernels(*primals, d_own, dc, dx)
+                dy = by_kernels(own, constants, leaves, d_own, dc, dx)
             except Unsupported as error:
                 route = {"route": JaxRoute(f"for its derivative, {error.about('the combine')}")}
             else:
                 return scanned(*primals), dy
-        y, dy = by_tree(*primals[1:], dc, dx, **route)
+        y, dy = by_tree(constants, leaves, dc, dx, **route)
         return _mapped_alike(y, *primals), dy
 
     def rule(primals: Any, tangents: Any) -> tuple[ByIndex, dict[int, Any]]:

@@ -98,8 +98,8 @@ def _jvp(
     ]
 
 
-def _taylor_series(primals: Any, series: Any, *, kernels: ClosedJaxpr, tree: _Later) -> Any:
-    return jet.jet(jaxpr_as_fun(tree()), primals, series, factorial_scaled=False)
+def _taylor_series(primals_in: Any, series_in: Any, **params: Any) -> Any:
+    return jet.jet(jaxpr_as_fun(params["tree"]()), primals_in, series_in, factorial_scaled=False)
 
 
 FIRST_ORDER.def_impl(_run)

@@ -41,7 +41,8 @@ def with_pack(
     ]
     mesh = next((aval for aval in avals if not aval.sharding.mesh.empty), avals[0]).sharding
     sharding = mesh.update(spec=PartitionSpec(*names, *[None] * len(pack)))
-    return model.update(shape=(*shape, *pack), sharding=sharding)
+    result: ShapedArray = model.update(shape=(*shape, *pack), sharding=sharding)
+    return result
 
 
 class PackedScan(Operation[_P], abc.ABC):

@@ -124,7 +124,8 @@ class PullbackScan(PackedScan[PullbackParams]):
     def pruned(
         self, used: Sequence[bool], params: PullbackParams
     ) -> tuple[list[bool], PullbackParams]:
-        wanted, packs = (tuple(compress(x, used)) for x in (params.wanted, params.result_packs))
+        wanted = tuple(compress(params.wanted, used))
+        packs = tuple(compress(params.result_packs, used))
         count = len(params.pullback.combine.fields) + len(params.given)
         return [True] * count, replace(params, wanted=wanted, result_packs=packs)
 

@@ -30,7 +30,7 @@ ScanAlgorithm: TypeAlias = Callable[
 # Below this many steps, JAX's tree runs faster than the loops and compiles about as fast.
 _LEAST_LOOP_STEPS = 64
 # The loops copy their operands more often than the tree does, which shows once a step has this many
-# bytes. The tree's lowest levels then stay outside the loops, and leave them a sixteenth of the work.
+# bytes. The tree's lowest levels then stay outside the loops, and leave them 1/16 of the work.
 _WIDE_STEP_BYTES = 128
 _UNROLLED_LEVELS = 4
 

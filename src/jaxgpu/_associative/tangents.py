@@ -127,7 +127,8 @@ class TangentScans:
         values = compute([analysis.arrays[i].variable for i in captured], constants)
         arrays = arrays | dict(zip(captured, values, strict=True))
         varied = [frozenset[int]()] * (analysis.leaf_count - len(self.uniform_axes))
-        layout, found = CallLayout(analysis, [*self.uniform_axes, *varied]), {}
+        layout = CallLayout(analysis, [*self.uniform_axes, *varied])
+        found: ByIndex = {}
         for group, linearisation in calls.items():
             tangents = group.arrays[len(linearisation.combine.fields) :]
             params = TangentParams(

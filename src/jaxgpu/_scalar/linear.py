@@ -25,7 +25,8 @@ def transposed(function: ScalarFunction, fixed: int) -> ScalarFunction:
     for index, node in enumerate(nodes):
         is_linear_input = node.op == INPUT and node.value[0] >= fixed
         if not is_linear_input and all(operand in copies for operand in node.operands):
-            copies[index] = graph.add(node._replace(operands=tuple(map(copies.get, node.operands))))
+            operands = tuple(copies[operand] for operand in node.operands)
+            copies[index] = graph.add(node._replace(operands=operands))
 
     sums: dict[int, int] = {}
 

@@ -174,7 +174,9 @@ def _fused(nodes: Sequence[Node], roots: Sequence[int]) -> list[Node]:
             start, product = product, start
         if not is_own(product, node, "mul"):
             continue
-        op, operands, signs = "dot_add", (start,), ()
+        op = "dot_add"
+        operands: tuple[int, ...] = (start,)
+        signs: tuple[bool, ...] = ()
         if is_own(start, node, "mul"):
             op, operands, signs = "dot", fused[start].operands, (False,)
         elif is_own(start, node, "dot", "dot_add"):

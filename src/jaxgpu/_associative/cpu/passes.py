@@ -127,7 +127,7 @@ class Tiling:
         return 4 * lanes * ((3 if cotangent.fields else 1) * state.slots + cotangent.slots)
 
     def _most_tiles(self, chunks: int) -> int:
-        """Returns how many tiles that many chunks make, if tiles are narrowed to give more tasks."""
+        """Returns how many tiles that many chunks make, if they are narrowed for more tasks."""
         return max(1, chunks // max(self.batch // 4, self.tuning.least_lanes))
 
     def _fitting_steps(self, most: int) -> int:
@@ -137,7 +137,7 @@ class Tiling:
         return _power_of_two_below(min(most, max(fitting, tuning.least_chunk_steps)))
 
     def _block_steps(self, each: Pass) -> int:
-        """Returns how many steps a tile holds at a time. Only whole lines can take several turns."""
+        """Returns how many steps a tile holds at a time. Only whole lines take several turns."""
         is_whole = not (each.undoes_up or each.is_subtree or each.has_prefix)
         if not is_whole or self.lines <= _VECTOR_LANES:
             return each.steps

@@ -243,7 +243,7 @@ class _Planner:
         shared_bytes: int,
         descends: bool,
     ) -> Launch:
-        """Returns a launch. One that `descends` starts with the tiles that the L2 cache has last."""
+        """Returns a launch. One that `descends` starts with the tiles still in the L2 cache."""
         view, columns = self.view, line_columns * self.view.lines
         grid = ceil_div(columns, 1 << level.column_bits)
         described = [
@@ -278,13 +278,9 @@ class _Planner:
         offsets = _offsets([field.type for field in fields])
         parts = []
         for i, field in enumerate(fields):
-            output = field.output and Binding(field.output, True, is_idle or not writes)
-            arrays = (
-                self._array(
-                    field.input and replace(field.input, is_idle=is_idle), field.input_shape
-                ),
-                self._array(output, None),
-            )
+            source = replace(field.input, is_idle=is_idle) if field.input else None
+            output = Binding(field.output, True, is_idle or not writes) if field.output else None
+            arrays = self._array(source, field.input_shape), self._array(output, None)
             dtype, size = field.type
             options = sources.member(struct, i), c_type(dtype), size, offsets[i]
             parts.append(GenericAggregate("TileField", arrays, options=options).instantiated())
