@@ -244,7 +244,7 @@ def register_nan_check(
     checkify.error_checks[primitive] = rule
 
 
-# `accelerate` looks these names up only as it needs them, so the rest of jaxgpu works without them.
+# These names are looked up only when they are needed, so jaxgpu imports without them.
 _FOR_CHOICES = {
     ad: ["jvp_jaxpr"],
     batching: ["batch_jaxpr2", "batch_jaxpr_axes"],

@@ -10,6 +10,7 @@ from jax import lax
 from jax.lax import associative_scan as imported_early
 
 import jaxgpu
+from jaxgpu._scan.algorithms import Schedule
 from tests.accelerate.checks import (
     XLA,
     affine,
@@ -150,15 +151,14 @@ def decaying_maximum(d, x):
 
 @pytest.mark.parametrize("d", [1.0, 0.9])
 def test_a_learnt_combine_that_is_not_associative(kernels, d):
-    check_with_gradient(decaying_maximum, np.float32(d), X, route=XLA)
+    check_with_gradient(decaying_maximum, np.float32(d), X)
 
 
 def test_a_compiled_combine_that_closes_over_a_tracer(kernels):
     def function(c, x):
         return scan(lambda p, q: p + q + c * p * q, x)
 
-    check_function(function, np.float32(0.1), X)
-    check_with_gradient(function, np.float32(0.1), X, route=None)
+    check_with_gradient(function, np.float32(0.1), X)
 
 
 def entry_on_a_gpu(combine, *leaves):
@@ -274,7 +274,5 @@ NOT_ASSOCIATIVE = {
 
 
 @pytest.mark.parametrize("name", NOT_ASSOCIATIVE)
-def test_a_combine_that_is_not_associative_stays_with_xla(name):
-    entry = entry_on_a_gpu(*NOT_ASSOCIATIVE[name])
-    assert entry.route == "jax"
-    assert "not associative" in entry.reason
+def test_a_combine_that_is_not_associative_keeps_the_grouping_of_jax(name):
+    assert entry_on_a_gpu(*NOT_ASSOCIATIVE[name]).reason == Schedule.BRENT_KUNG

@@ -89,11 +89,12 @@ def routes(function, *arguments):
     return {entry.route for entry in operations(function, *arguments)}
 
 
-def assert_has_kernels(function, *arguments):
-    """Checks that nothing but the derivative of a compiled combine runs in JAX's operations."""
+def assert_has_kernels(function, *arguments, order=1):
+    """Checks that nothing runs in JAX's operations, but for a derivative of the second `order`."""
     entries = operations(function, *arguments)
     assert entries
-    assert all(entry.route == "cuda" or entry.reason == DERIVATIVE.reason for entry in entries)
+    allowed = DERIVATIVE.reason if order > 1 else "no reason"
+    assert all(entry.route == "cuda" or entry.reason == allowed for entry in entries)
 
 
 def scaled(c):

@@ -36,8 +36,9 @@ def on_gpu(*values):
     return pytest.param(*values, marks=pytest.mark.gpu)
 
 
-def check_with_kernels(function, *arguments):
-    assert_has_kernels(partial(function, scan), *arguments)
+def check_with_kernels(function, *arguments, name=None):
+    order = 2 if name in ("hessian", "second") else 1
+    assert_has_kernels(partial(function, scan), *arguments, order=order)
     check(function, *arguments)
 
 
@@ -109,7 +110,10 @@ TRANSFORMATIONS = {
     "name", sweep(["hessian", "loop", on_gpu("second")], ["linearize", "branch"])
 )
 def test_derivatives_in_a_closed_over_array(name):
-    check_with_kernels(lambda s, c: TRANSFORMATIONS[name](lambda c: s(scaled(c), X), c), C)
+    def function(s, c):
+        return TRANSFORMATIONS[name](lambda c: s(scaled(c), X), c)
+
+    check_with_kernels(function, C, name=name)
 
 
 @pytest.mark.parametrize("name", ["jacfwd", *map(on_gpu, ["linearize", "hessian", "second"])])
@@ -117,7 +121,7 @@ def test_derivatives_in_one_leaf(name):
     def function(s, b):
         return TRANSFORMATIONS[name](lambda b: s(matrix_affine, (MAPS[0], b))[1], b)
 
-    check_with_kernels(function, MAPS[1])
+    check_with_kernels(function, MAPS[1], name=name)
 
 
 def test_a_second_derivative_of_a_loop(on_cpu):
@@ -145,7 +149,7 @@ def test_nested_vmap():
     check_with_kernels(function, *data((5, 3, 2, 2), (5, 2, 4)))
 
 
-@pytest.mark.parametrize("states", [2, 13])
+@pytest.mark.parametrize("states", [2, 17])
 @pytest.mark.parametrize("axes", sweep([(1, 2), (None, 1)], [((3, None),)]))
 def test_a_derivative_of_a_jitted_vmap(on_cpu, states, axes):
     """JAX fixes the results' mapped axes before it traces the derivative, which must match."""
@@ -183,7 +187,7 @@ def test_a_reset_stops_a_nan(on_cpu):
     check(function, x)
 
 
-@pytest.mark.parametrize(("states", "route"), [(2, "cuda"), (13, "jax")])
+@pytest.mark.parametrize(("states", "route"), [(2, "cuda"), (17, "jax")])
 def test_jet_and_checkify(on_cpu, states, route):
     def series(s, x):
         return jet(partial(s, matrix_product), (x,), ((x, x),))

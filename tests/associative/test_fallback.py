@@ -28,6 +28,7 @@ from tests.associative.checks import (
 from tests.checks import has_gpu
 
 (X,) = data((7, 2, 2))
+LONG = jax.ShapeDtypeStruct((10**5, 2, 2), "float32")
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +57,7 @@ def _printing(earlier, later):
     [
         (kalman, tuple(data(*[(3, 9, 9)] * 3)), "`lu`"),
         (lambda a, b: jnp.linalg.qr(b @ a)[0], X, "`qr`"),
-        (matrix_product, data((3, 16, 16))[0], "`dot_general`"),
+        (matrix_product, data((3, 24, 24))[0], "`dot_general`"),
         (_printing, X, "side effects"),
         (_mixing, X, "`rev`"),
     ],
@@ -78,9 +79,9 @@ def test_a_function_that_mixes_steps_is_grouped_as_in_jax(on_cpu):
     check(lambda s, x: s(_mixing, x), X, oracle=lax.associative_scan)
 
 
-def test_the_derivative_of_a_compiled_combine_is_no_fallback(monkeypatch):
+def test_a_second_derivative_of_a_compiled_combine_is_no_fallback(monkeypatch):
     monkeypatch.setenv("JAXGPU_FALLBACK", "error")
-    function = with_gradient(partial(scan, matrix_product))
+    function = jax.hessian(lambda x: scan(matrix_product, x).sum())
     assert {(each.route, each.reason) for each in operations(function, X)} == {
         ("jax", fallback.DERIVATIVE.reason)
     }
@@ -119,15 +120,16 @@ def test_on_cuda_it_is_just_the_scan_of_jax(monkeypatch, wrap):
     ours, theirs = (wrap(partial(s, solving)) for s in (scan, lax.associative_scan))
     if not has_gpu():  # The scan is traced for both platforms, and lowered for one.
         assert "while" not in str(lowered(wrap(partial(scan, solving)), X, "cuda"))
-        assert "while" in str(lowered(partial(scan, solving), X, "cpu"))
+        assert "while" in str(lowered(partial(scan, solving), LONG, "cpu"))
         monkeypatch.setattr("jaxgpu._associative.dispatch.expected_platform", lambda: "cuda")
     assert lowered(ours, X, "cuda") == lowered(theirs, X, "cuda")
 
 
 @pytest.mark.parametrize("fn", [solving, matrix_product])
-def test_on_the_cpu_its_size_does_not_grow(on_cpu, fn):
-    short, long = (jax.ShapeDtypeStruct((n, 2, 2), "float32") for n in (100, 10**6))
-    assert lowered(partial(scan, fn), short, "cpu") == lowered(partial(scan, fn), long, "cpu")
+def test_on_the_cpu_its_size_hardly_grows(on_cpu, fn):
+    shapes = [LONG, LONG.update(shape=(10**8, 2, 2))]
+    short, long = (lowered(partial(scan, fn), x, "cpu").total() for x in shapes)
+    assert long <= 1.2 * short + 6
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,8 @@ def test_a_split_independent_axis_needs_no_collective(kind, states):
 def test_exports(shape):
     (x,) = data((5, 3, 2, 2))
     like = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), x.dtype)
-    exported = jax.export.export(jax.jit(partial(scan, matrix_product)), platforms=["cpu"])(like)
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("jaxgpu_cpu_v1")]
+    ours, theirs = (with_gradient(partial(s, matrix_product)) for s in (scan, in_turn))
+    exported = jax.export.export(jax.jit(ours), platforms=["cpu"], disabled_checks=allowed)(like)
     restored = jax.export.deserialize(exported.serialize())
-    assert_same(quickly(restored.call, x), quickly(partial(in_turn, matrix_product), x))
+    assert_same(quickly(restored.call, x), quickly(theirs, x))

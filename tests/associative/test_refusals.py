@@ -109,7 +109,7 @@ def test_the_limit_of_operations():
         return analyse(trace(fn, [jax.typeof(np.zeros((2, 128), np.float32))], 0), 0).combine([0])
 
     assert len(combine(0).function.nodes) == MAX_NODES
-    with pytest.raises(Unsupported, match="more than 8,192 operations"):
+    with pytest.raises(Unsupported, match="more than 16,384 operations"):
         combine(1)
 
 

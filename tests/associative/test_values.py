@@ -29,7 +29,7 @@ COMMON = {
 
 
 @pytest.mark.parametrize("name", COMMON)
-def test_common_combines_get_kernels_and_built_in_ones_for_gradients_too(name):
+def test_common_combines_and_their_gradients_get_kernels(name):
     fn, make = COMMON[name]
     elems = jax.eval_shape(lambda: make((100, 6)))
 
@@ -38,9 +38,7 @@ def test_common_combines_get_kernels_and_built_in_ones_for_gradients_too(name):
         return results, back(jax.tree.map(_as_cotangent, results))
 
     assert routes(partial(scan, fn), elems) == {"cuda"}
-    # The first three combines are built in, and maps of integers have no derivative.
-    is_compiled = name not in ("affine", "resets", "segments", "maps")
-    assert routes(pullback, elems) == {"jax" if is_compiled else "cuda"}
+    assert routes(pullback, elems) == {"cuda"}
 
 
 def _as_cotangent(x):

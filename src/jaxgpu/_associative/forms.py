@@ -29,6 +29,11 @@ class Form(NamedTuple):
         return None if self.atoms else sum(coefficient for _, coefficient in self.terms)
 
     @property
+    def is_constant(self) -> bool:
+        """Returns whether the value is the same for all finite values of the atoms."""
+        return not _atoms_of(self.terms)
+
+    @property
     def atoms(self) -> frozenset[Any]:
         """Returns the atoms that can make the value NaN."""
         return self.lost | _atoms_of(self.terms)

@@ -148,7 +148,7 @@ class _Leaves:
 
     def _recurrence(self, leaf: int, update: Update, flags: set[int]) -> Recognised | None:
         graph, parts = self._graph, affine_parts(self._graph, update.going_on, leaf)
-        if parts is None or parts.gate is None or not inputs_of(graph, parts.gate):
+        if parts is None or parts.gate is None or self._form(parts.gate, {}).is_constant:
             return None
         terms = graph.constant(0, self._dtype(leaf)) if parts.term is None else parts.term
         is_exact = self._is_exact(parts.gate, flags) and self._is_exact(terms, flags)
