@@ -10,7 +10,6 @@ from jax import lax
 from jax.lax import associative_scan as imported_early
 
 import jaxgpu
-from jaxgpu._scan.algorithms import Schedule
 from tests.accelerate.checks import (
     XLA,
     affine,
@@ -275,4 +274,4 @@ NOT_ASSOCIATIVE = {
 
 @pytest.mark.parametrize("name", NOT_ASSOCIATIVE)
 def test_a_combine_that_is_not_associative_keeps_the_grouping_of_jax(name):
-    assert entry_on_a_gpu(*NOT_ASSOCIATIVE[name]).reason == Schedule.BRENT_KUNG
+    assert entry_on_a_gpu(*NOT_ASSOCIATIVE[name]).reason == "Brent-Kung scan"

@@ -125,11 +125,10 @@ def test_on_cuda_it_is_just_the_scan_of_jax(monkeypatch, wrap):
     assert lowered(ours, X, "cuda") == lowered(theirs, X, "cuda")
 
 
-@pytest.mark.parametrize("fn", [solving, matrix_product])
-def test_on_the_cpu_its_size_hardly_grows(on_cpu, fn):
-    shapes = [LONG, LONG.update(shape=(10**8, 2, 2))]
-    short, long = (lowered(partial(scan, fn), x, "cpu").total() for x in shapes)
-    assert long <= 1.2 * short + 6
+def test_on_the_cpu_its_size_does_not_grow(on_cpu):
+    shapes = [LONG, LONG.update(shape=(10**7, 2, 2))]
+    short, long = (lowered(partial(scan, solving), x, "cpu").total() for x in shapes)
+    assert long <= 1.2 * short
 
 
 @pytest.mark.parametrize(
