@@ -11,13 +11,10 @@ from jax import lax
 
 from benchmarks.combines import log_matrix_product, matrix_affine
 from tests.associative.checks import assert_has_kernels, quickly, routes, scan
+from tests.associative.recurrences import log_decay
 from tests.sweeps import sweep
 
-STEPS = 16384
-
-
-def log_decay(earlier, later):
-    return earlier[0] + later[0], jnp.exp(later[0]) * earlier[1] + later[1]
+STEPS = 65536
 
 
 @pytest.mark.parametrize("dtype", sweep(["bfloat16"], ["float16"]))
@@ -119,13 +116,13 @@ def test_the_gradient_of_a_running_norm(length):
     np.testing.assert_allclose(got, x / np.linalg.norm(x.astype(float)), rtol=1e-5)
 
 
-def test_a_gradient_takes_the_memory_of_the_gradient_of_jax():
+def test_a_gradient_takes_no_more_memory_than_that_of_jax():
     def memory(s):
         gradient = jax.grad(lambda x: jnp.sin(s(matrix_affine, x)[1]).sum())
         elems = jnp.ones((16, 256, 4, 4)), jnp.ones((16, 256, 4))
         return jax.jit(gradient).lower(elems).compile().memory_analysis().temp_size_in_bytes
 
-    assert memory(scan) < 1.5 * memory(lax.associative_scan)
+    assert memory(scan) <= memory(lax.associative_scan)
 
 
 def _sum(earlier, later):

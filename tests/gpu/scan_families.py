@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 
 import jaxgpu
@@ -33,6 +34,15 @@ def shard_gain(a, b):
 
 def affine_maps(a, b):
     return jaxgpu.associative_scan(combines.matrix_affine, (a / 8, b), axis=1)[1]
+
+
+def affine_maps_gradient(a, b):
+    return jax.vjp(partial(affine_maps, a), b)[1](b)[0]
+
+
+@jaxgpu.accelerate
+def leaky_sum(x):
+    return jax.lax.associative_scan(lambda earlier, later: earlier / 2 + later, x, axis=1)
 
 
 def _family(schedule, function, shapes, dtype="float32", also=lambda program: True):
@@ -75,5 +85,9 @@ FAMILIES = {
     "combine": _family(Schedule.LOOK_BACK, affine_maps, [(1, 30_001, 8, 3, 3), (1, 30_001, 8, 3)]),
     "wide combine": _family(
         Schedule.THREE_PASS_SERIAL, affine_maps, [(1, 501, 8, 7, 7), (1, 501, 8, 7)]
+    ),
+    "JAX's tree": _family(Schedule.BRENT_KUNG, leaky_sum, [(3, 30_001, 37)]),
+    "combine's gradient": _family(
+        Schedule.BRENT_KUNG_BACKWARD, affine_maps_gradient, [(3, 3001, 5, 2, 2), (3, 3001, 5, 2)]
     ),
 }
