@@ -19,6 +19,7 @@ from tests.accelerate.checks import (
     loss_of,
     signal,
 )
+from tests.associative.test_solves import filtering
 
 pytestmark = pytest.mark.usefixtures("always")
 
@@ -229,11 +230,12 @@ def clamped_shifts(p, q):
 
 
 FLOAT, INT, BOOL, MATRIX = ((), "float32"), ((), "int32"), ((), "bool"), ((3, 3), "float32")
+VECTOR = (3,), "float32"
 ASSOCIATIVE = {
     "a product modulo 7": (lambda p, q: p * q % 7, INT),
     "a saturating count": (lambda p, q: jnp.minimum(p + q, 12), INT),
     "the log semiring": (log_semiring, MATRIX),
-    "matrix affine maps": (matrix_affine, MATRIX, ((3,), "float32")),
+    "matrix affine maps": (matrix_affine, MATRIX, VECTOR),
     "argmax": (argmax, FLOAT, INT),
     "segment numbers": (by_segment, INT, FLOAT),
     "a segmented argmax": (segmented_argmax, BOOL, FLOAT, INT),
@@ -245,6 +247,7 @@ ASSOCIATIVE = {
     "an online softmax": (online_softmax, FLOAT, FLOAT),
     "rigid motions": (rigid_motions, FLOAT, ((), "complex64")),
     "a Kalman filter": (riccati, *3 * [((2, 2), "float32")]),
+    "a whole Kalman filter": (filtering, MATRIX, VECTOR, MATRIX, MATRIX, VECTOR),
     "clamped shifts": (clamped_shifts, *3 * [FLOAT]),
     "half precision": (jnp.matmul, ((2, 2), "bfloat16")),
     "a forward fill": (lambda p, q: jnp.where(jnp.isnan(q), p, q), FLOAT),
@@ -253,8 +256,10 @@ ASSOCIATIVE = {
 
 
 @pytest.mark.parametrize("name", ASSOCIATIVE)
-def test_an_associative_combine_gets_a_kernel(name):
-    assert entry_on_a_gpu(*ASSOCIATIVE[name]).route == "cuda"
+def test_an_associative_combine_may_be_regrouped(name):
+    entry = entry_on_a_gpu(*ASSOCIATIVE[name])
+    assert entry.route == "cuda"
+    assert entry.reason != "Brent-Kung scan"
 
 
 NOT_ASSOCIATIVE = {

@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.combines import kalman, kalman_data
 from jaxgpu._measure import random_array
+from jaxgpu._program.model import Role
 from tests.associative.checks import (
     assert_has_kernels,
     assert_same,
@@ -17,6 +18,7 @@ from tests.associative.checks import (
     scan,
     with_gradient,
 )
+from tests.checks import programs_of
 from tests.sweeps import each_combination
 
 
@@ -71,6 +73,16 @@ def test_values_and_gradients(any_platform, x64, name, states, dtype):
     ours, theirs = (with_gradient(partial(function, s)) for s in (scan, in_turn))
     assert_has_kernels(ours, elems)
     assert_same(quickly(ours, elems), quickly(theirs, elems), 200 * np.finfo(dtype).eps)
+
+
+def test_a_closed_over_identity_is_no_part_of_the_state():
+    eye = jnp.eye(3)
+
+    def scanned(x):
+        return scan(lambda a, b: (eye + b) @ (eye + a) - eye, x)
+
+    programs = programs_of(with_gradient(jax.jit(scanned)), np.zeros((9, 3, 3), "float32"))
+    assert [len(program.with_role(Role.INPUT)) for program in programs] == [1, 2]
 
 
 @pytest.mark.parametrize("name", COMBINES)

@@ -79,7 +79,10 @@ def test_different_functions_have_different_fingerprints_and_code():
         scalar_function(jnp.add, dtype=I32),
         *(scalar_function(lambda x, y: x[:, ::-1] + y, (5, size)) for size in (2, 3)),
     ]
-    codes = {tuple(emit.statements(function, ["x", "y"])) for function in functions}
+    codes = {
+        tuple(emit.statement(*each, ["x", "y"], "op") for each in enumerate(function.nodes))
+        for function in functions
+    }
     assert len({function.fingerprint for function in functions}) == len(functions)
     assert len(set(functions)) == len(codes) == len(functions)
 
@@ -135,5 +138,5 @@ def test_no_name_of_the_user_reaches_the_program():
 
     program = program_of(scan, np.zeros((64, 3), F32))
     sources = [launch.kernel.source for launch in program.launches]
-    assert any("op::sqrt" in text for text in sources)
+    assert any("::sqrt" in text for text in sources)
     assert "private_" not in repr(program) + "".join(sources)

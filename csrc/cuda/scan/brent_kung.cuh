@@ -22,7 +22,7 @@ JAXGPU_INLINE void wait_for_tile() {
 }
 
 // Runs the first `ups` rounds of the up-sweep on the places up to `last`, and then the first
-// `downs` rounds of the down-sweep, which keeps y[p] in the row `result_row(p, column)`.
+// `downs` rounds of the down-sweep, which keeps y[p] in the row `result_row(p)`.
 template <class Op, class Tile, class States, class ResultRow>
 JAXGPU_INLINE void sweep(const Tile& tile, const States& states, int ups, int last, int downs,
                          ResultRow result_row) {
@@ -30,13 +30,12 @@ JAXGPU_INLINE void sweep(const Tile& tile, const States& states, int ups, int la
   for (int round = 0; round < ups + downs; ++round) {
     const bool up = round < ups;
     const int bit = up ? round : tile.row_bits - 1 - (round - ups);
-    tile.for_each_task(tile.rows >> (bit + 1), [&](int c, int q) {
-      const Column& column = tile.column(c);
+    tile.for_each_task(tile.rows >> (bit + 1), [&](int q) {
       const int place = (2 * q + 1 + up) << bit, before = place - (1 << bit);
-      if (place > smaller(last, column.last) || before < column.first) return;
-      const int earlier = up ? before : result_row(before, column), later = tile.row(place);
-      states.put(tile.slot(up ? later : result_row(place, column), c),
-                 Op::combine(states.get(tile.slot(earlier, c)), states.get(tile.slot(later, c))));
+      if (place > smaller(last, tile.last_place) || before < tile.first_place) return;
+      const int earlier = up ? before : result_row(before), later = tile.row(place);
+      states.put(tile.own_slot(up ? later : result_row(place)),
+                 Op::combine(states.get(tile.own_slot(earlier)), states.get(tile.own_slot(later))));
     });
   }
 }
@@ -52,7 +51,7 @@ JAXGPU_INLINE void brent_kung_scan(Level level, States states, i64 totals, Store
   if (!totals) states.load_upper(tile, upper, 0);
   wait_for_tile();
   sweep<Op>(tile, states, tile.row_bits - !totals, last, totals ? 0 : tile.row_bits,
-            [](int place, const Column&) { return place; });
+            [](int place) { return place; });
   if (totals) {
     states.save_upper(tile, upper, last);
   } else {
@@ -81,8 +80,8 @@ JAXGPU_INLINE void brent_kung_undo_down(Level level, States states, Cotangents c
   cotangents.load(tile, own, 0, last);
   wait_for_tile();
   // Only even places are an earlier operand. Their results follow the R rows of the totals.
-  const auto result_row = [&](int place, const Column& column) {
-    const bool is_total = column.first == 1 && (place & (place - 1)) == 0;
+  const auto result_row = [&](int place) {
+    const bool is_total = tile.first_place == 1 && (place & (place - 1)) == 0;
     return place == 0 || is_total ? place : last + place / 2;
   };
   if constexpr (Combines) {
@@ -90,13 +89,12 @@ JAXGPU_INLINE void brent_kung_undo_down(Level level, States states, Cotangents c
   }
   JAXGPU_NO_UNROLL
   for (int bit = 0; bit < tile.row_bits; ++bit) {
-    tile.for_each_task(tile.rows >> (bit + 1), [&](int c, int q) {
-      const Column& column = tile.column(c);
+    tile.for_each_task(tile.rows >> (bit + 1), [&](int q) {
       const int place = (2 * q + 1) << bit, before = place - (1 << bit);
-      if (place > column.last || before < column.first) return;
-      pull_back<Pullback>(states.get(tile.slot(result_row(before, column), c)),
-                          states.get(tile.slot(place, c)), cotangents, tile.slot(before, c),
-                          tile.slot(place, c));
+      if (place > tile.last_place || before < tile.first_place) return;
+      pull_back<Pullback>(states.get(tile.own_slot(result_row(before))),
+                          states.get(tile.own_slot(place)), cotangents, tile.own_slot(before),
+                          tile.own_slot(place));
     });
   }
   cotangents.save(tile, own, 1, last);
@@ -115,30 +113,30 @@ JAXGPU_INLINE void brent_kung_undo_up(Level level, States states, Cotangents cot
   cotangents.load_upper(tile, upper, rows);
   wait_for_tile();
   // The totals of 2^bit steps follow those of half as many.
-  const auto total = [&](int bit, int place, int c) {
+  const auto total = [&](int bit, int place) {
     const int row = bit ? 2 * rows - (2 * rows >> bit) + (place >> bit) - 1 : tile.row(place);
-    return tile.slot(row, c);
+    return tile.own_slot(row);
   };
   const auto for_each_pair = [&](int bit, auto f) {
-    tile.for_each_task(rows >> (bit + 1), [&](int c, int q) {
+    tile.for_each_task(rows >> (bit + 1), [&](int q) {
       const int place = (2 * q + 2) << bit, before = place - (1 << bit);
-      if (place > tile.column(c).last) return;
-      f(states.get(total(bit, before, c)), states.get(total(bit, place, c)), before, place, c);
+      if (place > tile.last_place) return;
+      f(states.get(total(bit, before)), states.get(total(bit, place)), before, place);
     });
   };
   if constexpr (Combines) {
     JAXGPU_NO_UNROLL
     for (int bit = 0; bit + 1 < tile.row_bits; ++bit) {
-      for_each_pair(bit, [&](const auto& first, const auto& second, int, int place, int c) {
-        states.put(total(bit + 1, place, c), Op::combine(first, second));
+      for_each_pair(bit, [&](const auto& first, const auto& second, int, int place) {
+        states.put(total(bit + 1, place), Op::combine(first, second));
       });
     }
   }
   JAXGPU_NO_UNROLL
   for (int bit = tile.row_bits - 1; bit >= 0; --bit) {
-    for_each_pair(bit, [&](const auto& first, const auto& second, int before, int place, int c) {
-      pull_back<Pullback>(first, second, cotangents, tile.slot(before, c),
-                          tile.slot(tile.row(place), c));
+    for_each_pair(bit, [&](const auto& first, const auto& second, int before, int place) {
+      pull_back<Pullback>(first, second, cotangents, tile.own_slot(before),
+                          tile.own_slot(tile.row(place)));
     });
   }
   cotangents.save(tile, own, 1, rows);

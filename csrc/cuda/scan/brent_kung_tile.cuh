@@ -6,8 +6,8 @@
 // steps of the next level. A kernel needs only one of those two, and keeps it in row 0 of its tile.
 #pragma once
 
-#include "core/complex_scalars.h"
 #include "cuda/scan/arrays.cuh"
+#include "cuda/scan/combine_arithmetic.cuh"
 
 namespace jaxgpu::scan {
 
@@ -41,6 +41,8 @@ struct Region {
   i64 start, slots;
 };
 
+constexpr int floor_log2(int x) { return x > 1 ? 1 + floor_log2(x / 2) : 0; }
+
 // Shared memory starts with a Column for each column of the tile.
 template <int Threads>
 struct ColumnTile {
@@ -48,11 +50,14 @@ struct ColumnTile {
   const int row_bits = int(level.row_bits), column_bits = int(level.column_bits);
   const int rows = 1 << row_bits;
   const i64 stride = level.direction * level.inner;
+  // A tile has at most as many columns as threads. This thread combines in one column alone, whose
+  // places from `first_place` to `last_place` exist.
+  const int own_column = thread_index() & ((1 << column_bits) - 1);
+  int first_place, last_place;
 
   JAXGPU_INLINE explicit ColumnTile(const Level& described) : level(described) {
     const i64 start = (level.first_tile + block_index() * level.tile_step) << column_bits;
-    JAXGPU_NO_UNROLL
-    for (int c = thread_index(); c < 1 << column_bits; c += Threads) {
+    if (const int c = thread_index(); c == own_column) {
       const i64 along = i64(u64(start + c) / u64(level.inner));
       const i64 outer = i64(u64(along) / u64(level.line_columns));
       const i64 inner = start + c - along * level.inner, j = along - outer * level.line_columns;
@@ -70,23 +75,35 @@ struct ColumnTile {
           position(step, level.length)};
     }
     block_barrier();
+    first_place = column(own_column).first;
+    last_place = column(own_column).last;
   }
 
   JAXGPU_INLINE const Column& column(int c) const { return shared_memory<Column>()[c]; }
   JAXGPU_INLINE int slot(int row, int c) const { return row * int(level.pitch) + c; }
+  JAXGPU_INLINE i64 index(const Column& own, int place) const {
+    return own.origin + place * stride;
+  }
+  JAXGPU_INLINE int own_slot(int row) const { return slot(row, own_column); }
   JAXGPU_INLINE int row(int place) const { return place & (rows - 1); }
 
-  // Calls f(column, place, slot, unit) for each unit of the places from `first` to `last`.
+  // Calls f(column, place, slot, unit) for each unit of the places from `first` to `last`. A thread
+  // takes as many rows of one column as leave every thread some work, and a warp's units together.
   template <int Units, class F>
   JAXGPU_INLINE void for_each_unit(int first, int last, F f) const {
-    const int fast = int(level.fast_bits);
+    constexpr int unit_bits = floor_log2(Units), thread_bits = floor_log2(Threads);
+    const int fast = int(level.fast_bits), start = last == rows;
+    const int wanted = larger(thread_bits - column_bits, floor_log2(kWarpSize) - fast) - unit_bits;
+    const int spread = smaller(larger(wanted, 0), row_bits);
     JAXGPU_NO_UNROLL
-    for (int i = thread_index(); i < Units << (row_bits + column_bits); i += Threads) {
+    for (int i = thread_index(); i < Units << (spread + column_bits); i += Threads) {
       const int element = int(u32(i) / Units);
-      const int c = (element & ((1 << fast) - 1)) | element >> (fast + row_bits) << fast;
-      const int place = row(element >> fast) + (last == rows);
-      const Column& own = column(c);
-      if (place >= larger(first, own.first) && place <= own.last) {
+      const int c = (element & ((1 << fast) - 1)) | element >> (fast + spread) << fast;
+      const Column own = column(c);
+      int place = ((element >> fast) & ((1 << spread) - 1)) + start;
+      if (place < larger(first, own.first)) place += 1 << spread;
+      JAXGPU_NO_UNROLL
+      for (; place <= smaller(last, own.last); place += 1 << spread) {
         f(own, place, slot(row(place), c), int(u32(i) % Units));
       }
     }
@@ -105,13 +122,11 @@ struct ColumnTile {
     }
   }
 
-  // Calls f(c, q) for each column c and each q below `count`, and then waits for the whole block.
+  // Calls f(q) for each q below `count`, in the threads of each column, and waits for the block.
   template <class F>
   JAXGPU_INLINE void for_each_task(int count, F f) const {
     JAXGPU_NO_UNROLL
-    for (int i = thread_index(); i < count << column_bits; i += Threads) {
-      f(i & ((1 << column_bits) - 1), i >> column_bits);
-    }
+    for (int q = thread_index() >> column_bits; q < count; q += Threads >> column_bits) f(q);
     block_barrier();
   }
 };
@@ -124,7 +139,7 @@ struct DenseArray {
 
   template <class Tile>
   JAXGPU_INLINE i64 index(const Tile& tile, const Column& column, int place) const {
-    return column.origin + place * tile.stride;
+    return tile.index(column, place);
   }
 };
 
@@ -156,46 +171,31 @@ struct TileField {
   Input input;
   Output output;
 
+  // These four copy unit i of a slot, from or to level 0 or the element `index` of a store.
   template <class Tile>
-  JAXGPU_INLINE void load(const Tile& tile, Region region, Store store, int first, int last) const {
-    const auto from = [&](const auto& array) {
-      tile.template for_each_unit<kCount>(first, last, [&](auto& column, int p, int slot, int i) {
-        if constexpr (!exists(static_cast<decltype(&array)>(nullptr))) {
-          *unit(region, slot, i) = {};
-        } else {
-          copy_in(unit(region, slot, i), numbers(array.data, array.index(tile, column, p), i));
-        }
-      });
-    };
-    tile.level.is_lowest ? from(input) : from(stored(store));
-  }
-
-  template <class Tile>
-  JAXGPU_INLINE void save(const Tile& tile, Region region, Store store, int first, int last) const {
-    const auto to = [&](const auto& array) {
-      tile.template for_each_unit<kCount>(first, last, [&](auto& column, int p, int slot, int i) {
-        copy_out(numbers(array.data, array.index(tile, column, p), i), unit(region, slot, i));
-      });
-    };
-    if (!tile.level.is_lowest) {
-      to(stored(store));
-    } else if constexpr (Output::kExists) {
-      to(output);
+  JAXGPU_INLINE void load(Region region, int slot, int i, [[maybe_unused]] const Tile& tile,
+                          [[maybe_unused]] const Column& column, [[maybe_unused]] int place) const {
+    if constexpr (Input::kExists) {
+      copy_in(unit(region, slot, i), numbers(input.data, input.index(tile, column, place), i));
+    } else {
+      *unit(region, slot, i) = {};
     }
   }
 
-  template <class Tile>
-  JAXGPU_INLINE void load_upper(const Tile& tile, Region region, Store upper, int place) const {
-    tile.template for_each_upper_unit<kCount>(place, [&](i64 index, int slot, int i) {
-      copy_in(unit(region, slot, i), numbers(stored(upper).data, index, i));
-    });
+  template <class... Where>
+  JAXGPU_INLINE void save([[maybe_unused]] Region region, [[maybe_unused]] int slot,
+                          [[maybe_unused]] int i, [[maybe_unused]] const Where&... where) const {
+    if constexpr (Output::kExists) {
+      copy_out(numbers(output.data, output.index(where...), i), unit(region, slot, i));
+    }
   }
 
-  template <class Tile>
-  JAXGPU_INLINE void save_upper(const Tile& tile, Region region, Store upper, int place) const {
-    tile.template for_each_upper_unit<kCount>(place, [&](i64 index, int slot, int i) {
-      copy_out(numbers(stored(upper).data, index, i), unit(region, slot, i));
-    });
+  static JAXGPU_INLINE void load_stored(Region region, int slot, int i, Store store, i64 index) {
+    copy_in(unit(region, slot, i), numbers(stored(store), index, i));
+  }
+
+  static JAXGPU_INLINE void save_stored(Region region, int slot, int i, Store store, i64 index) {
+    copy_out(numbers(stored(store), index, i), unit(region, slot, i));
   }
 
   template <class State>
@@ -221,18 +221,14 @@ struct TileField {
   }
 
  private:
-  template <class Array>
-  static constexpr bool exists(const Array*) {
-    return Array::kExists;
-  }
   static JAXGPU_INLINE Slots<Element> slots(Region region) {
     return {region.start + Offset * region.slots};
   }
   static JAXGPU_INLINE Unit<Element>* unit(Region region, int slot, int i) {
     return slots(region).unit(slot * kCount + i);
   }
-  static JAXGPU_INLINE DenseArray<T> stored(Store store) {
-    return {reinterpret_cast<T*>(store.bytes + Offset * store.count)};
+  static JAXGPU_INLINE T* stored(Store store) {
+    return reinterpret_cast<T*>(store.bytes + Offset * store.count);
   }
   template <class Number>
   static JAXGPU_INLINE Number* numbers(Number* data, i64 index, int i) {
@@ -267,6 +263,24 @@ struct TileField {
   }
 };
 
+template <int Count>
+struct UnitCount {
+  static constexpr int kCount = Count;
+};
+
+// Returns the least of the `Values` that exceeds `bound`, or 0 if none does.
+template <int... Values>
+constexpr int least_above([[maybe_unused]] int bound) {
+  int least = 0;
+  ((least = Values > bound && (least == 0 || Values < least) ? Values : least), ...);
+  return least;
+}
+
+template <bool Calls, class F, class... Arguments>
+JAXGPU_INLINE void call_if([[maybe_unused]] F f, [[maybe_unused]] const Arguments&... arguments) {
+  if constexpr (Calls) f(arguments...);
+}
+
 // TileStates holds a State in each slot of a region. The whole block calls its copies.
 template <class State, class... Fields>
 struct TileStates : Fields... {
@@ -282,22 +296,74 @@ struct TileStates : Fields... {
     (Fields::template put<Adds>(region, slot, state), ...);
   }
 
-  template <class Tile, class... Where>
-  JAXGPU_INLINE void load([[maybe_unused]] const Tile& tile, [[maybe_unused]] Where... at) const {
-    (Fields::load(tile, region, at...), ...);
+  // These two copy the places from `first` to `last` of this level.
+  template <class Tile>
+  JAXGPU_INLINE void load(const Tile& tile, Store store, int first, int last) const {
+    if (tile.level.is_lowest) {
+      for_each_unit(tile, first, last, [&](auto& field, auto& column, int place, int slot, int i) {
+        field.load(region, slot, i, tile, column, place);
+      });
+    } else {
+      for_each_unit(tile, first, last, [&](auto& field, auto& column, int place, int slot, int i) {
+        field.load_stored(region, slot, i, store, tile.index(column, place));
+      });
+    }
   }
+
   template <class Tile>
   JAXGPU_INLINE void save(const Tile& tile, Store store, int first, int last) const {
-    (Fields::save(tile, region, store, first, last), ...);
+    if (tile.level.is_lowest) {
+      for_each_unit(tile, first, last, [&](auto& field, auto& column, int place, int slot, int i) {
+        field.save(region, slot, i, tile, column, place);
+      });
+    } else {
+      for_each_unit(tile, first, last, [&](auto& field, auto& column, int place, int slot, int i) {
+        field.save_stored(region, slot, i, store, tile.index(column, place));
+      });
+    }
   }
-  template <class Tile, class... Where>
-  JAXGPU_INLINE void load_upper([[maybe_unused]] const Tile& tile,
-                                [[maybe_unused]] Where... at) const {
-    (Fields::load_upper(tile, region, at...), ...);
+
+  // These two copy a `place` that is a step of the next level.
+  template <class Tile>
+  JAXGPU_INLINE void load_upper(const Tile& tile, Store upper, int place) const {
+    for_each_upper_unit(tile, place, [&](auto& field, i64 index, int slot, int i) {
+      field.load_stored(region, slot, i, upper, index);
+    });
   }
+
   template <class Tile>
   JAXGPU_INLINE void save_upper(const Tile& tile, Store upper, int place) const {
-    (Fields::save_upper(tile, region, upper, place), ...);
+    for_each_upper_unit(tile, place, [&](auto& field, i64 index, int slot, int i) {
+      field.save_stored(region, slot, i, upper, index);
+    });
+  }
+
+ private:
+  template <class Tile, class F>
+  JAXGPU_INLINE void for_each_unit(const Tile& tile, int first, int last, F f) const {
+    for_each_group(f, [&](auto units, auto of_group) {
+      tile.template for_each_unit<decltype(units)::kCount>(first, last, of_group);
+    });
+  }
+
+  template <class Tile, class F>
+  JAXGPU_INLINE void for_each_upper_unit(const Tile& tile, int place, F f) const {
+    for_each_group(f, [&](auto units, auto of_group) {
+      tile.template for_each_upper_unit<decltype(units)::kCount>(place, of_group);
+    });
+  }
+
+  // Fields that have as many units are a group, and share a loop and its arithmetic. This calls
+  // loop(UnitCount, g) for each group, where g(...) calls f(field, ...) for each of its fields.
+  template <int Done = 0, class F, class Loop>
+  JAXGPU_INLINE void for_each_group([[maybe_unused]] F f, [[maybe_unused]] Loop loop) const {
+    constexpr int next = least_above<Fields::kCount...>(Done);
+    if constexpr (next > 0) {
+      loop(UnitCount<next>{}, [&](const auto&... where) {
+        (call_if<Fields::kCount == next>(f, static_cast<const Fields&>(*this), where...), ...);
+      });
+      for_each_group<next>(f, loop);
+    }
   }
 };
 

@@ -5,8 +5,8 @@
 // elements of that input are Packs of as many numbers.
 #pragma once
 
-#include "core/complex_scalars.h"
 #include "cuda/scan/arrays.cuh"
+#include "cuda/scan/combine_arithmetic.cuh"
 #include "cuda/scan/subtotal.cuh"
 
 namespace jaxgpu::scan {

@@ -1,9 +1,9 @@
 """This module tests on random values whether a compiled combine is associative.
 
 JAX's tree gives a definite result for any function, and some programs rely on it: they learn `d` in
-`maximum(d * a, b)`, which is associative only where `d` is 1. A kernel groups the steps in another
-way, so `accelerate` must leave such a scan alone. The test cannot prove a combine associative, and
-a combine that fails it only loses its kernel.
+`maximum(d * a, b)`, which is associative only where `d` is 1. The fastest kernels group the steps
+in another way, so `accelerate` must not use them for such a scan. The test cannot prove a combine
+associative, and a combine that fails it only gets the slower kernel that follows JAX's tree.
 """
 
 import contextlib
@@ -19,6 +19,8 @@ from jax.core import ShapedArray
 from jaxgpu._associative.combine import Combine
 from jaxgpu._associative.params import CombineParams
 from jaxgpu._mesh.types import tracing_late
+from jaxgpu._runtime.operation import Operation
+from jaxgpu._scalar.ir import CONSTANT, Node, ScalarFunction
 from jaxgpu._threads import map_in_threads
 
 # The samples come in a batch for each way of making some of the three steps much larger than the
@@ -29,23 +31,47 @@ _BATCH = 128
 _TOLERANCE = 2e-5
 # This share of a batch may disagree, since a random matrix can be nearly singular.
 _OUTLIERS = 0.08
+_NEED_THEIR_WIDTH = ("bitcast", "nextafter", "to_float16", "to_bfloat16")
 
 
-def is_associative(params: CombineParams, operands: Sequence[ShapedArray]) -> bool:
-    return _is_associative(params.combine, tuple(x.shape[params.rank :] for x in operands))
+def is_associative(
+    scan: Operation[CombineParams], params: CombineParams, operands: Sequence[ShapedArray]
+) -> bool:
+    """Tests the combine of `params`, which it evaluates as a `scan` of two steps."""
+    return _is_associative(scan, params.combine, tuple(x.shape[params.rank :] for x in operands))
 
 
 @functools.lru_cache(maxsize=256)
-def _is_associative(combine: Combine, shapes: tuple[tuple[int, ...], ...]) -> bool:
-    random = np.random.default_rng(0)
+def _is_associative(
+    scan: Operation[CombineParams], combine: Combine, shapes: tuple[tuple[int, ...], ...]
+) -> bool:
+    random, combine = np.random.default_rng(0), _in_double_precision(combine)
     matches = any(node.op in ("eq", "ne") for node in combine.function.nodes)
     steps = [
         _three_steps(random, shape, field.dtype, combine.passes_on(index), matches)
         for index, (shape, field) in enumerate(zip(shapes, combine.fields, strict=True))
     ]
-    ((left, right),) = map_in_threads(functools.partial(_both_groupings, combine), [steps])
+    ((left, right),) = map_in_threads(functools.partial(_both_groupings, scan, combine), [steps])
     disagree = np.any(list(map(_disagree, left, right)), axis=0)
     return bool(disagree.reshape(-1, _BATCH).mean(axis=1).max() <= _OUTLIERS)
+
+
+def _in_double_precision(combine: Combine) -> Combine:
+    """Widens a combine, since the rounding errors of a solve could look like another grouping."""
+    function = combine.function
+    if any(node.op in _NEED_THEIR_WIDTH for node in function.nodes):
+        return combine
+
+    def wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
+        return np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
+
+    def widened(node: Node) -> Node:
+        dtype = wide(node.dtype)
+        value = node.number.astype(dtype).tobytes() if node.op == CONSTANT else node.value
+        return node._replace(dtype=dtype, value=value)
+
+    inputs = tuple(pack._replace(dtype=wide(pack.dtype)) for pack in function.inputs)
+    return Combine(ScalarFunction(inputs, tuple(map(widened, function.nodes)), function.results))
 
 
 def _three_steps(
@@ -55,7 +81,7 @@ def _three_steps(
     is_constant: bool,
     matches: bool,
 ) -> np.ndarray[Any, Any]:
-    """Returns samples of one field, with an axis each for the steps, its numbers and the samples.
+    """Returns samples of one field, with an axis each for the steps, the samples and its numbers.
 
     Many combines are associative only for the values that they are meant for. So the floats are
     positive, the matrices are positive definite, and the integers are small. If the combine
@@ -79,12 +105,16 @@ def _three_steps(
             else random.integers(1, 10, size)
         )
     values = np.broadcast_to(values[:1], size) if is_constant else values
-    return values.reshape(*scales.shape, -1).swapaxes(1, 2).astype(dtype)
+    return values.reshape(*scales.shape, -1).astype(dtype)
 
 
-def _both_groupings(combine: Combine, steps: Sequence[Any]) -> Any:
-    def both(x: Any, y: Any, z: Any) -> Any:
-        return combine(combine(x, y), z), combine(x, combine(y, z))
+def _both_groupings(scan: Operation[CombineParams], combine: Combine, steps: Sequence[Any]) -> Any:
+    params = CombineParams(0, False, "auto", 2, combine, wanted=tuple(range(len(steps))))
+    scan_pairs = jax.jit(lambda pairs: scan.bind(pairs, params))
+
+    def both(earlier: Any, later: Any) -> Any:
+        pairs = [np.stack(pair) for pair in zip(earlier, later, strict=True)]
+        return [np.asarray(y)[1] for y in scan_pairs(pairs)]
 
     device = None
     with contextlib.suppress(RuntimeError):  # The CPU compiles soonest, but may be switched off.
@@ -92,17 +122,19 @@ def _both_groupings(combine: Combine, steps: Sequence[Any]) -> Any:
     with (
         tracing_late([ShapedArray((), x.dtype) for x in steps]),
         jax.default_device(device),
+        jax.enable_x64(True),
         jax.debug_nans(False),
         jax.debug_infs(False),
         jax.transfer_guard("allow"),
     ):
-        return jax.device_get(jax.jit(both)(*zip(*steps, strict=True)))
+        x, y, z = zip(*steps, strict=True)
+        return both(both(x, y), z), both(x, both(y, z))
 
 
 def _disagree(left: np.ndarray[Any, Any], right: np.ndarray[Any, Any]) -> Any:
     """Returns whether each sample of a field differs. A sample that is not finite does not."""
     if left.dtype.kind not in "fc":
-        return (left != right).any(axis=0)
+        return (left != right).any(axis=1)
     with np.errstate(invalid="ignore", over="ignore"):
-        largest = np.maximum(abs(left), abs(right)).max(axis=0, initial=1)
-        return abs(left - right).max(axis=0) > _TOLERANCE * largest
+        largest = np.maximum(abs(left), abs(right)).max(axis=1, initial=1)
+        return abs(left - right).max(axis=1) > _TOLERANCE * largest

@@ -56,14 +56,12 @@ def differentiable(
 
     def by_kernels(own: Any, c: Any, x: Any, d_own: ByIndex, dc: ByIndex, dx: ByIndex) -> ByIndex:
         """Returns the tangents, as a primitive whose own derivative is that of `by_tree`."""
-        # A constant that is no tracer stays one here, so that it can be written into the kernel.
-        traced = {i: a for i, a in enumerate(own) if isinstance(a, jax.core.Tracer)}
 
-        def kernels(traced: ByIndex, d_own: ByIndex, _: Any, x: Any, __: Any, dx: Any) -> ByIndex:
+        def kernels(own: Any, d_own: ByIndex, _: Any, x: Any, __: Any, dx: Any) -> ByIndex:
             assert scan_tangents is not None
-            return scan_tangents([traced.get(i, a) for i, a in enumerate(own)], x, d_own, dx)
+            return scan_tangents(own, x, d_own, dx)
 
-        operands = traced, d_own, c, x, dc, dx
+        operands = own, d_own, c, x, dc, dx
         closed, shapes = jax.make_jaxpr(kernels, return_shape=True)(*operands)
         avals, moving = jax.tree.map(jax.typeof, operands), sorted(shapes)
 

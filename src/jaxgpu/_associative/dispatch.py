@@ -140,13 +140,16 @@ def _with_kernels(
     tangent_scans = TangentScans(StepTrace.of(wide.many_steps), params, uniform, by_tree)
     # The constants of the trace that the derivative uses follow those of the results' own.
     own, step_constants = [*constants, *_constants(wide.many_steps)], _constants(wide.one_step)
+    # A constant that is no tracer now stays one in the derivative, which can then compile it in.
+    fixed = {i: x for i, x in enumerate(own) if not isinstance(x, jax.core.Tracer)}
 
     def kernels(own: Sequence[Any], _: Sequence[Any], leaves: Sequence[jax.Array]) -> ByIndex:
         return scans.scan(by_tree, own[:count], leaves)
 
     def tangents(own: Sequence[Any], leaves: Any, d_own: ByIndex, d_leaves: ByIndex) -> ByIndex:
         d_constants = {i - count: t for i, t in d_own.items() if i >= count}
-        return tangent_scans(own[count:], leaves, d_constants, d_leaves)
+        given = [fixed.get(i, x) for i, x in enumerate(own)]
+        return tangent_scans(given[count:], leaves, d_constants, d_leaves)
 
     def tree(
         constants: Sequence[Any], leaves: Any, route: JaxRoute = DERIVATIVE

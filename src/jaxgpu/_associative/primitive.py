@@ -69,14 +69,8 @@ class CombineScan(PackedScan[CombineParams], FusibleOperation[CombineParams]):
 
 
 def _may_regroup(operands: Sequence[ShapedArray], params: CombineParams) -> bool:
-    """Returns whether the steps may be combined in another grouping than that of JAX's tree.
-
-    The test of associativity is slow for a costly combine, which gains little by regrouping.
-    """
-    if not params.keeps_grouping:
-        return True
-    is_costly = params.combine.function.cost > in_force(Tuning).high_cost
-    return not is_costly and is_associative(params, operands)
+    """Returns whether the steps may be combined in another grouping than that of JAX's tree."""
+    return not params.keeps_grouping or is_associative(COMBINE_SCAN, params, operands)
 
 
 def _evaluate(

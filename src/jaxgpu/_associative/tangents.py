@@ -62,7 +62,8 @@ class TangentScans:
             new = dict(enumerate(constants)) | dict(zip(constant_tangents, changed, strict=True))
             return self.combine.interpreter(self.combine.jaxpr, list(new.values()), *states)
 
-        avals: list[Any] = [variable.aval for variable in self.combine.jaxpr.invars]
+        # From JAX 0.11, the constants are the first of the arguments.
+        avals: list[Any] = [variable.aval for variable in self.combine.jaxpr.invars[-2 * count :]]
         plain = jax.make_jaxpr(replay)(changing, *avals)
         # A leaf has a tangent if it starts with one, or if a combination gives it one.
         moves, before = [i in leaf_tangents for i in range(count)], None

@@ -1,4 +1,4 @@
-"""This module writes a ScalarFunction as C++ statements, one for each node.
+"""This module writes the nodes of a scalar function as C++ statements.
 
 The statements call the functions of csrc/core/*scalars.h. Only numbers and the package's own names
 reach the text, and never a name from the user's program.
@@ -9,31 +9,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxgpu._program.stub import c_type
-from jaxgpu._scalar.ir import CONSTANT, INPUT, Node, ScalarFunction
+from jaxgpu._scalar.ir import CONSTANT, INPUT, Node
 from jaxgpu._scalar.ops import OPS
 
 
-def statements(function: ScalarFunction, inputs: Sequence[str]) -> list[str]:
-    """Returns the statements that define a `variable` for each node.
+def statement(index: int, node: Node, inputs: Sequence[str], namespace: str) -> str:
+    """Returns the statement that defines the `variable` of a node.
 
     `inputs` has a C++ expression for each input pack, which is an array of its numbers.
     """
-    return [
-        f"const {c_type(node.dtype)} {variable(index)} = {_input_or_expression(node, inputs)};"
-        for index, node in enumerate(function.nodes)
-    ]
+    if node.op == INPUT:
+        pack, position = node.value
+        value = f"{inputs[pack]}[{position}]"
+    else:
+        value = expression(node, namespace)
+    return f"const {c_type(node.dtype)} {variable(index)} = {value};"
 
 
 def variable(node: int) -> str:
     """Returns the name of the C++ variable that holds the value of a node."""
     return f"v{node}"
-
-
-def _input_or_expression(node: Node, inputs: Sequence[str]) -> str:
-    if node.op == INPUT:
-        pack, position = node.value
-        return f"{inputs[pack]}[{position}]"
-    return expression(node, "op")
 
 
 def expression(node: Node, namespace: str) -> str:

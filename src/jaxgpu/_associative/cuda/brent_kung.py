@@ -170,7 +170,8 @@ class _Planner:
             most = bits - 2 if has_few_tiles and most_row_bits > 1 else most_row_bits
             row_bits = min(max(most, most_row_bits), length.bit_length())
             # A row that is padded has at least four columns, so that the padding stays small.
-            levels.append(_Level(len(levels), length, row_bits, bits - row_bits))
+            column_bits = min(bits - row_bits, self._threads.bit_length() - 1)
+            levels.append(_Level(len(levels), length, row_bits, column_bits))
             length >>= row_bits
         return levels
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from jaxgpu._associative.combine import Combine
 from jaxgpu._program.stub import c_type
 from jaxgpu._scalar import emit
-from jaxgpu._scalar.ir import PackType, ScalarFunction
+from jaxgpu._scalar.ir import Node, PackType, ScalarFunction
+from jaxgpu._scalar.order import frugal_order
 
 COMBINE, PULLBACK = "Combine", "Pullback"
 STATE, COTANGENT = f"{COMBINE}::State", f"{PULLBACK}::Cotangent"
@@ -60,6 +61,16 @@ def _state(name: str, fields: Sequence[PackType]) -> list[str]:
     return [f"struct {name} {{", *lines, "};"]
 
 
+def _specialised(nodes: Sequence[Node], index: int) -> Node:
+    """Returns a node, with a cheaper function in place of the `exp` of a shifted sum."""
+    node = nodes[index]
+    if node.op == "exp" and node.dtype.name == "float32":
+        operand = nodes[node.operands[0]]
+        if operand.op == "sub" and nodes[operand.operands[0]].op == "add":
+            return node._replace(op="exp_of_rounded")
+    return node
+
+
 def _function(
     signature: str, function: ScalarFunction, inputs: Sequence[str], results: Sequence[str]
 ) -> list[str]:
@@ -70,5 +81,9 @@ def _function(
         for position, node in enumerate(nodes)
     )
     declaration = f"{signature.split()[0]} both;"
-    body = [*emit.statements(function, inputs), declaration, *assignments, "return both;"]
+    statements = (
+        emit.statement(index, _specialised(function.nodes, index), inputs, "in_combine")
+        for index in frugal_order(function)
+    )
+    body = [*statements, declaration, *assignments, "return both;"]
     return [f"static JAXGPU_INLINE {signature} {{", *(f"  {line}" for line in body), "}"]

@@ -163,14 +163,15 @@ class FlatJaxpr:
     def _small_constant(self, value: Any, aval: ShapedArray, fills_array: bool) -> Variable:
         """Makes a variable for a small constant, which is a coefficient unless it is structural.
 
-        The structural constants are those inside JAX's own functions, indices, infinities, and the
-        zeros and ones that fill an array.
+        The structural constants are those inside JAX's own functions, indices, infinities,
+        identity matrices, and the zeros and ones that fill an array.
         """
         structural = (math.inf, -math.inf, 0, 1) if fills_array else (math.inf, -math.inf)
         is_structural = (
             self._is_within_jax
             or (value.dtype.kind in "biu" and self._has_indexing)
             or (value.ndim == 0 and value.item() in structural)
+            or _is_identity(value)
         )
         self.has_coefficients |= not is_structural
         if is_structural or not self._captures_coefficients:
@@ -186,11 +187,12 @@ class FlatJaxpr:
             is_fixed = False
         elif isinstance(value, jax.Array):
             # Floats are likely to be trained weights, and arrays of integers to be indices.
-            is_fixed = aval.ndim > 0 and jax.numpy.issubdtype(aval.dtype, np.integer)
+            holds_indices = aval.ndim > 0 and jax.numpy.issubdtype(aval.dtype, np.integer)
+            is_fixed = holds_indices or _is_identity(value)
         else:
             is_fixed = True
         if is_fixed and math.prod(aval.shape) <= _MAX_KNOWN_SIZE:
-            return self._small_constant(np.array(value), aval, fills_array=True)
+            return self._small_constant(np.array(jax.device_get(value)), aval, fills_array=True)
         if index is None:
             return _captured(aval, snapshot(value))
         return Variable(aval, captured=True, constant_index=index)
@@ -347,6 +349,13 @@ class FlatJaxpr:
         equation.outputs = [Variable(aval, equation, varies, captured) for aval in avals]
         self._equations.append(equation)
         return equation.outputs
+
+
+def _is_identity(x: jax.Array | np.ndarray[Any, Any]) -> bool:
+    """Returns whether an array is a small identity matrix. Only a small square one is read."""
+    if x.ndim != 2 or not 1 < x.shape[0] == x.shape[1] or x.size > _MAX_KNOWN_SIZE:
+        return False
+    return isinstance(x.dtype, np.dtype) and np.array_equal(jax.device_get(x), np.eye(len(x)))
 
 
 def _known_if_empty(variable: Variable) -> Variable:

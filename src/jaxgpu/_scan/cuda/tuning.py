@@ -162,8 +162,8 @@ class Tuning:
     A level of few tiles does as many rounds as fit, since its time is that of launching."""
     tree_few_tiles: int = 64
     """A level of up to this many tiles has few."""
-    tree_column_bits: int = 5
-    """A tile has a column for each thread of a warp, which keeps the warp busy in every round."""
+    tree_column_bits: int = 4
+    """A tile has at least 16 columns, which keep half of a warp busy in its last round."""
     tree_threads: int = 256
     """A block has at most this many threads, and at most one for every two slots."""
     tree_recomputed_cost: int = 1500
