@@ -45,7 +45,8 @@ JAX_TESTS := $(addprefix tests/,test_package.py test_docs.py accelerate associat
                                 properties/test_transformations.py)
 # Of those, these check jaxgpu's own kernels and planners, which are the same on every JAX.
 KERNEL_TESTS := accelerate/test_costs.py \
-                $(addprefix associative/test_,accuracy.py cpu.py kernels.py solves.py tree_kernels.py) \
+                $(addprefix associative/test_,accuracy.py cpu.py kernels.py log_semiring.py solves.py \
+                                              tree_kernels.py) \
                 $(addprefix fusion/test_,costs.py indices.py random_chains.py semantics.py)
 # These few check the patches to JAX, and the rest of the code that differs between its versions.
 PATCH_TESTS := $(addprefix tests/accelerate/test_,compat.py explain.py lowering.py patches.py \

@@ -34,8 +34,8 @@ JAXGPU_INLINE void sweep(const Tile& tile, const States& states, int ups, int la
       const int place = (2 * q + 1 + up) << bit, before = place - (1 << bit);
       if (place > smaller(last, tile.last_place) || before < tile.first_place) return;
       const int earlier = up ? before : result_row(before), later = tile.row(place);
-      states.put(tile.own_slot(up ? later : result_row(place)),
-                 Op::combine(states.get(tile.own_slot(earlier)), states.get(tile.own_slot(later))));
+      states.put(tile, up ? later : result_row(place),
+                 Op::combine(states.get(tile, earlier), states.get(tile, later)));
     });
   }
 }
@@ -59,13 +59,13 @@ JAXGPU_INLINE void brent_kung_scan(Level level, States states, i64 totals, Store
   }
 }
 
-// Undoes one combination. Its result's cotangent is in the slot `later` of the cotangents.
-template <class Pullback, class State, class Cotangents>
-JAXGPU_INLINE void pull_back(const State& first, const State& second, const Cotangents& cotangents,
-                             int earlier, int later) {
-  const auto both = Pullback::apply(first, second, cotangents.get(later));
-  cotangents.template put<true>(earlier, both.earlier);
-  cotangents.put(later, both.later);
+// Undoes one combination. Its result's cotangent is in the row `later` of the cotangents.
+template <class Pullback, class Tile, class State, class Cotangents>
+JAXGPU_INLINE void pull_back(const Tile& tile, const State& first, const State& second,
+                             const Cotangents& cotangents, int earlier, int later) {
+  const auto both = Pullback::apply(first, second, cotangents.get(tile, later));
+  cotangents.template put<true>(tile, earlier, both.earlier);
+  cotangents.put(tile, later, both.later);
 }
 
 // Turns the cotangents of the results y into those of the totals U, in place. Place 0 passes its
@@ -92,9 +92,8 @@ JAXGPU_INLINE void brent_kung_undo_down(Level level, States states, Cotangents c
     tile.for_each_task(tile.rows >> (bit + 1), [&](int q) {
       const int place = (2 * q + 1) << bit, before = place - (1 << bit);
       if (place > tile.last_place || before < tile.first_place) return;
-      pull_back<Pullback>(states.get(tile.own_slot(result_row(before))),
-                          states.get(tile.own_slot(place)), cotangents, tile.own_slot(before),
-                          tile.own_slot(place));
+      pull_back<Pullback>(tile, states.get(tile, result_row(before)), states.get(tile, place),
+                          cotangents, before, place);
     });
   }
   cotangents.save(tile, own, 1, last);
@@ -114,29 +113,27 @@ JAXGPU_INLINE void brent_kung_undo_up(Level level, States states, Cotangents cot
   wait_for_tile();
   // The totals of 2^bit steps follow those of half as many.
   const auto total = [&](int bit, int place) {
-    const int row = bit ? 2 * rows - (2 * rows >> bit) + (place >> bit) - 1 : tile.row(place);
-    return tile.own_slot(row);
+    return bit ? 2 * rows - (2 * rows >> bit) + (place >> bit) - 1 : tile.row(place);
   };
   const auto for_each_pair = [&](int bit, auto f) {
     tile.for_each_task(rows >> (bit + 1), [&](int q) {
       const int place = (2 * q + 2) << bit, before = place - (1 << bit);
       if (place > tile.last_place) return;
-      f(states.get(total(bit, before)), states.get(total(bit, place)), before, place);
+      f(states.get(tile, total(bit, before)), states.get(tile, total(bit, place)), before, place);
     });
   };
   if constexpr (Combines) {
     JAXGPU_NO_UNROLL
     for (int bit = 0; bit + 1 < tile.row_bits; ++bit) {
       for_each_pair(bit, [&](const auto& first, const auto& second, int, int place) {
-        states.put(total(bit + 1, place), Op::combine(first, second));
+        states.put(tile, total(bit + 1, place), Op::combine(first, second));
       });
     }
   }
   JAXGPU_NO_UNROLL
   for (int bit = tile.row_bits - 1; bit >= 0; --bit) {
     for_each_pair(bit, [&](const auto& first, const auto& second, int before, int place) {
-      pull_back<Pullback>(first, second, cotangents, tile.own_slot(before),
-                          tile.own_slot(tile.row(place)));
+      pull_back<Pullback>(tile, first, second, cotangents, before, tile.row(place));
     });
   }
   cotangents.save(tile, own, 1, rows);

@@ -15,7 +15,7 @@ namespace jaxgpu::scan {
 struct Level {
   i64 is_lowest, length, inner, direction;
   i64 line_columns, columns;
-  i64 row_bits, column_bits, pitch;
+  i64 row_bits, column_bits;
   // This many of a column's bits vary faster than the row does as neighbouring threads copy.
   i64 fast_bits;
   // Block b takes the tile first_tile + b * tile_step.
@@ -38,7 +38,11 @@ struct Store {
 
 // A Region is the part of shared memory that has an array of `slots` elements for each field.
 struct Region {
-  i64 start, slots;
+  i64 start, slots, row_pitch, column_pitch;
+
+  JAXGPU_INLINE int slot(int row, int c) const {
+    return row * int(row_pitch) + c * int(column_pitch);
+  }
 };
 
 constexpr int floor_log2(int x) { return x > 1 ? 1 + floor_log2(x / 2) : 0; }
@@ -80,17 +84,15 @@ struct ColumnTile {
   }
 
   JAXGPU_INLINE const Column& column(int c) const { return shared_memory<Column>()[c]; }
-  JAXGPU_INLINE int slot(int row, int c) const { return row * int(level.pitch) + c; }
   JAXGPU_INLINE i64 index(const Column& own, int place) const {
     return own.origin + place * stride;
   }
-  JAXGPU_INLINE int own_slot(int row) const { return slot(row, own_column); }
   JAXGPU_INLINE int row(int place) const { return place & (rows - 1); }
 
   // Calls f(column, place, slot, unit) for each unit of the places from `first` to `last`. A thread
   // takes as many rows of one column as leave every thread some work, and a warp's units together.
   template <int Units, class F>
-  JAXGPU_INLINE void for_each_unit(int first, int last, F f) const {
+  JAXGPU_INLINE void for_each_unit(Region region, int first, int last, F f) const {
     constexpr int unit_bits = floor_log2(Units), thread_bits = floor_log2(Threads);
     const int fast = int(level.fast_bits), start = last == rows;
     const int wanted = larger(thread_bits - column_bits, floor_log2(kWarpSize) - fast) - unit_bits;
@@ -104,20 +106,20 @@ struct ColumnTile {
       if (place < larger(first, own.first)) place += 1 << spread;
       JAXGPU_NO_UNROLL
       for (; place <= smaller(last, own.last); place += 1 << spread) {
-        f(own, place, slot(row(place), c), int(u32(i) % Units));
+        f(own, place, region.slot(row(place), c), int(u32(i) % Units));
       }
     }
   }
 
   // Calls f(index in the next level, slot, unit) for each unit of a `place`, which is 0 or R.
   template <int Units, class F>
-  JAXGPU_INLINE void for_each_upper_unit(int place, F f) const {
+  JAXGPU_INLINE void for_each_upper_unit(Region region, int place, F f) const {
     JAXGPU_NO_UNROLL
     for (int i = thread_index(); i < Units << column_bits; i += Threads) {
       const int c = int(u32(i) / Units);
       const Column& own = column(c);
       if (place >= own.first && place <= own.last) {
-        f(own.upper_origin + (place ? stride : 0), c, int(u32(i) % Units));
+        f(own.upper_origin + (place ? stride : 0), region.slot(0, c), int(u32(i) % Units));
       }
     }
   }
@@ -286,13 +288,18 @@ template <class State, class... Fields>
 struct TileStates : Fields... {
   Region region;
 
-  JAXGPU_INLINE State get([[maybe_unused]] int slot) const {
+  // These two reach a row of this thread's own column.
+  template <class Tile>
+  JAXGPU_INLINE State get(const Tile& tile, int row) const {
+    [[maybe_unused]] const int slot = region.slot(row, tile.own_column);
     State state;
     (Fields::get(region, slot, state), ...);
     return state;
   }
-  template <bool Adds = false>
-  JAXGPU_INLINE void put([[maybe_unused]] int slot, [[maybe_unused]] const State& state) const {
+
+  template <bool Adds = false, class Tile>
+  JAXGPU_INLINE void put(const Tile& tile, int row, [[maybe_unused]] const State& state) const {
+    [[maybe_unused]] const int slot = region.slot(row, tile.own_column);
     (Fields::template put<Adds>(region, slot, state), ...);
   }
 
@@ -342,14 +349,14 @@ struct TileStates : Fields... {
   template <class Tile, class F>
   JAXGPU_INLINE void for_each_unit(const Tile& tile, int first, int last, F f) const {
     for_each_group(f, [&](auto units, auto of_group) {
-      tile.template for_each_unit<decltype(units)::kCount>(first, last, of_group);
+      tile.template for_each_unit<decltype(units)::kCount>(region, first, last, of_group);
     });
   }
 
   template <class Tile, class F>
   JAXGPU_INLINE void for_each_upper_unit(const Tile& tile, int place, F f) const {
     for_each_group(f, [&](auto units, auto of_group) {
-      tile.template for_each_upper_unit<decltype(units)::kCount>(place, of_group);
+      tile.template for_each_upper_unit<decltype(units)::kCount>(region, place, of_group);
     });
   }
 

@@ -1,4 +1,4 @@
-// This file has the scalar operations of compiled combines. All but two are those of `op`.
+// This file has the scalar operations of compiled combines. All but three are those of `op`.
 #pragma once
 
 #include "cuda/branchless.cuh"
@@ -26,6 +26,18 @@ JAXGPU_INLINE float exp_of_rounded(float x) {
   return power;
 #else
   return branchless::flushed(op::exp2(power));
+#endif
+}
+
+// Returns log(x) in two instructions in place of about 24, for an x that is not subnormal. Near 1
+// the absolute error is up to 2e-7, so x must carry a relative error of that size already, as a sum
+// of exponentials does.
+JAXGPU_INLINE float log_of_rounded(float x) {
+#ifdef __CUDA_ARCH__
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x * float(kLogOfTwo);
+#else
+  return op::log(branchless::flushed(x));
 #endif
 }
 

@@ -6,27 +6,27 @@ for the second sum until all the first ones were done.
 """
 
 import itertools
+from collections.abc import Sequence
 
-from jaxgpu._scalar.ir import CONSTANT, ScalarFunction, reached
+from jaxgpu._scalar.ir import CONSTANT, Node, reached
 
 
-def frugal_order(function: ScalarFunction) -> list[int]:
-    """Returns the indices of all the nodes, each after its operands."""
-    results = list(itertools.chain(*function.results))
+def frugal_order(nodes: Sequence[Node], results: Sequence[Sequence[int]]) -> list[int]:
+    """Returns the indices of the nodes that some packs of results need, each after its operands."""
     # Sums can be finished early only if their terms arrive in the order in which they are added.
-    turned = [node for pack in function.results for node in reversed(pack)]
-    return min((_eagerly(function, roots) for roots in (results, turned)), key=lambda x: x[0])[1]
+    ways = (list(itertools.chain(*(pack[::step] for pack in results))) for step in (1, -1))
+    return min((_eagerly(nodes, roots) for roots in ways), key=lambda found: found[0])[1]
 
 
-def _eagerly(function: ScalarFunction, results: list[int]) -> tuple[int, list[int]]:
+def _eagerly(nodes: Sequence[Node], results: list[int]) -> tuple[int, list[int]]:
     """Returns the most values that are alive at once, and the order that needs so many.
 
     The order is depth first, except that a node comes as soon as it would end an operand's life.
     """
-    nodes, kept = function.nodes, set(results)
+    depth_first, kept = reached(nodes, results), set(results)
     waiting: list[dict[int, None]] = [{} for _ in nodes]  # These nodes have yet to read each one.
-    for index, node in enumerate(nodes):
-        for operand in node.operands:
+    for index in depth_first:
+        for operand in nodes[index].operands:
             waiting[operand][index] = None
 
     def ends_a_life(operand: int) -> bool:
@@ -38,7 +38,7 @@ def _eagerly(function: ScalarFunction, results: list[int]) -> tuple[int, list[in
 
     order: dict[int, None] = {}
     alive = most = 0
-    for needed in reached(nodes, results):
+    for needed in depth_first:
         pending = [needed]
         while pending:
             if (index := pending.pop()) in order:

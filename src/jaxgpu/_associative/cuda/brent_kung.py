@@ -56,11 +56,6 @@ class _Level(NamedTuple):
     def rows(self) -> int:
         return 1 << self.row_bits
 
-    @property
-    def pitch(self) -> int:
-        """A row takes this many slots. An odd number keeps a column out of one bank."""
-        return 1 << self.column_bits | (self.row_bits > 1)
-
 
 def plan_scan(
     operands: Sequence[ShapedArray], params: CombineParams, target: Target, tuning: Tuning
@@ -249,7 +244,7 @@ class _Planner:
         grid = ceil_div(columns, 1 << level.column_bits)
         described = [
             *(int(level.number == 0), level.length, view.inner, -1 if self.params.reverse else 1),
-            *(line_columns, columns, level.row_bits, level.column_bits, level.pitch),
+            *(line_columns, columns, level.row_bits, level.column_bits),
             min((view.inner - 1).bit_length(), level.column_bits),
             *((grid - 1, -1) if descends else (0, 1)),
         ]
@@ -275,7 +270,11 @@ class _Planner:
     ) -> tuple[Expression, int]:
         """Returns the TileStates that follow the byte `start` of shared memory, and their end."""
         start = _COLUMN_BYTES << level.column_bits if start is None else start
-        slots, is_idle = round_up(rows * level.pitch, _SLOT_MULTIPLE), level.number > 0
+        pitches, is_idle = (
+            self._pitches([field.type for field in fields], level, rows),
+            level.number > 0,
+        )
+        slots = round_up(max(rows * pitches[0], pitches[1] << level.column_bits), _SLOT_MULTIPLE)
         offsets = _offsets([field.type for field in fields])
         parts = []
         for i, field in enumerate(fields):
@@ -288,7 +287,18 @@ class _Planner:
         name = template("TileStates", struct, *(part.name for part in parts))
         bases = (replace(part, name="") for part in parts)
         end = start + round_up(slots * _bytes([field.type for field in fields]), VECTOR_BYTES)
-        return aggregate(name, *bases, aggregate("", Scalar(start), Scalar(slots))), end
+        return aggregate(name, *bases, aggregate("", *map(Scalar, (start, slots, *pitches)))), end
+
+    def _pitches(self, fields: Sequence[PackType], level: _Level, rows: int) -> tuple[int, int]:
+        """Returns the slots from one row to the next, and from one column to the next.
+
+        Small elements keep the order that they have in memory, since a scattered copy is slow. An
+        odd pitch spreads a row or a column over the banks.
+        """
+        are_small = all(field.nbytes <= self.tuning.tree_small_bytes for field in fields)
+        if self.view.inner == 1 and are_small and level.row_bits > 2:
+            return 1, rows | 1
+        return 1 << level.column_bits | (level.row_bits > 1), 1
 
     def _array(self, binding: Binding | None, shape: tuple[int, ...] | None) -> Expression:
         if binding is None:

@@ -1,12 +1,14 @@
 """This module writes a combine or a pullback as a C++ struct, for a kernel to take as a type."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 from jaxgpu._associative.combine import Combine
+from jaxgpu._associative.cuda.log_semiring import Code, factored, quickened
 from jaxgpu._program.stub import c_type
 from jaxgpu._scalar import emit
-from jaxgpu._scalar.ir import Node, PackType, ScalarFunction
+from jaxgpu._scalar.ir import PackType, ScalarFunction
 from jaxgpu._scalar.order import frugal_order
 
 COMBINE, PULLBACK = "Combine", "Pullback"
@@ -61,29 +63,29 @@ def _state(name: str, fields: Sequence[PackType]) -> list[str]:
     return [f"struct {name} {{", *lines, "};"]
 
 
-def _specialised(nodes: Sequence[Node], index: int) -> Node:
-    """Returns a node, with a cheaper function in place of the `exp` of a shifted sum."""
-    node = nodes[index]
-    if node.op == "exp" and node.dtype.name == "float32":
-        operand = nodes[node.operands[0]]
-        if operand.op == "sub" and nodes[operand.operands[0]].op == "add":
-            return node._replace(op="exp_of_rounded")
-    return node
-
-
 def _function(
     signature: str, function: ScalarFunction, inputs: Sequence[str], results: Sequence[str]
 ) -> list[str]:
     """Returns a function that gathers its results in a variable `both`, and returns that."""
-    assignments = (
-        f"{result}[{position}] = {emit.variable(node)};"
+    places = [
+        f"{result}[{position}]"
         for result, nodes in zip(results, function.results, strict=True)
-        for position, node in enumerate(nodes)
-    )
-    declaration = f"{signature.split()[0]} both;"
-    statements = (
-        emit.statement(index, _specialised(function.nodes, index), inputs, "in_combine")
-        for index in frugal_order(function)
-    )
-    body = [*statements, declaration, *assignments, "return both;"]
+        for position in range(len(nodes))
+    ]
+    body = _block(quickened(function.nodes, function.results), inputs, places)
+    if shorter := factored(function):
+        guard = _block(shorter.guard, inputs, ["passes"])
+        passing = _block(shorter.code, inputs, places)
+        body = ["bool passes;", *guard, "if (passes)", *passing, "else", *body]
+    body = [f"{signature.split()[0]} both;", *body, "return both;"]
     return [f"static JAXGPU_INLINE {signature} {{", *(f"  {line}" for line in body), "}"]
+
+
+def _block(code: Code, inputs: Sequence[str], places: Sequence[str]) -> list[str]:
+    """Returns a block of statements that assigns each number of the results to its place."""
+    order, results = frugal_order(*code), itertools.chain(*code.results)
+    lines = [
+        *(emit.statement(index, code.nodes[index], inputs, "in_combine") for index in order),
+        *(f"{x} = {emit.variable(node)};" for x, node in zip(places, results, strict=True)),
+    ]
+    return ["{", *(f"  {line}" for line in lines), "}"]

@@ -164,9 +164,11 @@ class Tuning:
     """A level of up to this many tiles has few."""
     tree_column_bits: int = 4
     """A tile has at least 16 columns, which keep half of a warp busy in its last round."""
+    tree_small_bytes: int = 16
+    """Elements of up to this many bytes lie in a tile as they do in memory."""
     tree_threads: int = 256
     """A block has at most this many threads, and at most one for every two slots."""
-    tree_recomputed_cost: int = 1500
+    tree_recomputed_cost: int = 4000
     """If a combine costs more, a launch does one round, and the backward pass reads every total
     from memory in place of computing it again."""
 
