@@ -47,11 +47,10 @@ def test_the_demo(run_command, monkeypatch):
     # In this process, the arrays hold only one of the demo's longest rows.
     monkeypatch.setattr(demo, "_CPU_ELEMENTS", 2**16)
     output = run_command(command_line)
-    ours, compiled = ("cuda", "cuda") if has_gpu() else ("cpu", "jax")
+    route = "cuda" if has_gpu() else "cpu"
     assert re.search(rf"^device: .*{'cuda' if has_gpu() else INSTRUCTION_SETS[-1]}", output, re.M)
     transforms = ("fft", "ifft", "rfft", "irfft", "fft2", "fftconvolve", "fourier_filter")
     for name in (*transforms, *oracles.COMBINE, "linear_recurrence", "associative_scan"):
-        route = compiled if name == "associative_scan" else ours
         assert re.search(rf"^{name} .* ok .*x +{route}: ", output, re.MULTILINE)
 
 
@@ -155,7 +154,7 @@ def test_the_forward_algorithm_is_the_same_with_jax_and_jaxgpu(run_command):
     assert float(re.search(r"differ by (\S+)", output)[1]) < 1e-5
     for row in ("error from float64", "run ms", "compile s"):
         assert re.search(rf"^{row} +\S+ +\S+$", output, re.MULTILINE)
-    assert re.search(rf"route +{'cuda' if has_gpu() else 'jax'}: ", output)
+    assert re.search(rf"route +{'cuda' if has_gpu() else 'cpu'}: ", output)
 
 
 def test_the_forward_algorithm_refuses_an_empty_sequence(monkeypatch, capsys):
