@@ -15,7 +15,7 @@ from dynamax.linear_gaussian_ssm import parallel_inference as lgssm
 from dynamax.linear_gaussian_ssm.inference import make_lgssm_params
 
 import jaxgpu
-from tests.accelerate.checks import OURS, XLA, check_function
+from tests.accelerate.checks import OURS, check_function
 from tests.checks import random
 from tests.libraries.checks import assert_sources, check_installed, explained
 from tests.loop import interfaces
@@ -51,23 +51,34 @@ def lgssm_score(*arguments):
     return jax.grad(lambda *a: lgssm.lgssm_filter(*a).marginal_loglik)(*arguments)
 
 
+def lgssm_smoothed_gradient(*arguments):
+    return jax.grad(lambda *a: jnp.sin(lgssm.lgssm_smoother(*a).smoothed_means).sum())(*arguments)
+
+
 @pytest.mark.parametrize(
     ("function", "arguments"),
     [
         (hmm.hmm_filter, hmm_arguments),
         (hmm.hmm_smoother, hmm_arguments),
+        (hmm_sample, hmm_arguments),
         (hmm_score, hmm_arguments),
         (lgssm.lgssm_filter, lgssm_arguments),
         (lgssm.lgssm_smoother, lgssm_arguments),
+        (lgssm_sample, lgssm_arguments),
         (lgssm_score, lgssm_arguments),
+        (lgssm_smoothed_gradient, lgssm_arguments),
     ],
 )
-def test_the_cpu_leaves_the_combines_to_xla(on_cpu, always, function, arguments):
-    check_function(function, *arguments(13), route=XLA, tolerance=0)
+def test_values_and_gradients_on_the_cpus_kernels(on_cpu, always, function, arguments):
+    check_function(function, *arguments(13), route=OURS)
 
 
-def test_install_leaves_a_filter_to_xla_on_the_cpu(on_cpu, always):
-    check_installed(hmm.hmm_filter, *hmm_arguments(13), route=XLA, tolerance=0)
+def test_the_hmm_smoother_on_the_cpu_with_the_default_thresholds(on_cpu):
+    check_function(hmm.hmm_smoother, *hmm_arguments(1500), route=OURS)
+
+
+def test_install_gives_a_filter_the_cpus_kernel(on_cpu, always):
+    check_installed(hmm.hmm_filter, *hmm_arguments(13))
 
 
 def test_the_hmm_filter_on_the_cuda_kernels(kernels, always):
@@ -83,8 +94,11 @@ def test_the_lgssm_scans_on_the_cuda_kernels(kernels, always, function):
     check_function(function, *lgssm_arguments(13), route=OURS)
 
 
-def test_the_gradient_of_the_hmm_filter_stays_with_xla_on_a_gpu(kernels, always):
-    check_function(hmm_score, *hmm_arguments(13), route=XLA)
+@pytest.mark.parametrize(
+    ("function", "arguments"), [(hmm_score, hmm_arguments), (lgssm_score, lgssm_arguments)]
+)
+def test_the_gradient_of_a_filter_on_the_cuda_kernels(kernels, always, function, arguments):
+    check_function(function, *arguments(13), route=OURS)
 
 
 @pytest.mark.usefixtures("every_loop")
@@ -104,40 +118,27 @@ def test_a_sequential_pass_is_one_kernel(function, arguments, passes):
     interfaces.check_function(jax.vmap(partial(function, *model)), batch, kernels=passes)
 
 
-# Each case maps the library's functions to what keeps their scans from kernels, or to None.
+@pytest.mark.parametrize(("target", "route"), [("sm_90", "cuda"), ("cpu", "cpu")])
 @pytest.mark.parametrize(
-    ("function", "arguments", "module", "obstacles"),
+    ("function", "arguments", "module", "callers"),
     [
-        (hmm.hmm_filter, hmm_arguments, hmm, {"hmm_filter": None}),
-        (hmm.hmm_smoother, hmm_arguments, hmm, {"hmm_filter": "derivative"}),
-        (hmm_sample, hmm_arguments, hmm, {"hmm_filter": None, "hmm_posterior_sample": None}),
-        (
-            lgssm.lgssm_smoother,
-            lgssm_arguments,
-            lgssm,
-            {"lgssm_filter": None, "lgssm_smoother": None},
-        ),
-        (
-            lgssm_sample,
-            lgssm_arguments,
-            lgssm,
-            {"lgssm_filter": None, "lgssm_posterior_sample": None},
-        ),
+        (hmm.hmm_filter, hmm_arguments, hmm, {"hmm_filter"}),
+        (hmm.hmm_smoother, hmm_arguments, hmm, {"hmm_filter"}),
+        (hmm_sample, hmm_arguments, hmm, {"hmm_filter", "hmm_posterior_sample"}),
+        (lgssm_score, lgssm_arguments, lgssm, {"lgssm_filter"}),
+        (lgssm.lgssm_smoother, lgssm_arguments, lgssm, {"lgssm_filter", "lgssm_smoother"}),
+        (lgssm_sample, lgssm_arguments, lgssm, {"lgssm_filter", "lgssm_posterior_sample"}),
     ],
 )
-def test_what_a_gpu_takes(always, function, arguments, module, obstacles):
-    entries = explained(function, *arguments(1024), target="sm_90")
-    scans = [entry for entry in entries if entry.name == "associative_scan"]
+def test_every_scan_gets_a_kernel(always, function, arguments, module, callers, target, route):
+    entries = explained(function, *arguments(1024), target=target)
+    scans = [entry for entry in entries if entry.name.startswith("associative_scan")]
     assert_sources(scans, module)
-    callers = [entry.source.rpartition(" ")[2].strip("()") for entry in scans]
-    assert set(callers) == set(obstacles)
-    for entry, caller in zip(scans, callers, strict=True):
-        assert entry.route == ("jax" if obstacles[caller] else "cuda")
-        assert (obstacles[caller] or "") in entry.reason
+    assert {entry.source.rpartition(" ")[2].strip("()") for entry in scans} == callers
+    assert {entry.route for entry in scans} == {route}
 
 
-def test_explain_says_why_the_cpu_leaves_a_filter(always):
+def test_explain_finds_a_filter_that_accelerate_would_take(always):
     (entry,) = jaxgpu.explain(hmm.hmm_filter, *hmm_arguments(1024), target="cpu").candidates
-    assert entry.route == "jax"
-    assert "CPU" in entry.reason
+    assert entry.route == "cpu"
     assert_sources([entry], hmm)
