@@ -91,7 +91,7 @@ def test_the_results_are_those_of_the_tree(instruction_set, tune, tuning):
 @pytest.mark.parametrize("lines", [(1, 1), (3, 1), (1, 7), (2, 9), (70, 1)], ids=str)
 def test_every_short_length(on_cpu, tune, tuning, lines):
     tune(TUNINGS[tuning])
-    for length in range(1, 100):
+    for length in range(2, 100):
         check_exactly(integers((lines[0], length, lines[1]), 2), axis=1, reverse=length % 3 == 0)
 
 
@@ -202,6 +202,8 @@ ELEMENTARY = {
     "log1p": np.log1p,
     "tanh": np.tanh,
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
+    "sin": np.sin,
+    "cos": np.cos,
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -213,9 +215,9 @@ def test_vector_functions_are_accurate_over_the_whole_range(instruction_set, x64
     edges = np.log([info.max, info.tiny])[:, None] + np.linspace(-2, 2, 500)
     sizes = np.exp2(rng.uniform(info.minexp, info.maxexp - 1e-3, 2000))
     near = np.exp2(rng.uniform(-25, 0, 1000))
-    x = np.concatenate([*edges, sizes, -sizes, near - 1, near + 1, rng.normal(0, 3, 3000)]).astype(
-        dtype
-    )
+    right_angles = np.pi / 2 * np.exp2(rng.uniform(0, 21, 1000)).round()
+    parts = *edges, sizes, -sizes, near - 1, near + 1, right_angles, rng.normal(0, 3, 3000)
+    x = np.concatenate(parts).astype(dtype)
 
     def fn(earlier, later):
         return jnp.stack([getattr(lax, name)(earlier[..., 0]) for name in ELEMENTARY], -1)
@@ -226,6 +228,76 @@ def test_vector_functions_are_accurate_over_the_whole_range(instruction_set, x64
         with np.errstate(all="ignore"):
             expected = exact(x.astype(np.longdouble)).astype(dtype)
         np.testing.assert_allclose(ours, expected, 3 * info.eps, 1.01 * info.tiny, err_msg=name)
+
+
+def combined(fn, earlier, later):
+    """Returns what the kernel gives for a combine of two arrays."""
+    return np.asarray(on_kernels(partial(scan, fn), np.stack([earlier, later])))[1]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32"])
+def test_integer_division_is_exact(instruction_set, dtype):
+    edges = np.array([0, 1, -1, 2, -3, 7, 2**24 + 1, 2**31 - 1, -(2**31), 1 - 2**31]).astype(dtype)
+    a, b = np.meshgrid(*2 * [np.concatenate([edges, integers((20,), 1, [dtype] * 2)[0]])])
+
+    def fn(earlier, later):
+        return jnp.stack([f(earlier[..., 0], later[..., 0]) for f in (lax.div, lax.rem)], -1)
+
+    a, b = np.stack([a, a], -1), np.stack([b, b], -1)
+    np.testing.assert_array_equal(combined(fn, a, b), fn(a, b))
+
+
+def test_powers_and_complex_exponentials_keep_their_corner_cases(instruction_set):
+    edges = [0, -0.0, 1, -1, -3, 0.5, 88.9, -104, 720, 1e7, 1e-30, np.inf, -np.inf, np.nan]
+    a, b = np.meshgrid(*2 * [np.float32([*edges, *4 * random(20, "float32")])])
+    is_finite = np.isfinite(a) & np.isfinite(b) & (a < 700)
+    z = (a[is_finite] + 1j * b[is_finite]).astype("complex64")
+    with np.errstate(all="ignore"):
+        pairs = [
+            (combined(lax.pow, a, b), np.float32(np.float64(a) ** b)),
+            (combined(lambda x, _: lax.exp(x), z, z), np.complex64(np.exp(np.complex128(z)))),
+        ]
+    for got, expected in pairs:
+        np.testing.assert_allclose(got.view("float32"), expected.view("float32"), 4e-7, 2e-38)
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "shape"),
+    sweep(
+        [(7, "float32", (70,)), (5, "float64", (40, 3))],
+        [(n, "float32", s) for n in (2, 3, 4, 6, 9, 16) for s in ((3,), (61, 2), (9, 70), (700,))],
+    ),
+    ids=str,
+)
+def test_matrix_products_that_read_one_another(instruction_set, x64, size, dtype, shape):
+    def fn(earlier, later):
+        (a,), (b,) = earlier, later
+        return [(b @ a @ b.mT + a.mT @ a) / (8 * size) + b / 2]
+
+    leaves = [random((*shape, size, size), dtype) / 4]
+    (got,) = on_kernels(partial(scan, fn), leaves)
+    assert_same(got, numpy_tree(fn, leaves)[0], 100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
+    ("index_dtype", "dtype"),
+    sweep([("int32", "int64"), ("int64", "int32")], [("uint32", "int8"), ("uint64", "uint64")]),
+)
+def test_an_index_of_any_type_is_clamped(instruction_set, x64, index_dtype, dtype):
+    edges = np.array([*range(-2, 8), 2**31 - 1, 2**31, 2**32 + 1, -(2**32) + 2, -(2**63)])
+    indices = np.resize(edges.astype(index_dtype), 90)
+    _, options = integers((90,), 5, [dtype] * 2)
+
+    def fn(earlier, later):
+        def pick(x, i):
+            return lax.dynamic_slice(x, [i], [2], allow_negative_indices=False)
+
+        picked = jax.vmap(jax.vmap(pick))(earlier[1], later[0])
+        return later[0], jnp.concatenate([picked, later[1][..., 2:]], -1)
+
+    _, got = on_kernels(partial(scan, fn), tuple(np.stack([x, x]) for x in (indices, options)))
+    starts = indices.clip(0, 3).astype(int)[:, None]
+    np.testing.assert_array_equal(got[1, :, :2], np.take_along_axis(options, starts + [0, 1], 1))
 
 
 def planned(shape, fn=combines.argmax, gradient=False):

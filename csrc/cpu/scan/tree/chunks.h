@@ -13,7 +13,7 @@ class Chunks {
   // Reads a Pass and all that follows it.
   Chunks(const Task& task, Bytecode& bytecode)
       : pass(bytecode.one<Pass>()), task_(task), sizes_(bytecode.list<i64>(pass.dimensions)) {
-    if (pass.lanes > kMostTileLanes || pass.dimensions > kMostDimensions)
+    if (pass.batch > kMostTileLanes || pass.dimensions > kMostDimensions)
       throw std::invalid_argument("a combine's scan has tiles of a later release");
     for (i64 i = 0; i < pass.dimensions; ++i) count_ *= sizes_[i];
     for (Array& array : arrays_) {

@@ -70,9 +70,16 @@ enum class Op : u32 {
   kCbrt, kErf, kErfc, kLgamma, kFloor, kCeil, kRoundAway, kRoundEven, kToFloat16, kToBFloat16,
   kEq, kNe, kLt, kLe, kSelect, kBitAnd, kBitOr, kBitXor,
   kShiftLeft, kShiftRightLogical, kShiftRightArithmetic, kPopulationCount, kClz,
+  // kPick has a signed 32-bit index, a count, and that many options. It clamps the index.
+  kPick,
+  // kMatmul starts with its numbers of rows and of columns, each from 2 to 4. Its results follow row
+  // by row, and then a count of terms. Each term has a factor for each row and for each column.
+  kMatmul,
   kCount,
 };
 // clang-format on
+
+constexpr u32 kMostMatmulTerms = 64;
 
 // A Pass applies the tree to many *chunks*, each of which is a range of the steps of one line. The
 // sizes of its dimensions follow it, the fastest first, and there is a chunk for each of their

@@ -5,8 +5,10 @@
 // whole vectors.
 #pragma once
 
+#include "cpu/lanes.h"
 #include "cpu/scan/format.h"
 #include "cpu/scan/tree/instructions.h"
+#include "cpu/scan/tree/transfers.h"
 
 namespace jaxgpu::cpu::scan::tree {
 
@@ -122,13 +124,32 @@ class CompiledFunction {
   // Copies the rows of some calls into a frame of the batch, or back out of it.
   template <bool Inward, i64 Lanes>
   JAXGPU_INLINE void stage(u32 frame, RowList rows, Range calls) const {
-    for_each_number(layout(frame), [&](i64 slot, auto bytes) {
-      char* staged = batch_.frames[frame] + slot * batch_.slot_bytes;
-      for (i64 i = calls.begin; i < calls.end; ++i, staged += bytes * Lanes) {
-        char* own = rows[i] + slot * slot_bytes(Lanes);
-        memcpy(Inward ? staged : own, Inward ? own : staged, size_t(bytes * Lanes));
-      }
-    });
+    const RowLayout& numbers = layout(frame);
+    char* const batch = batch_.frames[frame];
+    stage_numbers<Inward, Lanes, 2>(batch, rows, calls, 0, numbers.wide);
+    stage_numbers<Inward, Lanes, 1>(batch, rows, calls, 2 * numbers.wide, numbers.narrow);
+  }
+
+  // Stages `count` numbers from `slot` on, each of which takes `Width` slots.
+  template <bool Inward, i64 Lanes, i64 Width>
+  JAXGPU_INLINE void stage_numbers(char* batch, RowList rows, Range calls, i64 slot,
+                                   i64 count) const {
+    constexpr i64 kBytes = Width * slot_bytes(Lanes);
+    const i64 n = calls.end - calls.begin, stride = Width * batch_.slot_bytes;
+    const i64 offset = slot * slot_bytes(Lanes);
+    batch += slot * batch_.slot_bytes;
+    if (kBytes <= 8 && n * kBytes >= kVectorBytes && count * kBytes >= 16) {
+      char* listed[kMostTileLanes];
+      for (i64 i = 0; i < n; ++i) listed[i] = rows[calls.begin + i];
+      const Matrix matrix{listed, n, offset, count, kBytes, batch, stride};
+      return Inward ? load(matrix) : store(matrix);
+    }
+    for (i64 i = 0; i < n && count > 0; ++i) {
+      char *own = rows[calls.begin + i] + offset, *staged = batch + i * kBytes;
+      JAXGPU_UNROLL_4
+      for (i64 k = 0; k < count; ++k, own += kBytes, staged += stride)
+        memcpy(Inward ? staged : own, Inward ? own : staged, size_t(kBytes));
+    }
   }
 
   void run(i64 lanes) {

@@ -18,12 +18,13 @@ struct Batch {
   }
 };
 
-// A Handler executes the instruction whose result is `words[0]`, and returns the next instruction.
+// A Handler executes the instruction whose opcode is `words[-1]`, and returns the next instruction.
 using Handler = const u32* (*)(const u32* words, const Batch& batch);
 
-// Each of these returns null for an instruction that it lacks. The first has those that run on
-// whole vectors, and the second has those that run on one lane at a time.
+// Each of these returns null for an instruction that it lacks. Each has a file of its own.
 Handler vector_handler(Op op, LaneType type);
+Handler product_handler(Op op, LaneType type);
+Handler double_handler(Op op, LaneType type);
 Handler scalar_handler(Op op, LaneType type);
 
 void execute(const u32* begin, const u32* end, const Batch& batch);

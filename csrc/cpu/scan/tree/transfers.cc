@@ -57,11 +57,12 @@ JAXGPU_INLINE void move_square(char* const* numbers, i64 lane, char* const* chun
   for (int i = 0; i < Side; ++i) memcpy(Loads ? in_tile(i) : in_array(i), &vectors[i], kBytes);
 }
 
-// The last square overlaps the one before it, if `Side` does not divide the run.
+// The last squares overlap those before them, if they do not divide the run or the lanes.
 template <bool Loads, int Side, class T>
 void move_by_squares(const Run& run, char* const* chunks, i64 lanes) {
   const i64 count = run.count, offset = run.offset;
-  for (i64 lane = 0; lane < lanes; lane += Lanes<T>::kCount) {
+  for (i64 next_lane = 0; next_lane < lanes; next_lane += Lanes<T>::kCount) {
+    const i64 lane = smaller(next_lane, lanes - Lanes<T>::kCount);
     for (i64 next = 0; next < count; next += Side) {
       const i64 i = smaller(next, count - Side);
       JAXGPU_UNROLL
@@ -125,7 +126,7 @@ class Mover {
     char* const raw = reinterpret_cast<char*>(stored);
     for (i64 i = 0; i < run.count; ++i) {
       if (!Loads) convert_(run.numbers[i], raw, transfer_.lanes);
-      move_number(raw, run.offset + i * kBytes, 0);
+      move_number(raw, run.offset + i * kBytes);
       if (Loads) convert_(raw, run.numbers[i], transfer_.lanes);
     }
   }
@@ -142,14 +143,12 @@ class Mover {
       if (run.count == 2) return move_dense<2>(run);
       if (run.count == 4) return move_dense<4>(run);
     }
-    const i64 whole = run.count < kNear ? 0 : transfer_.lanes / kCount * kCount;
-    if (whole > 0 && run.count >= kCount) {
-      move_by_squares<Loads, kCount, T>(run, chunks(), whole);
-    } else if (whole > 0) {
-      move_by_squares<Loads, kNear, T>(run, chunks(), whole);
-    }
-    if (whole == transfer_.lanes) return;
-    for (i64 i = 0; i < run.count; ++i) move_number(run.numbers[i], run.offset + i * kBytes, whole);
+    const i64 lanes = transfer_.lanes;
+    if (lanes >= kCount && run.count >= kCount)
+      return move_by_squares<Loads, kCount, T>(run, chunks(), lanes);
+    if (lanes >= kCount && run.count >= kNear)
+      return move_by_squares<Loads, kNear, T>(run, chunks(), lanes);
+    for (i64 i = 0; i < run.count; ++i) move_number(run.numbers[i], run.offset + i * kBytes);
   }
 
   template <int Count>
@@ -163,8 +162,7 @@ class Mover {
     });
   }
 
-  // Moves one number, in the lanes from `first_lane` on.
-  JAXGPU_INLINE void move_number(char* number, i64 offset, i64 first_lane) {
+  JAXGPU_INLINE void move_number(char* number, i64 offset) {
     if (sizeof(T) < 4 && has_long_spans_ && transfer_.lane_stride == kBytes) {
       return for_each_span(offset, [&](char* array, i64 first, i64 lanes) {
         copy<Loads>(number + first * kBytes, array, size_t(lanes * kBytes));
@@ -173,7 +171,7 @@ class Mover {
     char* const* const starts = chunks();
     const i64 lanes = transfer_.lanes;
     JAXGPU_UNROLL_4
-    for (i64 lane = first_lane; lane < lanes; ++lane)
+    for (i64 lane = 0; lane < lanes; ++lane)
       copy<Loads>(number + lane * kBytes, starts[lane] + offset, kBytes);
   }
 
@@ -241,7 +239,31 @@ void move(const Transfer& transfer) {
   }
 }
 
+template <bool Loads, class T>
+void move_matrix(const Matrix& matrix) {
+  constexpr int kCount = Lanes<T>::kCount, kNear = 16 / int(sizeof(T));
+  Run run;
+  for (i64 done = 0; done < matrix.numbers; done += Run::kMost) {
+    run.count = smaller(Run::kMost, matrix.numbers);
+    const i64 first = smaller(done, matrix.numbers - run.count);
+    run.offset = matrix.offset + first * i64(sizeof(T));
+    for (i64 i = 0; i < run.count; ++i) run.numbers[i] = matrix.batch + (first + i) * matrix.stride;
+    if (run.count >= kCount) {
+      move_by_squares<Loads, kCount, T>(run, matrix.rows, matrix.row_count);
+    } else {
+      move_by_squares<Loads, kNear, T>(run, matrix.rows, matrix.row_count);
+    }
+  }
+}
+
 }  // namespace
+
+void load(const Matrix& matrix) {
+  matrix.bytes == 4 ? move_matrix<true, float>(matrix) : move_matrix<true, double>(matrix);
+}
+void store(const Matrix& matrix) {
+  matrix.bytes == 4 ? move_matrix<false, float>(matrix) : move_matrix<false, double>(matrix);
+}
 
 void load(const Transfer& transfer) { move<true>(transfer); }
 void store(const Transfer& transfer) { move<false>(transfer); }

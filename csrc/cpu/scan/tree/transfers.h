@@ -6,7 +6,7 @@
 
 namespace jaxgpu::cpu::scan::tree {
 
-// No tile has more lanes than this.
+// No tile or batch has more lanes than this.
 constexpr i64 kMostTileLanes = 512;
 
 // A Span is a range of a tile's lanes whose chunks are evenly spaced in an array.
@@ -30,5 +30,21 @@ struct Transfer {
 
 void load(const Transfer& transfer);
 void store(const Transfer& transfer);
+
+// A Matrix is some adjacent numbers in each of many narrow rows, which a batch holds transposed.
+struct Matrix {
+  // There are at least a vector of rows, and each has at least 16 bytes of numbers from `offset`
+  // on.
+  char* const* rows;
+  i64 row_count, offset, numbers;
+  // A number has 4 or 8 bytes, which may be two lanes.
+  i64 bytes;
+  // The batch has the first number at this address, and the others `stride` bytes apart.
+  char* batch;
+  i64 stride;
+};
+
+void load(const Matrix& matrix);
+void store(const Matrix& matrix);
 
 }  // namespace jaxgpu::cpu::scan::tree

@@ -152,11 +152,46 @@ const u32* select(const u32* words, const Batch& batch) {
   const i32* which = batch.at<i32>(words[1]);
   T *to = batch.at<T>(words[0]), *no = batch.at<T>(words[2]), *yes = batch.at<T>(words[3]);
   for (i64 i = 0, n = batch.lanes; i < n; i += Lanes<T>::kCount) {
-    const auto mask = -__builtin_convertvector(loaded<Narrow<T>>(which + i), Vector<T>);
+    // A lane beyond the batch may hold any integer, which `& 1` makes safe to negate.
+    const auto mask = -__builtin_convertvector(loaded<Narrow<T>>(which + i) & 1, Vector<T>);
     (Lanes<T>((loaded<Vector<T>>(yes + i) & mask) | (loaded<Vector<T>>(no + i) & ~mask)))
         .store(to + i);
   }
   return words + 4;
+}
+
+// Picks for `Count` vectors from lane `first` on, and keeps the choices so far in registers.
+template <int Count, class T>
+JAXGPU_INLINE void pick_vectors(const u32* words, const Batch& batch, i64 first) {
+  using L = Lanes<T>;
+  L indices[Count], picked[Count], place(0);
+  JAXGPU_UNROLL
+  for (int k = 0; k < Count; ++k) {
+    const i64 lane = first + k * L::kCount;
+    const auto index = loaded<Narrow<T>>(batch.at<i32>(words[1]) + lane);
+    indices[k] = __builtin_convertvector(index, Vector<T>);
+    picked[k] = L::load(batch.at<T>(words[3]) + lane);
+  }
+  for (u32 option = 1, count = words[2]; option < count; ++option) {
+    const T* from = batch.at<T>(words[3 + option]) + first;
+    JAXGPU_UNROLL
+    for (int k = 0; k < Count; ++k) {
+      const L next = L::load(from + k * L::kCount);
+      picked[k] = indices[k].v > place.v ? next.v : picked[k].v;
+    }
+    place = place + L(1);
+  }
+  JAXGPU_UNROLL
+  for (int k = 0; k < Count; ++k) picked[k].store(batch.at<T>(words[0]) + first + k * L::kCount);
+}
+
+template <class T>
+const u32* pick(const u32* words, const Batch& batch) {
+  constexpr i64 kEach = Lanes<T>::kCount;
+  i64 i = 0;
+  for (; i + 3 * kEach < batch.lanes; i += 4 * kEach) pick_vectors<4, T>(words, batch, i);
+  for (; i < batch.lanes; i += kEach) pick_vectors<1, T>(words, batch, i);
+  return words + 3 + words[2];
 }
 
 // C++ defines these conversions for every value, and they are the same as XLA's.
@@ -171,43 +206,6 @@ const u32* cast(const u32* words, const Batch& batch) {
     memcpy(to + i, &result, sizeof result);
   }
   return words + 2;
-}
-
-// Sums the products for `Count` vectors from lane `first` on, and keeps the sums in registers.
-template <bool Adds, int Count, class T>
-JAXGPU_INLINE void dot_vectors(const u32* words, const u32* end, const Batch& batch, i64 first) {
-  using L = Lanes<T>;
-  L sums[Count];
-  JAXGPU_UNROLL
-  for (int k = 0; k < Count; ++k)
-    sums[k] = Adds ? L::load(batch.at<T>(words[1]) + first + k * L::kCount) : L(-0.0);
-  for (const u32* term = words + 2 + Adds; term != end; term += 3) {
-    const T *a = batch.at<T>(term[1]) + first, *b = batch.at<T>(term[2]) + first;
-    if (term[0]) {
-      JAXGPU_UNROLL
-      for (int k = 0; k < Count; ++k)
-        sums[k] = sums[k] - L::load(a + k * L::kCount) * L::load(b + k * L::kCount);
-    } else {
-      JAXGPU_UNROLL
-      for (int k = 0; k < Count; ++k)
-        sums[k] = sums[k] + L::load(b + k * L::kCount) * L::load(a + k * L::kCount);
-    }
-  }
-  T* to = batch.at<T>(words[0]) + first;
-  JAXGPU_UNROLL
-  for (int k = 0; k < Count; ++k) sums[k].store(to + k * L::kCount);
-}
-
-template <bool Adds, class T>
-const u32* dot(const u32* words, const Batch& batch) {
-  constexpr i64 kEach = Lanes<T>::kCount;
-  const u32* end = words + 2 + Adds + 3 * words[1 + Adds];
-  const i64 n = batch.lanes;
-  i64 i = 0;
-  for (; i + 3 * kEach < n; i += 4 * kEach) dot_vectors<Adds, 4, T>(words, end, batch, i);
-  for (; i + kEach < n; i += 2 * kEach) dot_vectors<Adds, 2, T>(words, end, batch, i);
-  if (i < n) dot_vectors<Adds, 1, T>(words, end, batch, i);
-  return end;
 }
 
 // Divides by Smith's method. A lane with a divisor of zero, or with a huge or non-finite part, goes
@@ -264,24 +262,21 @@ Handler complex_handler(Op op) {
 template <class T>
 Handler float_handler(Op op) {
   switch (op) {
-    case Op::kDot: return dot<false, T>;
-    case Op::kDotAdd:
-      return dot<true, T>;
-      JAXGPU_CASE(binary, kDiv, T);
-      JAXGPU_CASE(unary, kNeg, T);
-      JAXGPU_CASE(unary, kAbs, T);
-      JAXGPU_CASE(unary, kSign, T);
-      JAXGPU_CASE(unary, kSqrt, T);
-      JAXGPU_CASE(unary, kRsqrt, T);
-      JAXGPU_CASE(unary, kExp, T);
-      JAXGPU_CASE(unary, kExpm1, T);
-      JAXGPU_CASE(unary, kLog, T);
-      JAXGPU_CASE(unary, kLog1p, T);
-      JAXGPU_CASE(unary, kLogistic, T);
-      JAXGPU_CASE(unary, kTanh, T);
-      JAXGPU_CASE(unary, kFloor, T);
-      JAXGPU_CASE(unary, kCeil, T);
-      JAXGPU_CASE(unary, kRoundEven, T);
+    JAXGPU_CASE(binary, kDiv, T);
+    JAXGPU_CASE(unary, kNeg, T);
+    JAXGPU_CASE(unary, kAbs, T);
+    JAXGPU_CASE(unary, kSign, T);
+    JAXGPU_CASE(unary, kSqrt, T);
+    JAXGPU_CASE(unary, kRsqrt, T);
+    JAXGPU_CASE(unary, kExp, T);
+    JAXGPU_CASE(unary, kExpm1, T);
+    JAXGPU_CASE(unary, kLog, T);
+    JAXGPU_CASE(unary, kLog1p, T);
+    JAXGPU_CASE(unary, kLogistic, T);
+    JAXGPU_CASE(unary, kTanh, T);
+    JAXGPU_CASE(unary, kFloor, T);
+    JAXGPU_CASE(unary, kCeil, T);
+    JAXGPU_CASE(unary, kRoundEven, T);
     default: return nullptr;
   }
 }
@@ -313,6 +308,7 @@ Handler real_handler(Op op) {
   switch (op) {
     case Op::kFill: return fill<Bits>;
     case Op::kSelect: return select<Word<T>>;
+    case Op::kPick: return pick<Word<T>>;
     case Op::kToF32: return cast<float, T>;
     case Op::kToF64:
       return cast<double, T>;
@@ -342,9 +338,9 @@ constexpr u32 kTypes = u32(LaneType::kCount), kOpcodes = u32(Op::kCount) * kType
 const std::array<Handler, kOpcodes> kHandlers = [] {
   std::array<Handler, kOpcodes> handlers{};
   for (u32 code = 0; code < kOpcodes; ++code) {
-    const Handler on_vectors = vector_handler(Op(code / kTypes), LaneType(code % kTypes));
-    handlers[code] =
-        on_vectors ? on_vectors : scalar_handler(Op(code / kTypes), LaneType(code % kTypes));
+    for (const auto find : {vector_handler, product_handler, double_handler, scalar_handler}) {
+      if (!handlers[code]) handlers[code] = find(Op(code / kTypes), LaneType(code % kTypes));
+    }
   }
   return handlers;
 }();

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgpu._associative.combine import Combine, Pullback
-from jaxgpu._associative.cpu.lanes import LaneGraph, lane_dtype, part_count
+from jaxgpu._associative.cpu.lanes import PART, LaneGraph, lane_dtype, part_count
+from jaxgpu._associative.cpu.products import fused
 from jaxgpu._scalar.ir import CONSTANT, INPUT, Node, PackType, ScalarFunction, reached
 
 # These lists and numbers are part of the bytecode's format.
@@ -26,6 +27,7 @@ _OPS = (
     *("floor", "ceil", "round_away", "round_even", "to_float16", "to_bfloat16"),
     *("eq", "ne", "lt", "le", "select", "bit_and", "bit_or", "bit_xor"),
     *("shift_left", "shift_right_logical", "shift_right_arithmetic", "population_count", "clz"),
+    *("pick", "matmul"),
 )
 _TYPES = ("i4", "u4", "i8", "u8", "f4", "f8", "c8", "c16")
 _OPCODES = {
@@ -153,39 +155,6 @@ def _width(dtype: np.dtype[Any]) -> int:
     return dtype.itemsize // 4
 
 
-def _fused(nodes: Sequence[Node], roots: Sequence[int]) -> list[Node]:
-    """Replaces each chain of additions of products with one node, which sums in the same order.
-
-    The `value` of such a node is its type, and then whether it subtracts each product.
-    """
-    needed = sorted(reached(nodes, roots))
-    uses = Counter([*roots, *(operand for index in needed for operand in nodes[index].operands)])
-    fused = list(nodes)
-
-    def is_own(index: int, node: Node, *ops: str) -> bool:
-        return uses[index] == 1 and fused[index].op in ops and fused[index].dtype == node.dtype
-
-    for index in needed:
-        node = nodes[index]
-        if node.op not in ("add", "sub") or node.dtype.kind != "f":
-            continue
-        start, product = node.operands
-        if node.op == "add" and not is_own(product, node, "mul"):
-            start, product = product, start
-        if not is_own(product, node, "mul"):
-            continue
-        op = "dot_add"
-        operands: tuple[int, ...] = (start,)
-        signs: tuple[bool, ...] = ()
-        if is_own(start, node, "mul"):
-            op, operands, signs = "dot", fused[start].operands, (False,)
-        elif is_own(start, node, "dot", "dot_add"):
-            op, operands, signs = fused[start].op, fused[start].operands, fused[start].value[1:]
-        value = (node.dtype, *signs, node.op == "sub")
-        fused[index] = Node(op, node.dtype, operands + fused[product].operands, value)
-    return fused
-
-
 class _Assembler:
     """An _Assembler orders the nodes depth first, and reuses a slot after its last use."""
 
@@ -199,10 +168,10 @@ class _Assembler:
 
     def code(self, results: dict[int, int]) -> Code:
         """Returns the code that writes the node of each of `results` to its operand."""
-        nodes = self._nodes = _fused(self._nodes, list(results.values()))
+        nodes = self._nodes = fused(self._nodes, list(results.values()))
         order = reached(nodes, results.values())
         setup = [word for index in order if not nodes[index].operands for word in self._leaf(index)]
-        homes = {node: operand for operand, node in results.items()}
+        homes = {self._part(node): operand for operand, node in results.items()}
         uses = Counter(self._owner(each) for index in order for each in self._read(index))
         uses.update(map(self._owner, results.values()))
         words: list[int] = []
@@ -211,13 +180,15 @@ class _Assembler:
             if not node.operands:
                 continue
             if self._owner(index) != index:
-                self._places[index] = [self._places[node.operands[0]][node.op == "imag"]]
+                self._places[index] = [self._places[node.operands[0]][node.value]]
                 continue
             for owner in map(self._owner, node.operands):
                 uses[owner] -= 1
                 if uses[owner] == 0 and nodes[owner].operands:
                     self._free[self._node_width(owner)] += self._places[owner]
-            self._places[index] = [homes[index]] if index in homes else self._new_slots(index)
+            self._places[index] = [
+                homes.get((index, part)) or self._new_slot(index) for part in self._parts(index)
+            ]
             words += self._instruction(index)
         for operand, index in results.items():
             if self._places[index] != [operand]:
@@ -225,9 +196,16 @@ class _Assembler:
         return Code((*setup, *words), len(setup), self._slots)
 
     def _owner(self, index: int) -> int:
-        """Returns the node whose slots hold a node. A part of a complex result has none."""
+        return self._part(index)[0]
+
+    def _part(self, index: int) -> tuple[int, int]:
+        """Returns the node whose slots hold a node, and which of its results that is."""
         node = self._nodes[index]
-        return node.operands[0] if node.op in ("real", "imag") else index
+        return (node.operands[0], node.value) if node.op == PART else (index, 0)
+
+    def _parts(self, index: int) -> range:
+        op, dtype, _, value = self._nodes[index]
+        return range(value[1] * value[2] if op == "matmul" else part_count(dtype))
 
     def _read(self, index: int) -> tuple[int, ...]:
         return self._nodes[index].operands if self._owner(index) == index else ()
@@ -235,14 +213,12 @@ class _Assembler:
     def _node_width(self, index: int) -> int:
         return _width(lane_dtype(self._nodes[index].dtype))
 
-    def _new_slots(self, index: int) -> list[int]:
-        width, operands = self._node_width(index), []
-        for _ in range(part_count(self._nodes[index].dtype)):
-            if not self._free[width]:
-                self._free[width].append(_operand(_TEMPORARIES, self._slots))
-                self._slots += width
-            operands.append(self._free[width].pop())
-        return operands
+    def _new_slot(self, index: int) -> int:
+        width = self._node_width(index)
+        if self._free[width]:
+            return self._free[width].pop()
+        self._slots += width
+        return _operand(_TEMPORARIES, self._slots - width)
 
     def _leaf(self, index: int) -> list[int]:
         """Places an input or a constant, and returns the instruction that a constant needs."""
@@ -252,13 +228,18 @@ class _Assembler:
             self._places[index] = [_operand(frame, row.slot(field, node.value[1]))]
             return []
         assert node.op == CONSTANT
-        self._places[index] = self._new_slots(index)
+        self._places[index] = [self._new_slot(index)]
         bits = np.frombuffer(node.value.ljust(8, b"\0"), "<u4").tolist()
         return [_OPCODES["fill", node.dtype], *self._places[index], *bits]
 
     def _instruction(self, index: int) -> list[int]:
         node = self._nodes[index]
         operands = [self._places[each][0] for each in node.operands]
+        if node.op == "matmul":
+            dtype, rows, columns, count = node.value
+            return [_OPCODES[node.op, dtype], rows, columns, *self._places[index], count, *operands]
+        if node.op == "pick":
+            operands.insert(1, len(operands) - 1)
         if node.op not in ("dot", "dot_add"):
             return [_OPCODES[node.op, node.value], *self._places[index], *operands]
         (dtype, *signs), first = node.value, int(node.op == "dot_add")

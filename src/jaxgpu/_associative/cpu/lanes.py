@@ -2,8 +2,8 @@
 
 The interpreter's lanes hold real numbers of 32 or 64 bits. A boolean is 0 or 1, a narrow integer is
 extended to 32 bits, and a complex number is a pair of lanes. In the rewritten nodes, the `value` of
-an operation is the type of its operands. An operation with a complex result is read through nodes
-called "real" and "imag".
+an operation is the type of its operands. An operation with several results, such as the parts of a
+complex number, is read through PART nodes, whose `value` is the index of a result.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ from jaxgpu._scalar.ir import BOOL, CONSTANT, INPUT, Graph, Node, ScalarFunction
 
 Parts: TypeAlias = tuple[int, ...]
 """A number has one node if it is real, and two if it is complex."""
+
+PART = "part"
 
 _I32, _U32 = np.dtype(np.int32), np.dtype(np.uint32)
 _MIRRORED = {"gt": "lt", "ge": "le"}
@@ -64,7 +66,7 @@ class LaneGraph(Graph):
             return [part for operand in operands for part in operand]
         if op == "select":
             (which,), *cases = operands
-            return [self.call(op, lane, which, *pair) for pair in zip(*cases, strict=True)]
+            return [self._select(lane, which, *pair) for pair in zip(*cases, strict=True)]
         if op == "cast":
             return self._cast(operands[0], dtype, node.dtype)
         if dtype.kind == "c":
@@ -81,6 +83,29 @@ class LaneGraph(Graph):
         if dtype.kind == "f":
             return [self.call(op, lane, *reals)]
         return [self._wrapped(self._on_integers(op, dtype, reals), dtype)]
+
+    def _select(self, lane: np.dtype[Any], which: int, no: int, yes: int) -> int:
+        """Selects, or extends a "pick" if this is the next select of the chain for `x[index]`."""
+        test, before = self.nodes[which], self.nodes[no]
+        if test.op == "le" and test.value.kind in "iu" and (place := self.known(test.operands[0])):
+            index = self._as_index(test.operands[1], test.value)
+            if place == 1:
+                return self.call("pick", lane, index, no, yes)
+            if before.op == "pick" and (before.operands[0], len(before.operands) - 1) == (
+                index,
+                place,
+            ):
+                return self.call("pick", lane, *before.operands, yes)
+        return self.call("select", lane, which, no, yes)
+
+    def _as_index(self, x: int, lane: np.dtype[Any]) -> int:
+        """Returns a signed 32-bit integer that picks the same option as `x` does."""
+        if lane == _I32:
+            return x
+        if lane.kind == "i":
+            x = self.call("max", lane, x, self.constant(0, lane))
+        x = self.call("min", lane, x, self.constant(np.iinfo(_I32).max, lane))
+        return x if lane == _U32 else self.call("to_int32", lane, x, result=_I32)
 
     def _on_integers(self, op: str, dtype: np.dtype[Any], operands: Sequence[int]) -> int:
         """Returns a node whose low bits are the result."""
@@ -151,4 +176,4 @@ class LaneGraph(Graph):
         if op == "abs":
             return [self.call(op, dtype, *z, result=lane)]
         result = self.call(op, dtype, *z, *w)
-        return [self.call(part, dtype, result, result=lane) for part in ("real", "imag")]
+        return [self.add(Node(PART, lane, (result,), part)) for part in range(2)]
