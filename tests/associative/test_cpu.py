@@ -296,8 +296,8 @@ def test_an_index_of_any_type_is_clamped(instruction_set, x64, index_dtype, dtyp
         return later[0], jnp.concatenate([picked, later[1][..., 2:]], -1)
 
     _, got = on_kernels(partial(scan, fn), tuple(np.stack([x, x]) for x in (indices, options)))
-    starts = indices.clip(0, 3).astype(int)[:, None]
-    np.testing.assert_array_equal(got[1, :, :2], np.take_along_axis(options, starts + [0, 1], 1))
+    places = indices.clip(0, 3).astype(int)[:, None] + np.arange(2)
+    np.testing.assert_array_equal(got[1, :, :2], np.take_along_axis(options, places, 1))
 
 
 def planned(shape, fn=combines.argmax, gradient=False):
