@@ -72,7 +72,7 @@ class CompiledFunction {
         lanes_(pass.lanes),
         most_calls_(pass.batch / pass.lanes),
         last_frame_(is_pullback ? kEarlierCotangent : kResult),
-        batch_{{}, slot_bytes(pass.batch), pass.batch} {
+        batch_{{}, slot_bytes(pass.batch), pass.batch, code.words + code.record.words} {
     batch_.frames[kTemporaries] = arena.take<char>(code.record.slots * batch_.slot_bytes);
     if (most_calls_ == 1) return;
     for (u32 frame = kEarlier; frame <= last_frame_; ++frame)
@@ -80,7 +80,9 @@ class CompiledFunction {
   }
 
   void write_constants() const {
-    execute(code_.words, code_.words + code_.record.setup_words, batch_);
+    Batch setup = batch_;
+    setup.end = code_.words + code_.record.setup_words;
+    execute(code_.words, setup);
   }
 
   bool is_staged() const { return most_calls_ > 1; }
@@ -154,7 +156,7 @@ class CompiledFunction {
 
   void run(i64 lanes) {
     batch_.lanes = lanes;
-    execute(code_.words + code_.record.setup_words, code_.words + code_.record.words, batch_);
+    execute(code_.words + code_.record.setup_words, batch_);
   }
 
   const Code code_;

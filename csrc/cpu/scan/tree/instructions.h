@@ -11,6 +11,8 @@ struct Batch {
   char* frames[kFrames];
   i64 slot_bytes;
   i64 lanes;
+  // The code that runs on the batch ends here.
+  const u32* end;
 
   template <class T>
   JAXGPU_INLINE T* at(u32 operand) const {
@@ -27,6 +29,6 @@ Handler product_handler(Op op, LaneType type);
 Handler double_handler(Op op, LaneType type);
 Handler scalar_handler(Op op, LaneType type);
 
-void execute(const u32* begin, const u32* end, const Batch& batch);
+void execute(const u32* begin, const Batch& batch);
 
 }  // namespace jaxgpu::cpu::scan::tree

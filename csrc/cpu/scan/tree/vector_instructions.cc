@@ -127,37 +127,61 @@ const u32* fill(const u32* words, const Batch& batch) {
   return words + 3;
 }
 
-template <Op op, class T>
-const u32* unary(const u32* words, const Batch& batch) {
-  T *to = batch.at<T>(words[0]), *x = batch.at<T>(words[1]);
-  for (i64 i = 0, n = batch.lanes; i < n; i += Lanes<T>::kCount)
-    applied<op>(Lanes<T>::load(x + i)).store(to + i);
-  return words + 2;
-}
-
-template <Op op, class T>
-const u32* binary(const u32* words, const Batch& batch) {
-  char* to = batch.at<char>(words[0]);
-  const T *a = batch.at<T>(words[1]), *b = batch.at<T>(words[2]);
-  for (i64 i = 0, n = batch.lanes; i < n; i += Lanes<T>::kCount) {
-    const auto result = applied<op>(Lanes<T>::load(a + i), Lanes<T>::load(b + i));
-    memcpy(to, &result, sizeof result);
-    to += sizeof result;
-  }
-  return words + 3;
+// Runs an instruction of `Operands` operands, and all that follow it with the same opcode, which
+// saves dispatching those. `at_lane` computes one vector from the addresses of the result and the
+// operands.
+template <int Operands, class T, class AtLane>
+JAXGPU_INLINE const u32* repeated(const u32* words, const Batch& batch, AtLane at_lane) {
+  const u32 opcode = words[-1], *const end = batch.end;
+  const i64 lanes = batch.lanes, slot_bytes = batch.slot_bytes;
+  const auto run = [&](auto for_each_vector) {
+    for (;; ++words) {
+      char* at[1 + Operands];
+      JAXGPU_UNROLL
+      for (int k = 0; k <= Operands; ++k)
+        at[k] = batch.frames[words[k] % kFrames] + words[k] / kFrames * slot_bytes;
+      for_each_vector(at);
+      words += 1 + Operands;
+      if (words == end || *words != opcode) return words;
+    }
+  };
+  if (lanes <= Lanes<T>::kCount) return run([&](char* const* at) { at_lane(at, 0); });
+  return run([&](char* const* at) {
+    for (i64 i = 0; i < lanes; i += Lanes<T>::kCount) at_lane(at, i);
+  });
 }
 
 template <class T>
-const u32* select(const u32* words, const Batch& batch) {
-  const i32* which = batch.at<i32>(words[1]);
-  T *to = batch.at<T>(words[0]), *no = batch.at<T>(words[2]), *yes = batch.at<T>(words[3]);
-  for (i64 i = 0, n = batch.lanes; i < n; i += Lanes<T>::kCount) {
+JAXGPU_INLINE T* lane(char* slot, i64 index) {
+  return reinterpret_cast<T*>(slot) + index;
+}
+
+template <Op op, class T>
+JAXGPU_FLATTEN const u32* unary(const u32* words, const Batch& batch) {
+  return repeated<1, T>(words, batch, [](char* const* at, i64 i) {
+    applied<op>(Lanes<T>::load(lane<T>(at[1], i))).store(lane<T>(at[0], i));
+  });
+}
+
+template <Op op, class T>
+JAXGPU_FLATTEN const u32* binary(const u32* words, const Batch& batch) {
+  return repeated<2, T>(words, batch, [](char* const* at, i64 i) {
+    const auto result =
+        applied<op>(Lanes<T>::load(lane<T>(at[1], i)), Lanes<T>::load(lane<T>(at[2], i)));
+    memcpy(at[0] + i * i64(sizeof result / Lanes<T>::kCount), &result, sizeof result);
+  });
+}
+
+template <class T>
+JAXGPU_FLATTEN const u32* select(const u32* words, const Batch& batch) {
+  return repeated<3, T>(words, batch, [](char* const* at, i64 i) {
     // A lane beyond the batch may hold any integer, which `& 1` makes safe to negate.
-    const auto mask = -__builtin_convertvector(loaded<Narrow<T>>(which + i) & 1, Vector<T>);
-    (Lanes<T>((loaded<Vector<T>>(yes + i) & mask) | (loaded<Vector<T>>(no + i) & ~mask)))
-        .store(to + i);
-  }
-  return words + 4;
+    const auto mask =
+        -__builtin_convertvector(loaded<Narrow<T>>(lane<i32>(at[1], i)) & 1, Vector<T>);
+    const auto no = loaded<Vector<T>>(lane<T>(at[2], i)),
+               yes = loaded<Vector<T>>(lane<T>(at[3], i));
+    Lanes<T>((yes & mask) | (no & ~mask)).store(lane<T>(at[0], i));
+  });
 }
 
 // Picks for `Count` vectors from lane `first` on, and keeps the choices so far in registers.
@@ -167,10 +191,10 @@ JAXGPU_INLINE void pick_vectors(const u32* words, const Batch& batch, i64 first)
   L indices[Count], picked[Count], place(0);
   JAXGPU_UNROLL
   for (int k = 0; k < Count; ++k) {
-    const i64 lane = first + k * L::kCount;
-    const auto index = loaded<Narrow<T>>(batch.at<i32>(words[1]) + lane);
+    const i64 start = first + k * L::kCount;
+    const auto index = loaded<Narrow<T>>(batch.at<i32>(words[1]) + start);
     indices[k] = __builtin_convertvector(index, Vector<T>);
-    picked[k] = L::load(batch.at<T>(words[3]) + lane);
+    picked[k] = L::load(batch.at<T>(words[3]) + start);
   }
   for (u32 option = 1, count = words[2]; option < count; ++option) {
     const T* from = batch.at<T>(words[3 + option]) + first;
@@ -360,8 +384,8 @@ Handler vector_handler(Op op, LaneType type) {
   }
 }
 
-void execute(const u32* begin, const u32* end, const Batch& batch) {
-  while (begin < end) {
+void execute(const u32* begin, const Batch& batch) {
+  while (begin < batch.end) {
     const Handler handler = *begin < kOpcodes ? kHandlers[*begin] : nullptr;
     if (!handler) throw std::invalid_argument("a combine has an instruction of a later release");
     begin = handler(begin + 1, batch);

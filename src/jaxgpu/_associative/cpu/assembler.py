@@ -14,6 +14,7 @@ import numpy as np
 from jaxgpu._associative.combine import Combine, Pullback
 from jaxgpu._associative.cpu.lanes import PART, LaneGraph, lane_dtype, part_count
 from jaxgpu._associative.cpu.products import fused
+from jaxgpu._associative.cpu.tuning import SCHEDULING_WINDOW
 from jaxgpu._scalar.ir import CONSTANT, INPUT, Node, PackType, ScalarFunction, reached
 
 # These lists and numbers are part of the bytecode's format.
@@ -155,8 +156,23 @@ def _width(dtype: np.dtype[Any]) -> int:
     return dtype.itemsize // 4
 
 
+def _interleaved(nodes: Sequence[Node], order: Sequence[int]) -> list[int]:
+    """Sorts each window of the operations, so that independent ones of one kind come in runs.
+
+    The interpreter dispatches a run only once, and the processor overlaps its instructions.
+    """
+    result = [index for index in order if not nodes[index].operands]
+    operations = [index for index in order if nodes[index].operands]
+    for start in range(0, len(operations), SCHEDULING_WINDOW):
+        depths: dict[int, int] = {}
+        for index in operations[start : start + SCHEDULING_WINDOW]:
+            depths[index] = 1 + max(depths.get(each, 0) for each in nodes[index].operands)
+        result += sorted(depths, key=lambda index: (depths[index], nodes[index].op))
+    return result
+
+
 class _Assembler:
-    """An _Assembler orders the nodes depth first, and reuses a slot after its last use."""
+    """An _Assembler orders the nodes, and reuses a slot after its last use."""
 
     def __init__(self, nodes: Sequence[Node], inputs: Sequence[tuple[Row, int]]) -> None:
         self._nodes = nodes
@@ -169,7 +185,7 @@ class _Assembler:
     def code(self, results: dict[int, int]) -> Code:
         """Returns the code that writes the node of each of `results` to its operand."""
         nodes = self._nodes = fused(self._nodes, list(results.values()))
-        order = reached(nodes, results.values())
+        order = _interleaved(nodes, reached(nodes, results.values()))
         setup = [word for index in order if not nodes[index].operands for word in self._leaf(index)]
         homes = {self._part(node): operand for operand, node in results.items()}
         uses = Counter(self._owner(each) for index in order for each in self._read(index))

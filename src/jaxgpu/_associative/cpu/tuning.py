@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+SCHEDULING_WINDOW = 512
+"""Instructions are reordered within windows of this many. A wider window is no faster, and keeps
+more temporaries alive."""
+
 
 @dataclass(frozen=True)
 class Tuning:
