@@ -88,6 +88,7 @@ _COMBINES = [
     products(2, (2**20,), 3.0),
     products(2, (4096, 128), 3.0, vjp=True),
     products(8, (256, 64), 2.0),
+    products(16, (4096,), 1.2),
     matrix_affine(4, (1024, 64), 10.0),
     matrix_affine(4, (1024, 64), 10.0, vjp=True),
     hmm(4, (2**16,), 2.0),

@@ -341,9 +341,14 @@ def test_a_long_backward_pass_has_little_workspace():
     assert planned((2**24,), gradient=True).statistics.workspace_bytes < operand_bytes / 4
 
 
-@pytest.mark.parametrize(("length", "lines"), [(63, 1), (64, 1), (77, 15), (77, 16), (203, 16)])
+@pytest.mark.parametrize(("length", "lines"), [(256, 1), (269, 15), (269, 16), (587, 16)])
 def test_the_loops_for_other_combines_follow_the_tree_too(on_cpu, length, lines):
     leaves = integers((length, lines), 1)
-    function = partial(reference.cpu_scan, hashing, axis=0, reverse=length > 100)
-    assert_same(tuple(quickly(function, leaves)), numpy_tree(hashing, leaves, length > 100))
-    assert ("scan[" in str(jax.make_jaxpr(function)(leaves))) == (length >= 64)
+    function = partial(reference.cpu_scan, hashing, axis=0, reverse=length > 500)
+    assert_same(tuple(quickly(function, leaves)), numpy_tree(hashing, leaves, length > 500))
+
+
+@pytest.mark.parametrize(("length", "has_loops"), [(255, False), (256, True)])
+def test_only_long_scans_run_in_loops(length, has_loops):
+    function = partial(reference.cpu_scan, lambda earlier, _: earlier, axis=0, reverse=False)
+    assert ("scan[" in str(jax.make_jaxpr(function)([np.zeros(length, "int32")]))) == has_loops
