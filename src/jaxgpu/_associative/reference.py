@@ -56,7 +56,9 @@ def cpu_scan(
     rolled, tree = (
         partial(f, combine, axis=axis, reverse=reverse) for f in (rolled_scan, tree_scan)
     )
-    if leaves[0].shape[axis] < _LEAST_LOOP_STEPS:
+    # The tree cannot interleave random keys, because it pads them with zeros.
+    has_keys = any(jnp.issubdtype(x.dtype, jax.dtypes.extended) for x in leaves)
+    if leaves[0].shape[axis] < _LEAST_LOOP_STEPS and not has_keys:
         return tree(leaves)
     if _config.target_name():
         return list(lax.platform_dependent(leaves, cpu=rolled, default=tree))
@@ -73,8 +75,10 @@ def rolled_scan(
     if reverse:
         flipped = rolled_scan(combine, [jnp.flip(x, axis) for x in leaves], axis, False)
         return [jnp.flip(y, axis) for y in flipped]
-    step_bytes = sum(x.size * x.dtype.itemsize for x in leaves) // leaves[0].shape[axis]
-    levels = _UNROLLED_LEVELS if step_bytes >= _WIDE_STEP_BYTES else 0
+    length = leaves[0].shape[axis]
+    step_bytes = sum(x.size * x.dtype.itemsize for x in leaves) // length
+    is_large = step_bytes >= _WIDE_STEP_BYTES and length >= _LEAST_LOOP_STEPS
+    levels = _UNROLLED_LEVELS if is_large else 0
     return list(map(_flushed, _unrolled(combine, leaves, axis, levels)))
 
 
