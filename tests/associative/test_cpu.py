@@ -265,7 +265,7 @@ def test_powers_and_complex_exponentials_keep_their_corner_cases(instruction_set
     ("size", "dtype", "shape"),
     sweep(
         [(7, "float32", (70,)), (5, "float64", (40, 3))],
-        [(n, "float32", s) for n in (2, 3, 4, 6, 9, 16) for s in ((3,), (61, 2), (9, 70), (700,))],
+        [(n, "float32", s) for n in (2, 3, 4, 6, 9, 12) for s in ((3,), (61, 2), (9, 70), (700,))],
     ),
     ids=str,
 )
