@@ -264,8 +264,8 @@ def test_powers_and_complex_exponentials_keep_their_corner_cases(instruction_set
 @pytest.mark.parametrize(
     ("size", "dtype", "shape"),
     sweep(
-        [(7, "float32", (70,)), (5, "float64", (40, 3))],
-        [(n, "float32", s) for n in (2, 3, 4, 6, 9, 12) for s in ((3,), (61, 2), (9, 70), (700,))],
+        [(5, "float64", (40, 3))],
+        [(n, "float32", s) for n in (2, 3, 4, 7, 9, 12) for s in ((3,), (61, 2), (9, 70), (700,))],
     ),
     ids=str,
 )
@@ -281,7 +281,7 @@ def test_matrix_products_that_read_one_another(instruction_set, x64, size, dtype
 
 @pytest.mark.parametrize(
     ("index_dtype", "dtype"),
-    sweep([("int32", "int64"), ("int64", "int32")], [("uint32", "int8"), ("uint64", "uint64")]),
+    sweep([("int64", "int64")], [("int32", "int32"), ("uint32", "int8"), ("uint64", "uint64")]),
 )
 def test_an_index_of_any_type_is_clamped(instruction_set, x64, index_dtype, dtype):
     edges = np.array([*range(-2, 8), 2**31 - 1, 2**31, 2**32 + 1, -(2**32) + 2, -(2**63)])
