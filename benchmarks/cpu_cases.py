@@ -95,8 +95,7 @@ _COMBINES = [
     hmm(8, (256, 32), 2.0),
     hmm(4, (1024, 32), 2.0, vjp=True),
     maps(8, (2**17,), 1.0),
-    kalman(4, (1024,), 3.0),
-    kalman(4, (256, 4), 3.0, vjp=True),
+    kalman(4, (512, 2), 3.0),
 ]
 # A loop feeds each result to the next step, so these cases keep their argument's type and shape.
 _STEPS = [

@@ -27,8 +27,8 @@ ScanAlgorithm: TypeAlias = Callable[
 ]
 """A scan algorithm takes a combine, the leaves, the axis and whether to run in reverse."""
 
-# Below this many steps, JAX's tree can run a quarter faster than the loops, and it compiles in about
-# a second at most.
+# Below this many steps, JAX's tree can run a quarter faster than the loops, and it compiles in
+# about a second at most.
 _LEAST_LOOP_STEPS = 256
 # The loops copy their operands more often than the tree does, which shows once a step has this many
 # bytes. The tree's lowest levels then stay outside the loops, and leave them 1/16 of the work.
