@@ -88,14 +88,14 @@ _COMBINES = [
     products(2, (2**20,), 3.0),
     products(2, (4096, 128), 3.0, vjp=True),
     products(8, (256, 64), 2.0),
+    products(16, (4096,), 1.2),
     matrix_affine(4, (1024, 64), 10.0),
     matrix_affine(4, (1024, 64), 10.0, vjp=True),
     hmm(4, (2**16,), 2.0),
     hmm(8, (256, 32), 2.0),
     hmm(4, (1024, 32), 2.0, vjp=True),
     maps(8, (2**17,), 1.0),
-    kalman(4, (1024,), 3.0),
-    kalman(4, (256, 4), 3.0, vjp=True),
+    kalman(4, (512, 2), 3.0),
 ]
 # A loop feeds each result to the next step, so these cases keep their argument's type and shape.
 _STEPS = [

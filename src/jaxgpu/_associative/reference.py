@@ -27,8 +27,9 @@ ScanAlgorithm: TypeAlias = Callable[
 ]
 """A scan algorithm takes a combine, the leaves, the axis and whether to run in reverse."""
 
-# Below this many steps, JAX's tree runs faster than the loops and compiles about as fast.
-_LEAST_LOOP_STEPS = 64
+# Below this many steps, JAX's tree can run a quarter faster than the loops, and it compiles in
+# about a second at most.
+_LEAST_LOOP_STEPS = 256
 # The loops copy their operands more often than the tree does, which shows once a step has this many
 # bytes. The tree's lowest levels then stay outside the loops, and leave them 1/16 of the work.
 _WIDE_STEP_BYTES = 128
@@ -55,7 +56,9 @@ def cpu_scan(
     rolled, tree = (
         partial(f, combine, axis=axis, reverse=reverse) for f in (rolled_scan, tree_scan)
     )
-    if leaves[0].shape[axis] < _LEAST_LOOP_STEPS:
+    # The tree cannot interleave random keys, because it pads them with zeros.
+    has_keys = any(jnp.issubdtype(x.dtype, jax.dtypes.extended) for x in leaves)
+    if leaves[0].shape[axis] < _LEAST_LOOP_STEPS and not has_keys:
         return tree(leaves)
     if _config.target_name():
         return list(lax.platform_dependent(leaves, cpu=rolled, default=tree))
@@ -72,8 +75,10 @@ def rolled_scan(
     if reverse:
         flipped = rolled_scan(combine, [jnp.flip(x, axis) for x in leaves], axis, False)
         return [jnp.flip(y, axis) for y in flipped]
-    step_bytes = sum(x.size * x.dtype.itemsize for x in leaves) // leaves[0].shape[axis]
-    levels = _UNROLLED_LEVELS if step_bytes >= _WIDE_STEP_BYTES else 0
+    length = leaves[0].shape[axis]
+    step_bytes = sum(x.size * x.dtype.itemsize for x in leaves) // length
+    is_large = step_bytes >= _WIDE_STEP_BYTES and length >= _LEAST_LOOP_STEPS
+    levels = _UNROLLED_LEVELS if is_large else 0
     return list(map(_flushed, _unrolled(combine, leaves, axis, levels)))
 
 

@@ -127,36 +127,95 @@ const u32* fill(const u32* words, const Batch& batch) {
   return words + 3;
 }
 
-template <Op op, class T>
-const u32* unary(const u32* words, const Batch& batch) {
-  T *to = batch.at<T>(words[0]), *x = batch.at<T>(words[1]);
-  for (i64 i = 0, n = batch.lanes; i < n; i += Lanes<T>::kCount)
-    applied<op>(Lanes<T>::load(x + i)).store(to + i);
-  return words + 2;
-}
-
-template <Op op, class T>
-const u32* binary(const u32* words, const Batch& batch) {
-  char* to = batch.at<char>(words[0]);
-  const T *a = batch.at<T>(words[1]), *b = batch.at<T>(words[2]);
-  for (i64 i = 0, n = batch.lanes; i < n; i += Lanes<T>::kCount) {
-    const auto result = applied<op>(Lanes<T>::load(a + i), Lanes<T>::load(b + i));
-    memcpy(to, &result, sizeof result);
-    to += sizeof result;
-  }
-  return words + 3;
+// Runs an instruction of `Operands` operands, and all that follow it with the same opcode, which
+// saves dispatching those. `at_lane` computes one vector from the addresses of the result and the
+// operands.
+template <int Operands, class T, class AtLane>
+JAXGPU_INLINE const u32* repeated(const u32* words, const Batch& batch, AtLane at_lane) {
+  const u32 opcode = words[-1], *const end = batch.end;
+  const i64 lanes = batch.lanes, slot_bytes = batch.slot_bytes;
+  const auto run = [&](auto for_each_vector) {
+    for (;; ++words) {
+      char* at[1 + Operands];
+      JAXGPU_UNROLL
+      for (int k = 0; k <= Operands; ++k)
+        at[k] = batch.frames[words[k] % kFrames] + words[k] / kFrames * slot_bytes;
+      for_each_vector(at);
+      words += 1 + Operands;
+      if (words == end || *words != opcode) return words;
+    }
+  };
+  if (lanes <= Lanes<T>::kCount) return run([&](char* const* at) { at_lane(at, 0); });
+  return run([&](char* const* at) {
+    for (i64 i = 0; i < lanes; i += Lanes<T>::kCount) at_lane(at, i);
+  });
 }
 
 template <class T>
-const u32* select(const u32* words, const Batch& batch) {
-  const i32* which = batch.at<i32>(words[1]);
-  T *to = batch.at<T>(words[0]), *no = batch.at<T>(words[2]), *yes = batch.at<T>(words[3]);
-  for (i64 i = 0, n = batch.lanes; i < n; i += Lanes<T>::kCount) {
-    const auto mask = -__builtin_convertvector(loaded<Narrow<T>>(which + i), Vector<T>);
-    (Lanes<T>((loaded<Vector<T>>(yes + i) & mask) | (loaded<Vector<T>>(no + i) & ~mask)))
-        .store(to + i);
+JAXGPU_INLINE T* lane(char* slot, i64 index) {
+  return reinterpret_cast<T*>(slot) + index;
+}
+
+template <Op op, class T>
+JAXGPU_FLATTEN const u32* unary(const u32* words, const Batch& batch) {
+  return repeated<1, T>(words, batch, [](char* const* at, i64 i) {
+    applied<op>(Lanes<T>::load(lane<T>(at[1], i))).store(lane<T>(at[0], i));
+  });
+}
+
+template <Op op, class T>
+JAXGPU_FLATTEN const u32* binary(const u32* words, const Batch& batch) {
+  return repeated<2, T>(words, batch, [](char* const* at, i64 i) {
+    const auto result =
+        applied<op>(Lanes<T>::load(lane<T>(at[1], i)), Lanes<T>::load(lane<T>(at[2], i)));
+    memcpy(at[0] + i * i64(sizeof result / Lanes<T>::kCount), &result, sizeof result);
+  });
+}
+
+template <class T>
+JAXGPU_FLATTEN const u32* select(const u32* words, const Batch& batch) {
+  return repeated<3, T>(words, batch, [](char* const* at, i64 i) {
+    // A lane beyond the batch may hold any integer, which `& 1` makes safe to negate.
+    const auto mask =
+        -__builtin_convertvector(loaded<Narrow<T>>(lane<i32>(at[1], i)) & 1, Vector<T>);
+    const auto no = loaded<Vector<T>>(lane<T>(at[2], i)),
+               yes = loaded<Vector<T>>(lane<T>(at[3], i));
+    Lanes<T>((yes & mask) | (no & ~mask)).store(lane<T>(at[0], i));
+  });
+}
+
+// Picks for `Count` vectors from lane `first` on, and keeps the choices so far in registers.
+template <int Count, class T>
+JAXGPU_INLINE void pick_vectors(const u32* words, const Batch& batch, i64 first) {
+  using L = Lanes<T>;
+  L indices[Count], picked[Count], place(0);
+  JAXGPU_UNROLL
+  for (int k = 0; k < Count; ++k) {
+    const i64 start = first + k * L::kCount;
+    const auto index = loaded<Narrow<T>>(batch.at<i32>(words[1]) + start);
+    indices[k] = __builtin_convertvector(index, Vector<T>);
+    picked[k] = L::load(batch.at<T>(words[3]) + start);
   }
-  return words + 4;
+  for (u32 option = 1, count = words[2]; option < count; ++option) {
+    const T* from = batch.at<T>(words[3 + option]) + first;
+    JAXGPU_UNROLL
+    for (int k = 0; k < Count; ++k) {
+      const L next = L::load(from + k * L::kCount);
+      picked[k] = indices[k].v > place.v ? next.v : picked[k].v;
+    }
+    place = place + L(1);
+  }
+  JAXGPU_UNROLL
+  for (int k = 0; k < Count; ++k) picked[k].store(batch.at<T>(words[0]) + first + k * L::kCount);
+}
+
+template <class T>
+const u32* pick(const u32* words, const Batch& batch) {
+  constexpr i64 kEach = Lanes<T>::kCount;
+  i64 i = 0;
+  for (; i + 3 * kEach < batch.lanes; i += 4 * kEach) pick_vectors<4, T>(words, batch, i);
+  for (; i < batch.lanes; i += kEach) pick_vectors<1, T>(words, batch, i);
+  return words + 3 + words[2];
 }
 
 // C++ defines these conversions for every value, and they are the same as XLA's.
@@ -171,43 +230,6 @@ const u32* cast(const u32* words, const Batch& batch) {
     memcpy(to + i, &result, sizeof result);
   }
   return words + 2;
-}
-
-// Sums the products for `Count` vectors from lane `first` on, and keeps the sums in registers.
-template <bool Adds, int Count, class T>
-JAXGPU_INLINE void dot_vectors(const u32* words, const u32* end, const Batch& batch, i64 first) {
-  using L = Lanes<T>;
-  L sums[Count];
-  JAXGPU_UNROLL
-  for (int k = 0; k < Count; ++k)
-    sums[k] = Adds ? L::load(batch.at<T>(words[1]) + first + k * L::kCount) : L(-0.0);
-  for (const u32* term = words + 2 + Adds; term != end; term += 3) {
-    const T *a = batch.at<T>(term[1]) + first, *b = batch.at<T>(term[2]) + first;
-    if (term[0]) {
-      JAXGPU_UNROLL
-      for (int k = 0; k < Count; ++k)
-        sums[k] = sums[k] - L::load(a + k * L::kCount) * L::load(b + k * L::kCount);
-    } else {
-      JAXGPU_UNROLL
-      for (int k = 0; k < Count; ++k)
-        sums[k] = sums[k] + L::load(b + k * L::kCount) * L::load(a + k * L::kCount);
-    }
-  }
-  T* to = batch.at<T>(words[0]) + first;
-  JAXGPU_UNROLL
-  for (int k = 0; k < Count; ++k) sums[k].store(to + k * L::kCount);
-}
-
-template <bool Adds, class T>
-const u32* dot(const u32* words, const Batch& batch) {
-  constexpr i64 kEach = Lanes<T>::kCount;
-  const u32* end = words + 2 + Adds + 3 * words[1 + Adds];
-  const i64 n = batch.lanes;
-  i64 i = 0;
-  for (; i + 3 * kEach < n; i += 4 * kEach) dot_vectors<Adds, 4, T>(words, end, batch, i);
-  for (; i + kEach < n; i += 2 * kEach) dot_vectors<Adds, 2, T>(words, end, batch, i);
-  if (i < n) dot_vectors<Adds, 1, T>(words, end, batch, i);
-  return end;
 }
 
 // Divides by Smith's method. A lane with a divisor of zero, or with a huge or non-finite part, goes
@@ -264,24 +286,21 @@ Handler complex_handler(Op op) {
 template <class T>
 Handler float_handler(Op op) {
   switch (op) {
-    case Op::kDot: return dot<false, T>;
-    case Op::kDotAdd:
-      return dot<true, T>;
-      JAXGPU_CASE(binary, kDiv, T);
-      JAXGPU_CASE(unary, kNeg, T);
-      JAXGPU_CASE(unary, kAbs, T);
-      JAXGPU_CASE(unary, kSign, T);
-      JAXGPU_CASE(unary, kSqrt, T);
-      JAXGPU_CASE(unary, kRsqrt, T);
-      JAXGPU_CASE(unary, kExp, T);
-      JAXGPU_CASE(unary, kExpm1, T);
-      JAXGPU_CASE(unary, kLog, T);
-      JAXGPU_CASE(unary, kLog1p, T);
-      JAXGPU_CASE(unary, kLogistic, T);
-      JAXGPU_CASE(unary, kTanh, T);
-      JAXGPU_CASE(unary, kFloor, T);
-      JAXGPU_CASE(unary, kCeil, T);
-      JAXGPU_CASE(unary, kRoundEven, T);
+    JAXGPU_CASE(binary, kDiv, T);
+    JAXGPU_CASE(unary, kNeg, T);
+    JAXGPU_CASE(unary, kAbs, T);
+    JAXGPU_CASE(unary, kSign, T);
+    JAXGPU_CASE(unary, kSqrt, T);
+    JAXGPU_CASE(unary, kRsqrt, T);
+    JAXGPU_CASE(unary, kExp, T);
+    JAXGPU_CASE(unary, kExpm1, T);
+    JAXGPU_CASE(unary, kLog, T);
+    JAXGPU_CASE(unary, kLog1p, T);
+    JAXGPU_CASE(unary, kLogistic, T);
+    JAXGPU_CASE(unary, kTanh, T);
+    JAXGPU_CASE(unary, kFloor, T);
+    JAXGPU_CASE(unary, kCeil, T);
+    JAXGPU_CASE(unary, kRoundEven, T);
     default: return nullptr;
   }
 }
@@ -313,6 +332,7 @@ Handler real_handler(Op op) {
   switch (op) {
     case Op::kFill: return fill<Bits>;
     case Op::kSelect: return select<Word<T>>;
+    case Op::kPick: return pick<Word<T>>;
     case Op::kToF32: return cast<float, T>;
     case Op::kToF64:
       return cast<double, T>;
@@ -342,9 +362,9 @@ constexpr u32 kTypes = u32(LaneType::kCount), kOpcodes = u32(Op::kCount) * kType
 const std::array<Handler, kOpcodes> kHandlers = [] {
   std::array<Handler, kOpcodes> handlers{};
   for (u32 code = 0; code < kOpcodes; ++code) {
-    const Handler on_vectors = vector_handler(Op(code / kTypes), LaneType(code % kTypes));
-    handlers[code] =
-        on_vectors ? on_vectors : scalar_handler(Op(code / kTypes), LaneType(code % kTypes));
+    for (const auto find : {vector_handler, product_handler, double_handler, scalar_handler}) {
+      if (!handlers[code]) handlers[code] = find(Op(code / kTypes), LaneType(code % kTypes));
+    }
   }
   return handlers;
 }();
@@ -364,8 +384,8 @@ Handler vector_handler(Op op, LaneType type) {
   }
 }
 
-void execute(const u32* begin, const u32* end, const Batch& batch) {
-  while (begin < end) {
+void execute(const u32* begin, const Batch& batch) {
+  while (begin < batch.end) {
     const Handler handler = *begin < kOpcodes ? kHandlers[*begin] : nullptr;
     if (!handler) throw std::invalid_argument("a combine has an instruction of a later release");
     begin = handler(begin + 1, batch);
