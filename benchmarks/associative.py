@@ -203,6 +203,12 @@ maps = _sized("maps of {n} states", combines.compose_maps, combines.permutations
 hmm = _sized(
     "HMM of {n} states", combines.log_matrix_product, combines.log_transitions, tolerance=1e-3
 )
+sparse_hmm = _sized(
+    "sparse HMM of {n} states",
+    combines.log_matrix_product,
+    combines.sparse_log_transitions,
+    tolerance=1e-3,
+)
 # JAX's side multiplies this combine's matrices in TF32.
 kalman = _sized("{n}x{n} Kalman", combines.kalman, combines.kalman_data, tolerance=2e-2)
 
@@ -219,6 +225,11 @@ _MAIN = [
     products(2, (2**18, 64), 1.6),
     matrix_affine(4, (16384, 256), 2.5),
     matrix_affine(4, (16384, 256), 2.5, states_only=True),
+    products(2, (4096, 4096), 2.9, vjp=True),
+    hmm(4, (2048, 2048), SpeedUp(3)),
+    hmm(4, (2048, 1024), SpeedUp(3), vjp=True),
+    hmm(8, (1024, 1024), SpeedUp(3)),
+    hmm(8, (1024, 1024), SpeedUp(3), vjp=True),
 ]
 # A neighbour is listed with the target of the most similar case above, and may be a quarter slower.
 _NEIGHBOURS = [
@@ -232,16 +243,15 @@ _NEIGHBOURS = [
     products(3, (16001, 512), 1.6),
     products(2, (2**24,), 1.6),
     products(8, (1024, 1024), SpeedUp(1.0)),
-    hmm(4, (2048, 2048), SpeedUp(1.0)),
-    hmm(8, (1024, 1024), SpeedUp(1.0)),
     maps(8, (4096, 2048), SpeedUp(1.0)),
-    kalman(4, (16, 4096), SpeedUp(0.95)),
-    # A compiled combine has JAX's own derivative, except that its products keep full precision.
-    products(2, (4096, 4096), SpeedUp(0.9), vjp=True),
-    matrix_affine(4, (2048, 2048), SpeedUp(0.9), vjp=True),
-    log_affine((8, 4096, 2048), SpeedUp(0.9), vjp=True),
-    products(8, (1024, 512), SpeedUp(0.9), vjp=True),
-    hmm(4, (2048, 1024), SpeedUp(0.9), vjp=True),
+    kalman(4, (16, 4096), SpeedUp(1.0)),
+    kalman(8, (1024, 64), SpeedUp(1.0)),
+    products(2, (1024, 16384), 2.9, axis=1, vjp=True),
+    matrix_affine(4, (2048, 2048), 2.9, vjp=True),
+    log_affine((8, 4096, 2048), SpeedUp(1.0), vjp=True),
+    products(8, (1024, 512), SpeedUp(1.0), vjp=True),
+    sparse_hmm(8, (1024, 1024), SpeedUp(1.0)),
+    sparse_hmm(8, (1024, 1024), SpeedUp(1.0), vjp=True),
 ]
 CASES = [*_MAIN, *map(_neighbour, _NEIGHBOURS)]
 
@@ -257,5 +267,7 @@ COMPILATIONS = {
         matrix_affine(4, (16384, 256), 0),
         products(8, (1024, 1024), 0),
         hmm(4, (2048, 2048), 0),
+        kalman(4, (256, 16), 0, vjp=True),
+        kalman(4, (2**16, 16), 0, vjp=True),
     ]
 }

@@ -126,6 +126,11 @@ def log_transitions(shape: Shape, n: int) -> jax.Array:
     return jax.nn.log_softmax(random_array((*shape, n, n), "float32")) + emissions
 
 
+def sparse_log_transitions(shape: Shape, n: int) -> jax.Array:
+    """Makes a model that all but never leaves a state, whose products can share no exponentials."""
+    return log_transitions(shape, n) - 100 * (1 - jnp.eye(n, dtype="float32"))
+
+
 def permutations(shape: Shape, n: int) -> jax.Array:
     """Makes shifts and reversals, since maps that merge states would soon compose to a constant."""
     states = jnp.arange(n, dtype="int32")

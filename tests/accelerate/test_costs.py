@@ -211,3 +211,12 @@ def test_a_platform_without_kernels_keeps_everything(target):
 
 def test_a_call_too_large_for_the_kernels_stays_with_xla():
     assert taken(jnp.fft.fft, (1, 2**40), dtype="complex64") == [False]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: jax.grad(loss_of(f))])
+@pytest.mark.parametrize(
+    ("steps", "size", "is_taken"), [(255, 8, False), (256, 8, True), (99, 7, True)]
+)
+def test_the_cpu_needs_enough_of_a_large_state(wrap, steps, size, is_taken):
+    function = wrap(lambda x: lax.associative_scan(jnp.matmul, x))
+    assert set(taken(function, (steps, 2, size, size), "cpu")) == {is_taken}

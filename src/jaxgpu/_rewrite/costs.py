@@ -13,6 +13,7 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn
 
+from jaxgpu._associative.params import CombineParams, PullbackParams, TangentParams
 from jaxgpu._associative.primitive import COMBINE_SCAN
 from jaxgpu._errors import AllocationError
 from jaxgpu._fft.axis_transforms import Kind
@@ -134,6 +135,8 @@ def _objection(call: JaxprEqn, rival: Rival, neighbours: int, situation: Situati
     size = _result(call).size // shard_count(mesh, devices)
     if rival is Rival.FFT:
         return _short_lines_objection(call, size) if on_cpu else None
+    if on_cpu and (found := _few_states_objection(call, size)):
+        return found
     if rival is Rival.TREE_DERIVATIVE:
         return None
     return _scan_objection(call, _limits(call, rival, on_cpu), neighbours, size)
@@ -160,6 +163,25 @@ def _short_lines_objection(call: JaxprEqn, size: int) -> str | None:
             least = tuning.cpu_real_row_points if is_real else tuning.cpu_complex_row_points
     if math.prod(lengths) < least ** len(lengths) and size >= tuning.cpu_short_lines_elements:
         return f"XLA is faster on the CPU at many lines of fewer than {least} points"
+    return None
+
+
+def _few_states_objection(call: JaxprEqn, size: int) -> str | None:
+    """Objects to a compiled combine on the CPU, or its derivative, with few and large states."""
+    match params := params_of(call):
+        case CombineParams():
+            combine = params.combine
+        case TangentParams():
+            combine = params.linearisation.combine
+        case PullbackParams():
+            combine = params.pullback.combine
+        case _:
+            return None
+    tuning, states = in_force(Tuning), size // math.prod(_result(call).shape[params.rank :])
+    is_large = sum(field.size for field in combine.fields) >= tuning.cpu_large_state_numbers
+    may_solve = any(node.op == "div" for node in combine.function.nodes)
+    if is_large and not may_solve and states < tuning.cpu_large_states:
+        return f"XLA is faster on the CPU below {tuning.cpu_large_states} states of this size"
     return None
 
 

@@ -55,6 +55,10 @@ class Tuning:
         last=ScanLimits(steps=(16, 16, 16), elements=(2**10, 2**10, 2**10)),
         earlier=ScanLimits(steps=(16, 16, 16), elements=(2**14, 2**14, 2**14)),
     )
+    # XLA vectorises within a state of this many numbers, and the interpreter only across states. So
+    # it needs this many states in all its lines, unless XLA would call LAPACK for a solve.
+    cpu_large_state_numbers: int = 64
+    cpu_large_states: int = 512
     # On the CPU, XLA's FFT is faster at very short lines once there are this many elements in all.
     # Lines are that short below the first number of points. Along the last axis, where XLA needs no
     # transpose, they are so below the second for a complex FFT, and the third for a real one.
@@ -82,6 +86,7 @@ ALWAYS = Tuning(
     cpu_windows=ScanLimits(),
     cpu_trees=ByAxis(),
     cpu_compiled_trees=ByAxis(),
+    cpu_large_states=0,
     cpu_short_lines_elements=2**63,
     tree_steps=2,
     derivative_steps=0,

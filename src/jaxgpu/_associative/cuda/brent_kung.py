@@ -16,6 +16,7 @@ from jax.core import ShapedArray
 
 from jaxgpu._associative.combine import Combine
 from jaxgpu._associative.cuda import sources
+from jaxgpu._associative.cuda.log_semiring import factored
 from jaxgpu._associative.params import CombineParams, PackedParams, PullbackParams
 from jaxgpu._program import stub
 from jaxgpu._program.expression import Argument, Definition, Expression, aggregate
@@ -31,6 +32,7 @@ from jaxgpu._scan.cuda.tuning import Tuning
 
 _COLUMN_BYTES = 48  # This is the size of a Column in csrc/cuda/scan/brent_kung_tile.cuh.
 _SLOT_MULTIPLE = 4  # The swizzle of csrc/cuda/scan/packs.cuh stays within this many slots.
+_WARP_BITS = WARP_SIZE.bit_length() - 1
 _NO_STORE = Buffer("no level", Role.WORKSPACE, np.dtype(np.uint8), 1)
 
 
@@ -146,14 +148,18 @@ class _Planner:
             return max(min(budget // slot_bytes, tuning.tree_tile_slots), 2).bit_length() - 1
 
         # The backward pass also keeps the totals that it computes again.
-        bits = most(
-            state_bytes * (1 + bool(self.cotangents)) + cotangent_bytes, tuning.tree_tile_bytes
-        )
-        row_bits = min(bits - tuning.tree_column_bits, tuning.tree_row_bits)
-        if row_bits > 1 and self.combine.function.cost <= tuning.tree_recomputed_cost:
+        slot_bytes = state_bytes * (1 + bool(self.cotangents)) + cotangent_bytes
+        bits, column_bits = most(slot_bytes, tuning.tree_tile_bytes), tuning.tree_column_bits
+        function = self.combine.function
+        if function.cost > tuning.tree_high_cost:
+            # An eighth is left for the padding of the rows, and for the Columns.
+            room = min(tuning.tree_costly_tile_bytes, self.target.shared_bytes * 7 // 8)
+            bits, column_bits = max(bits, min(most(slot_bytes, room), _WARP_BITS + 2)), _WARP_BITS
+        row_bits = min(bits - column_bits, tuning.tree_row_bits)
+        if row_bits > 1 and (function.cost <= tuning.tree_recomputed_cost or factored(function)):
             return bits, row_bits
         slot_bytes = state_bytes + cotangent_bytes + _COLUMN_BYTES
-        return min(most(slot_bytes, self.target.shared_bytes), tuning.tree_column_bits + 1), 1
+        return min(most(slot_bytes, self.target.shared_bytes), _WARP_BITS + 1), 1
 
     @cached_property
     def levels(self) -> list[_Level]:

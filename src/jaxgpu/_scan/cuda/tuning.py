@@ -155,6 +155,8 @@ class Tuning:
     # These fields shape the tiles of the Brent-Kung scan and of its backward pass.
     tree_tile_bytes: int = 50 * 1024
     """A tile has at most this many bytes, unless it would then leave some of a warp idle."""
+    tree_costly_tile_bytes: int = 108 * 1024
+    """A tile may grow to this size to give a costly combine four rows of a whole warp's columns."""
     tree_tile_slots: int = 2048
     """A tile has at most this many slots."""
     tree_row_bits: int = 5
@@ -163,7 +165,10 @@ class Tuning:
     tree_few_tiles: int = 64
     """A level of up to this many tiles has few."""
     tree_column_bits: int = 4
-    """A tile has at least 16 columns, which keep half of a warp busy in its last round."""
+    """A tile has at least 16 columns. More would leave fewer rows, and a larger next level."""
+    tree_high_cost: int = 1000
+    """A combine that costs more is limited by its arithmetic, so its tile has at least 32 columns,
+    which keep a warp busy in every round."""
     tree_small_bytes: int = 16
     """Elements of up to this many bytes lie in a tile as they do in memory."""
     tree_threads: int = 256
