@@ -34,8 +34,8 @@ def associative_scan(
         y[0] = elems[0]
         y[t] = fn(y[t-1], elems[t])
 
-    This function replaces ``jax.lax.associative_scan``. On a GPU it compiles ``fn`` into a kernel
-    that reads each array once, where JAX passes over memory many times. Unlike JAX's, it
+    This function replaces ``jax.lax.associative_scan``. It compiles ``fn`` into a kernel that
+    reads each array once, where JAX passes over memory many times. Unlike JAX's, it
     accepts a negative ``axis`` together with ``reverse``.
 
     Args:
@@ -78,9 +78,9 @@ def associative_scan(
 
         1. A built-in scan takes a sum, a product, a maximum, a minimum, ``logaddexp``, a boolean
            *and* or *or*, and the ``a * h + b`` of composed affine maps. The terms and the leaves
-           may come in any order, and the scan may restart at a boolean flag by ``where``.
-        2. A kernel compiled from ``fn`` takes the operations and sizes that are listed below. The
-           CPU has no such kernels, and runs the same computation in JAX's operations.
+           may come in any order, and the scan may restart at a flag, by ``where`` or by
+           multiplication.
+        2. A kernel compiled from ``fn`` takes the operations and sizes that are listed below.
         3. If ``fn`` does anything else, such as ``qr``, ``eigh``, a ``while_loop`` or a side
            effect, then all the leaves fall back to JAX's operations. The reason names the
            primitive, and ``JAXGPU_FALLBACK`` says whether a fallback is a warning or an error.
@@ -103,9 +103,9 @@ def associative_scan(
         - Any closed-over arrays and tracers. What depends on them alone is computed ahead of the
           scan, by any operation, and what the kernel then reads counts as part of the state.
 
-        **State sizes.** Leaves that depend on one another may together have 160 numbers in their
-        state, in at most 1,280 bytes and 32 arrays, and ``fn`` may take 8,192 scalar operations to
-        combine them. That is enough for an 8 x 8 matrix and a vector of any type, or an 8 x 8
+        **State sizes.** Leaves that depend on one another may together have 256 numbers in their
+        state, in at most 2,048 bytes and 32 arrays, and ``fn`` may take 16,384 scalar operations to
+        combine them. That is enough for a Kalman filter with 8 states in ``float64``, or a 12 x 12
         matrix product in the log semiring.
 
         **Precision.** Matrix products in a kernel have full precision, where JAX's default on a GPU
@@ -113,9 +113,10 @@ def associative_scan(
         to a leaf's own half type does not round. Complex functions can differ from XLA's at
         infinities, at ``0 ** z`` and in the sign of a zero.
 
-        **Derivatives.** A leaf that takes the first route has the built-in scan's fast derivative,
-        unless a leaf on another route depends on it or ``fn`` has derivative rules of its own. For
-        every other leaf, JAX differentiates ``jax.lax.associative_scan``, at its usual speed.
+        **Derivatives.** A leaf that takes the first route has the built-in scan's derivative,
+        unless a leaf on another route depends on it or ``fn`` has derivative rules of its own.
+        Every other leaf has the derivative of ``jax.lax.associative_scan``. On the first two routes
+        kernels compute it, and JAX computes any derivative of a higher order.
 
         The guide to associative scans says more about memory, calls outside ``jit``, and the CPU.
     """
