@@ -292,7 +292,7 @@ def test_what_stays_with_xla_is_no_fallback(kernels, monkeypatch):
 
     def function(x):
         scanned = lax.associative_scan(sorting, x), lax.associative_scan(jnp.maximum, x)
-        return *scanned, lax.cummin(x), lax.associative_scan(lambda p, q: p + q + p * q, x)
+        return *scanned, lax.cummin(x)
 
     check(lambda a: jax.grad(loss_of(a(function))), X, route=XLA)
 

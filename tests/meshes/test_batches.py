@@ -78,7 +78,7 @@ def test_only_a_shared_operand_s_gradient_is_summed(name, kind):
             return jax.shard_map(function, in_specs=specs, out_specs=SPLIT)(*args)
         return function(*args)
 
-    run = check(kind, with_vjp(on_any_mesh), args, specs, kernels=name != "matrices")
+    run = check(kind, with_vjp(on_any_mesh), args, specs)
     assert set(run.counts) == {"all-reduce"}
     assert sum(each.nbytes for each in run.traffic) <= 6 * 4 * args[0].nbytes // length
 

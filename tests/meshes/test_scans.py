@@ -194,7 +194,8 @@ def test_compiled_combines(name, kind, length, reverse):
     function, shapes, replicated = COMBINES[name]
     specs = [P() if i == replicated else P("x") for i in range(len(shapes))]
     args = doubles(*((length, *shape) for shape in shapes))
-    check(kind, with_vjp(partial(function, reverse=reverse)), args, specs, (4,), kernels=False)
+    both = with_vjp(partial(function, reverse=reverse))
+    check(kind, both, args, specs, (4,), kernels=kind != "explicit")
 
 
 def test_the_cuda_kernels_run_a_shard(emulator):

@@ -35,7 +35,8 @@ def plug_in(monkeypatch):
             core_count=multiprocessors,
             memory_stats=lambda: {"bytes_limit": limit},
         )
-        monkeypatch.setattr(devices, "jax", SimpleNamespace(local_devices=lambda backend: [gpu]))
+        mock = SimpleNamespace(**vars(jax) | {"local_devices": lambda backend: [gpu]})
+        monkeypatch.setattr(devices, "jax", mock)
 
     return plug
 

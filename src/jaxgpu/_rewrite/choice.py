@@ -20,12 +20,14 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, Var, jaxpr_
 from jax.interpreters import ad, batching, partial_eval
 
 from jaxgpu import _compat, _switch
+from jaxgpu._associative.packed import PackedScan
 from jaxgpu._dtypes import strongly_typed
-from jaxgpu._jaxprs import transposed_jaxpr, with_results
+from jaxgpu._jaxprs import every_equation, transposed_jaxpr, with_results
 from jaxgpu._mesh.types import with_partitions
 from jaxgpu._rewrite.costs import Rival, derivative_objection
 from jaxgpu._rewrite.notes import Note
 from jaxgpu._rewrite.reuse import reusing
+from jaxgpu._runtime.primitive import OPERATIONS
 
 FlatFunction: TypeAlias = Callable[..., Sequence[jax.Array]]
 
@@ -217,9 +219,15 @@ def _result_types(*_: Any, subject: Subject, theirs: ClosedJaxpr, ours: ClosedJa
     return theirs.out_avals, theirs.effects | ours.effects
 
 
-def _checked_in_full(subject: Subject, theirs: ClosedJaxpr, **_: Any) -> ClosedJaxpr | None:
+def _checked_in_full(
+    subject: Subject, theirs: ClosedJaxpr, ours: ClosedJaxpr
+) -> ClosedJaxpr | None:
     """Returns JAX's code unless it is known to be plain arithmetic, which can only make a NaN."""
-    return theirs if subject.derivative_objection else None
+    is_compiled = any(
+        isinstance(OPERATIONS.get(each.primitive), PackedScan)
+        for each in every_equation(ours.jaxpr)
+    )
+    return theirs if subject.derivative_objection or is_compiled else None
 
 
 CHOICE.def_effectful_abstract_eval(_result_types)
