@@ -4,6 +4,7 @@
 equation to a callback. A callback enters a call by passing its `callee` to `interpret` again.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ from jax.extend.core import (
     jaxpr_as_fun,
     jaxprs_in_params,
 )
+from jax.interpreters import ad, partial_eval
 
 from jaxgpu import _compat
 
@@ -83,6 +85,24 @@ def with_results(closed: ClosedJaxpr, used: Sequence[bool]) -> ClosedJaxpr:
     """Returns a jaxpr with the same operands and constants, and only the `used` results."""
     jaxpr = closed.jaxpr.replace(outvars=list(compress(closed.jaxpr.outvars, used)))
     return ClosedJaxpr(jaxpr, closed.consts)
+
+
+def pruned(closed: ClosedJaxpr, used: Sequence[bool]) -> ClosedJaxpr:
+    """Returns `with_results(closed, used)`, without the equations that those do not need."""
+    return ClosedJaxpr(partial_eval.dce_jaxpr(closed.jaxpr, list(used), True)[0], closed.consts)
+
+
+def results_of_rules(
+    jvp: Callable[..., Sequence[jax.Array]], operands: Sequence[Any], tangents: Sequence[Any]
+) -> ClosedJaxpr:
+    """Traces the results of a derivative, which maps operands and tangents to those results.
+
+    A second derivative is taken of these, since a `custom_vjp` has no derivative in forward mode,
+    but its rule has. All the arguments are types.
+    """
+    zeros = functools.partial(jax.tree.map, ad.zeros_like_aval, tangents)
+    closed = jax.make_jaxpr(lambda *arrays: jvp(arrays, zeros()))(*operands)
+    return pruned(closed, [True] * len(closed.out_avals))
 
 
 def transposed_jaxpr(

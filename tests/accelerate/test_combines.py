@@ -189,7 +189,7 @@ def segmented_argmax(p, q):
 
 def welford(p, q):
     count, step = p[0] + q[0], q[1] - p[1]
-    share = q[0] / jnp.maximum(count, 1)
+    share = q[0] / count
     return count, p[1] + step * share, p[2] + q[2] + step**2 * p[0] * share
 
 
@@ -233,11 +233,9 @@ FLOAT, INT, BOOL, MATRIX = ((), "float32"), ((), "int32"), ((), "bool"), ((3, 3)
 VECTOR = (3,), "float32"
 ASSOCIATIVE = {
     "a product modulo 7": (lambda p, q: p * q % 7, INT),
-    "a saturating count": (lambda p, q: jnp.minimum(p + q, 12), INT),
     "the log semiring": (log_semiring, MATRIX),
     "matrix affine maps": (matrix_affine, MATRIX, VECTOR),
     "argmax": (argmax, FLOAT, INT),
-    "segment numbers": (by_segment, INT, FLOAT),
     "a segmented argmax": (segmented_argmax, BOOL, FLOAT, INT),
     "Welford": (welford, FLOAT, FLOAT, FLOAT),
     "Welford with whole counts": (welford, INT, FLOAT, FLOAT),
@@ -273,6 +271,13 @@ NOT_ASSOCIATIVE = {
     "a decay of integers": (lambda p, q: jnp.maximum(p - 1, q), INT),
     "a difference": (lax.sub, INT),
     "Horner's rule": (lambda p, q: 2 * p + q, INT),
+    "a rectified sum": (lambda p, q: jnp.maximum(p + q, 0), FLOAT),
+    "a clipped sum": (lambda p, q: jnp.clip(p + q, -1, 1), FLOAT),
+    "a sum with a distant bound": (lambda p, q: jnp.minimum(p + q, 1e9), FLOAT),
+    "a sum with a size": (lambda p, q: abs(p) + q, FLOAT),
+    "a very slow leak": (lambda p, q: 0.999999 * p + q, FLOAT),
+    "a saturating count": (lambda p, q: jnp.minimum(p + q, 12), INT),
+    "segment numbers in any order": (by_segment, INT, FLOAT),
     "an implication": (lambda p, q: ~p | q, BOOL),
 }
 

@@ -13,6 +13,7 @@ from jaxgpu._program.model import Role
 from tests.associative.checks import (
     assert_has_kernels,
     assert_same,
+    check,
     in_turn,
     quickly,
     scan,
@@ -75,14 +76,31 @@ def test_values_and_gradients(any_platform, x64, name, states, dtype):
     assert_same(quickly(ours, elems), quickly(theirs, elems), 200 * np.finfo(dtype).eps)
 
 
-def test_a_closed_over_identity_is_no_part_of_the_state():
-    eye = jnp.eye(3)
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_a_closed_over_identity_is_no_part_of_the_state(is_traced):
+    made_before = jnp.eye(3)
 
     def scanned(x):
+        eye = jnp.eye(3) if is_traced else made_before
         return scan(lambda a, b: (eye + b) @ (eye + a) - eye, x)
 
     programs = programs_of(with_gradient(jax.jit(scanned)), np.zeros((9, 3, 3), "float32"))
     assert [len(program.with_role(Role.INPUT)) for program in programs] == [1, 2]
+
+
+@pytest.mark.parametrize("k", [-1, 0, 1])
+def test_only_the_main_diagonal_makes_an_identity(on_cpu, k):
+    def function(s, x):
+        diagonal = jnp.eye(2, k=k)
+        return s(lambda a, b: b @ diagonal @ a, x)
+
+    check(function, random_array((5, 2, 2), "float32"))
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_86"])
+def test_a_gradient_fits_a_small_card(target):
+    combine, elems = problem("filter", 4, "float32", 100)
+    assert len(programs_of(with_gradient(partial(scan, combine)), elems, target=target)) == 2
 
 
 @pytest.mark.parametrize("name", COMBINES)

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import jax
+import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr
 
 from jaxgpu._associative import inner_scans
 from jaxgpu._associative.combine import Combine, CombineFunction, dependencies
+from jaxgpu._associative.flags import is_traced_identity
 from jaxgpu._mesh.types import resized
 from jaxgpu._scalar.ir import MAX_NODES, Unsupported, reached
 from jaxgpu._scalar.lowering import driver
@@ -107,7 +109,14 @@ def trace(
     closed: ClosedJaxpr = jax.make_jaxpr(lambda earlier, later: combine(earlier, later))(
         avals, avals
     )
-    return closed
+    # An identity that stayed a tracer would be a field of the state, and could double its size.
+    constants = [
+        np.eye(*x.shape, dtype=x.dtype)
+        if is_traced_identity(x) and x.size <= MAX_STATE_NUMBERS
+        else x
+        for x in closed.consts
+    ]
+    return ClosedJaxpr(closed.jaxpr, constants)
 
 
 def analyse(closed: ClosedJaxpr, axis: int, captures_coefficients: bool = False) -> Analysis:

@@ -22,6 +22,7 @@ from jaxgpu import _compat
 from jaxgpu._associative.first_order import FIRST_ORDER
 from jaxgpu._associative.tangents import ByIndex
 from jaxgpu._dtypes import is_inexact
+from jaxgpu._jaxprs import results_of_rules
 from jaxgpu._mesh.types import broadcast, resized
 from jaxgpu._runtime.operation import JaxRoute
 from jaxgpu._scalar.ir import Unsupported
@@ -32,6 +33,7 @@ def differentiable(
     tree: Callable[..., Sequence[jax.Array]],
     wanted: Collection[int],
     scan_tangents: Callable[..., ByIndex] | None = None,
+    has_own_rules: bool = False,
 ) -> Callable[[Any, Sequence[Any], Sequence[jax.Array]], ByIndex]:
     """Returns `scan(own, constants, leaves)` with the derivative of `tree(constants, leaves)`.
 
@@ -73,6 +75,21 @@ def differentiable(
         found = FIRST_ORDER.bind(*jax.tree.leaves(operands), kernels=closed, tree=later)
         return dict(zip(moving, found, strict=True))
 
+    def results_beside(primals: Any, *tangents: ByIndex) -> ByIndex:
+        """Returns the results that go with `by_kernels`. A second derivative reaches these too."""
+        if not has_own_rules:
+            return scanned(*primals)
+        closed, order = jax.make_jaxpr(scan)(*primals), sorted(wanted)
+        types = jax.tree.map(jax.typeof, (primals, tangents))
+
+        def in_jax(arrays: Any, zeros: Any) -> list[jax.Array]:
+            y, _ = by_tree(*arrays[1:], *zeros)
+            return [y[i] for i in order]
+
+        later = functools.cache(lambda: results_of_rules(in_jax, *types))
+        found = FIRST_ORDER.bind(*jax.tree.leaves(primals), kernels=closed, tree=later)
+        return _mapped_alike(dict(zip(order, found, strict=True)), *primals)
+
     def results_and_tangents(primals: Any, tangents: Any) -> tuple[ByIndex, ByIndex]:
         d_own, dc, dx = ({i: t for i, t in enumerate(ts) if _may_be_nonzero(t)} for ts in tangents)
         dx, route = {i: t for i, t in dx.items() if i in wanted}, {}
@@ -85,7 +102,7 @@ def differentiable(
             except Unsupported as error:
                 route = {"route": JaxRoute(f"for its derivative, {error.about('the combine')}")}
             else:
-                return scanned(*primals), dy
+                return results_beside(primals, dc, dx), dy
         y, dy = by_tree(constants, leaves, dc, dx, **route)
         return _mapped_alike(y, *primals), dy
 

@@ -68,6 +68,7 @@ class KernelScan(NamedTuple):
     """This maps the leaves, or other arrays with their values, to their results."""
     derivative_objection: str | None
     """If the derivative of `run` is not a fast way to get that of JAX's tree, this says why."""
+    has_own_rules: bool
 
 
 def kernel_scan(
@@ -91,10 +92,11 @@ def kernel_scan(
     def run(*arrays: jax.Array) -> list[jax.Array]:
         return list(map(strongly_typed, scan(*map(vary_like, arrays, avals))))
 
+    has_own_rules, objection = StepTrace.of(traces.one_step).has_own_rules, None
     extrema = set(scans.extrema).difference(scans.differentiated_by_tree)
     if any(is_inexact(leaves[leaf]) for leaf in extrema):
-        return KernelScan(run, "JAX's derivative of a running extremum differs from ours at ties")
-    return KernelScan(run, None)
+        objection = "JAX's derivative of a running extremum differs from ours at ties"
+    return KernelScan(run, objection, has_own_rules)
 
 
 def _arithmetic(closed: ClosedJaxpr) -> set[object]:
@@ -162,7 +164,7 @@ def _with_kernels(
 
     def run(*leaves: jax.Array) -> list[jax.Array]:
         results = scans.scan(built_in, constants, leaves)
-        results |= differentiable(kernels, tree, by_tree, tangents)(
+        results |= differentiable(kernels, tree, by_tree, tangents, step.has_own_rules)(
             own, step_constants, list(leaves)
         )
         return [results[i] for i in range(len(leaves))]

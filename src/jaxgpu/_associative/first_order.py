@@ -17,8 +17,10 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from jaxgpu import _compat
-from jaxgpu._jaxprs import transposed_jaxpr
+from jaxgpu._associative.pullback_primitive import TANGENT_SCAN
+from jaxgpu._jaxprs import every_equation, pruned, transposed_jaxpr
 from jaxgpu._mesh.types import tracing_late
+from jaxgpu._runtime.primitive import params_of
 
 _Later: TypeAlias = Callable[[], ClosedJaxpr]
 
@@ -52,9 +54,18 @@ def _batch(
     if all(dim is None for dim in dims):
         results = FIRST_ORDER.bind(*operands, kernels=kernels, tree=tree)
         return results, [None] * len(results)
+    # JAX sums the cotangents of an unmapped array before a rule sees them, and a kernel does after.
+    if None in dims and not _is_linear(kernels):
+        closed, wanted = _compat.batched(tree(), axis, dims)
+        return jaxpr_as_fun(closed)(*operands), wanted
     wanted = [dim or 0 for dim in _compat.batched(kernels, axis, dims)[1]]
     params = _edited(lambda j: _compat.batched(j, axis, dims, wanted)[0], kernels, tree)
     return FIRST_ORDER.bind(*operands, **params), wanted
+
+
+def _is_linear(kernels: ClosedJaxpr) -> bool:
+    calls = (x for x in every_equation(kernels.jaxpr) if x.primitive is TANGENT_SCAN.primitive)
+    return all(params_of(call).linearisation.is_linear for call in calls)
 
 
 def _transpose(
@@ -78,9 +89,7 @@ def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | None]:
     if all(used) or not any(used):
         return [any(used)] * len(equation.invars), equation if any(used) else None
 
-    def edit(closed: ClosedJaxpr) -> ClosedJaxpr:
-        return ClosedJaxpr(partial_eval.dce_jaxpr(closed.jaxpr, used, True)[0], closed.consts)
-
+    edit = functools.partial(pruned, used=used)
     results, params = list(compress(equation.outvars, used)), _edited(edit, **equation.params)
     return [True] * len(equation.invars), equation.replace(outvars=results, params=params)
 

@@ -1,4 +1,4 @@
-"""This module finds the arrays of numbers that were made from booleans, and so are *flags*."""
+"""This module finds the traced arrays of zeros and ones: flags, and identity matrices."""
 
 from typing import Any
 
@@ -33,6 +33,26 @@ def holds_flags(x: Any, depth: int = _DEPTH) -> bool:
     if name == "sub" and _constant(operands[0]) == 1:
         return holds_flags(operands[1], depth - 1)
     return name in _KEEP_FLAGS and all(holds_flags(each, depth - 1) for each in operands)
+
+
+def is_traced_identity(x: Any) -> bool:
+    """Returns whether `x` is a tracer that `jnp.eye` has made, which is the same in every call."""
+
+    def operands_of(y: Any, name: str) -> Any:
+        made = _compat.maker(y) if isinstance(y, jax.core.Tracer) else None
+        return made[2] if made and made[0] == name else None
+
+    def counts_along(y: Any, axis: int) -> bool:
+        if (terms := operands_of(y, "add")) and _constant(terms[1]) == 0:
+            y = terms[0]
+        made = _compat.maker(y) if isinstance(y, jax.core.Tracer) else None
+        return bool(
+            made and made[0] == "iota" and made[1]["dimension"] == axis and y.shape == x.shape
+        )
+
+    cast = operands_of(x, "convert_element_type")
+    indices = cast and x.ndim == 2 and operands_of(cast[0], "eq")
+    return bool(indices and counts_along(indices[0], 0) and counts_along(indices[1], 1))
 
 
 def _constant(x: Any) -> Any:

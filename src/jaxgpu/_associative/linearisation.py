@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jaxgpu._associative.combine import Combine, Pullback
-from jaxgpu._scalar.ir import INPUT, ScalarFunction
-from jaxgpu._scalar.linear import is_zero, with_zeros
+from jaxgpu._scalar.ir import INPUT, ScalarFunction, Unsupported
+from jaxgpu._scalar.linear import is_zero, transposed, with_zeros
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,19 @@ class Linearisation:
     combine has a derivative only in reverse mode, as with a `custom_vjp`."""
     backward: ScalarFunction
     """This has the inputs and results of a Pullback's functions, for every tangent field."""
+
+    @functools.cached_property
+    def is_linear(self) -> bool:
+        """A `custom_vjp` may not be linear in its cotangents, as when it clips them."""
+        if self.forward is not None:
+            return True
+        fixed = 2 * len(self.combine.fields)
+        try:
+            transposed(self.backward, fixed)
+        except Unsupported:
+            return False
+        of_zeros = with_zeros(self.backward, range(fixed, len(self.backward.inputs)))
+        return all(is_zero(of_zeros.nodes[node]) for pack in of_zeros.results for node in pack)
 
 
 class FittedPullback(NamedTuple):

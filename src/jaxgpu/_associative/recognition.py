@@ -78,7 +78,7 @@ def _cumulative(form: Form, both: tuple[Form, Form], dtype: np.dtype[Any]) -> st
     for op, function in functions.items():
         if form == applied(op, *both):
             return function
-    if dtype.kind == "f" and "log1p" in repr(form):
+    if dtype.kind == "f" and "log1p" in repr(form):  # Any other form is spared the analysis.
         known = _log_add_exp(dtype)
         for x, y in (both, both[::-1]):
             if form == form_of(known.lowered.graph.nodes, known.results[0][0], {0: x, 1: y}):

@@ -99,10 +99,13 @@ class TangentScans:
             closed = trace(forward, types + tangent_types, self.params.axis)
             sources = [any(c is t for t in constant_tangents.values()) for c in closed.consts]
             analysis, calls = self._analysed(closed, lambda a: _forward(a, count, sources, wanted))
-        except Unsupported:
-            if changing:
+        except Unsupported as unsupported:
+            if changing or not self.combine.has_own_rules:
                 raise
-            closed = trace(backward, types + 2 * tangent_types, self.params.axis)
+            try:
+                closed = trace(backward, types + 2 * tangent_types, self.params.axis)
+            except Exception:  # A rule that is not linear in its tangents has only a forward mode.
+                raise unsupported from None
             analysis, calls = self._analysed(closed, lambda a: _backward(a, count, wanted))
 
         zeros = {i: ad.zeros_like_aval(jax.typeof(leaves[i]).to_tangent_aval()) for i in moving}

@@ -22,7 +22,7 @@ from jax.interpreters import ad, batching, partial_eval
 from jaxgpu import _compat, _switch
 from jaxgpu._associative.packed import PackedScan
 from jaxgpu._dtypes import strongly_typed
-from jaxgpu._jaxprs import every_equation, transposed_jaxpr, with_results
+from jaxgpu._jaxprs import every_equation, results_of_rules, transposed_jaxpr, with_results
 from jaxgpu._mesh.types import with_partitions
 from jaxgpu._rewrite.costs import Rival, derivative_objection
 from jaxgpu._rewrite.notes import Note
@@ -41,6 +41,8 @@ class Subject:
     rival: Rival
     derivative_objection: str | None = None
     """If the derivative of `ours` must not replace JAX's, this says why."""
+    has_own_rules: bool = False
+    """If this is set, the function has a user's `custom_jvp` or `custom_vjp` within it."""
 
 
 class Mismatch(Exception):
@@ -173,7 +175,10 @@ def _jvp(
             both = jaxpr_as_fun(their_jvp)(*operands, *tangents)
         results, found = both[:count], both[count:]
     else:
-        results = CHOICE.bind(*operands, subject=subject, theirs=theirs, ours=ours)
+        if subject.has_own_rules:
+            results = _results_of_rules(subject, their_jvp, ours, operands)
+        else:
+            results = CHOICE.bind(*operands, subject=subject, theirs=theirs, ours=ours)
         # JAX's JVP of a cumulative function drops a weak type.
         results = list(map(_conforming, results, their_jvp.out_avals))
         with _switch.blocked():
@@ -189,6 +194,20 @@ def _jvp(
         next(remaining) if is_changed else ad.Zero(aval.to_tangent_aval())
         for is_changed, aval in zip(changed, theirs.out_avals, strict=True)
     ]
+
+
+def _results_of_rules(
+    subject: Subject, their_jvp: ClosedJaxpr, ours: ClosedJaxpr, operands: Sequence[jax.Array]
+) -> list[jax.Array]:
+    """Binds the choice for the results of a JVP, and leaves their own derivative to JAX."""
+    types, count = their_jvp.in_avals, len(operands)
+    function = jaxpr_as_fun(their_jvp)
+    with _switch.blocked():
+        theirs = results_of_rules(
+            lambda x, dx: function(*x, *dx)[: len(ours.out_avals)], types[:count], types[count:]
+        )
+    second = replace(subject, derivative_objection="it is a second derivative of a custom rule")
+    return _bind(second, theirs, ours, operands)
 
 
 def _transpose(

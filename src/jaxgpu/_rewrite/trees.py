@@ -71,9 +71,8 @@ def _scan(
     if isinstance(ours, JaxRoute):
         raise Mismatch(ours.reason)
     if not is_eager:
-        return choose(
-            Subject(_NAME, costs.Rival.TREE, ours.derivative_objection), theirs, ours.run, leaves
-        )
+        subject = Subject(_NAME, costs.Rival.TREE, ours.derivative_objection, ours.has_own_rules)
+        return choose(subject, theirs, ours.run, leaves)
     objection = ours.derivative_objection if _compat.derivative_order() else None
     jaxpr, situation = traced(ours.run, leaves).jaxpr, costs.Situation(expected_platform())
     if objection := objection or costs.objection(jaxpr, costs.Rival.TREE, 0, situation):

@@ -152,8 +152,8 @@ class _Planner:
         bits, column_bits = most(slot_bytes, tuning.tree_tile_bytes), tuning.tree_column_bits
         function = self.combine.function
         if function.cost > tuning.tree_high_cost:
-            # An eighth is left for the padding of the rows, and for the Columns.
-            room = min(tuning.tree_costly_tile_bytes, self.target.shared_bytes * 7 // 8)
+            # A row of four columns is padded to five, and the Columns need room too.
+            room = min(tuning.tree_costly_tile_bytes, self.target.shared_bytes * 3 // 4)
             bits, column_bits = max(bits, min(most(slot_bytes, room), _WARP_BITS + 2)), _WARP_BITS
         row_bits = min(bits - column_bits, tuning.tree_row_bits)
         if row_bits > 1 and (function.cost <= tuning.tree_recomputed_cost or factored(function)):

@@ -56,14 +56,16 @@ class _Dependence(NamedTuple):
 
 
 def quickened(nodes: Sequence[Node], results: Sequence[Sequence[int]]) -> Code:
-    """Gives float32 terms a quick exponential, and their sums a quick logarithm."""
+    """Gives float32 terms a quick exponential, and sums of shared ones a quick logarithm.
+
+    The largest of the usual terms is exactly 1, so their sum can be too exact for that logarithm.
+    """
     terms, sums, new = _terms(nodes), set[int](), list(nodes)
     for index, node in enumerate(nodes):
         is_of_sums = bool(node.operands) and sums.issuperset(node.operands)
-        if node.op == _QUICK_EXP or (index in terms and node.dtype.name == "float32"):
+        if index in terms and node.dtype.name == "float32":
             new[index] = node._replace(op=_QUICK_EXP)
-            sums.add(index)
-        elif is_of_sums and node.op in ("add", "mul", "abs"):
+        elif node.op == _QUICK_EXP or (is_of_sums and node.op in ("add", "mul", "abs")):
             sums.add(index)
         elif is_of_sums and node.op == "log":
             new[index] = node._replace(op=_QUICK_LOG)

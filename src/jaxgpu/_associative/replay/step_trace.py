@@ -47,6 +47,15 @@ class StepTrace:
         jaxpr, interpreter = _compat.without_constants(closed), Interpreter(full_precision)
         return cls(jaxpr, interpreter, _compat.is_eager(), _compat.derivative_order())
 
+    @property
+    def has_own_rules(self) -> bool:
+        """This holds if the combine has a `custom_jvp` or a `custom_vjp` that is not JAX's."""
+        return any(
+            each.primitive.name == "call_hi_primitive" or not _compat.is_from_jax(each)
+            for each in every_equation(self.jaxpr)
+            if each.primitive.name in _HAVE_PYTHON_RULES
+        )
+
     def scan(self, scan: JaxScan, constants: Sequence[Any], leaves: _Arrays) -> list[jax.Array]:
         """Runs `scan` with this combine, given the constants of its trace."""
         if self.is_eager:
