@@ -130,7 +130,7 @@ def _samples(
         values = values.clip(-(2**62), 2**62).round().astype(np.int64)
     if dtype.kind == "b":
         values = random.integers(0, 2, values.shape)
-    return values.astype(dtype)
+    return np.asarray(values).astype(dtype)
 
 
 def _both_groupings(scan: Operation[CombineParams], combine: Combine, steps: Sequence[Any]) -> Any:
