@@ -7,6 +7,8 @@ where the gate and the term depend only on the later element.
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxgpu._scalar.ir import BOOL, CONSTANT, INPUT, Graph, reached
 
 
@@ -41,6 +43,42 @@ def _replaced(graph: Graph, root: int, replacements: Mapping[int, int]) -> int:
             operands = [new[operand] for operand in node.operands]
             new[index] = graph.apply(node.op, *operands, dtype=node.dtype) if operands else index
     return new[root]
+
+
+def with_whole_products(graph: Graph, root: int) -> int:
+    """Rejoins the parts of each product of a real and a complex number, which JAX 0.12 splits."""
+    new: dict[int, int] = {}
+    for index in reached(graph.nodes, [root]):
+        node = graph.nodes[index]
+        operands = [new[operand] for operand in node.operands]
+        whole = _whole(graph, *operands) if node.op == "complex" else None
+        new[index] = graph.add(node._replace(operands=tuple(operands))) if whole is None else whole
+    return new[root]
+
+
+def _whole(graph: Graph, real: int, imag: int) -> int | None:
+    """Returns a number with these parts, if they are another's that are scaled or masked alike."""
+    x, y = graph.nodes[real], graph.nodes[imag]
+    if (x.op, y.op) == ("real", "imag"):
+        return x.operands[0] if x.operands == y.operands else None
+    if x.op != y.op or x.op not in ("mul", "select"):
+        return None
+    operands = []
+    for a, b in zip(x.operands, y.operands, strict=True):
+        if a != b:
+            operands.append(_whole(graph, a, b))
+        elif x.op == "mul" or graph.known(a) == 0:
+            operands.append(_as_complex(graph, a))
+        else:
+            operands.append(a if graph.nodes[a].dtype == BOOL else None)
+    is_one_number = sum(a != b for a, b in zip(x.operands, y.operands, strict=True)) == 1
+    found = [each for each in operands if each is not None]
+    return graph.apply(x.op, *found) if is_one_number and found == operands else None
+
+
+def _as_complex(graph: Graph, x: int) -> int:
+    dtype, value = np.promote_types(graph.nodes[x].dtype, np.complex64), graph.known(x)
+    return graph.apply("cast", x, dtype=dtype) if value is None else graph.constant(value, dtype)
 
 
 def _negated(graph: Graph, condition: int) -> int:

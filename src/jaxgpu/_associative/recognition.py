@@ -14,7 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 
-from jaxgpu._associative.affine import Update, affine_parts, inputs_of, update_of
+from jaxgpu._associative.affine import (
+    Update,
+    affine_parts,
+    inputs_of,
+    update_of,
+    with_whole_products,
+)
 from jaxgpu._associative.analysis import Analysis, analyse, trace
 from jaxgpu._associative.forms import Form, applied, atom, form_of, number, widens
 from jaxgpu._associative.operands import Formula
@@ -107,6 +113,10 @@ class _Leaves:
         """These leaves, and all the arrays that they need, have one number and few nodes."""
         for node in nodes if self.small else ():
             self._graph.add(node)
+        needed = {i for leaf in self.small for i in analysis.needs[leaf]}
+        self._results = {
+            i: with_whole_products(self._graph, analysis.results[i][0]) for i in needed
+        }
 
     def _form(self, node: int, given: Mapping[int, Form]) -> Form:
         return form_of(self._graph.nodes, node, given)
@@ -116,7 +126,7 @@ class _Leaves:
 
     def _combined(self, x: Mapping[int, Form], y: Mapping[int, Form]) -> dict[int, Form]:
         given = {**x, **self._as_later(y)}
-        return {i: self._form(self._analysis.results[i][0], given) for i in x}
+        return {i: self._form(self._results[i], given) for i in x}
 
     def flag_scan(self, leaf: int) -> str | None:
         """Returns the cumulative function that a leaf would be if its elements were 0 or 1."""
@@ -132,7 +142,7 @@ class _Leaves:
     def scan(self, leaf: int, flags: set[int]) -> Recognised | None:
         """Returns the built-in scan of a leaf, given that the leaves in `flags` are 0 or 1."""
         analysis, graph = self._analysis, self._graph
-        (result,), flags = analysis.results[leaf], (flags & analysis.needs[leaf]) - {leaf}
+        result, flags = self._results[leaf], (flags & analysis.needs[leaf]) - {leaf}
         earlier_inputs = {i for i in inputs_of(graph, result) if i < analysis.leaf_count}
         if earlier_inputs != {leaf} or len(flags) > _MAX_FLAGS:
             return None
@@ -204,7 +214,7 @@ class _Leaves:
 
         A NaN in either element must also reach both results or neither.
         """
-        (result,), start = self._analysis.results[leaf], atom("start")
+        result, start = self._results[leaf], atom("start")
 
         def after(value: Form, element: Mapping[int, Form]) -> Form:
             return self._form(result, {leaf: value, **self._as_later(element)})
