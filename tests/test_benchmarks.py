@@ -239,8 +239,7 @@ def test_a_whole_program_gives_jax_s_results_under_accelerate(on_cpu, tune, name
     if name in LOOPS:
         assert accelerated.as_text() == plain.as_text()
     else:
-        # The CPU has no kernel for the Kalman filter's combine.
-        assert (routes(accelerated.as_text()) == OURS) != name.startswith("kalman")
+        assert routes(accelerated.as_text()) == OURS
         results = (f.compile()(*args) for f in (accelerated, plain))
         assert whole_programs.checked(name, *results, args) < 1e-3
 
