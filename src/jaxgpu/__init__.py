@@ -27,6 +27,7 @@ from jaxgpu._rewrite.api import accelerate, install, scan, uninstall
 from jaxgpu._runtime.waiting import wait
 from jaxgpu._scan.api.cumulative import cumlogsumexp, cummax, cummin, cumprod, cumsum
 from jaxgpu._scan.api.recurrence import linear_recurrence
+from jaxgpu._selective.api import selective_scan
 
 __version__ = "0.2.0"
 
@@ -84,6 +85,7 @@ __all__ = [
     "rfftfreq",
     "rfftn",
     "scan",
+    "selective_scan",
     "uninstall",
     "wait",
 ]

@@ -70,7 +70,7 @@ def in_shard_map(
         pairs = zip(on_this_device(operation, shards, params), result_specs, strict=True)
         return [y.with_layout(layout(spec)).data for y, spec in pairs]
 
-    common = _common_partitions([*results, *avals], operation.shared_rank(avals[0].shape, params))
+    common = common_partitions([*results, *avals], operation.shared_rank(avals[0].shape, params))
     specs = [_operand_spec(x, common, mesh, params.axes) for x in avals]
     result_specs = [_result_spec(y, common) for y in results]
     if mesh.explicit_axes:
@@ -86,7 +86,7 @@ def in_shard_map(
     return list(map(with_partitions, mapped(*operands), (y.sharding.spec for y in results)))
 
 
-def _common_partitions(avals: Sequence[ShapedArray], rank: int) -> list[Any]:
+def common_partitions(avals: Sequence[ShapedArray], rank: int) -> list[Any]:
     """Returns one partition for each of the `rank` axes that the arrays share.
 
     An axis takes the first partition among the arrays whose mesh axes no other axis has taken.

@@ -11,8 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxgpu._dtypes import limits
 from jaxgpu._mesh.types import split_like
-from jaxgpu._runtime.arguments import as_array, as_axis
-from jaxgpu._scan.api.arguments import as_resets, kernel_dtype, with_rank
+from jaxgpu._runtime.arguments import as_array, as_axis, as_resets, kernel_dtype, with_rank
 from jaxgpu._scan.functions import kernel_widens
 from jaxgpu._scan.params import ScanMethod, ScanParams, check_method
 from jaxgpu._scan.primitive.cumulative import accumulate, shifted_exponents

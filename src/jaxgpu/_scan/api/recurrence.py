@@ -12,8 +12,14 @@ from jax.typing import ArrayLike
 from jaxgpu._dtypes import accumulator
 from jaxgpu._mesh.types import broadcast, resized, split_like, vary_alike
 from jaxgpu._program.stub import has_c_type
-from jaxgpu._runtime.arguments import as_array, as_axis
-from jaxgpu._scan.api.arguments import as_resets, check_broadcast, kernel_dtype, with_rank
+from jaxgpu._runtime.arguments import (
+    as_array,
+    as_axis,
+    as_resets,
+    check_broadcast,
+    kernel_dtype,
+    with_rank,
+)
 from jaxgpu._scan.params import ScanMethod, ScanParams, check_method
 from jaxgpu._scan.primitive.recurrence import recur
 

@@ -1,0 +1,1 @@
+"""This package holds `selective_scan`, the recurrence of Mamba's state-space layer."""

@@ -1,0 +1,1 @@
+"""This package plans selective scans for the CPU."""

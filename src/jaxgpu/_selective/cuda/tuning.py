@@ -1,0 +1,2 @@
+class Tuning:
+    pass

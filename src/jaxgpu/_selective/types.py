@@ -1,0 +1,42 @@
+"""This module gives the selective scan's arrays their types, which all follow that of `u`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import ShapedArray
+from jax.sharding import PartitionSpec
+
+from jaxgpu._mesh.types import broadcast, vary_like
+from jaxgpu._selective.params import primal, shape_of
+
+
+def compute_dtype(arrays: Iterable[Any]) -> np.dtype[Any]:
+    return np.dtype(np.float64 if any(x.dtype == np.float64 for x in arrays) else np.float32)
+
+
+def type_like(u: ShapedArray, shape: Sequence[Any], dtype: Any) -> ShapedArray:
+    """Returns the type of an array that is split as `u` is, along the axes that they share."""
+    spec = [
+        partition if own == theirs else None
+        for own, theirs, partition in zip(shape, u.shape, u.sharding.spec, strict=False)
+    ]
+    sharding = u.sharding.update(spec=PartitionSpec(*spec, *[None] * (len(shape) - u.ndim)))
+    aval: ShapedArray = u.update(
+        shape=tuple(shape), dtype=dtype, sharding=sharding, weak_type=False
+    )
+    return aval
+
+
+def result_type(name: str, operands: Mapping[str, ShapedArray]) -> ShapedArray:
+    """Returns a result's type. Only a result with a value for each step can be narrow."""
+    u, like = operands["u"], "u" if primal(name) == "y" else primal(name)
+    has_steps = like in ("u", "delta", "z", "B", "C")
+    dtype = operands[like].dtype if has_steps else compute_dtype(operands.values())
+    return type_like(u, shape_of(name, u.shape, operands["A"].shape[-1]), dtype)
+
+
+def zeros(aval: ShapedArray) -> jax.Array:
+    """Returns zeros that are split over a mesh, and vary over it, as `aval` says."""
+    return vary_like(broadcast(jax.numpy.zeros([1] * aval.ndim, aval.dtype), aval), aval)
