@@ -26,6 +26,18 @@ JAXGPU_INLINE u32 shuffle_up(u32 value, int distance) {
   return __shfl_up_sync(0xffffffffu, value, u32(distance));
 }
 
+// Returns the value of the lane whose number differs from the caller's in the bits of `mask`. Every
+// lane of the warp must make the call.
+template <class T>
+JAXGPU_INLINE T shuffle_xor(T value, int mask) {
+  u32 words[sizeof(T) / 4];
+  memcpy(words, &value, sizeof value);
+  JAXGPU_UNROLL
+  for (u32& word : words) word = __shfl_xor_sync(0xffffffffu, word, mask);
+  memcpy(&value, words, sizeof value);
+  return value;
+}
+
 // Adds one to a counter that all blocks share, and returns the counter's previous value.
 JAXGPU_INLINE u64 take_ticket(u64* counter) { return atomicAdd(counter, u64(1)); }
 

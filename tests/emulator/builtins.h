@@ -21,6 +21,10 @@ inline unsigned __shfl_up_sync(unsigned, unsigned value, unsigned distance) {
   return emulator::shuffle(value, lane >= distance ? lane - distance : lane);
 }
 
+inline unsigned __shfl_xor_sync(unsigned, unsigned value, int mask) {
+  return emulator::shuffle(value, emulator::thread_index() % 32 ^ unsigned(mask));
+}
+
 // Fibers switch only at barriers and shuffles, so a plain update is atomic.
 template <class T>
 T atomicAdd(T* address, T value) {

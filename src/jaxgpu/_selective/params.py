@@ -10,7 +10,7 @@ their arrays start with the same axes, so that `vmap` and meshes can treat them 
     resets             batch..., length, groups, width     or     batch..., length, 1, 1
     checkpoints        batch..., tiles * states, groups, width
 
-`A`, `D`, `bias` and `resets` may have size 1 along all the batch's axes. The tangent or cotangent
+`A`, `D` and `bias` may have size 1 along all the batch's axes. The tangent or cotangent
 of an array has the array's name after "d_".
 """
 
@@ -30,7 +30,7 @@ SLAB_STATES = 32
 """A backward kernel takes at most this many states, and a gradient takes more in *slabs*."""
 
 INPUTS = ("u", "delta", "A", "B", "C", "D", "z", "bias", "h0", "resets")
-SHARED = ("A", "D", "bias", "resets")
+SHARED = ("A", "D", "bias")
 """The whole batch may share one of each of these arrays."""
 PER_STATE = ("A", "B", "C", "h0", "last")
 """These arrays end in an axis of states."""

@@ -63,7 +63,10 @@ class Problem:
     @property
     def has_resets_by_channel(self) -> bool:
         resets = self.buffer("resets")
-        return resets is not None and resets.size > self.length * self._copies("resets")
+        return resets is not None and resets.size > self.batch * self.length
+
+    def has(self, name: str) -> bool:
+        return self.buffer(name) is not None
 
     def buffer(self, name: str) -> Buffer | None:
         return next((each for each in self.buffers if each.name == name), None)
@@ -71,6 +74,3 @@ class Problem:
     def batch_stride(self, buffer: Buffer) -> int:
         """Returns the elements from one member of the batch to the next."""
         return 0 if buffer.name in self.shared else buffer.size // self.batch
-
-    def _copies(self, name: str) -> int:
-        return 1 if name in self.shared else self.batch

@@ -1,2 +1,10 @@
+"""This module holds the constants of the GPU's planner of selective scans."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
 class Tuning:
-    pass
+    multiprocessors: int = 132
+    least_chunk_steps: int = 64
+    chunks: int | None = None

@@ -1,0 +1,86 @@
+// This file has the selective scan's elementary functions on a GPU.
+//
+// The scan is limited by the units that compute exponentials, and by the number of instructions.
+// In float32 a gate therefore takes one instruction, and `softplus` needs no logarithm.
+#pragma once
+
+#include "core/selective.h"
+#include "cuda/branchless.cuh"
+
+namespace jaxgpu::selective {
+
+template <>
+struct Elementary<float> {
+  static constexpr double kLogBase = op::kLogOfTwo;
+
+  // CUDA's expf ends in the same instruction. A subnormal result becomes zero.
+  static JAXGPU_INLINE float power(float x) {
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return branchless::flushed(exp2f(x));
+#endif
+  }
+
+  // The polynomial is log(1 + e) / e from 0 to 1, with a relative error of 3e-8.
+  static JAXGPU_INLINE float softplus(float x) {
+    const float e = power(fabsf(x) * float(-1 / kLogBase));
+    const float ratio =
+        branchless::polynomial(e, 1.0f, -0.499996483f, 0.33321324f, -0.248571634f, 0.191536516f,
+                               -0.137537956f, 0.079204455f, -0.0300657395f, 0.00536481058f);
+    return fmaf(e, ratio, fmaxf(x, 0.0f));
+  }
+
+  static JAXGPU_INLINE float sigmoid(float x) {
+    return branchless::flushing_reciprocal(1 + power(x * float(-1 / kLogBase)));
+  }
+};
+
+template <>
+struct Elementary<double> {
+  static constexpr double kLogBase = 1;
+
+  static JAXGPU_INLINE double power(double x) { return op::exp(x); }
+  static JAXGPU_INLINE double softplus(double x) {
+    return op::log1p(op::exp(-fabs(x))) + fmax(x, 0.0);
+  }
+  static JAXGPU_INLINE double sigmoid(double x) { return op::logistic(x); }
+};
+
+template <class T>
+JAXGPU_INLINE T minus_infinity() {
+  return same_bits<float>(0xff800000u);
+}
+
+// Returns a b + c. Left to itself, the compiler could fuse the product within c instead.
+JAXGPU_INLINE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+JAXGPU_INLINE double multiply_add(double a, double b, double c) { return fma(a, b, c); }
+
+template <class T>
+JAXGPU_INLINE Dual<T> multiply_add(Dual<T> a, Dual<T> b, Dual<T> c) {
+  return {multiply_add(a.value, b.value, c.value),
+          multiply_add(a.value, b.tangent, multiply_add(a.tangent, b.value, c.tangent))};
+}
+
+template <class T>
+JAXGPU_INLINE T& value_of(T& x) {
+  return x;
+}
+
+template <class T>
+JAXGPU_INLINE T& value_of(Dual<T>& x) {
+  return x.value;
+}
+
+template <class T>
+JAXGPU_INLINE bool is_zero(T x) {
+  return x == 0;
+}
+
+template <class T>
+JAXGPU_INLINE bool is_zero(Dual<T> x) {
+  return x.value == 0 && x.tangent == 0;
+}
+
+}  // namespace jaxgpu::selective
