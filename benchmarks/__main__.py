@@ -19,6 +19,7 @@ from benchmarks import (
     latency,
     length_sweeps,
     loops,
+    selective,
     sweeps,
     throughput,
     whole_programs,
@@ -30,7 +31,7 @@ from benchmarks.tables import COLUMNS, Row, markdown, table_line
 from jaxgpu._compile import nvrtc
 from jaxgpu._runtime.devices import default_platform
 
-CPU_GROUPS = {case.group for case in CPU_CASES}
+CPU_GROUPS = {case.group for case in CPU_CASES + selective.CPU_CASES}
 # These groups run without a GPU, since "crossovers" times whichever device JAX uses by default.
 PORTABLE_GROUPS = CPU_GROUPS | {"crossovers"}
 
@@ -39,6 +40,7 @@ BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
     *(("programs", name, functools.partial(whole_programs.measure, name)) for name in PROGRAMS),
     *((case.group, case.name, functools.partial(throughput.measure, case)) for case in CASES),
     *((case.group, case.name, case.measure) for case in convolutions.CASES + associative.CASES),
+    *((c.group, c.name, functools.partial(selective.measure, c)) for c in selective.CASES),
     *(("length-sweeps", name, run) for name, run in length_sweeps.SWEEPS.items()),
     *(("sweeps", name, run) for name, run in sweeps.SWEEPS.items()),
     *(("crossovers", name, run) for name, run in crossovers.SWEEPS.items()),
@@ -54,6 +56,7 @@ BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
         (case.group, f"loop {case.name}", functools.partial(cpu.measure_in_loop, case))
         for case in CPU_LOOPS
     ),
+    *((c.group, c.name, functools.partial(cpu.measure_selective, c)) for c in selective.CPU_CASES),
 ]
 
 
@@ -62,6 +65,11 @@ def describe_machine(groups: set[str]) -> dict[str, str]:
     if groups - CPU_GROUPS and default_platform() == "cuda":
         machine = {"GPU": jax.devices()[0].device_kind, **machine, "NVRTC": nvrtc.load().version}
     return machine | cpu.describe_machine() if groups & CPU_GROUPS else machine
+
+
+def matches(wanted: str, group: str, name: str) -> bool:
+    """Says whether a word chooses a case. A group's name chooses only the cases of that group."""
+    return wanted == group if wanted in COLUMNS else wanted in name
 
 
 def main() -> None:
@@ -81,12 +89,12 @@ def main() -> None:
     args = parser.parse_args()
 
     for wanted in args.names:
-        if not any(wanted == group or wanted in name for group, name, _ in BENCHMARKS):
+        if not any(matches(wanted, group, name) for group, name, _ in BENCHMARKS):
             parser.error(f"no case matches {wanted!r}; --list names them")
     chosen = [
         (group, name, run)
         for group, name, run in BENCHMARKS
-        if any(wanted == group or wanted in name for wanted in args.names or [""])
+        if any(matches(wanted, group, name) for wanted in args.names or [""])
         and any(part in name for part in args.only or [""])
     ]
     if not chosen:
@@ -104,6 +112,8 @@ def main() -> None:
 
     machine = describe_machine({group for group, _, _ in chosen})
     args.out.mkdir(parents=True, exist_ok=True)
+    names = {(group, name) for group, name, _ in chosen}
+    selective.compile_ahead([case for case in selective.CASES if (case.group, case.name) in names])
     rows, failures = [], []
     for group, name, run in chosen:
         # One bad case should not cost the rest of a long run.

@@ -12,7 +12,7 @@ import jax
 from jax import lax
 
 import jaxgpu
-from benchmarks import associative, cases, cpu_peers, oracles, throughput
+from benchmarks import associative, cases, cpu_peers, oracles, selective, throughput
 from benchmarks.cpu_cases import Case
 from benchmarks.cpu_timing import take_turns
 from jaxgpu._measure import jitted
@@ -35,7 +35,7 @@ def measure(case: Case) -> dict[str, Any]:
     """Times whole jitted calls."""
     with _on_cpu(case):
         args = throughput.timed_arguments(case)
-        row = {"route": _route(case, args)}
+        row = {"route": _route(case, throughput.timed_functions(case)[0], args)}
         calls, results, row["error"] = _checked(case, args)
         # On a small case, a peer outside JAX would show only what a call of `jit` costs.
         if case.group != "cpu-small":
@@ -43,17 +43,26 @@ def measure(case: Case) -> dict[str, Any]:
                 throughput.require_near(case, name, results, peer.result())
                 calls[name] = peer.call
         del results
-        return row | _timed(case, calls)
+        return row | _timed(calls, case.target)
+
+
+def measure_selective(case: selective.Case) -> dict[str, Any]:
+    """Times a selective scan beside the fastest of JAX's forms."""
+    with _on_cpu(case):
+        arrays = selective.arguments(case)
+        route = _route(case, case.ours, [arrays])
+        calls, _, row = selective.checked(case, arrays)
+        return {"route": route, **row, **_timed(calls, case.target.factor)}
 
 
 def measure_in_loop(case: Case) -> dict[str, Any]:
     """Times one step `h = x + c * f(h)` of a `fori_loop`, which leaves out Python's overhead."""
     with _on_cpu(case):
         args = case.arguments()
-        row = {"route": _route(case, args), "error": _checked(case, args)[2]}
+        row = {"route": _route(case, case.ours, args), "error": _checked(case, args)[2]}
         calls = {"jaxgpu": _looped(case, case.ours, args), "jax": _looped(case, case.in_jax, args)}
         throughput.require_near(case, "JAX's loop", calls["jaxgpu"](), calls["jax"]())
-        return row | _timed(case, calls, STEPS)
+        return row | _timed(calls, case.target, STEPS)
 
 
 def _looped(case: Case, function: Callable[..., Any], args: list[Any]) -> Callable[[], Any]:
@@ -72,13 +81,13 @@ def _looped(case: Case, function: Callable[..., Any], args: list[Any]) -> Callab
 
 
 @contextlib.contextmanager
-def _on_cpu(case: Case) -> Iterator[None]:
+def _on_cpu(case: Case | selective.Case) -> Iterator[None]:
     with jax.default_device(jax.devices("cpu")[0]), throughput.precision(case):
         yield
 
 
-def _route(case: Case, args: list[Any]) -> str:
-    entries = jaxgpu.explain(throughput.timed_functions(case)[0], *args, target="cpu").operations
+def _route(case: Case | selective.Case, function: Callable[..., Any], args: list[Any]) -> str:
+    entries = jaxgpu.explain(function, *args, target="cpu").operations
     taken = "; ".join(f"{entry.route}: {entry.reason}" for entry in entries)
     if {entry.route for entry in entries} != {"cpu"}:
         raise SystemExit(f"{case.name} does not run the CPU's kernels ({taken})")
@@ -91,7 +100,7 @@ def _checked(case: Case, args: list[Any]) -> tuple[dict[str, Callable[[], Any]],
     return throughput.checked(case, args, error_of, tolerance=tolerance)
 
 
-def _timed(case: Case, calls: dict[str, Callable[[], Any]], steps: int = 1) -> dict[str, Any]:
+def _timed(calls: dict[str, Callable[[], Any]], target: float, steps: int = 1) -> dict[str, Any]:
     timings = take_turns(calls)
     seconds = {name: timing.seconds / steps for name, timing in timings.items()}
     speed_ups = {name: seconds[name] / seconds["jaxgpu"] for name in calls if name != "jaxgpu"}
@@ -99,9 +108,9 @@ def _timed(case: Case, calls: dict[str, Callable[[], Any]], steps: int = 1) -> d
         "seconds": seconds,
         "page_faults": {name: timing.page_faults for name, timing in timings.items()},
         "speed_ups": speed_ups,
-        "target": case.target,
+        "target": target,
         "target_unit": "x JAX" + " and 1x lax.scan" * ("scan" in calls),
-        "met": speed_ups["jax"] >= case.target and speed_ups.get("scan", 1) >= 1,
+        "met": speed_ups["jax"] >= target and speed_ups.get("scan", 1) >= 1,
     }
 
 

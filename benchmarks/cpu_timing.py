@@ -54,7 +54,7 @@ def _turn(call: Callable[[], object]) -> Timing:
         result = call()
         if isinstance(result, jax.Array):  # `jax.block_until_ready` is as slow as a small call.
             result.block_until_ready()
-        elif isinstance(result, tuple):
+        elif isinstance(result, tuple | dict):
             jax.block_until_ready(result)
 
     _wait_for_idle_threads()

@@ -23,9 +23,18 @@ from benchmarks.tables import Row
 DOCS = Path(__file__).parents[1] / "docs"
 DATA, PAGE, CHART = "performance.json", "performance.md", "speed-up.png"
 
-# The manual has every case of these groups, for each device.
+# The manual can show these groups for each device. It has every case of a group, or none.
 GROUPS = {
-    "GPU": ["programs", "headline", "family", "convolutions", "scans", "associative", "loops"],
+    "GPU": [
+        "programs",
+        "headline",
+        "family",
+        "convolutions",
+        "scans",
+        "associative",
+        "selective",
+        "loops",
+    ],
     "CPU": ["cpu"],
 }
 # These entries of a report's description of its machine bear on each device's figures.
@@ -47,6 +56,7 @@ CATEGORIES = {
     "Cumulative functions": r"cum",
     "Linear recurrences": r"recurrence ",
     "Associative scans": r"combine ",
+    "Selective scans": r"selective_scan ",
     "Small calls in a loop": r"loop ",
 }
 
@@ -57,6 +67,13 @@ Measurements = dict[str, dict[str, Any]]
 def published_cases(device: str) -> list[tuple[str, str]]:
     """Returns the group and the name of each case that the manual has for a device."""
     return [(group, name) for group, name, _ in BENCHMARKS if group in GROUPS[device]]
+
+
+def measured_groups(measurements: Measurements, device: str) -> list[str]:
+    """Returns those of a device's published groups that have figures."""
+    cases = measurements[device]["cases"]
+    found = {group for group, name in published_cases(device) if name in cases}
+    return [group for group in GROUPS[device] if group in found]
 
 
 def measurements_in(reports: Sequence[Row]) -> Measurements:
@@ -152,7 +169,8 @@ def _table(measurements: Measurements) -> str:
         "|---|---|--:|--:|--:|--:|",
     ]
     for category in (each for each in CATEGORIES if each != WHOLE_PROGRAMS):
-        lines.append(f"| **{category}** | | | | | |")
+        if any(ranked(measurements, device, category) for device in GROUPS):
+            lines.append(f"| **{category}** | | | | | |")
         for device in GROUPS:
             for row in representatives(ranked(measurements, device, category)):
                 cells = [
@@ -194,9 +212,9 @@ def _against_fftw(measurements: Measurements) -> list[str]:
 
 def _commands(measurements: Measurements) -> str:
     lines = ["```sh", "make install && source .venv/bin/activate"]
-    for device, groups in GROUPS.items():
+    for device in GROUPS:
         machine = tables.machine_line(measurements[device]["machine"])
-        command = f"python -m benchmarks {' '.join(groups)}"
+        command = f"python -m benchmarks {' '.join(measured_groups(measurements, device))}"
         lines += ["", f"# {machine}", command]
     return "\n".join([*lines, "```"])
 
@@ -245,9 +263,8 @@ def main() -> None:
         parser.error(f"the results hold no published group; run any of {needed}")
     publish(measurements, DOCS)
     print(f"wrote {DATA}, {PAGE} and {CHART} in {DOCS}")
-    for device, new in fresh.items():
-        groups = dict.fromkeys(g for g, name in published_cases(device) if name in new["cases"])
-        print(f"the {device}'s figures are new for {', '.join(groups)}")
+    for device in fresh:
+        print(f"the {device}'s figures are new for {', '.join(measured_groups(fresh, device))}")
 
 
 if __name__ == "__main__":

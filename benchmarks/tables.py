@@ -61,6 +61,13 @@ _CPU = {
     },
     "Error": _OUTCOME["Error"],
 }
+_MEMORY = {
+    "Temporary MiB": lambda row: f"{row['jaxgpu_temporary_bytes'] / 2**20:.0f}",
+    "JAX's": lambda row: f"{row['jax_temporary_bytes'] / 2**20:.0f}",
+}
+_FORM = {"JAX's best form": lambda row: row["jax_form"]}
+_JAX_TIME = {"JAX ms": lambda row: f"{1e3 * row['jax_seconds']:.3f}"}
+_SELECTIVE = _FLOORS | _JAX_TIME | _FORM | _OUTCOME | _MEMORY | _TARGET
 COLUMNS: dict[str, Columns] = {
     "programs": {
         "JAX ms": lambda row: f"{1e3 * row['jax_seconds']:.2f}",
@@ -68,8 +75,7 @@ COLUMNS: dict[str, Columns] = {
         "Speed-up": _OUTCOME["Speed-up"],
         "With names swapped": lambda row: f"{row['swapped_speed_up']:.2f}",
         "Kernel calls": lambda row: str(row["kernel_calls"]),
-        "Temporary MiB": lambda row: f"{row['jaxgpu_temporary_bytes'] / 2**20:.0f}",
-        "JAX's": lambda row: f"{row['jax_temporary_bytes'] / 2**20:.0f}",
+        **_MEMORY,
         "Distance": _OUTCOME["Error"],
         "Target": lambda row: "met" if row["met"] else "missed",
     },
@@ -90,6 +96,8 @@ COLUMNS: dict[str, Columns] = {
     "scan-neighbours": _SCANS | _TARGET,
     "associative": _THROUGHPUT,
     "associative-neighbours": _THROUGHPUT,
+    "selective": _SELECTIVE,
+    "selective-neighbours": _SELECTIVE,
     "sweeps": {
         "Shapes": lambda row: str(len(row["points"])),
         "Median / floor": lambda row: f"{row['median_floors']:.2f}",
@@ -142,6 +150,14 @@ COLUMNS: dict[str, Columns] = {
     "cpu": _CPU | _TARGET,
     "cpu-neighbours": _CPU | _TARGET,
     "cpu-combines": _CPU | _TARGET,
+    "cpu-selective": {
+        "jaxgpu ms": lambda row: f"{1e3 * row['seconds']['jaxgpu']:.3f}",
+        "x JAX": _CPU["x JAX"],
+        **_FORM,
+        "Error": _OUTCOME["Error"],
+        **_MEMORY,
+        **_TARGET,
+    },
     "cpu-small": {
         "jaxgpu µs": lambda row: f"{1e6 * row['seconds']['jaxgpu']:.2f}",
         "JAX µs": lambda row: f"{1e6 * row['seconds']['jax']:.2f}",

@@ -28,13 +28,23 @@ class SpeedUp:
     factor: float
 
 
+@dataclass(frozen=True)
+class Milliseconds:
+    """A Milliseconds is a target that gives the longest time of a call on an H100."""
+
+    limit: float
+
+
+Target = float | SpeedUp | Milliseconds
+
+
 class Timed(Protocol):
     """This protocol lists what `compare` needs of a case."""
 
     name: str
     dtype: str
     vjp: bool
-    target: float | SpeedUp
+    target: Target
     ours: Callable[..., Any]
     in_jax: Callable[..., Any] | None
 
@@ -137,8 +147,7 @@ def checked(
     results = jaxgpu.wait(calls["jaxgpu"]())
     y = jax.tree.leaves(results)[0]
     error = error_of(case, args, results) if tolerance else error_of(case, operands(case, args), y)
-    if not error <= (tolerance or _tolerance(y.dtype)):
-        raise SystemExit(f"{case.name} is wrong: {error:.1e} from the oracle")
+    require_right(case, error, tolerance or _tolerance(y.dtype))
     if theirs:
         calls["jax"] = jitted(theirs, *args)
     if theirs and not jax_matmuls:
@@ -155,7 +164,7 @@ def compare(
     """Times a case, once `checked` has passed it and its peer agrees."""
     add_one = probe()
     with precision(case):
-        ours, theirs, args = prepare(case)
+        ours, _, args = prepare(case)
         taken = route(case.ours, *operands(case, args))
         calls, results, error = checked(case, args, error_of, **checks)
         if peer := find_peer(case, args[0]):
@@ -163,25 +172,36 @@ def compare(
             calls[peer.name.lower()] = peer
         temporary = jax.jit(ours).lower(*args).compile().memory_analysis().temp_size_in_bytes
         seconds = seconds_per_call(calls | {"probe": add_one})
-    floor = floor_seconds([args, results], seconds["probe"])
-    floors = {name: seconds[name] / floor for name in calls}
-    speed_up = seconds["jax"] / seconds["jaxgpu"] if theirs else None
     return {
         "case": case.name,
         "route": taken,
         "error": error,
+        "peer_library": peer.library.name if peer else None,
+        "temporary_share": temporary / nbytes(args),
+        **figures(case, {name: seconds[name] for name in [*calls, "probe"]}, [args, results]),
+    }
+
+
+def figures(case: Timed, seconds: dict[str, float], arrays: Any) -> dict[str, Any]:
+    """Returns what follows from the times of a case and the probe. The floor counts `arrays`."""
+    floor = floor_seconds(arrays, seconds["probe"])
+    floors = {name: each / floor for name, each in seconds.items()}
+    speed_up = seconds["jax"] / seconds["jaxgpu"] if "jax" in seconds else None
+    return {
         "jaxgpu_seconds": seconds["jaxgpu"],
         "jax_seconds": seconds.get("jax"),
         "bytes_per_second": bandwidth(seconds["probe"]),
         **{f"{name}_floors": floors.get(name) for name in ("jaxgpu", "jax", "cufft", "cub")},
-        "peer_library": peer.library.name if peer else None,
         "speed_up": speed_up,
-        "temporary_share": temporary / nbytes(args),
-        **_verdict(case.target, floors["jaxgpu"], speed_up),
+        **_verdict(case.target, seconds["jaxgpu"], floors["jaxgpu"], speed_up),
     }
 
 
-def _verdict(target: float | SpeedUp, floors: float, speed_up: float | None) -> dict[str, Any]:
+def _verdict(
+    target: Target, seconds: float, floors: float, speed_up: float | None
+) -> dict[str, Any]:
+    if isinstance(target, Milliseconds):
+        return {"target": target.limit, "target_unit": " ms", "met": 1e3 * seconds <= target.limit}
     if isinstance(target, SpeedUp):
         return {"target": target.factor, "target_unit": "x JAX", "met": speed_up >= target.factor}
     return {"target": target, "met": floors <= target and (speed_up is None or speed_up >= 0.95)}
@@ -193,6 +213,11 @@ def _tolerance(dtype: Any) -> float:
         return 0
     info = jnp.finfo(dtype)
     return float(info.eps) * (0.5 if info.bits == 16 else 16)
+
+
+def require_right(case: Timed, error: float, tolerance: float) -> None:
+    if not error <= tolerance:
+        raise SystemExit(f"{case.name} is wrong: {error:.1e} from the oracle")
 
 
 def require_near(

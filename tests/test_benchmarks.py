@@ -20,13 +20,14 @@ from benchmarks import (
     length_sweeps,
     loops,
     oracles,
+    selective,
     sweeps,
     throughput,
     whole_programs,
 )
 from benchmarks.convolutions import conv, filtered, same
 from benchmarks.programs import LOOPS, PROGRAMS
-from benchmarks.throughput import SpeedUp
+from benchmarks.throughput import Milliseconds, SpeedUp
 from jaxgpu._rewrite.tuning import ALWAYS
 from tests.accelerate.checks import OURS, routes
 from tests.checks import has_gpu, run_python
@@ -36,6 +37,12 @@ from tests.sweeps import sweep
 def test_benchmarks_are_chosen_by_group_or_by_name():
     listed = run_python("-m", "benchmarks", "--list", "ortho", "loops").stdout.splitlines()
     assert {line.split(":")[0] for line in listed} == {"headline", "loops"}
+
+
+def test_a_group_s_name_chooses_no_case_of_another_group(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["benchmarks", "--list", "selective"])
+    benchmarks.main()
+    assert {line.split(":")[0] for line in capsys.readouterr().out.splitlines()} == {"selective"}
 
 
 def test_an_unknown_benchmark_is_refused(monkeypatch, capsys):
@@ -224,6 +231,69 @@ def test_a_combine_s_oracle_sees_the_end_of_every_result(tiny_combines, case):
         leaf.flat[-1] += 1
         assert case.error(args, results) > 1e-3
         leaf.flat[-1] -= 1
+
+
+@pytest.fixture
+def tiny_selective(tiny, on_reference, monkeypatch):
+    """Makes the last of JAX's forms the fastest, and gives jaxgpu a third of its time."""
+    monkeypatch.setattr(selective, "seconds_per_call", throughput.seconds_per_call)
+    monkeypatch.setattr(selective, "RESET_RATE", 0.3)
+    monkeypatch.setattr(
+        selective,
+        "seconds_per_call_within",
+        lambda forms, *_, **__: {form: 1 / rank for rank, form in enumerate(forms, 1)},
+    )
+
+
+SELECTIVE = selective.Case(
+    (2, 3, 10), Milliseconds(999), states=3, groups=2, carries=True, resets=True, vjp=True
+)
+
+
+@pytest.mark.parametrize(
+    "case",
+    sweep(
+        [SELECTIVE],
+        [
+            selective.Case((2, 9, 5), dtype="bfloat16", vjp=True),
+            selective.Case((2, 9, 5), dtype="float16", jvp=True),
+            selective.Case((2, 9, 3), dtype="float64", carries=True, reverse=True, vjp=True),
+            selective.Case((1, 1, 5), carries=True),
+        ],
+    ),
+    ids=name_of,
+)
+def test_the_benchmarks_of_selective_scans(tiny_selective, case):
+    row = {"group": case.group, "case": case.name, **selective.measure(case)}
+    assert 0 < row["error"] < selective.TOLERANCES[case.dtype]
+    line = benchmarks.table_line(row)
+    assert line.startswith(f"| {case.name} | 1000.000 |")
+    assert "| 3000.000 | associative_scan | 3.00 |" in line
+    assert line.endswith("| 999 ms, missed |" if case is SELECTIVE else "| 1x JAX |")
+
+
+def test_a_selective_scan_with_any_wrong_result_is_not_timed(tiny_selective, monkeypatch):
+    arrays, compiled = selective.arguments(SELECTIVE), selective._compiled
+    right = jax.device_get(compiled(SELECTIVE, "jaxgpu")(arrays))
+    assert len(right) == 11
+    for name in right:
+        wrong = right | {name: right[name].copy()}
+        wrong[name].flat[-1] += 1
+
+        def with_a_fault(case, part, wrong=wrong):
+            return (lambda _: wrong) if part == "jaxgpu" else compiled(case, part)
+
+        monkeypatch.setattr(selective, "_compiled", with_a_fault)
+        judge = "JAX's scan" if name in ("d_B", "d_C") else "the oracle"
+        with pytest.raises(SystemExit, match=f"is wrong: .* from {judge}"):
+            selective.checked(SELECTIVE, arrays)
+
+
+def test_a_form_that_would_not_fit_is_not_compiled(monkeypatch):
+    parts = []
+    monkeypatch.setattr(selective, "_compiled", lambda case, part: parts.append(part))
+    selective.compile_ahead([selective.Case((n, 2048, 1536), vjp=True) for n in (4, 64)])
+    assert [parts.count(p) for p in ("jaxgpu", "scan unroll=8", "associative_scan")] == [2, 2, 1]
 
 
 _QUICK_PROGRAMS = ["matched_filter", "lru_grad"]

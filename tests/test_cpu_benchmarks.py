@@ -6,9 +6,10 @@ import sys
 import pytest
 
 from benchmarks import __main__ as benchmarks
-from benchmarks import cases, cpu, cpu_peers, cpu_timing, publish
+from benchmarks import cases, cpu, cpu_peers, cpu_timing, publish, selective
 from benchmarks.convolutions import conv
 from benchmarks.cpu_timing import Timing
+from benchmarks.throughput import SpeedUp
 from tests.routes import INSTRUCTION_SETS
 
 SECONDS = {"jaxgpu": 1.0, "jax": 4.0, "fftw": 2.0, "scipy": 8.0, "scan": 0.5}
@@ -54,6 +55,19 @@ def test_a_result_is_published_with_its_times(monkeypatch):
 def test_a_loop_is_timed_by_the_step():
     row = cpu.measure_in_loop(conv("causal float32 16", 1))
     assert (row["seconds"], row["met"]) == ({"jaxgpu": 0.25, "jax": 1.0}, True)
+
+
+def test_a_selective_scan_is_timed_beside_jax_s_fastest_form(on_reference, monkeypatch):
+    race = dict.fromkeys(selective.FORMS, 2.0) | {"scan unroll=8": 1.0}
+    monkeypatch.setattr(
+        selective, "seconds_per_call_within", lambda forms, *_, **__: {f: race[f] for f in forms}
+    )
+    monkeypatch.setattr(cpu, "_route", lambda *_: "cpu")
+    case = selective.Case((1, 2, 3), SpeedUp(5), group="cpu-selective")
+    row = {"group": case.group, "case": case.name, **cpu.measure_selective(case)}
+    assert row["form_seconds"] == race
+    assert "| 1000.000 | 4.00 | scan unroll=8 |" in benchmarks.table_line(row)
+    assert benchmarks.table_line(row).endswith("| 5x JAX, missed |")
 
 
 def test_a_wrong_result_is_not_timed(monkeypatch):

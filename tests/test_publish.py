@@ -18,11 +18,13 @@ def test_the_manual_shows_its_file_of_measurements():
 
 
 @pytest.mark.parametrize("device", publish.GROUPS)
-def test_each_published_case_is_measured_and_in_one_category(device):
+def test_each_case_of_a_measured_group_has_figures_and_is_in_one_category(device):
     measurements = publish.load(publish.DOCS)
     categories = [publish.ranked(measurements, device, each) for each in publish.CATEGORIES]
     shown = [row["case"] for rows in categories for row in rows]
-    assert sorted(shown) == sorted(name for _, name in publish.published_cases(device))
+    groups = publish.measured_groups(measurements, device)
+    expected = [name for group, name in publish.published_cases(device) if group in groups]
+    assert sorted(shown) == sorted(expected) == sorted(measurements[device]["cases"])
 
 
 @pytest.mark.parametrize(
@@ -89,6 +91,19 @@ def test_publishing_one_group_keeps_the_others(run_publish, tmp_path, capsys):
     assert cases.keys() >= stored["cases"].keys()
     assert publish.taken_over(published) == dict.fromkeys(PROGRAMS.keys() - {"mamba"}, 12.34)
     assert "the GPU's figures are new for programs\n" in capsys.readouterr().out
+
+
+def test_the_page_shows_a_group_once_it_has_figures():
+    stored, page = publish.load(publish.DOCS), (publish.DOCS / publish.PAGE).read_text("utf-8")
+    fresh = publish.measurements_in([report_of(stored["GPU"]["machine"], "selective")])
+    for name in fresh["GPU"]["cases"]:
+        stored["GPU"]["cases"].pop(name, None)
+    before, after = (
+        publish.rendered_page(page, m) for m in (stored, publish.merged(stored, fresh))
+    )
+    for text in ("| **Selective scans** |", "| `selective_scan ", " associative selective loops"):
+        assert text not in before
+        assert text in after
 
 
 @pytest.mark.parametrize(
