@@ -65,6 +65,11 @@ class Problem:
         resets = self.buffer("resets")
         return resets is not None and resets.size > self.batch * self.length
 
+    @property
+    def reads_out(self) -> bool:
+        """This is false if only states are wanted, so that `C`, `D` and `z` are not needed."""
+        return self.has("y") or self.has("d_y")
+
     def has(self, name: str) -> bool:
         return self.buffer(name) is not None
 

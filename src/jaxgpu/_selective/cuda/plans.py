@@ -1,38 +1,32 @@
 """This module plans a selective scan, or one of its derivatives, for a GPU."""
 
+import functools
 from collections.abc import Sequence
-from dataclasses import replace
 
 from jaxgpu._program import stub
 from jaxgpu._program.expression import Argument, aggregate
 from jaxgpu._program.model import Buffer, Launch, Program, Role, Scalar, read, write
 from jaxgpu._program.sizes import ceil_div, round_up
 from jaxgpu._program.target import Target
-from jaxgpu._selective.cuda.tiling import Tiling, tiling_of
+from jaxgpu._selective.cuda.schedules import Schedule, fastest
+from jaxgpu._selective.cuda.tiling import Tiling
 from jaxgpu._selective.cuda.tuning import Tuning
-from jaxgpu._selective.params import CHECKPOINT_STEPS, INPUTS, derivative, primal
+from jaxgpu._selective.params import INPUTS, derivative, primal
 from jaxgpu._selective.problem import Algorithm, Mode, Problem
 
 _ABSENT = aggregate("Absent")
 _SUM_THREADS = 256
 
 
+@functools.lru_cache(maxsize=256)
 def plan(problem: Problem, target: Target, tuning: Tuning) -> Program:
-    tiling = tiling_of(problem, target, tuning)
-    return _Planner(problem, target, tuning, tiling, chunks_of(tiling, target, tuning)).program()
-
-
-def chunks_of(tiling: Tiling, target: Target, tuning: Tuning) -> int:
-    return tuning.chunks or (3 if tiling.problem.length > 300 else 1)
+    return _Planner(problem, fastest(problem, target, tuning)).program()
 
 
 class _Planner:
-    def __init__(
-        self, problem: Problem, target: Target, tuning: Tuning, tiling: Tiling, chunks: int
-    ) -> None:
-        self._problem, self._target, self._tuning, self._tiling = problem, target, tuning, tiling
-        self._chunk_steps = round_up(ceil_div(problem.length, chunks), CHECKPOINT_STEPS)
-        self._chunks = ceil_div(problem.length, self._chunk_steps)
+    def __init__(self, problem: Problem, schedule: Schedule) -> None:
+        self._problem = problem
+        self._tiling, self._chunks, self._chunk_steps, self._tiling_of_totals = schedule
 
     def program(self) -> Program:
         problem = self._problem
@@ -44,9 +38,10 @@ class _Planner:
             self._problem,
             self._totals({n: n for n in ("u", "delta", "A", "B", "bias", "resets")}),
         )
-        reads_out = problem.has("y") or problem.has("d_y")
         arrays = {
-            name: self._number(name) for name in INPUTS if reads_out or name not in ("C", "D", "z")
+            name: self._number(name)
+            for name in INPUTS
+            if problem.reads_out or name not in ("C", "D", "z")
         }
         arrays |= {name: self._number(name) for name in ("y", "last")}
         if problem.mode is Mode.FORWARD:
@@ -56,18 +51,11 @@ class _Planner:
 
     def _totals(self, sources: dict[str, str]) -> list[Launch]:
         """Returns any launch that totals the chunks, given the problem's name for each input."""
-        problem = self._problem
-        if self._chunks == 1:
+        if self._tiling_of_totals is None:
             return []
         arrays = {name: self._number(source) for name, source in sources.items()}
         arrays["totals"] = self._array_of_totals(writes=True)
-        inner = replace(
-            problem,
-            mode=Mode.FORWARD if problem.mode is Mode.BACKWARD else problem.mode,
-            buffers=tuple(each for each in problem.buffers if each.name == "resets"),
-        )
-        tiling = tiling_of(inner, self._target, self._tuning)
-        return [self._forward_launch(tiling, arrays, self._chunks - 1)]
+        return [self._forward_launch(self._tiling_of_totals, arrays, self._chunks - 1)]
 
     def _forward_launch(self, tiling: Tiling, arrays: dict[str, Argument], chunks: int) -> Launch:
         is_adjoint = self._problem.mode is Mode.BACKWARD
@@ -140,7 +128,7 @@ class _Planner:
             grid=tiling.blocks * chunks,
             block=tiling.threads,
             shared_bytes=tiling.shared_bytes,
-            resident_blocks=tiling.resident_blocks(self._target),
+            resident_blocks=tiling.resident_blocks,
         )
 
     def _extent(self, tiling: Tiling, is_adjoint: bool) -> Argument:
