@@ -31,6 +31,7 @@ from jaxgpu._runtime.routes import report_fallback
 from jaxgpu._runtime.tuning import in_force
 from jaxgpu._scalar.ir import Unsupported
 from jaxgpu._scalar.lowering import driver
+from jaxgpu._selective.primitive import BACKWARD
 
 _RULES = driver.RULES | inner_scans.RULES
 _FIX = "keep to the operations and state sizes that help(jaxgpu.scan) lists"
@@ -100,6 +101,9 @@ def _decided(
         return JaxRoute("the body has side effects", _FIX)
     if not isinstance(loop.params["unroll"], int):
         return JaxRoute("`unroll` is not an integer")
+    if any(each.primitive is BACKWARD.primitive for each in opened(loop.params["jaxpr"])[0].eqns):
+        # Eviction would run all the slabs of states at once, and the loop is there to save memory.
+        return JaxRoute("the body holds the gradient of a selective scan")
     results = compress(avals[len(loop.invars) :], used)
     if loop.params["length"] == 0 or all(0 in y.shape for y in results):
         return JaxRoute(costs.NO_WORK)
