@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from jaxgpu._program.model import Role
 from jaxgpu._program.sizes import ceil_div, round_up
 from jaxgpu._program.target import WARP_SIZE, Target
 from jaxgpu._selective.cuda.tiling import Tiling, tilings
@@ -59,21 +60,27 @@ def _nanoseconds(tiling: Tiling, chunks: int, steps: int) -> float:
     """Estimates a launch, as a blend of the busiest scheduler's work and of one warp's latency."""
     problem, tuning = tiling.problem, tiling.tuning
     costs = tuning.backward if problem.mode is Mode.BACKWARD else tuning.forward
-    step = tiling.channels * (
-        tiling.states * costs.update + costs.channel + costs.moved / tiling.slices
-    ) + tiling.states * (costs.state + 2 * tuning.weight_nanoseconds / tiling.lanes)
-    tiles, blocks = (
-        ceil_div(steps, tiling.steps),
-        ceil_div(tiling.blocks * chunks, tuning.multiprocessors),
-    )
+    channel = costs.channel + tiling.states * costs.update + costs.moved_channel / tiling.slices
+    step = costs.step + tiling.channels * channel + tiling.states * costs.moved_state / tiling.lanes
+    tiles = ceil_div(steps, tiling.steps)
     busy = tiles * tiling.steps * step * tiling.words
-    alone = busy * costs.stalls + tiles * tuning.tile_nanoseconds + tuning.block_nanoseconds
-    latency = ceil_div(blocks, tiling.resident_blocks) * alone
-    work = ceil_div(blocks * tiling.threads // WARP_SIZE, _SCHEDULERS) * busy
-    weights = (
-        sum(each.size for each in map(problem.buffer, ("d_B", "d_C")) if each)
-        if problem.mode is Mode.BACKWARD
-        else 0
+    alone = busy * costs.stalls + tiles * tuning.tile_nanoseconds + costs.block_nanoseconds
+
+    def warps_each(blocks: int) -> int:
+        return ceil_div(blocks * tiling.threads // WARP_SIZE, _SCHEDULERS)
+
+    blocks = ceil_div(tiling.blocks * chunks, tuning.multiprocessors)
+    waves, rest = divmod(blocks, tiling.resident_blocks)
+    latency = (waves + (rest > 0)) * alone
+    work = (waves * warps_each(tiling.resident_blocks) + warps_each(rest)) * busy
+    return (
+        float((latency**4 + work**4) ** 0.25)
+        + _bytes_of_parts(tiling) / tuning.bytes_per_nanosecond
     )
-    parts = tiling.strips * weights * problem.dtype.itemsize / tuning.bytes_per_nanosecond
-    return float((latency**4 + work**4) ** 0.25 + parts)
+
+
+def _bytes_of_parts(tiling: Tiling) -> int:
+    problem = tiling.problem
+    results = (each for each in problem.buffers if each.role is Role.OUTPUT)
+    size = sum(each.size for each in results if each.name in ("d_B", "d_C"))
+    return tiling.strips * size * problem.dtype.itemsize if tiling.strips > 1 else 0

@@ -109,8 +109,9 @@ def tilings(problem: Problem, target: Target, tuning: Tuning) -> list[Tiling]:
     # Two channels halve the shuffles that sum over the lanes. The forward kernel has none.
     channels = (2, 1) if is_backward and problem.width % 2 == 0 else (1,)
     lengths = [steps for steps in (CHECKPOINT_STEPS, 8, 4, 2, 1) if steps < 2 * problem.length]
+    states = (4, 2, 1) if is_backward else (32, 16, 8, 4, 2, 1)
     found = []
-    for shape in itertools.product((32, 16, 8, 4), channels, (32, 16, 8, 4, 2, 1)):
+    for shape in itertools.product((32, 16, 8, 4), channels, states):
         each = (
             Tiling(problem, target, tuning, steps, *shape)
             for steps in ([CHECKPOINT_STEPS] if is_backward else lengths)
@@ -123,6 +124,7 @@ def _fits(tiling: Tiling) -> bool:
     tuning = tiling.tuning
     return (
         tiling.threads <= tuning.most_threads
+        and (tiling.states > 1 or tiling.problem.states <= tuning.few_states)
         and tiling.steps * tiling.states <= tuning.most_moved * tiling.lanes
         and tiling.shared_bytes <= tiling.target.shared_bytes
         and tiling.registers
