@@ -2,8 +2,8 @@
 // them is already a tile's vector, so they need no transpose.
 #pragma once
 
-#include "cpu/fft/partial_vector.h"
 #include "cpu/fft/tile_transfer.h"
+#include "cpu/partial_vector.h"
 
 namespace jaxgpu::cpu::fft {
 

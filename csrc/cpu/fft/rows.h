@@ -2,9 +2,9 @@
 // are transposed in registers, in squares that have as many rows as a vector has lanes.
 #pragma once
 
-#include "cpu/fft/partial_vector.h"
 #include "cpu/fft/streaming.h"
 #include "cpu/fft/tile_transfer.h"
+#include "cpu/partial_vector.h"
 
 namespace jaxgpu::cpu::fft {
 

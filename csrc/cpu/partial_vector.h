@@ -7,7 +7,7 @@
 
 #include "cpu/lanes.h"
 
-namespace jaxgpu::cpu::fft {
+namespace jaxgpu::cpu {
 
 // A PartialVector moves only the lanes from `begin` up to `end`. Lane l is at `at[l - begin]`, and
 // a load takes the remaining lanes from `others`.
@@ -71,4 +71,4 @@ class PartialVector {
   i64 begin_, end_;
 };
 
-}  // namespace jaxgpu::cpu::fft
+}  // namespace jaxgpu::cpu
