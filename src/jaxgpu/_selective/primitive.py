@@ -23,6 +23,8 @@ from jaxgpu._runtime.operation import JaxRoute, Operation
 from jaxgpu._runtime.primitive import define_primitive
 from jaxgpu._runtime.tuning import in_force
 from jaxgpu._selective import distributed, reference
+from jaxgpu._selective.cpu import plans as cpu_plans
+from jaxgpu._selective.cpu.tuning import Tuning as CpuTuning
 from jaxgpu._selective.cuda import plans as cuda_plans
 from jaxgpu._selective.cuda.tuning import Tuning as CudaTuning
 from jaxgpu._selective.params import (
@@ -95,7 +97,7 @@ class _Selective(Operation[SelectiveParams]):
     def plan_on_cpu(
         self, operands: Sequence[ShapedArray], params: SelectiveParams
     ) -> Program | JaxRoute:
-        return JaxRoute("not yet")
+        return cpu_plans.plan(self.problem(operands, params), in_force(CpuTuning))
 
     def reference(self, operands: Sequence[jax.Array], params: SelectiveParams) -> list[jax.Array]:
         found = self.in_jax(params.named([whole_along(x, params.axes) for x in operands]), params)
