@@ -11,7 +11,7 @@ import pytest
 from scipy.io import wavfile
 
 import jaxgpu
-from examples import deblur, hmm, lru, spectrum, spiking, tracking, turbulence
+from examples import deblur, hmm, lru, mamba, spectrum, spiking, tracking, turbulence
 from jaxgpu import __main__ as command_line
 from jaxgpu import _demo as demo
 from tests.accelerate.checks import OURS, XLA, compilations, routes
@@ -147,6 +147,36 @@ def test_the_recurrent_unit_learns_the_same_under_accelerate(run_command):
     assert losses[-1, 1] < losses[0, 1]
     assert "compile s" in output
     assert "step ms" in output
+
+
+@pytest.mark.parametrize("plain", sweep(["scan"], ["associative_scan"]))
+def test_mamba_learns_to_copy_and_agrees_with_plain_jax(on_reference, run_command, plain):
+    options = "--steps 150 --batch 16 --length 8 --tokens 2 --width 8 --layers 1"
+    output = run_command(mamba, *options.split(), "--plain", plain)
+    rows = np.array(re.findall(r"^\d+ to \d+ +(\S+) +(\S+)$", output, re.MULTILINE), float)
+    (first_loss, _), (final_loss, accuracy) = rows[[0, -1]]
+    assert final_loss < 0.75 * first_loss
+    assert accuracy > 0.4
+    theirs, ours = map(float, re.search(r"^loss 10 +(\S+) +(\S+)$", output, re.MULTILINE).groups())
+    assert ours == pytest.approx(theirs, abs=2e-3)
+    for row in ("step ms", "peak MiB"):
+        assert re.search(rf"^{row} +\S+ +\S+$", output, re.MULTILINE)
+
+
+def test_mamba_s_tokens_spread_out_and_are_the_answers_in_order():
+    first, *_, (inputs, answers) = mamba.random_batches(4, 50, 20, 3)
+    assert (first.inputs[:, :11] == mamba.BLANK).all()
+    assert (inputs[:, :-3] < mamba.SYMBOLS).any(0).all()
+    np.testing.assert_array_equal(inputs[inputs < mamba.SYMBOLS], answers.ravel())
+    assert (inputs[:, -3:] == mamba.MARKER).all()
+
+
+@pytest.mark.parametrize("options", ["--steps 0", "--length 7 --tokens 4"])
+def test_mamba_refuses_to_start(monkeypatch, capsys, options):
+    monkeypatch.setattr(sys, "argv", ["mamba.py", *options.split()])
+    with pytest.raises(SystemExit, match="2"):
+        mamba.main()
+    assert "must be positive, and the length at least twice" in capsys.readouterr().err
 
 
 def test_the_forward_algorithm_is_the_same_with_jax_and_jaxgpu(run_command):
