@@ -234,7 +234,7 @@ def test_a_combine_s_oracle_sees_the_end_of_every_result(tiny_combines, case):
 
 
 @pytest.fixture
-def tiny_selective(tiny, on_reference, monkeypatch):
+def tiny_selective(tiny, monkeypatch):
     """Makes the last of JAX's forms the fastest, and gives jaxgpu a third of its time."""
     monkeypatch.setattr(selective, "seconds_per_call", throughput.seconds_per_call)
     monkeypatch.setattr(selective, "RESET_RATE", 0.3)

@@ -150,7 +150,7 @@ def test_the_recurrent_unit_learns_the_same_under_accelerate(run_command):
 
 
 @pytest.mark.parametrize("plain", sweep(["scan"], ["associative_scan"]))
-def test_mamba_learns_to_copy_and_agrees_with_plain_jax(on_reference, run_command, plain):
+def test_mamba_learns_to_copy_and_agrees_with_plain_jax(run_command, plain):
     options = "--steps 150 --batch 16 --length 8 --tokens 2 --width 8 --layers 1"
     output = run_command(mamba, *options.split(), "--plain", plain)
     rows = np.array(re.findall(r"^\d+ to \d+ +(\S+) +(\S+)$", output, re.MULTILINE), float)

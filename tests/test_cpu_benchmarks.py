@@ -57,12 +57,11 @@ def test_a_loop_is_timed_by_the_step():
     assert (row["seconds"], row["met"]) == ({"jaxgpu": 0.25, "jax": 1.0}, True)
 
 
-def test_a_selective_scan_is_timed_beside_jax_s_fastest_form(on_reference, monkeypatch):
+def test_a_selective_scan_is_timed_beside_jax_s_fastest_form(monkeypatch):
     race = dict.fromkeys(selective.FORMS, 2.0) | {"scan unroll=8": 1.0}
     monkeypatch.setattr(
         selective, "seconds_per_call_within", lambda forms, *_, **__: {f: race[f] for f in forms}
     )
-    monkeypatch.setattr(cpu, "_route", lambda *_: "cpu")
     case = selective.Case((1, 2, 3), SpeedUp(5), group="cpu-selective")
     row = {"group": case.group, "case": case.name, **cpu.measure_selective(case)}
     assert row["form_seconds"] == race
