@@ -11,7 +11,7 @@ from jaxgpu._compile import headers
 from jaxgpu._compile.compiler import options
 from jaxgpu._program.target import target_named
 from jaxgpu._scan.algorithms import Schedule
-from tests.checks import program_of
+from tests.checks import programs_of
 from tests.compile.versions import nvrtc_of, unavailable
 from tests.fft.cuda_plans import (
     ADD_PARTIAL_SUMS,
@@ -26,6 +26,7 @@ from tests.fft.cuda_plans import (
 )
 from tests.gpu.family import has_schedule
 from tests.gpu.loop_families import goes, selective, smoothed
+from tests.gpu.selective_families import gradient, layer, tangent
 from tests.sweeps import sweep
 
 causal = partial(jaxgpu.fftconvolve, mode="causal", axes=1)
@@ -36,6 +37,7 @@ cumsum = partial(jaxgpu.cumsum, axis=1)
 three_pass = partial(jaxgpu.cumsum, axis=1, method="three_pass")
 recurrence = partial(jaxgpu.linear_recurrence, axis=1)
 matrices = partial(jaxgpu.associative_scan, combines.matrix_product)
+MAMBA = [(4, 2048, 1536)] * 2 + [(1536, 16)] + [(4, 2048, 16)] * 2
 
 
 def filter_gradient(u, k):
@@ -130,10 +132,19 @@ SAMPLE = {
         [(16384, 64, 7, 7)],
         has_entry("jaxgpu_scan_chunk_level"),
     ),
+    "selective scan": (120, layer, "float16", MAMBA, has_entry("selective_forward")),
+    "selective tangent": (80, tangent, "float64", MAMBA, has_entry("selective_forward")),
+    "selective gradient": (75, gradient, "bfloat16", MAMBA, has_entry("selective_backward")),
 }
-LOCAL_BYTES = {"convolution": 32, "filter's sum": 32, "combine": 32, "large state": 512}
+LOCAL_BYTES = {
+    "selective gradient": 32,
+    "convolution": 32,
+    "filter's sum": 32,
+    "combine": 32,
+    "large state": 512,
+}
 # Other samples already reach the headers and the architectures that these samples do.
-REPEATED = ["one pass, sm_86", "cosine inverse", "cluster, sm_120"]
+REPEATED = ["one pass, sm_86", "cosine inverse", "cluster, sm_120", "selective tangent"]
 
 
 @pytest.mark.parametrize("major", [12, 13])
@@ -144,7 +155,7 @@ def test_a_family_compiles_cleanly(x64, family, major):
     if capability not in compiler.capabilities:
         unavailable(f"NVRTC {compiler.version} is older than {target.name}")
     args = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
-    program = program_of(function, *args, target=target)
+    *_, program = programs_of(function, *args, target=target)
     assert has_plan(program)
     for kernel in program.kernels:
         included = headers.included_by(kernel.source)

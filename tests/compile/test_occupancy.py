@@ -9,15 +9,15 @@ import jaxgpu
 from benchmarks import combines
 from jaxgpu._program.target import _LIMITS, target_named
 from tests.cards import CARDS, assert_fits, launch_bounds
-from tests.checks import program_of
+from tests.checks import programs_of
 from tests.gpu.families import each_family
 
 
 def launches(function, dtype, shapes):
     function, args = jax.jit(function), [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
     for name, card in CARDS.items():
-        for launch in program_of(function, *args, target=target_named(name)).launches:
-            yield launch, card
+        for program in programs_of(function, *args, target=target_named(name)):
+            yield from ((launch, card) for launch in program.launches)
 
 
 def test_every_card_in_the_table_is_checked():

@@ -2,13 +2,20 @@
 
 import pytest
 
-from tests.gpu import fused_families, loop_families, scan_families, transform_families
+from tests.gpu import (
+    fused_families,
+    loop_families,
+    scan_families,
+    selective_families,
+    transform_families,
+)
 
 FAMILIES = {
     **transform_families.FAMILIES,
     **scan_families.FAMILIES,
     **fused_families.FAMILIES,
     **loop_families.FAMILIES,
+    **selective_families.FAMILIES,
 }
 
 

@@ -7,7 +7,7 @@ import jax
 
 from jaxgpu._program.model import Role
 from jaxgpu._runtime.devices import cuda_target
-from tests.checks import program_of, random
+from tests.checks import programs_of, random
 
 
 def has_schedule(schedule):
@@ -23,13 +23,21 @@ class Family:
     shapes: list[tuple[int, ...]]
     waits: bool = False
     """This is set if the kernel's blocks wait for one another."""
+    calls: int = 1
+    """The function makes this many calls, and the last is the one that the family is about."""
 
-    def check(self, program):
+    def programs(self, target=None):
+        args = [jax.ShapeDtypeStruct(shape, self.dtype) for shape in self.shapes]
+        return programs_of(self.function, *args, target=target)
+
+    def check(self, target=None):
+        *earlier, program = self.programs(target)
+        assert len(earlier) == self.calls - 1
         assert self.has_plan(program), program.name
         assert self.waits == bool(program.with_role(Role.FLAGS))
 
     def arguments(self, seed=0):
         """Returns arguments on the default device, having checked that they get the plan."""
         args = [random(shape, self.dtype, 2 * seed + i) for i, shape in enumerate(self.shapes)]
-        self.check(program_of(self.function, *args, target=cuda_target()))
+        self.check(cuda_target())
         return jax.device_put(args)

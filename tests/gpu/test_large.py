@@ -7,6 +7,7 @@ import gc
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax import lax
 
@@ -15,6 +16,7 @@ from jaxgpu._measure import precise
 from tests.checks import assert_close, random, run_kernels
 from tests.fft.oracles import from_scipy, ours
 from tests.gpu.transform_families import filter_gradient
+from tests.selective.oracles import arguments
 
 pytestmark = [pytest.mark.gpu, pytest.mark.large, pytest.mark.usefixtures("x64")]
 
@@ -206,3 +208,31 @@ def test_a_loop_over_more_than_2_to_the_31_elements(shape, axis):
         )
 
     assert jax.jit(is_right)(run_kernels(count, jax.jit(lanes)()))
+
+
+@pytest.mark.parametrize("batch", [1, 2**9 + 1])
+def test_a_selective_scan_and_its_gradient_of_more_than_2_to_the_31_elements(batch):
+    """Every channel is alike, and a reset starts the same 100 steps again and again."""
+    period, channels = 100, 1024
+    repeats = 2**31 // (batch * period * channels) + 1
+    x = arguments((period, 1), 16, "bfloat16", optional=())
+    resets = (np.arange(repeats * period) % period == 0)[:, None]
+
+    def results(x, resets=None):
+        y, pull_back = jax.vjp(lambda own: scan(x | own, resets), {n: x[n] for n in ("u", "B")})
+        cotangents = pull_back(x["u"])[0]
+        return y, cotangents["u"], cotangents["B"].astype("float32") / y.shape[-1]
+
+    def scan(x, resets):
+        return jaxgpu.selective_scan(**x, delta_softplus=True, resets=resets)
+
+    def worst(x, resets):
+        widths = {"u": channels, "delta": channels, "B": 1, "C": 1}
+        large = {name: jnp.tile(x[name], (batch, repeats, each)) for name, each in widths.items()}
+        found = results(large | {"A": jnp.tile(x["A"], (channels, 1))}, resets)
+        pairs = zip(found, results(x), strict=True)
+        return [
+            abs(y.reshape(-1, period, y.shape[-1]) - one).max() / abs(one).max() for y, one in pairs
+        ]
+
+    assert max(run_kernels(worst, x, resets)) < 2**-7

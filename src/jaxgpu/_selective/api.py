@@ -1,23 +1,16 @@
-"""This module defines `selective_scan`, which settles shapes and types for its primitive."""
+"""This module defines `selective_scan` and checks its arguments."""
 
 import functools
-import math
 from typing import Literal, overload
 
 import jax
-import jax.numpy as jnp
-from jax import lax
-from jax.core import ShapedArray
-from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
-from jaxgpu._mesh.types import broadcast, shard_count
-from jaxgpu._runtime.arguments import as_array, as_resets, check_broadcast, kernel_dtype, with_rank
-from jaxgpu._runtime.explicit_mesh import common_partitions, mesh_of
-from jaxgpu._selective.params import INPUTS, MOST_STATES, SHARED, SelectiveParams, shape_of
+from jaxgpu._runtime.arguments import as_array, as_resets, check_broadcast
+from jaxgpu._selective.grouping import Grouping
+from jaxgpu._selective.params import MOST_STATES, SelectiveParams
 from jaxgpu._selective.primitive import FORWARD
 from jaxgpu._selective.reference import Arrays
-from jaxgpu._selective.types import compute_dtype, type_like
 
 _NAME = "selective_scan"
 
@@ -188,7 +181,10 @@ def _check(arrays: Arrays) -> None:
         if len(shape) != len(u) + 1 or (*shape[:-2], shape[-1]) != plain:
             raise refuse(name, f"{plain}, or that with an axis of groups before the states")
         if shape[-2] == 0 or channels % shape[-2] != 0:
-            raise refuse(name, f"of a number of groups that divides the {channels} channels")
+            raise ValueError(
+                f"jaxgpu.{_NAME}: {name} has {shape[-2]} groups, which do not divide the "
+                f"{channels} channels into equal runs."
+            )
     if "h0" in arrays:
         check_broadcast(_NAME, "h0", arrays["h0"], (*u[:-2], channels, states))
 
@@ -198,76 +194,8 @@ def _check(arrays: Arrays) -> None:
 def _bind(
     given: Arrays, softplus: bool, reverse: bool, return_state: bool
 ) -> jax.Array | tuple[jax.Array, jax.Array]:
-    rank, states = given["u"].ndim, given["A"].shape[-1]
-    result_dtype = jnp.result_type(given["u"].dtype, float)
-    arrays = {name: _with_axes_of_u(name, given[name], rank) for name in INPUTS if name in given}
-    by_channel = [jax.typeof(x) for name, x in arrays.items() if name not in ("B", "C")]
-    mesh = mesh_of(list(map(jax.typeof, arrays.values())))
-    *outer, across = common_partitions(by_channel, rank)
-    whole = ShapedArray(
-        given["u"].shape, result_dtype, sharding=NamedSharding(mesh, PartitionSpec(*outer, across))
-    )
-
-    # Shards that hold whole groups need no sum over devices for the cotangents of B and C.
-    groups = math.lcm(arrays["B"].shape[-2], arrays["C"].shape[-2])
-    width, shards = whole.shape[-1] // groups, shard_count(mesh, across)
-    inner = (
-        (across, None) if groups % shards == 0 else (None, across if width % shards == 0 else None)
-    )
-    u = whole.update(
-        shape=(*whole.shape[:-1], groups, width),
-        sharding=NamedSharding(mesh, PartitionSpec(*outer, *inner)),
-    )
-    # A Python number, such as 0.0 for `h0`, does not raise the precision.
-    dtype = compute_dtype([whole, *(x for x in arrays.values() if not jax.typeof(x).weak_type)])
-
-    def grouped(name: str, x: jax.Array) -> jax.Array:
-        shape = shape_of(name, u.shape, states)
-        if name in SHARED and x.shape[: rank - 2] == (1,) * (rank - 2):
-            shape = (1,) * (rank - 2) + shape[rank - 2 :]
-        if name in ("B", "C"):
-            x = _laid_out(x, type_like(u, (*x.shape[:-1], 1, states), x.dtype))
-            x = x if x.shape[-3] in (1, groups) else _repeated(x, groups)
-        elif x.shape[rank - 1] == 1:
-            x = jnp.expand_dims(x, rank - 1)
-            shape = (*shape[:-2], 1, 1) if name == "resets" else shape
-        else:
-            x = _laid_out(
-                x, type_like(u, (*x.shape[: rank - 1], groups, width, *x.shape[rank:]), x.dtype)
-            )
-        if name != "resets":
-            is_kept = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize <= dtype.itemsize
-            own = result_dtype if name == "u" else x.dtype if is_kept else dtype
-            x = lax.convert_element_type(x, kernel_dtype(own))
-        return broadcast(x, type_like(u, shape, x.dtype))
-
-    params = SelectiveParams(rank - 2, reverse, softplus)
-    operands = {name: grouped(name, x) for name, x in arrays.items()}
-    results = FORWARD.call(operands, ["y", "last"] if return_state else ["y"], params)
-    y = _laid_out(results["y"], whole).astype(result_dtype)
-    if not return_state:
-        return y
-    state = type_like(whole, (*whole.shape[:-2], 1, whole.shape[-1], states), dtype)
-    return y, _laid_out(results["last"], state).squeeze(rank - 2)
-
-
-def _with_axes_of_u(name: str, x: jax.Array, rank: int) -> jax.Array:
-    """Gives an argument the axes of `u`, and then any states. `B` and `C` get groups there."""
-    if name in ("B", "C"):
-        return x if x.ndim > rank else jnp.expand_dims(x, -2)
-    if name in ("A", "h0"):
-        return jnp.expand_dims(with_rank(x, rank), rank - 2)
-    return with_rank(x, rank)
-
-
-def _laid_out(x: jax.Array, aval: ShapedArray) -> jax.Array:
-    """Reshapes `x` to `aval`'s shape and partitions."""
-    is_split = any([*aval.sharding.spec, *jax.typeof(x).sharding.spec])
-    return lax.reshape(x, aval.shape, out_sharding=aval.sharding if is_split else None)
-
-
-def _repeated(x: jax.Array, groups: int) -> jax.Array:
-    """Repeats each group of `B` or `C`, so that there are that many."""
-    own = x.shape
-    x = jnp.broadcast_to(x, (*own[:-2], groups // own[-3], own[-1]))
-    return x.reshape(*own[:-3], groups, 1, own[-1])
+    grouping = Grouping(given)
+    params = SelectiveParams(given["u"].ndim - 2, reverse, softplus)
+    results = FORWARD.call(grouping.operands(), ["y", "last"] if return_state else ["y"], params)
+    y = grouping.result(results["y"])
+    return (y, grouping.state(results["last"])) if return_state else y

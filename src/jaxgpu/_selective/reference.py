@@ -14,7 +14,7 @@ from jax import lax
 from jaxgpu._mesh.types import broadcast
 from jaxgpu._scan.steps import gated
 from jaxgpu._selective.params import CHECKPOINT_STEPS, INPUTS, SelectiveParams, derivative, primal
-from jaxgpu._selective.types import compute_dtype, result_type, type_like, zeros
+from jaxgpu._selective.types import compute_dtype, reshaped, result_type, type_like, zeros
 
 Arrays: TypeAlias = dict[str, jax.Array]
 
@@ -46,12 +46,8 @@ def forward(arrays: Arrays, params: SelectiveParams) -> Arrays:
     if "checkpoints" in stacks:
         states = jnp.flip(stacks["checkpoints"], 0) if params.reverse else stacks["checkpoints"]
         states = lax.slice_in_dim(states, 0, states.shape[0], CHECKPOINT_STEPS)
-        states, aval = (
-            jnp.moveaxis(states, (0, -1), (axis, axis + 1)),
-            result_type("checkpoints", types),
-        )
-        sharding = aval.sharding if any(aval.sharding.spec) else None
-        results["checkpoints"] = lax.reshape(states, aval.shape, out_sharding=sharding)
+        states = jnp.moveaxis(states, (0, -1), (axis, axis + 1))
+        results["checkpoints"] = reshaped(states, result_type("checkpoints", types))
     return results
 
 

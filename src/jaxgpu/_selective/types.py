@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.core import ShapedArray
 from jax.sharding import PartitionSpec
 
@@ -37,6 +39,12 @@ def result_type(name: str, operands: Mapping[str, ShapedArray]) -> ShapedArray:
     return type_like(u, shape_of(name, u.shape, operands["A"].shape[-1]), dtype)
 
 
+def reshaped(x: jax.Array, aval: ShapedArray) -> jax.Array:
+    """Reshapes `x` to `aval`'s shape and partitions."""
+    is_split = any([*aval.sharding.spec, *jax.typeof(x).sharding.spec])
+    return lax.reshape(x, aval.shape, out_sharding=aval.sharding if is_split else None)
+
+
 def zeros(aval: ShapedArray) -> jax.Array:
     """Returns zeros that are split over a mesh, and vary over it, as `aval` says."""
-    return vary_like(broadcast(jax.numpy.zeros([1] * aval.ndim, aval.dtype), aval), aval)
+    return vary_like(broadcast(jnp.zeros([1] * aval.ndim, aval.dtype), aval), aval)
