@@ -29,6 +29,11 @@ class Tuning:
     """The search for an epilogue looks at this many equations."""
     candidates: int = 12
     """The search costs this many of the epilogues that store the fewest bytes."""
+    nested_products: int = 8
+    """The search for a selective scan's factors goes this deep, as each product can double them."""
+    selective_channels: int = 8
+    """A recurrence becomes a selective scan if this many channels share `B` and `C`. A block of the
+    kernel takes at least 8 such channels, so fewer would leave its threads idle."""
 
     in_registers: Limits = Limits(instructions=160, loads=16, may_branch=False)
     """A transform's thread holds up to 50 points, and has a copy of the code for each."""
