@@ -110,7 +110,7 @@ def tilings(problem: Problem, target: Target, tuning: Tuning) -> list[Tiling]:
     channels = (2, 1) if is_backward and problem.width % 2 == 0 else (1,)
     lengths = [steps for steps in (CHECKPOINT_STEPS, 8, 4, 2, 1) if steps < 2 * problem.length]
     states = (4, 2, 1) if is_backward else (32, 16, 8, 4, 2, 1)
-    found = []
+    found = list[Tiling]()
     for shape in itertools.product((32, 16, 8, 4), channels, states):
         each = (
             Tiling(problem, target, tuning, steps, *shape)
