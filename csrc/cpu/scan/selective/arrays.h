@@ -55,9 +55,9 @@ class Array {
 
   // Fills each row up to a whole vector with zeros, which the next row may overwrite. An absent
   // array gives zeros.
-  JAXGPU_NO_INLINE void load(Rectangle where, T* to, i64 pitch) const {
-    if (!data_) return clear(to, where.rows * pitch);
-    join_rows(where, pitch);
+  JAXGPU_NO_INLINE void load(const Rectangle& given, T* to, i64 pitch) const {
+    if (!data_) return clear(to, given.rows * pitch);
+    const Rectangle where = joined(given, pitch);
     const i64 whole = where.columns / L::kCount * L::kCount, rest = where.columns - whole;
     const PartialVector<T> tail(0, rest);
     const char* row = address(where);
@@ -74,9 +74,9 @@ class Array {
   }
 
   // An absent array takes nothing.
-  JAXGPU_NO_INLINE void store(Rectangle where, const T* from, i64 pitch) const {
+  JAXGPU_NO_INLINE void store(const Rectangle& given, const T* from, i64 pitch) const {
     if (!data_) return;
-    join_rows(where, pitch);
+    const Rectangle where = joined(given, pitch);
     const i64 whole = where.columns / L::kCount * L::kCount, rest = where.columns - whole;
     const PartialVector<T> tail(0, rest);
     char* row = address(where);
@@ -91,19 +91,22 @@ class Array {
     }
   }
 
-  JAXGPU_NO_INLINE void expect(Rectangle where, Prefetcher& prefetcher) const {
+  JAXGPU_NO_INLINE void expect(const Rectangle& given, Prefetcher& prefetcher) const {
     if (!data_) return;
-    join_rows(where, where.columns);
-    prefetcher.expect({std::uintptr_t(address(where)), where.columns * bytes_,
-                       where.stride * bytes_, where.rows});
+    const Rectangle where = joined(given, given.columns);
+    const auto start = std::uintptr_t(address(where));
+    const i64 stride = where.stride * bytes_;
+    // A row that starts within a cache line may reach into one line more.
+    const i64 excess = (start | u64(stride)) % 64 == 0 ? 0 : 64;
+    prefetcher.expect({start, where.columns * bytes_ + excess, stride, where.rows});
   }
 
  private:
-  // Makes one row of all the rows, if there are no gaps between them in the array or in its copy.
-  static void join_rows(Rectangle& where, i64 pitch) {
-    if (where.stride != where.columns || pitch != where.columns) return;
-    where.columns *= where.rows;
-    where.rows = 1;
+  // Returns one long row, if there are no gaps between the rows in the array or in its copy.
+  static JAXGPU_INLINE Rectangle joined(const Rectangle& where, i64 pitch) {
+    const bool has_gaps = where.stride != where.columns || pitch != where.columns;
+    return {where.member, where.first, where.stride, has_gaps ? where.rows : 1,
+            has_gaps ? where.columns : where.rows * where.columns};
   }
 
   char* data_ = nullptr;

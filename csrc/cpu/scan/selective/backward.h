@@ -12,6 +12,7 @@
 #include <iterator>
 
 #include "cpu/scan/selective/strip.h"
+#include "cpu/scan/selective/sums.h"
 
 namespace jaxgpu::cpu::scan::selective {
 
@@ -22,7 +23,7 @@ class Backward {
   // then over a block of this many tiles, and then over the blocks.
   static constexpr i64 kBlockTiles = 64;
   // The gates of this many steps are computed together.
-  static constexpr int kGatesAtOnce = sizeof(T) == 4 ? 4 : 1;
+  static constexpr int kGatesAtOnce = sizeof(T) == 4 ? kBundled : 1;
 
  public:
   // The strip belongs to that part of its group. Unless it is the part's first, it adds to the
@@ -111,15 +112,16 @@ class Backward {
     arrays_.derivative(kY).load(strip.by_step(tile), r_, strip.pitch);
     if (has_gate) arrays_(kZ).load(strip.by_step(tile), z_, strip.pitch);
     const i64 count = tile.steps * strip.pitch;
-    for (i64 i = 0; i < count; i += L::kCount) {
-      const Dual<L> dt = step_size(variable(L::load(dt_ + i) + L::load(bias_ + i)), softplus);
+    using S = Stretch<T>;
+    for (i64 i = 0; i < count; i += S::kCount) {
+      const Dual<S> dt = step_size(variable(S::load(dt_ + i) + S::load(bias_ + i)), softplus);
       dt.value.store(dt_ + i);
       dt.tangent.store(slope_ + i);
-      (dt.value * L(1 / Elementary<L>::kLogBase)).store(scaled_ + i);
-      (dt.value * L::load(u_ + i)).store(x_ + i);
+      (dt.value * S(1 / Elementary<L>::kLogBase)).store(scaled_ + i);
+      (dt.value * S::load(u_ + i)).store(x_ + i);
     }
-    for (i64 i = 0; has_gate && i < count; i += L::kCount) {
-      const Dual<L> gated = silu(variable(L::load(z_ + i))) * L::load(r_ + i);
+    for (i64 i = 0; has_gate && i < count; i += S::kCount) {
+      const Dual<S> gated = silu(variable(S::load(z_ + i))) * S::load(r_ + i);
       gated.value.store(r_ + i);
       gated.tangent.store(z_ + i);
     }
@@ -196,7 +198,7 @@ class Backward {
       L gate = gates[t];
       if (resets) gate = unless_reset(gate), h = unless_reset(h);
       before[t] = h;
-      h = gate * h + vector_at<kAcrossChannels>(x + i) * vector_at<AcrossStates>(b + w);
+      h = multiply_add(gate, h, vector_at<kAcrossChannels>(x + i) * vector_at<AcrossStates>(b + w));
       add_product(y + i * kByStep, h, vector_at<AcrossStates>(c + w));
       add_product(d_c + w * kByWeight, h, vector_at<kAcrossChannels>(r + i));
     }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cpu/scan/selective/strip.h"
+#include "cpu/scan/selective/sums.h"
 
 namespace jaxgpu::cpu::scan::selective {
 
@@ -25,7 +26,19 @@ struct Matrix {
     }
   }
 
-  JAXGPU_INLINE void set(i64 i, N x) const {
+  // The elementary functions take this much at a time. Dual numbers have no registers to spare.
+  using Run = std::conditional_t<Orders == 1, Stretch<T>, Lanes<T>>;
+
+  JAXGPU_INLINE auto run_at(i64 i) const {
+    if constexpr (Orders == 1) {
+      return Run::load(of[0] + i);
+    } else {
+      return at(i);
+    }
+  }
+
+  template <class Numbers>
+  JAXGPU_INLINE void set(i64 i, Numbers x) const {
     if constexpr (Orders == 1) {
       x.store(of[0] + i);
     } else {
@@ -40,13 +53,19 @@ class Forward {
   using L = Lanes<T>;
   using M = Matrix<T, Orders>;
   using N = typename M::N;
+  using Run = typename M::Run;
   // The states take this many steps at a time, whose gates are independent work. Doubles and dual
   // numbers would run out of registers.
-  static constexpr int kStepsAtOnce = std::is_same_v<N, Lanes<float>> ? 4 : 1;
+  static constexpr int kStepsAtOnce = std::is_same_v<N, Lanes<float>> ? kBundled : 1;
+  // Prefetches come once in this many turns of a loop. Longer bursts would stall the arithmetic.
+  static constexpr i64 kPrefetchPeriod = 4;
 
  public:
   Forward(const Task& task, const Arrays<T>& arrays, const Strip<T>& strip)
-      : arrays_(arrays), strip_(strip), reads_out_(arrays(kY, Orders - 1)) {
+      : arrays_(arrays),
+        strip_(strip),
+        reads_out_(arrays(kY, Orders - 1)),
+        dt_has_tangent_(arrays.derivative(kDelta) || arrays.derivative(kBias)) {
     Request<T> requests[12 * Orders + 2] = {{&resets_, strip.by_step_size()},
                                             {&spare_, strip.by_state_size()}};
     i64 count = 2;
@@ -110,7 +129,11 @@ class Forward {
       }
     }
     arrays_(kCheckpoints).expect(strip.checkpoint(tile), prefetcher_);
-    prefetcher_.pace(kCheckpointSteps * strip.pitch);
+    prefetcher_.pace(kCheckpointSteps * strip.pitch * strip.weight_pitch / L::kCount);
+  }
+
+  JAXGPU_INLINE void prefetch(i64 turn, i64 points) {
+    if (turn % kPrefetchPeriod == 0) prefetcher_.fetch(points);
   }
 
   void load(Tile tile) {
@@ -123,10 +146,10 @@ class Forward {
     }
     const M u = u_, dt = dt_, x = x_, bias = bias_;
     const bool softplus = strip.header.softplus;
-    for (i64 i = 0, count = tile.steps * strip.pitch; i < count; i += L::kCount) {
-      const N size = step_size(dt.at(i) + bias.at(i), softplus);
-      x.set(i, size * u.at(i));
-      dt.set(i, size * L(1 / Elementary<L>::kLogBase));
+    for (i64 i = 0, count = tile.steps * strip.pitch; i < count; i += Run::kCount) {
+      const auto size = step_size(dt.run_at(i) + bias.run_at(i), softplus);
+      x.set(i, size * u.run_at(i));
+      dt.set(i, size * Run(1 / Elementary<L>::kLogBase));
     }
   }
 
@@ -135,31 +158,34 @@ class Forward {
     const T* const resets = strip_.load_resets(arrays_(kResets), tile, resets_);
     for (i64 done = 0; done < tile.steps; before_ = states_) {
       const i64 row = strip_.first_row(tile) + done * strip_.direction;
-      if (!resets && done + kStepsAtOnce <= tile.steps) {
-        advance<AcrossStates, kStepsAtOnce>(row, nullptr);
-        done += kStepsAtOnce;
-      } else {
-        advance<AcrossStates, 1>(row, resets);
-        ++done;
+      if constexpr (kStepsAtOnce > 1) {
+        if (!resets && done + kStepsAtOnce <= tile.steps) {
+          reads_out_ ? advance<AcrossStates, kStepsAtOnce>(row, nullptr, std::true_type{})
+                     : advance<AcrossStates, kStepsAtOnce>(row, nullptr, std::false_type{});
+          done += kStepsAtOnce;
+          continue;
+        }
       }
+      advance<AcrossStates, 1>(row, resets, reads_out_);
+      ++done;
     }
   }
 
   // Takes all the strip's states through some steps from that row. Only one step can have resets.
-  template <bool AcrossStates, int Steps>
-  JAXGPU_NO_INLINE void advance(i64 row, const T* resets) {
+  // With several steps `reads_out` is a constant, because a branch would spill their registers.
+  template <bool AcrossStates, int Steps, class Flag>
+  JAXGPU_NO_INLINE void advance(i64 row, const T* resets, Flag reads_out) {
     constexpr bool kAcrossChannels = !AcrossStates;
     constexpr i64 kChannels = AcrossStates ? 1 : L::kCount, kStates = AcrossStates ? L::kCount : 1;
-    const Strip<T> strip = strip_;
+    const Strip<T> strip = strip_;  // Stores could alias the members, but not these copies.
     const M rates = rates_, before = before_, after = states_, b = b_, c = c_, dts = dt_, xs = x_;
     const M results = AcrossStates ? terms_ : y_;
-    const bool reads_out = reads_out_;
     const i64 down = strip.direction * strip.pitch, next = strip.direction * strip.weight_pitch;
+    const i64 vectors = strip.weight_pitch / kStates;
     for (i64 group = 0, channel = 0; group < strip.groups; ++group) {
       const i64 weights = (group * strip.rows + row) * strip.weight_pitch;
       for (; channel < (group + 1) * strip.width; channel += kChannels) {
-        if (kAcrossChannels || channel % 4 == 0)
-          prefetcher_.fetch(Steps * (AcrossStates ? 4 : kChannels));
+        if (AcrossStates) prefetch(channel, Steps * kPrefetchPeriod * vectors);
         const i64 here = row * strip.pitch + channel;
         N dt[Steps], x[Steps], y[Steps];
         JAXGPU_UNROLL
@@ -170,9 +196,14 @@ class Forward {
         }
         i64 i = AcrossStates ? channel * strip.weight_pitch : channel;
         for (i64 w = weights; w < weights + strip.weight_pitch; w += kStates) {
-          N gates[Steps], h[Steps], state = before.at(i);
+          if (kAcrossChannels) prefetch(w - weights, Steps * smaller(kPrefetchPeriod, vectors));
+          N gates[Steps], state = before.at(i);
           JAXGPU_UNROLL
           for (int k = 0; k < Steps; ++k) gates[k] = dt[k] * rates.at(i);
+          if constexpr (Orders == 2) {
+            // An absent tangent must not be multiplied by an infinite rate.
+            if (!dt_has_tangent_) gates[0].tangent = dt[0].value * rates.at(i).tangent;
+          }
           raise(gates);
           if (Steps == 1 && resets) {
             const auto is_reset = vector_at<kAcrossChannels>(resets + here) > L(0);
@@ -181,16 +212,13 @@ class Forward {
           }
           JAXGPU_UNROLL
           for (int k = 0; k < Steps; ++k) {
-            h[k] = state = gates[k] * state + x[k] * b.template at<AcrossStates>(w + k * next);
+            state = multiply_add(gates[k], state, x[k] * b.template at<AcrossStates>(w + k * next));
+            if (reads_out) y[k] = y[k] + state * c.template at<AcrossStates>(w + k * next);
           }
           after.set(i, state);
           i += AcrossStates ? L::kCount : strip.pitch;
-          if (!reads_out) continue;
-          JAXGPU_UNROLL
-          for (int k = 0; k < Steps; ++k) {
-            y[k] = y[k] + h[k] * c.template at<AcrossStates>(w + k * next);
-          }
         }
+        if (!reads_out) continue;
         JAXGPU_UNROLL
         for (int k = 0; k < Steps; ++k) results.set((here + k * down) * kStates, y[k]);
       }
@@ -206,16 +234,16 @@ class Forward {
       if (has_gate) arrays_(kZ, order).load(strip.by_step(tile), z_.of[order], strip.pitch);
     }
     const M u = u_, z = z_, y = y_, skip = skip_;
-    for (i64 i = 0; i < count; i += L::kCount) {
-      const N sum = has_skip ? y.at(i) + skip.at(i) * u.at(i) : y.at(i);
-      y.set(i, has_gate ? sum * silu(z.at(i)) : sum);
+    for (i64 i = 0; has_skip && i < count; i += L::kCount) y.set(i, y.at(i) + skip.at(i) * u.at(i));
+    for (i64 i = 0; has_gate && i < count; i += Run::kCount) {
+      y.set(i, silu(z.run_at(i)) * y.run_at(i));
     }
     arrays_(kY, Orders - 1).store(strip.by_step(tile), y.of[Orders - 1], strip.pitch);
   }
 
   const Arrays<T>& arrays_;
   const Strip<T>& strip_;
-  const bool reads_out_;
+  const bool reads_out_, dt_has_tangent_;
   // This is set if `states_` is the array of last states itself.
   bool writes_last_ = false;
   // These are matrices by step. `dt_` is scaled to the base of the powers, and `x_` is dt u.

@@ -15,8 +15,8 @@
 #include <initializer_list>
 
 #include "cpu/scan/layout.h"
-#include "cpu/scan/selective/arithmetic.h"
 #include "cpu/scan/selective/arrays.h"
+#include "cpu/scan/selective/elementary.h"
 
 namespace jaxgpu::cpu::scan::selective {
 
@@ -33,7 +33,7 @@ struct Request {
   i64 count;
 };
 
-// Loops may overrun each piece of the memory by a vector.
+// Loops may overrun each piece of the memory by a Stretch.
 template <class T>
 JAXGPU_NO_INLINE void allocate(const Task& task, const Request<T>* requests, i64 count) {
   // This keeps the rows of different matrices in different sets of the cache.
@@ -151,8 +151,8 @@ struct Strip {
  private:
   i64 all_channels() const { return header.groups * header.width; }
 
-  JAXGPU_NO_INLINE void load_matrix(const Array<T>& array, Rectangle where, bool transposes, T* to,
-                                    T* spare) const {
+  JAXGPU_NO_INLINE void load_matrix(const Array<T>& array, const Rectangle& where, bool transposes,
+                                    T* to, T* spare) const {
     const i64 height = padded(where.rows), length = padded(where.columns);
     if (!array || !transposes) {
       return array ? array.load(where, to, length) : clear(to, height * length);
@@ -162,7 +162,7 @@ struct Strip {
     transpose_matrix(spare, height, length, to);
   }
 
-  JAXGPU_NO_INLINE void store_matrix(const Array<T>& array, Rectangle where, bool transposes,
+  JAXGPU_NO_INLINE void store_matrix(const Array<T>& array, const Rectangle& where, bool transposes,
                                      const T* from, T* spare) const {
     if (!array) return;
     if (transposes) transpose_matrix(from, padded(where.columns), padded(where.rows), spare);

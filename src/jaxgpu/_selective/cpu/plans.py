@@ -56,10 +56,11 @@ def divide(problem: Problem, tuning: Tuning) -> Division:
     wanted = min(max(1, work // tuning.task_updates), tuning.most_tasks)
 
     tile_bytes = tuning.lane_sum_tile_bytes if across_states else tuning.tile_bytes
+    for_tasks = ceil_div(min(wanted, tuning.narrowing_tasks), problem.batch)
     channels = min(
         tile_bytes // (min(problem.length, CHECKPOINT_STEPS) * size),
         tuning.state_bytes // (round_up(problem.states, lanes) * size),
-        ceil_div(problem.channels, ceil_div(min(wanted, tuning.least_tasks), problem.batch)),
+        round_up(ceil_div(problem.channels, for_tasks), lanes),
     )
     # Strips of whole vectors also keep two threads from writing to one cache line.
     channels = max(lanes, channels // lanes * lanes)
