@@ -129,7 +129,7 @@ class Case:
     def forms(self) -> list[str]:
         """Returns the names of JAX's forms that are worth trying, and that are likely to fit.
 
-        A loop that is not unrolled can win only on the CPU, where a step launches no kernels.
+        The other loops can win only on the CPU, where a step launches no kernels.
         """
         loops = [*LOOPS, *UNROLLED] if self.group == CPU_GROUP else [*UNROLLED]
         state_bytes = math.prod(self.shape) * self.states * self.wide_dtype.itemsize

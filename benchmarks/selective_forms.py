@@ -2,7 +2,8 @@
 
 Each form takes the arguments of `jaxgpu.selective_scan`, with one batch axis, and computes in the
 precision of `A`. A loop may also be *transposed*, so that its states come before its channels.
-XLA's code for that is often faster, unless the channels are few.
+XLA's code for that is often faster, unless the channels are few. On the CPU, it can be faster
+still if `einsum` sums over the states.
 """
 
 import functools
@@ -26,7 +27,13 @@ def _terms(A: Array, steps: Steps) -> tuple[Array, Array]:
 
 
 def _in_order(
-    A: Array, steps: Steps, h0: Array | None, reverse: bool, unroll: int, transposed: bool
+    A: Array,
+    steps: Steps,
+    h0: Array | None,
+    reverse: bool,
+    unroll: int,
+    transposed: bool,
+    dot: bool,
 ) -> tuple[Array, Array]:
     axis = -2 if transposed else -1
     A, steps, h0 = jax.tree.map(lambda x: x.swapaxes(axis, -1), (A, steps, h0))
@@ -36,6 +43,8 @@ def _in_order(
     def step(h: Array, now: Steps) -> tuple[Array, Array]:
         a, b = _terms(A, now)
         h = a * h + b
+        if dot:
+            return h, jnp.einsum("bgnc,bgn->bgc", h, now[3][..., 0], precision="highest")
         return h, jnp.sum(h * now[3], axis)
 
     start = jnp.zeros((len(steps[0]), *A.shape), A.dtype) if h0 is None else h0
@@ -83,12 +92,17 @@ def _layer(
     return (y, last.reshape(batch, *A.shape)) if return_state else y
 
 
-def _loop(unroll: int, transposed: bool) -> Callable[..., Any]:
-    recurrence = functools.partial(_in_order, unroll=unroll, transposed=transposed)
+def _loop(unroll: int, transposed: bool, dot: bool = False) -> Callable[..., Any]:
+    recurrence = functools.partial(_in_order, unroll=unroll, transposed=transposed, dot=dot)
     return functools.partial(_layer, recurrence)
 
 
-LOOPS = {"scan": _loop(1, False), "scan transposed": _loop(1, True)}
+LOOPS = {
+    "scan": _loop(1, False),
+    "scan transposed": _loop(1, True),
+    "scan transposed einsum": _loop(1, True, dot=True),
+    "scan unroll=8 transposed einsum": _loop(8, True, dot=True),
+}
 UNROLLED = {"scan unroll=8": _loop(8, False), "scan unroll=8 transposed": _loop(8, True)}
 PARALLEL = "associative_scan"
 FORMS = {PARALLEL: functools.partial(_layer, _in_parallel), **UNROLLED, **LOOPS}

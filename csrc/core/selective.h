@@ -36,6 +36,18 @@ struct Elementary<Dual<T>> {
   }
 };
 
+// Returns log(1 + x) in single precision, for x from 0 to 1. The minimax polynomial has a relative
+// error of 3e-8.
+template <class N>
+JAXGPU_INLINE N log1p_of_fraction(N x) {
+  constexpr float kTerms[] = {-0.0300657395f, 0.079204455f, -0.137537956f, 0.191536516f,
+                              -0.248571634f,  0.33321324f,  -0.499996483f, 1.0f};
+  N sum(0.00536481058f);
+  JAXGPU_UNROLL
+  for (int i = 0; i < 8; ++i) sum = sum * x + N(kTerms[i]);
+  return sum * x;
+}
+
 // Returns dt, given the sum of delta and its bias.
 template <class N>
 JAXGPU_INLINE N step_size(N biased, bool softplus) {

@@ -11,6 +11,7 @@ import pytest
 from tests.checks import run_route
 from tests.selective.checks import check_gradient, functions
 from tests.selective.oracles import arguments, assert_near, exactly, like, with_vjp
+from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("every_platform")
 LENGTH, CUT = 600, 333
@@ -93,6 +94,14 @@ def test_gates_whose_product_overflows_leave_small_states_finite():
     x["u"][:-2], x["h0"][:] = 0, 0
     x["A"], x["delta"] = np.ones_like(x["A"]), 8 - 0 * x["delta"] - x["delta_bias"]
     assert_near(run(ours, x)[0][0], exactly(exact, x), 1e-5)
+
+
+@pytest.mark.parametrize("reverse", sweep([False], [True]))
+def test_without_an_initial_state_the_first_gate_may_overflow(reverse):
+    """`accelerate` relies on this, since JAX's associative scan ignores the first gate."""
+    x, (ours, exact) = arguments((9, 6), 4, optional=()), functions(reverse=reverse)
+    x["A"], x["delta"][-reverse] = np.full_like(x["A"], 0.1), 1000
+    assert_near(run_route(ours, x), exactly(exact, x))
 
 
 def test_extreme_output_gates_stay_finite():

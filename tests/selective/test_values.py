@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxgpu
+from jaxgpu._jaxprs import every_equation
 from jaxgpu._selective.cuda.tuning import Tuning
 from tests.checks import programs_of, random, run_kernels, run_route, runs_cuda
 from tests.selective.checks import check_gradient, check_tangent, functions
@@ -134,8 +135,8 @@ def test_a_step_of_decoding_is_one_launch_on_the_arguments_as_they_are(every_pla
     assert_near(run_kernels(ours, x), exactly(exact, x))
     (program,) = programs_of(ours, x)
     assert (len(program.launches), program.statistics.workspace_bytes) == (1, 0)
-    names = {each.primitive.name for each in jax.make_jaxpr(ours)(x).eqns}
-    assert names <= {"reshape", "broadcast_in_dim", "squeeze", "jaxgpu_selective_scan"}
+    names = {each.primitive.name for each in every_equation(jax.make_jaxpr(ours)(x).jaxpr)}
+    assert names <= {"jit", "reshape", "broadcast_in_dim", "squeeze", "jaxgpu_selective_scan"}
 
 
 def test_b_and_c_may_have_different_groups(any_platform):

@@ -23,13 +23,8 @@ struct Elementary<float> {
 #endif
   }
 
-  // The polynomial is log(1 + e) / e from 0 to 1, with a relative error of 3e-8.
   static JAXGPU_INLINE float softplus(float x) {
-    const float e = power(fabsf(x) * float(-1 / kLogBase));
-    const float ratio =
-        branchless::polynomial(e, 1.0f, -0.499996483f, 0.33321324f, -0.248571634f, 0.191536516f,
-                               -0.137537956f, 0.079204455f, -0.0300657395f, 0.00536481058f);
-    return fmaf(e, ratio, fmaxf(x, 0.0f));
+    return log1p_of_fraction(power(fabsf(x) * float(-1 / kLogBase))) + fmaxf(x, 0.0f);
   }
 
   static JAXGPU_INLINE float sigmoid(float x) {

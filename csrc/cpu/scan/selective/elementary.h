@@ -100,8 +100,8 @@ class FloatFunctions {
   }
 
   static JAXGPU_INLINE N softplus(N x) {
-    const N small = decayed(x), logarithm = polynomial(kLogTerms, small);
-    return small * logarithm + N::map([](L a) { return limited<true>(a, 0); }, x);
+    return jaxgpu::selective::log1p_of_fraction(decayed(x)) +
+           N::map([](L a) { return limited<true>(a, 0); }, x);
   }
 
   static JAXGPU_INLINE N sigmoid(N x) {
@@ -111,13 +111,10 @@ class FloatFunctions {
   }
 
  private:
-  // These are the minimax polynomials for 2^x from -1/2 to 1/2, and for log(1 + x) / x from 0 to 1,
-  // among those that are exact at 0. The highest term comes first.
+  // This is the minimax polynomial for 2^x from -1/2 to 1/2, among those that are exact at 0. The
+  // highest term comes first.
   static constexpr float kPowerTerms[] = {0x1.5bba14p-10f, 0x1.3cea88p-7f, 0x1.c6b752p-5f,
                                           0x1.ebf9bcp-3f,  0x1.62e42ap-1f, 1};
-  static constexpr float kLogTerms[] = {0x1.5f96ccp-8f,  -0x1.ec990cp-6f, 0x1.446bf6p-4f,
-                                        -0x1.19ad88p-3f, 0x1.884450p-3f,  -0x1.fd1320p-3f,
-                                        0x1.5535dap-2f,  -0x1.ffff14p-2f, 1};
 
   template <int Terms>
   static JAXGPU_INLINE N polynomial(const float (&terms)[Terms], N x, float scale = 1) {

@@ -151,6 +151,9 @@ class Forward {
       x.set(i, size * u.run_at(i));
       dt.set(i, size * Run(1 / Elementary<L>::kLogBase));
     }
+    // Without an initial state the first gate multiplies nothing, even if it overflows.
+    if (tile.index > 0 || arrays_(kH0)) return;
+    for (T* steps : dt.of) clear(steps + strip.first_row(tile) * strip.pitch, strip.pitch);
   }
 
   template <bool AcrossStates>

@@ -37,4 +37,4 @@ class Tuning:
     state_bytes: int = 2**15
     """A strip's states have at most this many bytes, so that they stay near the L1 cache."""
     sum_task_bytes: int = 2**20
-    """A task that adds up parts reads at least this much, which is worth waking a thread for."""
+    """A task that adds up parts reads at least this much, to be worth waking a thread."""
