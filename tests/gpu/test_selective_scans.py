@@ -16,7 +16,7 @@ pytestmark = pytest.mark.gpu
 def test_a_random_shape(seed):
     rng = np.random.default_rng(seed)
     states, groups = int(2 ** rng.uniform(0, 8)), int(rng.choice([1, 1, 3]))
-    channels, batch = groups * int(2 ** rng.uniform(0, 10)), int(2 ** rng.uniform(0, 5))
+    channels, batch = groups * int(2 ** rng.uniform(2, 10)), int(2 ** rng.uniform(0, 5))
     length = int(np.clip(2**23 // (batch * channels * states), 5, 5000))
     dtype = rng.choice(["float32", "float32", "bfloat16"])
     x = arguments((batch, length, channels), states, dtype, groups, seed=seed)

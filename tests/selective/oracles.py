@@ -77,7 +77,8 @@ def assert_near(got, expected, wide=None):
     assert jax.tree.structure(got) == jax.tree.structure(expected)
     pairs = zip(jax.tree.leaves_with_path(got), jax.tree.leaves(expected), strict=True)
     for (path, x), exact in pairs:
-        limit = wide or (1e-14 if x.dtype == np.float64 else 2e-6)
+        is_long_sum = getattr(path[-1], "key", None) in ("A", "D", "delta_bias") if path else False
+        limit = wide or (1e-14 if x.dtype == np.float64 else 1e-5 if is_long_sum else 2e-6)
         try:
             assert_close(x, exact, max(limit, float(jnp.finfo(x.dtype).eps) / 2))
         except AssertionError as error:

@@ -13,9 +13,12 @@ template <>
 struct Elementary<float> {
   static constexpr double kLogBase = op::kLogOfTwo;
 
-  // CUDA's expf ends in the same instruction. A subnormal result becomes zero.
+  // CUDA's expf ends in the same instruction. A subnormal result becomes zero. Just below 1, the
+  // results are low by 1.5e-8 on average, which would add up over the steps. The offset halves the
+  // worst bias, joins the caller's product in one instruction, and leaves 2^0 at 1.
   static JAXGPU_INLINE float power(float x) {
 #ifdef __CUDA_ARCH__
+    x += 2e-8f;
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 #else
