@@ -56,7 +56,7 @@ def test_nothing_passes_a_reset_in_either_direction(poison):
     x, (ours, _) = inputs(), functions(resets=reset_at(100, CUT))
     (clean, _), cotangent = run(ours, x)[0], like(jax.eval_shape(ours, x))
     expected = run_route(with_vjp(ours), x, cotangent)[1]
-    x["u"][150] = x["delta"][200] = cotangent[0][300] = poison
+    x["u"][150] = x["delta"][200] = cotangent[0][300] = x["B"][CUT - 2] = x["C"][101] = poison
     (y, last), cotangents = run_route(with_vjp(ours), x, cotangent)
     others = np.r_[:100, CUT:LENGTH]
     assert not np.isfinite(y[CUT - 1]).any()
@@ -97,10 +97,11 @@ def test_gates_whose_product_overflows_leave_small_states_finite():
 
 
 @pytest.mark.parametrize("reverse", sweep([False], [True]))
-def test_without_an_initial_state_the_first_gate_may_overflow(reverse):
+def test_without_an_initial_state_the_first_gate_is_ignored(reverse):
     """`accelerate` relies on this, since JAX's associative scan ignores the first gate."""
     x, (ours, exact) = arguments((9, 6), 4, optional=()), functions(reverse=reverse)
     x["A"], x["delta"][-reverse] = np.full_like(x["A"], 0.1), 1000
+    x["A"][:, 0] = -np.inf
     assert_near(run_route(ours, x), exactly(exact, x))
 
 

@@ -3,6 +3,8 @@
 The emulator compiles a kernel for each width and number of states, so the quick cases share them.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -157,6 +159,8 @@ def test_empty_arrays(shape):
 def test_integers_and_python_numbers_become_floats(any_route):
     x = arguments((9, 4), 2, optional=())
     whole = np.arange(36).reshape(9, 4)
-    got = run_route(lambda x: jaxgpu.selective_scan(**x, h0=0.5), x | {"u": whole, "delta": whole})
+    with jax.numpy_dtype_promotion("strict"):
+        scan = partial(jaxgpu.selective_scan, whole, whole, h0=0.5)
+        got = run_route(scan, x["A"], x["B"], x["C"])
     floats = x | dict.fromkeys(["u", "delta"], whole.astype("float32"))
     np.testing.assert_array_equal(got, jaxgpu.selective_scan(**floats, h0=np.full((4, 2), 0.5)))

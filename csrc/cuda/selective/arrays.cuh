@@ -133,7 +133,7 @@ struct Absent {
 template <class Array>
 constexpr bool kPresent = !op::is_same<Array, Absent>;
 
-// A Repeated input has one element in each row, which stands for all the columns.
+// A Repeated input is one matrix with one element in each row, which stands for all the columns.
 template <class Array>
 struct Repeated {
   Array array;
@@ -148,7 +148,6 @@ struct Repeated {
     }
   };
 
-  JAXGPU_INLINE Repeated member(i64 index) const { return {array.member(index)}; }
   template <int V>
   JAXGPU_INLINE auto fetch(i64 row, i64, bool inside) const {
     auto one = array.template fetch<1>(row, 0, inside);

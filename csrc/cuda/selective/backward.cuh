@@ -143,6 +143,10 @@ JAXGPU_INLINE void backward(Extent extent, U u, Delta delta, A a, B b, C c, D d,
                   walker.states_in(bs, step),
                   walker.states_in(cs, step)};
     };
+    // Lanes that only pad the strip are in its sums, so they must not carry a NaN past a reset.
+    const auto is_reset_in = [&](const Step& now, int k) {
+      return kPresent<Resets> && (now.flag.at[k] != 0 || !walker.has_channels);
+    };
     States h[kSteps + 1];
     h[0] = next_start;
     JAXGPU_UNROLL
@@ -151,7 +155,7 @@ JAXGPU_INLINE void backward(Extent extent, U u, Delta delta, A a, B b, C c, D d,
       for_each_state<L>([&](int s, int k) {
         const T gate = Elementary<T>::power(now.dt.at[k] * rates(s, k)),
                 added = now.term.at[k] * now.in.at[s];
-        h[step + 1](s, k) = now.flag.at[k] != 0 ? added : multiply_add(gate, h[step](s, k), added);
+        h[step + 1](s, k) = is_reset_in(now, k) ? added : multiply_add(gate, h[step](s, k), added);
       });
     }
 
@@ -180,7 +184,7 @@ JAXGPU_INLINE void backward(Extent extent, U u, Delta delta, A a, B b, C c, D d,
         const auto add = [](T& sum, bool starts, T x, T y) {
           sum = starts ? x * y : multiply_add(x, y, sum);
         };
-        const bool is_reset = now.flag.at[k] != 0;
+        const bool is_reset = is_reset_in(now, k);
         const T d_h = multiply_add(now.out.at[s], now.d_read.at[k], g(s, k));
         g(s, k) = is_reset ? T(0) : Elementary<T>::power(now.dt.at[k] * rates(s, k)) * d_h;
         const T d_exponent = is_reset ? T(0) : g(s, k) * h[step](s, k);

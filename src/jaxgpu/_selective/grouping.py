@@ -30,10 +30,11 @@ class Grouping:
         mesh = mesh_of(list(types.values()))
         by_channel = [aval for name, aval in types.items() if name not in ("B", "C")]
         *outer, across = common_partitions(by_channel, u.ndim)
+        dtype = u.dtype if jnp.issubdtype(u.dtype, jnp.floating) else jnp.result_type(float)
 
         def typed(shape: tuple[int, ...], *inner: object) -> ShapedArray:
             sharding = NamedSharding(mesh, PartitionSpec(*outer, *inner))
-            return ShapedArray(shape, jnp.result_type(u.dtype, float), sharding=sharding)
+            return ShapedArray(shape, dtype, sharding=sharding)
 
         groups = math.lcm(types["B"].shape[-2], types["C"].shape[-2])
         width, shards = u.shape[-1] // groups, shard_count(mesh, across)

@@ -4,11 +4,12 @@ The scan's JVP is the scan, which then also returns its checkpoints, and `TANGEN
 in the tangents, and its transpose is `BACKWARD`. The derivatives of those two are the reference's.
 """
 
+import abc
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +40,8 @@ from jaxgpu._selective.problem import Mode, Problem
 from jaxgpu._selective.reference import Arrays
 from jaxgpu._selective.slabs import in_slabs
 from jaxgpu._selective.types import result_type, type_like, zeros
+
+_Types: TypeAlias = dict[str, ShapedArray]
 
 
 class _Selective(Operation[SelectiveParams]):
@@ -116,6 +119,24 @@ class _Selective(Operation[SelectiveParams]):
         _, found = jax.jvp(in_jax, [{i: operands[i] for i in moving}], [moving])
         return self.bind(operands, params), found
 
+    def transpose(
+        self, cotangents: Sequence[jax.Array], operands: Sequence[Any], params: SelectiveParams
+    ) -> list[jax.Array | None]:
+        given = params.named(operands)
+        linear = {name: x.aval for name, x in given.items() if ad.is_undefined_primal(x)}
+        arrays = {
+            name: x for name, x in given.items() if name == primal(name) and name not in linear
+        }
+        arrays |= dict(zip(params.results, cotangents, strict=True))
+        return list(map(self.transposed(arrays, linear, params).get, params.operands))
+
+    @abc.abstractmethod
+    def transposed(self, arrays: Arrays, linear: _Types, params: SelectiveParams) -> Arrays:
+        """Returns the cotangents of the `linear` operands, each under its operand's name.
+
+        `arrays` has the known inputs, and each result's cotangent under the result's name.
+        """
+
     def pruned(
         self, used: Sequence[bool], params: SelectiveParams
     ) -> tuple[list[bool], SelectiveParams]:
@@ -167,20 +188,19 @@ class Forward(_Selective):
             for name in params.results
         ]
 
-    def transpose(
-        self, cotangents: Sequence[jax.Array], operands: Sequence[Any], params: SelectiveParams
-    ) -> list[jax.Array | None]:
-        arrays = params.named(operands)
-        linear = {name: x.aval for name, x in arrays.items() if ad.is_undefined_primal(x)}
+    def transposed(self, arrays: Arrays, linear: _Types, params: SelectiveParams) -> Arrays:
         if not linear.keys() <= {"u", "h0"}:
             raise NotImplementedError(
                 "jaxgpu.selective_scan has a transpose only with respect to `u` and `h0`; "
                 "use jax.vjp."
             )
-        arrays |= {name: zeros(aval) for name, aval in linear.items()}
-        arrays |= dict(zip(map(derivative, params.results), cotangents, strict=True))
-        found = _cotangents(arrays, {derivative(n): aval for n, aval in linear.items()}, params)
-        return [found.get(derivative(name)) for name in params.operands]
+        inputs = {
+            name: arrays[name] if name in arrays else zeros(linear[name])
+            for name in params.operands
+        }
+        cotangents = {derivative(name): arrays[name] for name in params.results}
+        wanted = {derivative(name): aval for name, aval in linear.items()}
+        return {primal(n): x for n, x in _cotangents(inputs | cotangents, wanted, params).items()}
 
 
 class Tangent(_Selective):
@@ -188,14 +208,8 @@ class Tangent(_Selective):
 
     name, mode, in_jax = "selective_tangent", Mode.TANGENT, staticmethod(reference.tangent)
 
-    def transpose(
-        self, cotangents: Sequence[jax.Array], operands: Sequence[Any], params: SelectiveParams
-    ) -> list[jax.Array | None]:
-        given = params.named(operands)
-        linear = {name: x.aval for name, x in given.items() if ad.is_undefined_primal(x)}
-        arrays = {name: x for name, x in given.items() if name == primal(name)}
-        arrays |= dict(zip(params.results, cotangents, strict=True))
-        return list(map(_cotangents(arrays, linear, params).get, params.operands))
+    def transposed(self, arrays: Arrays, linear: _Types, params: SelectiveParams) -> Arrays:
+        return _cotangents(arrays, linear, params)
 
 
 class Backward(_Selective):
@@ -204,17 +218,11 @@ class Backward(_Selective):
     def coupled_axes(self, params: SelectiveParams) -> list[int]:
         return [params.axis, params.width_axis]
 
-    def transpose(
-        self, cotangents: Sequence[jax.Array], operands: Sequence[Any], params: SelectiveParams
-    ) -> list[jax.Array | None]:
-        given = params.named(operands)
-        linear = [name for name, x in given.items() if ad.is_undefined_primal(x)]
-        arrays = {name: x for name, x in given.items() if name == primal(name)}
-        arrays |= dict(zip(params.results, cotangents, strict=True))
-        return list(map(TANGENT.call(arrays, linear, params).get, params.operands))
+    def transposed(self, arrays: Arrays, linear: _Types, params: SelectiveParams) -> Arrays:
+        return TANGENT.call(arrays, list(linear), params)
 
 
-def _cotangents(arrays: Arrays, wanted: dict[str, ShapedArray], params: SelectiveParams) -> Arrays:
+def _cotangents(arrays: Arrays, wanted: _Types, params: SelectiveParams) -> Arrays:
     """Returns cotangents of the `wanted` names and types, given those of the scan's results."""
 
     def backward(arrays: Arrays) -> Arrays:

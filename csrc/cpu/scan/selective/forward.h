@@ -6,6 +6,8 @@
 // same code finds tangents when it runs on dual numbers.
 #pragma once
 
+#include <algorithm>
+
 #include "cpu/scan/selective/strip.h"
 #include "cpu/scan/selective/sums.h"
 
@@ -151,16 +153,17 @@ class Forward {
       x.set(i, size * u.run_at(i));
       dt.set(i, size * Run(1 / Elementary<L>::kLogBase));
     }
-    // Without an initial state the first gate multiplies nothing, even if it overflows.
-    if (tile.index > 0 || arrays_(kH0)) return;
-    for (T* steps : dt.of) clear(steps + strip.first_row(tile) * strip.pitch, strip.pitch);
   }
 
   template <bool AcrossStates>
   void advance_tile(Tile tile) {
-    const T* const resets = strip_.load_resets(arrays_(kResets), tile, resets_);
+    const T* const given = strip_.load_resets(arrays_(kResets), tile, resets_);
     for (i64 done = 0; done < tile.steps; before_ = states_) {
       const i64 row = strip_.first_row(tile) + done * strip_.direction;
+      // Without an initial state the first gate multiplies nothing, even if it overflows.
+      const bool starts = tile.index == 0 && done == 0 && !arrays_(kH0);
+      if (starts) std::fill_n(resets_ + row * strip_.pitch, strip_.pitch, T(1));
+      const T* const resets = starts ? resets_ : given;
       if constexpr (kStepsAtOnce > 1) {
         if (!resets && done + kStepsAtOnce <= tile.steps) {
           reads_out_ ? advance<AcrossStates, kStepsAtOnce>(row, nullptr, std::true_type{})

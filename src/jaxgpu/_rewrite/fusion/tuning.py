@@ -32,8 +32,8 @@ class Tuning:
     nested_products: int = 8
     """The search for a selective scan's factors goes this deep, as each product can double them."""
     selective_channels: int = 8
-    """A recurrence becomes a selective scan if this many channels share `B` and `C`. A block of the
-    kernel takes at least 8 such channels, so fewer would leave its threads idle."""
+    """A recurrence becomes a selective scan if this many channels share `B` and `C`. With fewer,
+    `B` and `C` are nearly as large as all the states, so the kernel would save little."""
 
     in_registers: Limits = Limits(instructions=160, loads=16, may_branch=False)
     """A transform's thread holds up to 50 points, and has a copy of the code for each."""
