@@ -41,13 +41,15 @@ JAX_VERSIONS := 0.10.2 0.11 0.12
 # These tests check the wheel, and the code that depends most on JAX's internals.
 JAX_TESTS := $(addprefix tests/,test_package.py test_docs.py accelerate associative exports fusion \
                                 runtime scalar loop/test_transformations.py loop/test_meshes.py \
-                                meshes/test_batches.py \
+                                meshes/test_batches.py selective/test_meshes.py \
+                                selective/test_transformations.py \
                                 properties/test_transformations.py)
 # Of those, these check jaxgpu's own kernels and planners, which are the same on every JAX.
 KERNEL_TESTS := accelerate/test_costs.py \
                 $(addprefix associative/test_,accuracy.py cpu.py kernels.py log_semiring.py solves.py \
                                               tree_kernels.py) \
-                $(addprefix fusion/test_,costs.py indices.py random_chains.py semantics.py)
+                $(addprefix fusion/test_,costs.py indices.py random_chains.py semantics.py) \
+                $(addprefix runtime/test_,cards.py cpu.py) scalar/test_branchless.py
 # These few check the patches to JAX, and the rest of the code that differs between its versions.
 PATCH_TESTS := $(addprefix tests/accelerate/test_,compat.py explain.py lowering.py patches.py \
                                                   programs.py transformations.py) \

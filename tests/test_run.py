@@ -9,6 +9,7 @@ import pytest
 from jaxgpu import __main__ as command_line
 from jaxgpu import _bootstrap, _run
 from tests.checks import run_python
+from tests.sweeps import sweep
 
 RUN = ("-m", "jaxgpu", "run")
 ARGUMENTS = ("--", "-h", "--help", "-m", "run", "", "two words", "--")
@@ -61,7 +62,9 @@ def project(tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "program"),
-    [("-O -W ignore -X utf8 -u", "package/program.py"), ("-I", "link.py"), ("", "-mpackage")],
+    sweep(
+        [("-O -W ignore -X utf8 -u", "package/program.py")], [("-I", "link.py"), ("", "-mpackage")]
+    ),
 )
 def test_a_program_sees_what_it_sees_under_python(project, options, program):
     expected = outcome(project, *options.split(), program, *ARGUMENTS)

@@ -11,13 +11,17 @@ from jaxgpu._program.target import _LIMITS, target_named
 from tests.cards import CARDS, assert_fits, launch_bounds
 from tests.checks import programs_of
 from tests.gpu.families import each_family
+from tests.sweeps import sweep
+
+# These cards have the least and the most of each resource.
+EXTREMES = ["sm_75", "sm_86", "sm_90", "sm_107", "sm_120"]
 
 
-def launches(function, dtype, shapes):
+def launches(function, dtype, shapes, names=CARDS):
     function, args = jax.jit(function), [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
-    for name, card in CARDS.items():
+    for name in names:
         for program in programs_of(function, *args, target=target_named(name)):
-            yield from ((launch, card) for launch in program.launches)
+            yield from ((launch, CARDS[name]) for launch in program.launches)
 
 
 def test_every_card_in_the_table_is_checked():
@@ -25,8 +29,9 @@ def test_every_card_in_the_table_is_checked():
 
 
 @each_family
-def test_a_family_s_blocks_are_all_resident(family):
-    for launch, card in launches(family.function, family.dtype, family.shapes):
+@pytest.mark.parametrize("names", sweep([EXTREMES], [list(CARDS)]), ids=["extremes", "all"])
+def test_a_family_s_blocks_are_all_resident(family, names):
+    for launch, card in launches(family.function, family.dtype, family.shapes, names):
         assert_fits(launch, card)
 
 

@@ -87,7 +87,7 @@ def check_seeds(route, seeds, running, scale=1):
 on_kernels = contextlib.nullcontext if has_gpu() else emulating
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", sweep(list(ROUTES)[::2], list(ROUTES)[1::2]))
 @pytest.mark.parametrize("seeds", sweep([range(2, 4)], [range(4, 8)]), ids=str)
 def test_on_the_evaluator(route, seeds):
     check_seeds(route, seeds, evaluating)

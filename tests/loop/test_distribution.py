@@ -16,6 +16,7 @@ from jaxgpu._loop.tuning import Tuning
 from tests.accelerate.checks import assert_same, on_the_cpu
 from tests.checks import platform
 from tests.fusion.test_random_chains import run
+from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -47,11 +48,13 @@ def advanced(h, x):
 
 @pytest.mark.parametrize(
     "step",
-    [
-        lambda h, x: (advanced(h, x), h + h.T),
-        lambda h, x: (advanced(h, x + x.T), h),
-        lambda h, x: (advanced(h, x[0][:, None]) + x[0], h),
-    ],
+    sweep(
+        [lambda h, x: (advanced(h, x), h + h.T)],
+        [
+            lambda h, x: (advanced(h, x + x.T), h),
+            lambda h, x: (advanced(h, x[0][:, None]) + x[0], h),
+        ],
+    ),
     ids=["after", "before", "one input on both axes"],
 )
 def test_paired_axes_leave_the_recurrence_its_lanes(step):
