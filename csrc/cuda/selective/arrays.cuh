@@ -36,7 +36,13 @@ struct Fetched {
   JAXGPU_INLINE Pack<N, V> numbers() const {
     Pack<Element, V> elements;
     memcpy(&elements, &words, sizeof elements);
-    return pack_of<V>([&](int i) { return N(widened(elements.at[i])); });
+    return pack_of<V>([&](int i) {
+      if constexpr (op::is_same<Element, BFloat16>) {  // The upper half then needs no shift.
+        return N(same_bits<float>(i % 2 ? words.at[i / 2] & 0xffff0000 : words.at[i / 2] << 16));
+      } else {
+        return N(widened(elements.at[i]));
+      }
+    });
   }
 };
 
@@ -67,30 +73,33 @@ struct Input {
 template <class Element>
 Input(const Element*, i64, i64) -> Input<Element>;
 
-template <class Element, class N, int V>
-JAXGPU_INLINE Pack<Element, V> rounded(Pack<N, V> x) {
+template <class Element>
+JAXGPU_INLINE u32 rounded_pair(float low, float high) {
 #if __CUDA_ARCH__ >= 800
   // A single number would be converted by the units that compute the gates, but a pair is not.
-  if constexpr (sizeof(Element) == 2 && V % 2 == 0) {
-    return same_bits<Pack<Element, V>>(pack_of<V / 2>([&](int i) {
-      const float low = float(x.at[2 * i]), high = float(x.at[2 * i + 1]);
-      u32 pair;
-      if constexpr (op::is_same<Element, BFloat16>) {
-        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-      } else {
-        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-      }
-      return pair;
-    }));
+  u32 pair;
+  if constexpr (op::is_same<Element, BFloat16>) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   }
+  return pair;
+#else
+  return convert<Element>(low).bits | u32(convert<Element>(high).bits) << 16;
 #endif
-  return pack_of<V>([&](int i) {
-    if constexpr (sizeof(Element) == 2) {
-      return convert<Element>(float(x.at[i]));
-    } else {
-      return Element(x.at[i]);
-    }
-  });
+}
+
+// Returns the bits of the nearest Elements.
+template <class Element, class N, int V>
+JAXGPU_INLINE auto rounded(Pack<N, V> x) {
+  if constexpr (sizeof(Element) > 2) {
+    return pack_of<V>([&](int i) { return Element(x.at[i]); });
+  } else if constexpr (V == 1) {
+    return convert<Element>(float(x.at[0]));
+  } else {
+    return pack_of<V / 2>(
+        [&](int i) { return rounded_pair<Element>(float(x.at[2 * i]), float(x.at[2 * i + 1])); });
+  }
 }
 
 template <class Element>
@@ -104,8 +113,9 @@ struct Output {
 
   template <class N, int V>
   JAXGPU_INLINE void put(i64 row, i64 column, bool inside, Pack<N, V> numbers) const {
-    auto* to = scan::as_packs<Pack<Element, V>>(data + (row * row_stride + column));
-    if (inside) store_whole<false>(to, rounded<Element>(numbers));
+    auto bits = rounded<Element>(numbers);
+    auto* to = scan::as_packs<decltype(bits)>(data + (row * row_stride + column));
+    if (inside) store_whole<false>(to, bits);
   }
 };
 template <class Element>

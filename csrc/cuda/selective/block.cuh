@@ -29,12 +29,12 @@ struct Tiling {
 
 struct Extent {
   i64 batch, length, groups, width, states;
-  // Step s is at the index `origin + direction * s` of time. Steps beyond the ends change nothing.
-  i64 origin, direction;
+  // This many steps come before the first real one. Steps beyond the ends change nothing.
+  i64 padding;
   // A chunk has `chunk_tiles` tiles, except that none goes beyond `tiles`.
   i64 tiles, chunk_tiles;
   // `has_start` says whether there is a state before step 0.
-  bool softplus, has_start;
+  bool reverse, softplus, has_start;
 };
 
 // A Place says which part of the problem this block takes.
@@ -136,23 +136,27 @@ struct Mover {
     return index(L::kThreads % kPerStep == 0 ? 0 : i) % kPerStep * V;
   }
 
-  JAXGPU_INLINE i64 time(i64 tile, int i) const {
-    return extent.origin + extent.direction * (tile * L::kSteps + step(i));
+  // Returns the number of real steps before a pack's, which is negative in the padding.
+  JAXGPU_INLINE i64 before(i64 tile, int i) const {
+    return tile * L::kSteps - extent.padding + step(i);
+  }
+  JAXGPU_INLINE i64 row(i64 tile, int i) const {
+    return top + (extent.reverse ? extent.length - 1 - before(tile, i) : before(tile, i));
   }
   JAXGPU_INLINE bool is_inside(i64 tile, int i) const {
-    return owns(i) && column(i) < columns && u64(time(tile, i)) < u64(extent.length);
+    return owns(i) && column(i) < columns && u64(before(tile, i)) < u64(extent.length);
   }
 
   template <class Array>
   JAXGPU_INLINE auto fetch(const Array& array, i64 tile, bool is_wanted) const {
     return pack_of_fetches([&](int i) {
-      return array.template fetch<V>(top + time(tile, i), first + column(i),
+      return array.template fetch<V>(row(tile, i), first + column(i),
                                      is_wanted && is_inside(tile, i));
     });
   }
   template <class Array, class Numbers>
   JAXGPU_INLINE void put(const Array& array, i64 tile, int i, Numbers numbers) const {
-    array.put(top + time(tile, i), first + column(i), is_inside(tile, i), numbers);
+    array.put(row(tile, i), first + column(i), is_inside(tile, i), numbers);
   }
 
   // Returns the numbers of an array with one row. All a thread's packs have the same channels.

@@ -133,19 +133,18 @@ class _Planner:
 
     def _extent(self, tiling: Tiling, is_adjoint: bool) -> Argument:
         """Returns the kernel's Extent. A new batch or length needs no new compilation."""
-        problem, steps = self._problem, self._problem.length
-        origin, direction = (problem.length - 1, -1) if problem.reverse else (0, 1)
-        if is_adjoint:  # The same chunks run backwards, from the far end of the last.
-            steps = self._chunks * self._chunk_steps
-            origin, direction = origin + direction * (steps - 1), -direction
+        problem = self._problem
+        # The adjoint form runs the same chunks backwards, from the far end of the last.
+        steps = self._chunks * self._chunk_steps if is_adjoint else problem.length
+        flags = problem.reverse != is_adjoint, problem.softplus, is_adjoint or problem.has("h0")
         return aggregate(
             "Extent",
             *(Scalar(problem.batch), Scalar(problem.length)),
-            *(problem.groups, problem.width, problem.states, Scalar(origin), direction),
+            *(problem.groups, problem.width, problem.states),
+            Scalar(steps - problem.length) if is_adjoint else 0,
             Scalar(ceil_div(steps, tiling.steps)),
             Scalar(self._chunk_steps // tiling.steps),
-            str(problem.softplus).lower(),
-            str(is_adjoint or problem.has("h0")).lower(),
+            *(str(flag).lower() for flag in flags),
         )
 
     def _number(self, name: str) -> Argument:
