@@ -35,7 +35,7 @@ def _family(mode, is_chunked, function, dtype, batch, length, channels, states):
 FAMILIES = {
     "selective scan": _family(Mode.FORWARD, False, layer, "bfloat16", 40, 37, 500, 16),
     "selective tangent": _family(Mode.TANGENT, True, tangent, "float32", 1, 2001, 77, 5),
-    "selective gradient": _family(Mode.BACKWARD, False, gradient, "float32", 70, 37, 250, 16),
+    "selective gradient": _family(Mode.BACKWARD, False, gradient, "float32", 66, 100, 250, 16),
     "selective gradient in chunks": _family(
         Mode.BACKWARD, True, gradient, "float32", 2, 2001, 77, 5
     ),

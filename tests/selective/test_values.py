@@ -35,7 +35,7 @@ def chunks_of(x, **options):
 
 def test_mamba_s_usual_layer(every_route, tune):
     tune(AS_IF_LARGE)
-    check_gradient(arguments((2, 37, 132), 16))
+    check_gradient(arguments((2, 37, 252), 16))
 
 
 def test_one_long_sequence_is_cut_into_chunks(every_route):

@@ -153,13 +153,14 @@ JAXGPU_INLINE void backward(Extent extent, U u, Delta delta, A a, B b, C c, D d,
     for (int step = 0; step < kSteps; ++step) {
       const Step now = read(step);
       for_each_state<L>([&](int s, int k) {
-        const T gate = Elementary<T>::power(now.dt.at[k] * rates(s, k)),
-                added = now.term.at[k] * now.in.at[s];
+        const T gate = gate_of<T>(now.dt.at[k], rates(s, k)), added = now.term.at[k] * now.in.at[s];
         h[step + 1](s, k) = is_reset_in(now, k) ? added : multiply_add(gate, h[step](s, k), added);
       });
     }
 
-    LaneSums<T, L::kLanes> over_channels;
+    // A strip may be two warps wide. Each then has its own planes for the cotangents of B and C.
+    constexpr int kRun = smaller(L::kLanes, kWarpSize);
+    LaneSums<T, kRun> over_channels;
     States lately{};
     Step ahead = read(kSteps - 1);
     JAXGPU_UNROLL
@@ -186,7 +187,7 @@ JAXGPU_INLINE void backward(Extent extent, U u, Delta delta, A a, B b, C c, D d,
         };
         const bool is_reset = is_reset_in(now, k);
         const T d_h = multiply_add(now.out.at[s], now.d_read.at[k], g(s, k));
-        g(s, k) = is_reset ? T(0) : Elementary<T>::power(now.dt.at[k] * rates(s, k)) * d_h;
+        g(s, k) = is_reset ? T(0) : gate_of<T>(now.dt.at[k], rates(s, k)) * d_h;
         const T d_exponent = is_reset ? T(0) : g(s, k) * h[step](s, k);
         add(d_term.at[k], s == 0, d_h, now.in.at[s]);
         add(d_dt.at[k], s == 0, d_exponent, rates(s, k));
@@ -204,8 +205,8 @@ JAXGPU_INLINE void backward(Extent extent, U u, Delta delta, A a, B b, C c, D d,
           const int index = (kSteps - 1 - step) * 2 * kS + j;
           T sum = d_weights[j / kS][j % kS];
           if (!over_channels.add(index, sum, walker.lane)) continue;
-          const u32 own = u32(index + 1 - L::kLanes + walker.lane);
-          Shared::of_states(2 + own / kS % 2)
+          const u32 own = u32(index + 1 - kRun + walker.lane % kRun);
+          Shared::of_states(2 + walker.lane / kRun * 2 + own / kS % 2)
               .template at<1>(kSteps - 1 - own / (2 * kS), walker.state + own % kS) = {sum};
         }
       }
@@ -252,10 +253,16 @@ JAXGPU_INLINE void backward(Extent extent, U u, Delta delta, A a, B b, C c, D d,
     for (int i = 0; i < decltype(states)::kCount; ++i) {
       if (!states.owns(i)) continue;
       const int step = states.step(i), column = states.column(i);
-      states.put(d_b.member(place.strip), tile, i,
-                 Shared::of_states(2).template at<L::kStateVector>(step, column));
-      states.put(d_c.member(place.strip), tile, i,
-                 Shared::of_states(3).template at<L::kStateVector>(step, column));
+      const auto sum_of_warps = [&](int plane) {
+        auto sum = Shared::of_states(plane).template at<L::kStateVector>(step, column);
+        if constexpr (L::kLanes > kWarpSize) {
+          const auto next = Shared::of_states(plane + 2).template at<L::kStateVector>(step, column);
+          sum = pack_of<L::kStateVector>([&](int v) { return sum.at[v] + next.at[v]; });
+        }
+        return sum;
+      };
+      states.put(d_b.member(place.strip), tile, i, sum_of_warps(2));
+      states.put(d_c.member(place.strip), tile, i, sum_of_warps(3));
     }
   }
 

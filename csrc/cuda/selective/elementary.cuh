@@ -13,12 +13,9 @@ template <>
 struct Elementary<float> {
   static constexpr double kLogBase = op::kLogOfTwo;
 
-  // CUDA's expf ends in the same instruction. A subnormal result becomes zero. Just below 1, the
-  // results are low by 1.5e-8 on average, which would add up over the steps. The offset halves the
-  // worst bias, joins the caller's product in one instruction, and leaves 2^0 at 1.
+  // CUDA's expf ends in the same instruction. A subnormal result becomes zero.
   static JAXGPU_INLINE float power(float x) {
 #ifdef __CUDA_ARCH__
-    x += 2e-8f;
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 #else
@@ -45,6 +42,16 @@ struct Elementary<double> {
   }
   static JAXGPU_INLINE double sigmoid(double x) { return op::logistic(x); }
 };
+
+// Just below 1, the GPU's powers of two are low by 1.5e-8 on average, which a state would collect
+// at every step. The offset halves the worst bias, takes no instruction, and leaves 2^0 at 1.
+template <class R, class N>
+JAXGPU_INLINE N gate_of(N dt, N rate) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(R) == 4) return Elementary<N>::power(dt * rate + N(2e-8f));
+#endif
+  return Elementary<N>::power(dt * rate);
+}
 
 template <class T>
 JAXGPU_INLINE T minus_infinity() {

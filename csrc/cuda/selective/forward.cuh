@@ -102,7 +102,7 @@ JAXGPU_INLINE void forward(Extent extent, U u, Delta delta, A a, B b, C c, D d, 
       const auto out = kPresent<Y> ? walker.states_in(cs, step) : in;
       const auto flag = kPresent<Resets> ? walker.channels_in(flags, step) : Pack<R, kK>{};
       for_each_state<L>([&](int s, int k) {
-        const N gate = Elementary<N>::power(dt.at[k] * rates(s, k)), added = term.at[k] * in.at[s];
+        const N gate = gate_of<R>(dt.at[k], rates(s, k)), added = term.at[k] * in.at[s];
         if constexpr (Adjoint) {
           h(s, k) = flag.at[k] != 0 ? N(0) : gate * (h(s, k) + added);
         } else {

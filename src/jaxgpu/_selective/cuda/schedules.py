@@ -61,7 +61,8 @@ def _nanoseconds(tiling: Tiling, chunks: int, steps: int) -> float:
     problem, tuning = tiling.problem, tiling.tuning
     costs = tuning.backward if problem.mode is Mode.BACKWARD else tuning.forward
     channel = costs.channel + tiling.states * costs.update + costs.moved_channel / tiling.slices
-    step = costs.step + tiling.channels * channel + tiling.states * costs.moved_state / tiling.lanes
+    state = costs.moved_state / min(tiling.lanes, WARP_SIZE)
+    step = costs.step + tiling.channels * channel + tiling.states * state
     tiles = ceil_div(steps, tiling.steps)
     busy = tiles * tiling.steps * step * tiling.words
     alone = busy * costs.stalls + tiles * tuning.tile_nanoseconds + costs.block_nanoseconds

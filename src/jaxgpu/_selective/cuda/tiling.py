@@ -24,7 +24,7 @@ class Tiling:
     steps: int
     """A tile has this many steps."""
     lanes: int
-    """This many walkers lie side by side across a strip. They are in one warp."""
+    """This many walkers lie side by side across a strip. They are in one warp, or fill two."""
     channels: int
     """A walker has this many channels."""
     states: int
@@ -35,7 +35,7 @@ class Tiling:
         """This many runs of lanes cover the states. Idle ones make up whole warps, or movers."""
         movers = ceil_div(self.steps * self.channels, self.tuning.most_moved)
         needed = max(ceil_div(self.problem.states, self.states), movers)
-        return round_up(needed, WARP_SIZE // self.lanes)
+        return round_up(needed, ceil_div(WARP_SIZE, self.lanes))
 
     @property
     def threads(self) -> int:
@@ -64,7 +64,11 @@ class Tiling:
     def shared_bytes(self) -> int:
         problem = self.problem
         if problem.mode is Mode.BACKWARD:
-            inputs, sums, of_states = 3, 2 + problem.has("d_z"), 4
+            inputs, sums, of_states = (
+                3,
+                2 + problem.has("d_z"),
+                2 + 2 * ceil_div(self.lanes, WARP_SIZE),
+            )
         else:
             inputs, sums, of_states = 2, int(problem.reads_out), 2
         of_channels = inputs + problem.has("resets") + sums * self.slices
@@ -110,8 +114,11 @@ def tilings(problem: Problem, target: Target, tuning: Tuning) -> list[Tiling]:
     channels = (2, 1) if is_backward and problem.width % 2 == 0 else (1,)
     lengths = [steps for steps in (CHECKPOINT_STEPS, 8, 4, 2, 1) if steps < 2 * problem.length]
     states = (4, 2, 1) if is_backward else (32, 16, 8, 4, 2, 1)
+    shapes = list(itertools.product((32, 16, 8, 4), channels, states))
+    # A strip of two warps leaves half as many parts to add. Only the largest walkers gain from one.
+    shapes += [(64, 2, 4)] if 2 in channels else []
     found = list[Tiling]()
-    for shape in itertools.product((32, 16, 8, 4), channels, states):
+    for shape in shapes:
         each = (
             Tiling(problem, target, tuning, steps, *shape)
             for steps in ([CHECKPOINT_STEPS] if is_backward else lengths)
