@@ -176,7 +176,8 @@ def test_the_readme_s_headline_figures_are_the_measured_ones():
     for is_loop in (False, True):
         programs = [each for name, each in taken.items() if (name in LOOPS) == is_loop]
         expected += [min(programs), max(programs), statistics.geometric_mean(programs)]
-    for figures in (speed_ups("GPU", *ffts), speed_ups("GPU", *scans)):
+    for families in (ffts, scans, ["Selective scans"]):
+        figures = speed_ups("GPU", *families)
         expected += [min(figures), max(figures)]
     expected.append(min(speed_ups("GPU", "Convolutions")))
     for figures in (speed_ups("CPU", *ffts), speed_ups("CPU", *scans)):

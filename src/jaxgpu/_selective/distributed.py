@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from jaxgpu._mesh.shards import Shard, aligned, split_of
 from jaxgpu._runtime.operation import Operation
-from jaxgpu._selective.params import SelectiveParams, shape_of
+from jaxgpu._selective.params import SelectiveParams, primal, shape_of
 from jaxgpu._selective.types import compute_dtype
 
 _SUMMED = ("d_B", "d_C")
@@ -21,19 +21,19 @@ def on_shards(
     layout = [split_of(operands, axis) for axis in range(params.width_axis + 1)]
     given, devices = params.named(operands), layout[params.width_axis]
     sums = devices is not None and any(name in _SUMMED for name in params.results)
-    # Channels that only pad the last shard must add nothing, and partial sums are not rounded.
-    data = params.named(
-        [(x.padded_with(0, params.width_axis) if sums else x).data for x in operands]
-    )
+    # Channels that only pad the last shard get zeros and resets, so that they add nothing.
+    data = {
+        name: (x.padded_with(name == "resets", params.width_axis) if sums else x).data
+        for name, x in given.items()
+    }
+    # The devices' sums are rounded to a narrow type only once they have been added.
     dtype = compute_dtype(data.values())
     widened = {name: data[name].astype(dtype) for name in ("B", "C") if sums}
-    results = []
-    for name, y in zip(
-        params.results, operation.bind(list((data | widened).values()), params), strict=True
-    ):
+    found, results = operation.bind(list((data | widened).values()), params), []
+    for name, y in zip(params.results, found, strict=True):
         shape = shape_of(name, given["u"].shape, given["A"].shape[-1])
         splits = [*layout, None][: y.ndim]
         if devices and name in _SUMMED:
-            y, splits[params.width_axis] = devices.sum(y).astype(data[name[-1]].dtype), None
+            y, splits[params.width_axis] = devices.sum(y).astype(data[primal(name)].dtype), None
         results.append(Shard(y, shape, tuple(splits)))
     return results

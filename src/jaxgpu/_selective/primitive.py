@@ -20,7 +20,7 @@ from jaxgpu._mesh.shards import Shard
 from jaxgpu._mesh.types import broadcast, vary_alike, whole_along, with_partitions
 from jaxgpu._program.model import Buffer, Program, Role
 from jaxgpu._program.target import Target
-from jaxgpu._runtime.operation import JaxRoute, Operation
+from jaxgpu._runtime.operation import Operation
 from jaxgpu._runtime.primitive import define_primitive
 from jaxgpu._runtime.tuning import in_force
 from jaxgpu._selective import distributed, reference
@@ -97,9 +97,7 @@ class _Selective(Operation[SelectiveParams]):
     ) -> Program:
         return cuda_plans.plan(self.problem(operands, params), target, in_force(CudaTuning))
 
-    def plan_on_cpu(
-        self, operands: Sequence[ShapedArray], params: SelectiveParams
-    ) -> Program | JaxRoute:
+    def plan_on_cpu(self, operands: Sequence[ShapedArray], params: SelectiveParams) -> Program:
         return cpu_plans.plan(self.problem(operands, params), in_force(CpuTuning))
 
     def reference(self, operands: Sequence[jax.Array], params: SelectiveParams) -> list[jax.Array]:
@@ -175,11 +173,8 @@ class Forward(_Selective):
             if not isinstance(x, ad.Zero)
         }
         saved = {"checkpoints": results["checkpoints"]} if saves else {}
-        found = (
-            TANGENT.call(inputs | saved | moving, list(map(derivative, values)), params)
-            if values
-            else {}
-        )
+        wanted = list(map(derivative, values))
+        found = TANGENT.call(inputs | saved | moving, wanted, params) if wanted else {}
         # Whatever reads the checkpoints takes its own derivative from the inputs alone.
         return [results[name] for name in params.results], [
             found[derivative(name)]
@@ -233,9 +228,8 @@ def _cotangents(arrays: Arrays, wanted: _Types, params: SelectiveParams) -> Arra
 
     def summed(x: jax.Array, aval: ShapedArray) -> jax.Array:
         shared = [axis for axis in range(params.axis) if x.shape[axis] != aval.shape[axis]]
-        return with_partitions(
-            jnp.sum(x, shared, keepdims=True).astype(aval.dtype), aval.sharding.spec
-        )
+        total = jnp.sum(x, shared, keepdims=True).astype(aval.dtype)
+        return with_partitions(total, aval.sharding.spec)
 
     if "d_y" not in arrays:
         arrays = arrays | {"d_y": zeros(jax.typeof(arrays["u"]))}

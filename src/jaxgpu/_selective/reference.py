@@ -57,9 +57,7 @@ def tangent(arrays: Arrays, params: SelectiveParams) -> Arrays:
     types = {name: jax.typeof(each) for name, each in tangents.items()}
     function, values = _function_of(types, arrays, params)
     tangents = {name: broadcast(each, jax.typeof(values[name])) for name, each in tangents.items()}
-    found = jax.jvp(
-        function, [values], [{n: x.astype(values[n].dtype) for n, x in tangents.items()}]
-    )[1]
+    _, found = jax.jvp(function, [values], [tangents])
     return {derivative(name): each for name, each in found.items()}
 
 

@@ -34,10 +34,8 @@ class _Planner:
         return Program.of(Algorithm(problem.mode, self._chunks), problem.buffers, launches)
 
     def _forward(self) -> list[Launch]:
-        problem, launches = (
-            self._problem,
-            self._totals({n: n for n in ("u", "delta", "A", "B", "bias", "resets")}),
-        )
+        problem = self._problem
+        launches = self._totals({n: n for n in ("u", "delta", "A", "B", "bias", "resets")})
         arrays = {
             name: self._number(name)
             for name in INPUTS
@@ -95,10 +93,8 @@ class _Planner:
         arguments, threads = list[Argument](), 0
         for whole, parts in sums:
             size, count = Scalar(whole.size), Scalar(parts.size // whole.size)
-            source, destination = (
-                aggregate("Input", read(parts), 0, size),
-                aggregate("Output", write(whole), 0, 0),
-            )
+            source = aggregate("Input", read(parts), 0, size)
+            destination = aggregate("Output", write(whole), 0, 0)
             arguments.append(
                 aggregate("SumOfParts", source, destination, count, size, Scalar(threads))
             )
@@ -159,14 +155,8 @@ class _Planner:
         if buffer is None:
             return _ABSENT
         is_repeated = name == "resets" and not problem.has_resets_by_channel
-        states = problem.states
-        rows = {
-            "A": states,
-            "h0": states,
-            "last": states,
-            "B": problem.groups * states,
-            "C": problem.groups * states,
-        }
+        rows = dict.fromkeys(("A", "h0", "last"), problem.states)
+        rows |= dict.fromkeys(("B", "C"), problem.groups * problem.states)
         row_stride = 1 if is_repeated else rows.get(primal(name), problem.channels)
         # The parts of the cotangents of B and C each have the whole batch.
         member_stride = buffer.size if primal(name) in ("B", "C") else problem.batch_stride(buffer)
@@ -178,15 +168,9 @@ class _Planner:
         each = 2 * (self._chunks - 1) * problem.states * problem.channels
         if each == 0:
             return _ABSENT
-        values, tangents = (
-            _matrices(
-                Buffer(name, Role.WORKSPACE, problem.dtype, problem.batch * each),
-                writes,
-                each,
-                problem.channels,
-            )
-            for name in ("totals", "d_totals")
-        )
+        names, size = ("totals", "d_totals"), problem.batch * each
+        buffers = (Buffer(name, Role.WORKSPACE, problem.dtype, size) for name in names)
+        values, tangents = (_matrices(x, writes, each, problem.channels) for x in buffers)
         return _dual(values, tangents) if problem.mode is Mode.TANGENT else values
 
 
