@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 
 from jaxgpu._program.model import Buffer
-from jaxgpu._program.sizes import ceil_div
-from jaxgpu._selective.params import CHECKPOINT_STEPS
 
 
 class Mode(enum.Enum):
@@ -55,10 +53,6 @@ class Problem:
     @property
     def channels(self) -> int:
         return self.groups * self.width
-
-    @property
-    def tiles(self) -> int:
-        return ceil_div(self.length, CHECKPOINT_STEPS)
 
     @property
     def has_resets_by_channel(self) -> bool:

@@ -64,11 +64,8 @@ class Tiling:
     def shared_bytes(self) -> int:
         problem = self.problem
         if problem.mode is Mode.BACKWARD:
-            inputs, sums, of_states = (
-                3,
-                2 + problem.has("d_z"),
-                2 + 2 * ceil_div(self.lanes, WARP_SIZE),
-            )
+            warps_across = ceil_div(self.lanes, WARP_SIZE)
+            inputs, sums, of_states = 3, 2 + problem.has("d_z"), 2 + 2 * warps_across
         else:
             inputs, sums, of_states = 2, int(problem.reads_out), 2
         of_channels = inputs + problem.has("resets") + sums * self.slices
