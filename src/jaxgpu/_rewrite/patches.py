@@ -33,12 +33,23 @@ def apply() -> None:
         _apply()
 
 
+def hook_lowering() -> None:
+    """Makes only the change that runs the pass on marked code, unless that has been done."""
+    with _lock:
+        _hook_lowering()
+
+
 @functools.cache
 def _apply() -> None:
     # JAX then reports the line that called us as the source of an equation, and not our own.
     source_info_util.register_exclusion(os.path.dirname(os.path.dirname(__file__)) + os.sep)
     for name, interceptor in calls.interceptors():
         _divert(pkgutil.resolve_name(name), interceptor)
+    _hook_lowering()
+
+
+@functools.cache
+def _hook_lowering() -> None:
     _compat.wrap_module_lowering(_hook)
 
 

@@ -1,0 +1,4 @@
+"""This package holds the spectral functions of signal processing, such as `stft` and `resample`.
+
+They have no kernels of their own. Each is a composition of our transforms that the pass fuses.
+"""

@@ -1,0 +1,1 @@
+"""This package holds the public functions, which check their arguments."""
