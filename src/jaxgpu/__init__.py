@@ -23,13 +23,13 @@ from jaxgpu._fft.api.complex import fft, fft2, fftn, ifft, ifft2, ifftn
 from jaxgpu._fft.api.cosine import dct, dctn, dst, dstn, idct, idctn, idst, idstn
 from jaxgpu._fft.api.fast_lengths import next_fast_len
 from jaxgpu._fft.api.real import hfft, ihfft, irfft, irfft2, irfftn, rfft, rfft2, rfftn
-from jaxgpu._filter.api.causal import lfilter, lfilter_zi, sosfilt, sosfilt_zi
-from jaxgpu._filter.api.zero_phase import filtfilt, sosfiltfilt
 from jaxgpu._rewrite.api import accelerate, install, scan, uninstall
 from jaxgpu._runtime.waiting import wait
 from jaxgpu._scan.api.cumulative import cumlogsumexp, cummax, cummin, cumprod, cumsum
 from jaxgpu._scan.api.recurrence import linear_recurrence
 from jaxgpu._selective.api import selective_scan
+from jaxgpu._signal.api.chirp_z import czt, zoom_fft
+from jaxgpu._signal.api.resampling import hilbert, resample
 from jaxgpu._signal.api.short_time import istft, stft, welch
 
 __version__ = "0.2.0"
@@ -55,6 +55,7 @@ __all__ = [
     "cummin",
     "cumprod",
     "cumsum",
+    "czt",
     "dct",
     "dctn",
     "dst",
@@ -66,9 +67,9 @@ __all__ = [
     "fftfreq",
     "fftn",
     "fftshift",
-    "filtfilt",
     "fourier_filter",
     "hfft",
+    "hilbert",
     "idct",
     "idctn",
     "idst",
@@ -83,21 +84,18 @@ __all__ = [
     "irfft2",
     "irfftn",
     "istft",
-    "lfilter",
-    "lfilter_zi",
     "linear_recurrence",
     "next_fast_len",
+    "resample",
     "rfft",
     "rfft2",
     "rfftfreq",
     "rfftn",
     "scan",
     "selective_scan",
-    "sosfilt",
-    "sosfilt_zi",
-    "sosfiltfilt",
     "stft",
     "uninstall",
     "wait",
     "welch",
+    "zoom_fft",
 ]

@@ -39,6 +39,12 @@ _COMPLEX = ("fft", "ifft", "fft2", "ifft2", "fftn", "ifftn")
 _REAL = ("rfft", "irfft", "rfft2", "irfft2", "rfftn", "irfftn", "hfft", "ihfft")
 _COSINE = ("dct", "idct", "dctn", "idctn")
 _UNROLL = 5  # `unroll` has this position among the arguments of `lax.scan`.
+_registered: dict[str, Interceptor] = {}
+
+
+def register(name: str, interceptor: Interceptor) -> None:
+    """Lets a higher layer add a function to `interceptors`, as that layer is imported."""
+    _registered[name] = interceptor
 
 
 def interceptors() -> Iterator[tuple[str, Interceptor]]:
@@ -60,15 +66,16 @@ def interceptors() -> Iterator[tuple[str, Interceptor]]:
     yield "jax.lax:associative_scan", trees.associative_scan
     yield "jax:custom_jvp.__call__", partial(_with_accelerated_rules, ("jvp",))
     yield "jax:custom_vjp.__call__", partial(_with_accelerated_rules, ("fun", "fwd", "bwd"))
+    yield from _registered.items()
 
 
-_signature = functools.cache(inspect.signature)
+signature = functools.cache(inspect.signature)
 
 
 def _call(ours: _Function, count: int, theirs: _Function, /, *args: Any, **kwargs: Any) -> Any:
     """Binds a choice for a function that takes `count` arrays and then static options."""
     try:
-        bound = _signature(theirs).bind(*args, **kwargs)
+        bound = signature(theirs).bind(*args, **kwargs)
         bound.apply_defaults()
         values = bound.args
         arrays, options = values[:count], tuple(map(_static, values[count:]))

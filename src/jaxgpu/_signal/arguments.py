@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgpu._runtime.arguments import as_array
+from jaxgpu._runtime.arguments import as_array, as_index
 
 
 def as_count(function: str, name: str, value: Any) -> int:
@@ -19,6 +19,12 @@ def as_count(function: str, name: str, value: Any) -> int:
         raise
     except TypeError:
         raise TypeError(f"jaxgpu.{function}: {name} must be an integer, got {value!r}.") from None
+
+
+def as_size(function: str, name: str, value: Any) -> int:
+    if (size := as_index(function, name, value)) < 1:
+        raise ValueError(f"jaxgpu.{function}: {name} must be positive, got {size}.")
+    return size
 
 
 def as_rate(function: str, fs: Any) -> float | jax.Array:
@@ -41,10 +47,15 @@ def check_option(function: str, name: str, value: Any, options: Sequence[str | N
         raise ValueError(f"jaxgpu.{function}: {name} must be one of {options}, got {value!r}.")
 
 
-def static_length(function: str, x: jax.Array, axis: int) -> int:
+def static_length(function: str, x: jax.Array, axis: int, *, may_be_empty: bool = False) -> int:
     if jax.export.is_symbolic_dim(length := x.shape[axis]):
         raise NotImplementedError(
             f"jaxgpu.{function}: axis {axis} has the symbolic length {length}; make it static."
+        )
+    if not (length or may_be_empty):
+        raise ValueError(
+            f"jaxgpu.{function}: axis {axis} of shape {x.shape} is empty; pass at least one value "
+            "along it."
         )
     return length
 

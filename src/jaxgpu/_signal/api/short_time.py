@@ -198,11 +198,7 @@ def istft(
         )
     check_option(name, "scaling", scaling, ("spectrum", "psd"))
     bins = static_length(name, z, frequency)
-    if not (static_length(name, z, time) and bins):
-        raise ValueError(
-            f"jaxgpu.{name}: Zxx of shape {z.shape} has no segments or no frequencies; "
-            "pass at least one of each."
-        )
+    static_length(name, z, time)
     is_onesided = bool(input_onesided)
     cuts, values = segments.for_synthesis(name, bins, window, nperseg, noverlap, nfft, is_onesided)
     return _istft(
