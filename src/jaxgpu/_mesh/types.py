@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import ShapedArray
@@ -59,6 +60,24 @@ def broadcast(x: jax.Array, aval: ShapedArray) -> jax.Array:
     if list(jax.typeof(y).sharding.spec) != list(aval.sharding.spec):
         y = jax.reshard(y, aval.sharding)  # Outside `set_mesh`, y may have no mesh of its own.
     return y
+
+
+def type_like(x: ShapedArray, shape: Sequence[Any], dtype: Any) -> ShapedArray:
+    """Returns the type of an array that is split as `x` is, along the axes that they share."""
+    spec = [
+        partition if own == theirs else None
+        for own, theirs, partition in zip(shape, x.shape, x.sharding.spec, strict=False)
+    ]
+    sharding = x.sharding.update(spec=PartitionSpec(*spec, *[None] * (len(shape) - x.ndim)))
+    aval: ShapedArray = x.update(
+        shape=tuple(shape), dtype=dtype, sharding=sharding, weak_type=False
+    )
+    return aval
+
+
+def zeros(aval: ShapedArray) -> jax.Array:
+    """Returns zeros that are split over a mesh, and vary over it, as `aval` says."""
+    return vary_like(broadcast(jnp.zeros([1] * aval.ndim, aval.dtype), aval), aval)
 
 
 def resize(x: jax.Array, sizes: Mapping[int, Any]) -> jax.Array:

@@ -7,10 +7,10 @@ import jax
 from jax.typing import ArrayLike
 
 from jaxgpu._runtime.arguments import as_array, as_resets, check_broadcast
+from jaxgpu._runtime.named import Arrays
 from jaxgpu._selective.grouping import Grouping
 from jaxgpu._selective.params import MOST_STATES, SelectiveParams
 from jaxgpu._selective.primitive import FORWARD
-from jaxgpu._selective.reference import Arrays
 
 _NAME = "selective_scan"
 

@@ -7,8 +7,9 @@ A split of time is gathered. Where a group's channels are split, each device's c
 from collections.abc import Sequence
 
 from jaxgpu._mesh.shards import Shard, aligned, split_of
+from jaxgpu._runtime.named import primal
 from jaxgpu._runtime.operation import Operation
-from jaxgpu._selective.params import SelectiveParams, primal, shape_of
+from jaxgpu._selective.params import SelectiveParams, shape_of
 from jaxgpu._selective.types import compute_dtype
 
 _SUMMED = ("d_B", "d_C")

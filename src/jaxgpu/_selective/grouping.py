@@ -8,12 +8,12 @@ from jax import lax
 from jax.core import ShapedArray
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxgpu._mesh.types import broadcast, shard_count
+from jaxgpu._mesh.types import broadcast, shard_count, type_like
 from jaxgpu._runtime.arguments import kernel_dtype, with_rank
 from jaxgpu._runtime.explicit_mesh import common_partitions, mesh_of
+from jaxgpu._runtime.named import Arrays
 from jaxgpu._selective.params import INPUTS, SHARED, shape_of
-from jaxgpu._selective.reference import Arrays
-from jaxgpu._selective.types import compute_dtype, reshaped, type_like
+from jaxgpu._selective.types import compute_dtype, reshaped
 
 
 class Grouping:

@@ -10,15 +10,14 @@ their arrays start with the same axes, so that `vmap` and meshes can treat them 
     resets             batch..., length, groups, width     or     batch..., length, 1, 1
     checkpoints        batch..., tiles * states, groups, width
 
-`A`, `D` and `bias` may have size 1 along all the batch's axes. The tangent or cotangent
-of an array has the array's name after "d_".
+`A`, `D` and `bias` may have size 1 along all the batch's axes.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
-_T = TypeVar("_T")
+from jaxgpu._runtime.named import NamedParams, primal
 
 MOST_STATES = 256
 CHECKPOINT_STEPS = 16
@@ -34,14 +33,6 @@ SHARED = ("A", "D", "bias")
 """The whole batch may share one of each of these arrays."""
 PER_STATE = ("A", "B", "C", "h0", "last")
 """These arrays end in an axis of states."""
-
-
-def derivative(name: str) -> str:
-    return f"d_{name}"
-
-
-def primal(name: str) -> str:
-    return name.removeprefix("d_")
 
 
 def shape_of(name: str, u: Sequence[Any], states: int) -> tuple[Any, ...]:
@@ -66,25 +57,12 @@ def shape_of(name: str, u: Sequence[Any], states: int) -> tuple[Any, ...]:
 
 
 @dataclass(frozen=True)
-class SelectiveParams:
-    axis: int
-    """This is the axis of time, which follows the batch's axes."""
+class SelectiveParams(NamedParams):
+    """The axis of time follows the batch's axes, and the first operand is "u"."""
+
     reverse: bool
     softplus: bool
-    operands: tuple[str, ...] = ()
-    """These are the operands' names, of which the first is "u"."""
-    results: tuple[str, ...] = ()
-
-    @property
-    def axes(self) -> tuple[int, ...]:
-        return (self.axis,)
 
     @property
     def width_axis(self) -> int:
         return self.axis + 2
-
-    def renumbered(self, new_axis: Callable[[int], int]) -> Self:
-        return replace(self, axis=new_axis(self.axis))
-
-    def named(self, operands: Sequence[_T]) -> dict[str, _T]:
-        return dict(zip(self.operands, operands, strict=True))

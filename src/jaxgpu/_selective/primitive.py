@@ -4,12 +4,9 @@ The scan's JVP is the scan, which then also returns its checkpoints, and `TANGEN
 in the tangents, and its transpose is `BACKWARD`. The derivatives of those two are the reference's.
 """
 
-import abc
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from itertools import compress
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +14,18 @@ from jax.core import ShapedArray
 from jax.interpreters import ad
 
 from jaxgpu._mesh.shards import Shard
-from jaxgpu._mesh.types import broadcast, vary_alike, whole_along, with_partitions
-from jaxgpu._program.model import Buffer, Program, Role
+from jaxgpu._mesh.types import broadcast, type_like, with_partitions, zeros
+from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
-from jaxgpu._runtime.operation import Operation
+from jaxgpu._runtime.named import (
+    Arrays,
+    NamedOperation,
+    Types,
+    derivative,
+    moving,
+    primal,
+    without_tangents,
+)
 from jaxgpu._runtime.primitive import define_primitive
 from jaxgpu._runtime.tuning import in_force
 from jaxgpu._selective import distributed, reference
@@ -28,31 +33,14 @@ from jaxgpu._selective.cpu import plans as cpu_plans
 from jaxgpu._selective.cpu.tuning import Tuning as CpuTuning
 from jaxgpu._selective.cuda import plans as cuda_plans
 from jaxgpu._selective.cuda.tuning import Tuning as CudaTuning
-from jaxgpu._selective.params import (
-    INPUTS,
-    SHARED,
-    SLAB_STATES,
-    SelectiveParams,
-    derivative,
-    primal,
-)
+from jaxgpu._selective.params import INPUTS, SHARED, SLAB_STATES, SelectiveParams
 from jaxgpu._selective.problem import Mode, Problem
-from jaxgpu._selective.reference import Arrays
 from jaxgpu._selective.slabs import in_slabs
-from jaxgpu._selective.types import result_type, type_like, zeros
-
-_Types: TypeAlias = dict[str, ShapedArray]
+from jaxgpu._selective.types import result_type
 
 
-class _Selective(Operation[SelectiveParams]):
+class _Selective(NamedOperation[SelectiveParams]):
     mode: Mode
-    in_jax: Callable[[Arrays, SelectiveParams], Arrays]
-
-    def call(self, arrays: Arrays, results: Sequence[str], like: SelectiveParams) -> Arrays:
-        """Binds the primitive to arrays by name, and returns the results by name."""
-        params = replace(like, operands=tuple(arrays), results=tuple(results))
-        found = self.bind(vary_alike(list(arrays.values())), params)
-        return dict(zip(results, found, strict=True))
 
     def bind(self, operands: Sequence[jax.Array], params: SelectiveParams) -> list[jax.Array]:
         """Broadcasts any array that only a part of the batch shares, as `vmap` can leave one."""
@@ -71,13 +59,8 @@ class _Selective(Operation[SelectiveParams]):
         return [result_type(name, params.named(operands)) for name in params.results]
 
     def problem(self, operands: Sequence[ShapedArray], params: SelectiveParams) -> Problem:
-        inputs, outputs = params.named(operands), self.result_types(operands, params)
+        inputs = params.named(operands)
         *batch, length, groups, width = inputs["u"].shape
-        buffers = [Buffer(name, Role.INPUT, x.dtype, x.size) for name, x in inputs.items()]
-        buffers += [
-            Buffer(name, Role.OUTPUT, y.dtype, y.size)
-            for name, y in zip(params.results, outputs, strict=True)
-        ]
         return Problem(
             mode=self.mode,
             batch=math.prod(batch),
@@ -88,7 +71,7 @@ class _Selective(Operation[SelectiveParams]):
             dtype=result_type("last", inputs).dtype,
             reverse=params.reverse,
             softplus=params.softplus,
-            buffers=tuple(buffers),
+            buffers=self.buffers(operands, params),
             shared=frozenset(n for n, x in inputs.items() if list(x.shape[: params.axis]) != batch),
         )
 
@@ -99,47 +82,6 @@ class _Selective(Operation[SelectiveParams]):
 
     def plan_on_cpu(self, operands: Sequence[ShapedArray], params: SelectiveParams) -> Program:
         return cpu_plans.plan(self.problem(operands, params), in_force(CpuTuning))
-
-    def reference(self, operands: Sequence[jax.Array], params: SelectiveParams) -> list[jax.Array]:
-        found = self.in_jax(params.named([whole_along(x, params.axes) for x in operands]), params)
-        types = self.result_types(list(map(jax.typeof, operands)), params)
-        pairs = zip(params.results, types, strict=True)
-        return [with_partitions(found[name], aval.sharding.spec) for name, aval in pairs]
-
-    def jvp(
-        self, operands: Sequence[jax.Array], tangents: Sequence[Any], params: SelectiveParams
-    ) -> tuple[list[jax.Array], list[Any]]:
-        moving = {i: x for i, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
-
-        def in_jax(values: dict[int, jax.Array]) -> list[jax.Array]:
-            return self.reference([values.get(i, x) for i, x in enumerate(operands)], params)
-
-        _, found = jax.jvp(in_jax, [{i: operands[i] for i in moving}], [moving])
-        return self.bind(operands, params), found
-
-    def transpose(
-        self, cotangents: Sequence[jax.Array], operands: Sequence[Any], params: SelectiveParams
-    ) -> list[jax.Array | None]:
-        given = params.named(operands)
-        linear = {name: x.aval for name, x in given.items() if ad.is_undefined_primal(x)}
-        arrays = {
-            name: x for name, x in given.items() if name == primal(name) and name not in linear
-        }
-        arrays |= dict(zip(params.results, cotangents, strict=True))
-        return list(map(self.transposed(arrays, linear, params).get, params.operands))
-
-    @abc.abstractmethod
-    def transposed(self, arrays: Arrays, linear: _Types, params: SelectiveParams) -> Arrays:
-        """Returns the cotangents of the `linear` operands, each under its operand's name.
-
-        `arrays` has the known inputs, and each result's cotangent under the result's name.
-        """
-
-    def pruned(
-        self, used: Sequence[bool], params: SelectiveParams
-    ) -> tuple[list[bool], SelectiveParams]:
-        results = tuple(compress(params.results, used))
-        return [True] * len(params.operands), replace(params, results=results)
 
     def batch_axis(self, own: int, params: SelectiveParams) -> int:
         return 0
@@ -167,14 +109,10 @@ class Forward(_Selective):
         values = [name for name in params.results if name != "checkpoints"]
         saves = inputs["A"].shape[-1] <= SLAB_STATES
         results = self.call(inputs, [*values, "checkpoints"] if saves else values, params)
-        moving = {
-            derivative(name): x
-            for name, x in params.named(tangents).items()
-            if not isinstance(x, ad.Zero)
-        }
         saved = {"checkpoints": results["checkpoints"]} if saves else {}
         wanted = list(map(derivative, values))
-        found = TANGENT.call(inputs | saved | moving, wanted, params) if wanted else {}
+        arrays = inputs | saved | moving(tangents, params)
+        found = TANGENT.call(arrays, wanted, params) if wanted else {}
         # Whatever reads the checkpoints takes its own derivative from the inputs alone.
         return [results[name] for name in params.results], [
             found[derivative(name)]
@@ -183,7 +121,7 @@ class Forward(_Selective):
             for name in params.results
         ]
 
-    def transposed(self, arrays: Arrays, linear: _Types, params: SelectiveParams) -> Arrays:
+    def transposed(self, arrays: Arrays, linear: Types, params: SelectiveParams) -> Arrays:
         if not linear.keys() <= {"u", "h0"}:
             raise NotImplementedError(
                 "jaxgpu.selective_scan has a transpose only with respect to `u` and `h0`; "
@@ -203,8 +141,8 @@ class Tangent(_Selective):
 
     name, mode, in_jax = "selective_tangent", Mode.TANGENT, staticmethod(reference.tangent)
 
-    def transposed(self, arrays: Arrays, linear: _Types, params: SelectiveParams) -> Arrays:
-        return _cotangents(arrays, linear, params)
+    def transposed(self, arrays: Arrays, linear: Types, params: SelectiveParams) -> Arrays:
+        return _cotangents(without_tangents(arrays, params), linear, params)
 
 
 class Backward(_Selective):
@@ -213,11 +151,11 @@ class Backward(_Selective):
     def coupled_axes(self, params: SelectiveParams) -> list[int]:
         return [params.axis, params.width_axis]
 
-    def transposed(self, arrays: Arrays, linear: _Types, params: SelectiveParams) -> Arrays:
-        return TANGENT.call(arrays, list(linear), params)
+    def transposed(self, arrays: Arrays, linear: Types, params: SelectiveParams) -> Arrays:
+        return TANGENT.call(without_tangents(arrays, params), list(linear), params)
 
 
-def _cotangents(arrays: Arrays, wanted: _Types, params: SelectiveParams) -> Arrays:
+def _cotangents(arrays: Arrays, wanted: Types, params: SelectiveParams) -> Arrays:
     """Returns cotangents of the `wanted` names and types, given those of the scan's results."""
 
     def backward(arrays: Arrays) -> Arrays:

@@ -5,18 +5,17 @@ array is split along time.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxgpu._mesh.types import broadcast
+from jaxgpu._mesh.types import broadcast, type_like, zeros
+from jaxgpu._runtime.named import Arrays, derivative, primal
 from jaxgpu._scan.steps import gated
-from jaxgpu._selective.params import CHECKPOINT_STEPS, INPUTS, SelectiveParams, derivative, primal
-from jaxgpu._selective.types import compute_dtype, reshaped, result_type, type_like, zeros
-
-Arrays: TypeAlias = dict[str, jax.Array]
+from jaxgpu._selective.params import CHECKPOINT_STEPS, INPUTS, SelectiveParams
+from jaxgpu._selective.types import compute_dtype, reshaped, result_type
 
 
 def forward(arrays: Arrays, params: SelectiveParams) -> Arrays:

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxgpu._mesh.types import resize
+from jaxgpu._mesh.types import resize, zeros
 from jaxgpu._program.sizes import ceil_div
-from jaxgpu._selective.params import PER_STATE, SLAB_STATES, primal
-from jaxgpu._selective.reference import Arrays
-from jaxgpu._selective.types import compute_dtype, result_type, zeros
+from jaxgpu._runtime.named import Arrays, primal
+from jaxgpu._selective.params import PER_STATE, SLAB_STATES
+from jaxgpu._selective.types import compute_dtype, result_type
 
 
 def in_slabs(backward: Callable[[Arrays], Arrays], arrays: Arrays, wanted: Sequence[str]) -> Arrays:

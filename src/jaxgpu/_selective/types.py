@@ -1,34 +1,20 @@
 """This module gives the selective scan's arrays their types, which all follow that of `u`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import ShapedArray
-from jax.sharding import PartitionSpec
 
-from jaxgpu._mesh.types import broadcast, vary_like
-from jaxgpu._selective.params import primal, shape_of
+from jaxgpu._mesh.types import type_like
+from jaxgpu._runtime.named import primal
+from jaxgpu._selective.params import shape_of
 
 
 def compute_dtype(arrays: Iterable[Any]) -> np.dtype[Any]:
     return np.dtype(np.float64 if any(x.dtype == np.float64 for x in arrays) else np.float32)
-
-
-def type_like(u: ShapedArray, shape: Sequence[Any], dtype: Any) -> ShapedArray:
-    """Returns the type of an array that is split as `u` is, along the axes that they share."""
-    spec = [
-        partition if own == theirs else None
-        for own, theirs, partition in zip(shape, u.shape, u.sharding.spec, strict=False)
-    ]
-    sharding = u.sharding.update(spec=PartitionSpec(*spec, *[None] * (len(shape) - u.ndim)))
-    aval: ShapedArray = u.update(
-        shape=tuple(shape), dtype=dtype, sharding=sharding, weak_type=False
-    )
-    return aval
 
 
 def result_type(name: str, operands: Mapping[str, ShapedArray]) -> ShapedArray:
@@ -43,8 +29,3 @@ def reshaped(x: jax.Array, aval: ShapedArray) -> jax.Array:
     """Reshapes `x` to `aval`'s shape and partitions."""
     is_split = any([*aval.sharding.spec, *jax.typeof(x).sharding.spec])
     return lax.reshape(x, aval.shape, out_sharding=aval.sharding if is_split else None)
-
-
-def zeros(aval: ShapedArray) -> jax.Array:
-    """Returns zeros that are split over a mesh, and vary over it, as `aval` says."""
-    return vary_like(broadcast(jnp.zeros([1] * aval.ndim, aval.dtype), aval), aval)

@@ -235,7 +235,7 @@ def _replacement(code: Code, scan: _Scan, lasts: dict[Var, Var]) -> Any:
     operands = [layout.product(scan.factors[name], axes_of(name), dtypes[name]) for name in names]
     results = ("y", "last") if scan.lasts else ("y",)
     reverse, softplus = params_of(scan.call).reverse, "softplus" in scan.before
-    params = selective.SelectiveParams(1, reverse, softplus, names, results)
+    params = selective.SelectiveParams(1, reverse, softplus, operands=names, results=results)
     outputs = list(map(Var, FORWARD.result_types([x.aval for x in operands], params)))
     sides = {"before": scan.before, "after": scan.after}
     note = FusionNote([f"{side}: {', '.join(dict.fromkeys(x))}" for side, x in sides.items()], [])

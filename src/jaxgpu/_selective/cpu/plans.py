@@ -10,8 +10,9 @@ from typing import NamedTuple
 from jaxgpu._program import bytecode
 from jaxgpu._program.model import Binding, Buffer, Launch, Program, Role, read, write
 from jaxgpu._program.sizes import ceil_div, round_up
+from jaxgpu._runtime.named import derivative
 from jaxgpu._selective.cpu.tuning import Tuning
-from jaxgpu._selective.params import CHECKPOINT_STEPS, derivative
+from jaxgpu._selective.params import CHECKPOINT_STEPS
 from jaxgpu._selective.problem import Algorithm, Mode, Problem
 
 # These values are part of the bytecode's format.

@@ -8,10 +8,11 @@ from jaxgpu._program.expression import Argument, aggregate
 from jaxgpu._program.model import Buffer, Launch, Program, Role, Scalar, read, write
 from jaxgpu._program.sizes import ceil_div, round_up
 from jaxgpu._program.target import Target
+from jaxgpu._runtime.named import derivative, primal
 from jaxgpu._selective.cuda.schedules import Schedule, fastest
 from jaxgpu._selective.cuda.tiling import Tiling
 from jaxgpu._selective.cuda.tuning import Tuning
-from jaxgpu._selective.params import INPUTS, derivative, primal
+from jaxgpu._selective.params import INPUTS
 from jaxgpu._selective.problem import Algorithm, Mode, Problem
 
 _ABSENT = aggregate("Absent")
