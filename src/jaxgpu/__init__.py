@@ -23,6 +23,8 @@ from jaxgpu._fft.api.complex import fft, fft2, fftn, ifft, ifft2, ifftn
 from jaxgpu._fft.api.cosine import dct, dctn, dst, dstn, idct, idctn, idst, idstn
 from jaxgpu._fft.api.fast_lengths import next_fast_len
 from jaxgpu._fft.api.real import hfft, ihfft, irfft, irfft2, irfftn, rfft, rfft2, rfftn
+from jaxgpu._filter.api.causal import lfilter, lfilter_zi, sosfilt, sosfilt_zi
+from jaxgpu._filter.api.zero_phase import filtfilt, sosfiltfilt
 from jaxgpu._rewrite.api import accelerate, install, scan, uninstall
 from jaxgpu._runtime.waiting import wait
 from jaxgpu._scan.api.cumulative import cumlogsumexp, cummax, cummin, cumprod, cumsum
@@ -67,6 +69,7 @@ __all__ = [
     "fftfreq",
     "fftn",
     "fftshift",
+    "filtfilt",
     "fourier_filter",
     "hfft",
     "hilbert",
@@ -84,6 +87,8 @@ __all__ = [
     "irfft2",
     "irfftn",
     "istft",
+    "lfilter",
+    "lfilter_zi",
     "linear_recurrence",
     "next_fast_len",
     "resample",
@@ -93,6 +98,9 @@ __all__ = [
     "rfftn",
     "scan",
     "selective_scan",
+    "sosfilt",
+    "sosfilt_zi",
+    "sosfiltfilt",
     "stft",
     "uninstall",
     "wait",

@@ -1,0 +1,1 @@
+"""This package has the recursive (IIR) filters, such as `lfilter` and `sosfilt`."""

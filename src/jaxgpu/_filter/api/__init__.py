@@ -1,0 +1,1 @@
+"""This package has the public filters, which check their arguments."""

@@ -1,0 +1,1 @@
+"""This package plans filters for the CPU."""

@@ -1,0 +1,52 @@
+"""This module gives filters double precision, even without JAX's 64-bit mode.
+
+Rounding a filter's coefficients to float32 can move its poles far, and can even make it unstable.
+So constants travel as *exact* arrays, which `params` describes.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import numpy.typing as npt
+from jax import lax
+
+from jaxgpu._filter.params import EXACT, doubled
+
+_T = TypeVar("_T")
+
+
+def as_exact(values: npt.NDArray[Any], dtype: np.dtype[Any]) -> Any:
+    """Returns the exact array that stands for an array of `dtype`."""
+    return np.array(values, doubled(dtype), order="C").view(EXACT)
+
+
+def values_of(x: jax.Array, dtype: np.dtype[Any]) -> jax.Array:
+    """Converts an array to `dtype`. If it is exact, both are real or both are complex."""
+    if x.dtype != EXACT:
+        return x.astype(dtype)
+    with jax.enable_x64(True):
+        reals = lax.bitcast_convert_type(x.reshape(*x.shape[:-1], x.shape[-1] // 2, 2), np.float64)
+        values = lax.complex(reals[..., ::2], reals[..., 1::2]) if dtype.kind == "c" else reals
+        return values.astype(dtype)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def precisely(function: Callable[..., _T], dtype: np.dtype[Any], *args: Any) -> _T:
+    """Returns `function(dtype, *args)`, computed in double precision and rounded to `dtype`.
+
+    Its derivatives are computed in `dtype`, because JAX takes them outside the 64-bit mode.
+    """
+    with jax.enable_x64(True):
+        rounded: _T = jax.tree.map(lambda y: y.astype(dtype), function(doubled(dtype), *args))
+        return rounded
+
+
+@precisely.defjvp
+def _precisely_jvp(
+    function: Callable[..., _T], dtype: np.dtype[Any], args: Any, tangents: Any
+) -> tuple[_T, _T]:
+    _, found = jax.jvp(functools.partial(function, dtype), args, tangents)
+    return precisely(function, dtype, *args), found
