@@ -33,6 +33,14 @@ def framed(x, window):
     return abs(jaxgpu.rfft(frames * window)[:, :-1]) ** 2
 
 
+def synthesised(z):
+    return jaxgpu.istft(z, nperseg=256, noverlap=192)[1]
+
+
+def power_spectrum(x):
+    return jaxgpu.welch(x, nperseg=256)[1]
+
+
 def centred(x, w):
     return abs(jnp.fft.fftshift(jaxgpu.fft2(jnp.fft.ifftshift(x * w, (1, 2))), (1, 2)))
 
@@ -75,6 +83,12 @@ FAMILIES = {
         [(300, 1001)] * 2,
     ),
     "fused frames": fused(has_launch(TRANSFORM), framed, "float32", [(8, 16000), (400,)]),
+    "overlap-add": fused(
+        has_launch(TRANSFORM, sums=True), synthesised, "complex64", [(600, 129, 501)]
+    ),
+    "sum over frames": fused(
+        has_launch(TRANSFORM, sums=True), power_spectrum, "float32", [(600, 64000)]
+    ),
     "ring": fused(has_ring, centred, "complex64", [(80, 256, 256)] * 2, waits=True),
     "in place": fused(
         lambda program: program.update and has_launch(CONVOLVE)(program),

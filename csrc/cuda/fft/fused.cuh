@@ -43,4 +43,26 @@ struct FusedArray {
   }
 };
 
+// This change makes a term of a line sum. The code takes Width numbers of the type Number, and
+// gives as many of the type Term, which make up a Total.
+template <class Code, class Number, class Term, class Total, int Width>
+struct FusedTerm {
+  Code code;
+
+  template <class Value>
+  JAXGPU_INLINE Total operator()(const LineId& line, i64 p, Value value) const {
+    const i64 index = line.outer * line.inner + line.column;
+    Term terms[Width];
+    if constexpr (Width == 1) {
+      const Number numbers[] = {convert<Number>(value)};
+      code(index, p, numbers, terms);
+      return terms[0];
+    } else {
+      const Number numbers[] = {convert<Number>(value.re), convert<Number>(value.im)};
+      code(index, p, numbers, terms);
+      return {terms[0], terms[1]};
+    }
+  }
+};
+
 }  // namespace jaxgpu::fft

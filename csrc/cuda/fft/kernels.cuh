@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cuda/fft/cosine.cuh"
+#include "cuda/fft/line_sums.cuh"
 #include "cuda/fft/products.cuh"
 #include "cuda/fft/real.cuh"
 #include "cuda/fft/roots.cuh"

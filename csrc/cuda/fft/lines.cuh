@@ -10,6 +10,7 @@
 #pragma once
 
 #include "core/types.h"
+#include "cuda/intrinsics.cuh"
 
 namespace jaxgpu::fft {
 
@@ -92,6 +93,7 @@ struct BlockLines {
     if (Count > 1) last = int(smaller<i64>(end - first, Count)) - 1;
   }
 
+  JAXGPU_INLINE int thread() const { return thread_index(); }
   JAXGPU_INLINE bool has(int slot) const { return Count == 1 || slot <= last; }
   JAXGPU_INLINE LineId operator[](int slot) const { return lines.at(first + slot, slot); }
   // Returns the line in `slot`, or the last line if that slot is empty.

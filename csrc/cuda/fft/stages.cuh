@@ -41,8 +41,8 @@ struct Tile {
   }
   // For an active thread, the last remainder in each case changes nothing. It shows the compiler
   // the range of the value, so that the compiler can fold the adapters' tests.
-  static JAXGPU_INLINE LineCoordinates coordinates(ThreadOrder order) {
-    const u32 index = u32(thread_index());
+  static JAXGPU_INLINE LineCoordinates coordinates(ThreadOrder order, int thread) {
+    const u32 index = u32(thread);
     if (order == ThreadOrder::kAlong) return {int(index / Threads % Lines), int(index % Threads)};
     return {int(index % Lines), int(index / Lines % Threads)};
   }

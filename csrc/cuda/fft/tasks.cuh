@@ -38,7 +38,8 @@ template <class Tile, bool FromShared, bool ToShared, class Numbering>
 struct ThreadPoints {
   using Value = typename Tile::Value;
   const BlockLines<Tile::kLines, Numbering> block_lines;
-  const LineCoordinates from = Tile::coordinates(Tile::kLoad), to = Tile::coordinates(Tile::kStore);
+  const LineCoordinates from = Tile::coordinates(Tile::kLoad, block_lines.thread());
+  const LineCoordinates to = Tile::coordinates(Tile::kStore, block_lines.thread());
   Value v[Tile::kPoints] = {};
 
   JAXGPU_INLINE ThreadPoints(Numbering lines, TileId id) : block_lines(lines, id) {

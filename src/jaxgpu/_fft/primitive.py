@@ -17,7 +17,7 @@ from jaxgpu._fft import distributed
 from jaxgpu._fft.axis_transforms import AxisTransform
 from jaxgpu._fft.cpu import plans as cpu_plans
 from jaxgpu._fft.cpu.tuning import Tuning as CpuTuning
-from jaxgpu._fft.cuda.plans import plan
+from jaxgpu._fft.cuda import line_sums, plans
 from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._fft.params import TransformParams
 from jaxgpu._fft.problem import Problem
@@ -52,7 +52,7 @@ class Transform(FusibleOperation[TransformParams]):
         if x.dtype.kind == "c" and not params.transforms[0].kind.is_fourier:
             objection = "all: different threads transform the two parts of a complex number"
             return FusionSites([], (), x.ndim, objection=objection)
-        return FusionSites([(0,)], (0,), x.ndim)
+        return FusionSites([(0,)], (0,), x.ndim, may_add_lines=len(params.axes) == 1)
 
     def plan_fused(
         self,
@@ -61,6 +61,7 @@ class Transform(FusibleOperation[TransformParams]):
         params: TransformParams,
         fusion: Fusion,
     ) -> Program:
+        plan = line_sums.plan if fusion.line_sum else plans.plan
         return plan(self.problem(operands, params), target, in_force(Tuning), fusion)
 
     def plan_on_cpu(self, operands: Sequence[ShapedArray], params: TransformParams) -> Program:

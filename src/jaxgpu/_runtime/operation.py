@@ -156,6 +156,8 @@ class FusionSites(NamedTuple):
     """Those arrays have this many leading axes in common, and any later axes make a pack."""
     may_group: bool = False
     """This is set if an epilogue may also take the whole of the last axis as a pack."""
+    may_add_lines: bool = False
+    """This is set if the planner may accept a LineSum. It raises Unsupported if it does not."""
     is_staged: bool = False
     """This is set if the code runs in a loop of its own, and not among the kernel's registers."""
     objection: str | None = None

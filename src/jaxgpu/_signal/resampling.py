@@ -13,9 +13,9 @@ from jax import lax
 from jaxgpu._conv.api import fourier_filter
 from jaxgpu._fft.api.complex import fft, ifft
 from jaxgpu._fft.api.real import irfft, rfft
+from jaxgpu._fft.frames import padded
 from jaxgpu._mesh.types import resize, whole_along
 from jaxgpu._signal.arguments import along, complex_dtype, in_precision
-from jaxgpu._signal.frames import padded
 from jaxgpu._signal.windows import Name, named_window
 
 

@@ -15,9 +15,10 @@ from jax import lax
 
 from jaxgpu._fft.api.complex import fft, ifft
 from jaxgpu._fft.api.real import irfft, rfft
+from jaxgpu._fft.frames import frame_count, framed, overlap_add, padded
 from jaxgpu._mesh.types import whole_along
+from jaxgpu._program.sizes import ceil_div
 from jaxgpu._signal.arguments import along, in_precision, real_dtype
-from jaxgpu._signal.frames import frame_count, framed, mean_over_frames, overlap_add, padded
 from jaxgpu._signal.medians import unbiased_median
 from jaxgpu._signal.segments import Segments
 from jaxgpu._signal.windows import named_window
@@ -133,7 +134,7 @@ def welch_of_frames(
     if analysis.takes_median:
         power = unbiased_median(powers)
     else:
-        power = mean_over_frames(powers)
+        power = jnp.mean(powers, axis=-2)
     if segments.is_onesided:
         k = lax.iota(np.int32, power.shape[-1])
         has_mirror = (k > 0) & (k < (segments.nfft + 1) // 2)
@@ -155,12 +156,29 @@ def istft(synthesis: Synthesis, z: jax.Array, window: jax.Array | None, fs: Any)
     if synthesis.is_density:
         gains *= _rate(fs, frames.dtype).astype(gains.dtype) ** 0.5
     x = overlap_add(frames.astype(gains.dtype) * gains, segments.hop)
-    squares = jnp.broadcast_to(in_precision(weights**2, x.dtype), frames.shape[-2:])
-    cover = overlap_add(squares, segments.hop)
-    edge = segments.length // 2 if synthesis.crops else 0
-    x, cover = (lax.slice_in_dim(y, edge, y.shape[-1] - edge, axis=-1) for y in (x, cover))
-    x /= _on_last_axis(jnp.where(cover.real > _LEAST_COVER, cover, 1), x)
-    return jnp.moveaxis(x, -1, synthesis.axis)
+    norms = _norms(weights, frames.shape[-2], segments.hop, x.dtype)
+    edge, size = segments.length // 2 if synthesis.crops else 0, x.shape[-1]
+    x, norms = (lax.slice_in_dim(y, edge, size - edge, axis=-1) for y in (x, norms))
+    return jnp.moveaxis(x * _on_last_axis(norms, x), -1, synthesis.axis)
+
+
+def _norms(weights: Any, count: int, hop: int, like: np.dtype[Any]) -> jax.Array:
+    """Returns one over the sum of the squared windows of `count` frames, at each sample.
+
+    That is periodic but for its ends, so it is made from the fewest frames that show one period.
+    """
+    few = min(count, ceil_div(len(weights), hop))
+    if isinstance(weights, np.ndarray):
+        xp: Any = np
+        cover: Any = np.zeros((few - 1) * hop + len(weights))
+        for start in range(0, few * hop, hop):
+            cover[start : start + len(weights)] += weights**2
+    else:
+        xp, cover = jnp, overlap_add(jnp.broadcast_to(weights**2, (few, len(weights))), hop)
+    norms = in_precision(1 / xp.where(cover.real > _LEAST_COVER, cover, 1), like)
+    norms = padded(norms, 0, 0, max(0, hop - len(weights)))  # The frames may have gaps.
+    head, period, tail = jnp.split(norms, [(few - 1) * hop, few * hop])
+    return jnp.concatenate([head, jnp.tile(period, count - few + 1), tail])
 
 
 def frequencies(segments: Segments, fs: Any, dtype: np.dtype[Any]) -> jax.Array:

@@ -20,6 +20,7 @@ from jaxgpu._conv.problem import Form, Problem
 from jaxgpu._conv.windows import RESULT, A, B
 from jaxgpu._fft.cuda import launches, tile_search
 from jaxgpu._fft.cuda.kernels import FftLaunch
+from jaxgpu._fft.cuda.partial_sums import adding_launch
 from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.cuda.plans import PassChain
 from jaxgpu._fft.cuda.schedule import schedule
@@ -181,7 +182,8 @@ class _ConvolutionBuilder:
         transforms = self.tuning.transforms
         self.launches.append(launches.alone(multiply, source, partials, self.target, transforms))
         if not is_complete:
-            self.launches.append(batch_sum.adding_launch(partials, total, self.tuning))
+            sums = partials, batch_sum.partials, total, batch_sum.result
+            self.launches.append(adding_launch(*sums, self.tuning.transforms))
         self._schedule(self._inverse(to_invert), total, output)
         return self.launches
 

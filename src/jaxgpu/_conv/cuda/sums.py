@@ -9,17 +9,14 @@ import math
 from dataclasses import dataclass
 
 from jaxgpu._conv.cuda.tuning import Tuning
-from jaxgpu._conv.cuda.views import Shape, broadcast, digits, strides, through
+from jaxgpu._conv.cuda.views import Shape, broadcast, through
 from jaxgpu._fft.cuda.adapters import HOLE
 from jaxgpu._fft.cuda.arrays import PassArray
-from jaxgpu._fft.cuda.kernels import FftLaunch, KernelKind
+from jaxgpu._fft.cuda.partial_sums import digits, strides
 from jaxgpu._fft.cuda.tile import Tile
-from jaxgpu._fft.lengths import floor_power_of_two
-from jaxgpu._program import stub
 from jaxgpu._program.expression import Expression, aggregate
-from jaxgpu._program.model import Buffer, Scalar, read, write
+from jaxgpu._program.model import Scalar
 from jaxgpu._program.sizes import ceil_div
-from jaxgpu._program.stub import template
 
 
 @dataclass(frozen=True)
@@ -98,26 +95,3 @@ class BatchSum:
             offsets = (digits(self._counts, each) for each in moves)
             array = through(array, aggregate("AtTerm", HOLE, *offsets))
         return broadcast(array, shape, self.partials, self.axis)
-
-    def adding_launch(self, partials: Buffer, sums: Buffer, tuning: Tuning) -> FftLaunch:
-        """Returns the launch that adds up the partial sums."""
-        kind, block = KernelKind.ADD_PARTIAL_SUMS, tuning.adding_block
-        count = math.prod(self.result)
-        summed = [n // m for n, m in zip(self.partials, self.result, strict=True)]
-        terms = math.prod(summed)
-        rows = floor_power_of_two(min(tuning.adding_rows, terms, tuning.adding_threads // count))
-        launch = stub.launch(
-            f"jaxgpu_{kind.value}",
-            header="cuda/fft/batches.cuh",
-            function=template(kind.value, block),
-            arguments=[
-                read(partials),
-                write(sums),
-                *map(Scalar, (count, terms, rows)),
-                *(digits(sizes, strides(self.partials)) for sizes in (self.result, summed)),
-            ],
-            grid=ceil_div(count, block // rows),
-            block=block,
-            shared_bytes=block * partials.dtype.itemsize,
-        )
-        return FftLaunch(**vars(launch), kind=kind)

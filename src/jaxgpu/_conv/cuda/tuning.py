@@ -54,9 +54,3 @@ class Tuning:
     """Beyond the first wave, each partial sum has at least this many terms."""
     summed_columns: int = 32
     """This many columns of a summed last axis stay apart, so that a warp's loads coalesce."""
-    adding_block: int = 256
-    """The kernel that adds up the partial sums has blocks of this many threads."""
-    adding_rows: int = 32
-    """At most this many threads of that kernel share one sum."""
-    adding_threads: int = 2**18
-    """That kernel lets threads share a sum only while it has at most this many in all."""

@@ -1,7 +1,5 @@
 """This module lets a pass see an array through windows, or broadcast to a larger batch."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -10,11 +8,11 @@ import numpy as np
 from jaxgpu._conv.windows import Layout, Packing, Window
 from jaxgpu._fft.cuda.adapters import HOLE, AdapterTree, filled, roots
 from jaxgpu._fft.cuda.arrays import PassArray
+from jaxgpu._fft.cuda.partial_sums import digits, strides
 from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._program.expression import Expression, aggregate
 from jaxgpu._program.model import Scalar
 from jaxgpu._program.sizes import View
-from jaxgpu._program.stub import template
 
 Shape = tuple[int, ...]
 
@@ -86,27 +84,3 @@ def broadcast(array: PassArray, own: Shape, seen: Shape, axis: int) -> PassArray
     outer, column = (digits(seen[side], strides(own[side])) for side in sides)
     adapter = aggregate("Broadcast", HOLE, outer, column, array.view.inner)
     return replace(through(array, adapter), lines=View.of(seen, axis))
-
-
-def strides(shape: Shape) -> list[int]:
-    """Returns an array's strides in elements, with 0 along each axis that can broadcast."""
-    return [math.prod(shape[i + 1 :]) * (size > 1) for i, size in enumerate(shape)]
-
-
-def digits(sizes: Sequence[int], axis_strides: Sequence[int]) -> Expression:
-    """Returns the Digits of csrc/cuda/fft/batches.cuh for axes with those sizes and strides."""
-    merged: list[tuple[int, int]] = []
-    for size, stride in zip(sizes, axis_strides, strict=True):
-        if size == 1:
-            continue
-        joins = merged and merged[-1][1] == stride * size
-        merged.append((size * merged.pop()[0] if joins else size, stride))
-    found = [
-        (math.prod(size for size, _ in merged[i + 1 :]), size if i else 0, stride)
-        for i, (size, stride) in enumerate(merged)
-        if stride
-    ]
-    # A lone digit has run-time arguments, and so serves any batch. Several digits are compiled in,
-    # since a kernel can have only so many arguments.
-    given = ((Scalar(n) if n > 1 and len(found) == 1 else n for n in each) for each in found)
-    return aggregate(template("Digits", len(found)), *(aggregate("Digit", *each) for each in given))

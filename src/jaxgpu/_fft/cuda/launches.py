@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxgpu._fft.cuda import tile_search
+from jaxgpu._fft.cuda.adapters import AdapterTree
 from jaxgpu._fft.cuda.kernels import FftLaunch, KernelKind
 from jaxgpu._fft.cuda.pass_code import PassCode, tile_function
 from jaxgpu._fft.cuda.passes import Pass
@@ -28,12 +29,9 @@ def alone(
     tile: Tile | None = None,
 ) -> FftLaunch:
     """Returns a launch of one pass, with the cheapest tile unless `tile` is given."""
-    array, request = pass_.source.array, pass_.request(tuning)
+    request = pass_.request(tuning)
     tile = tile or tile_search.ranked(request, target, tuning)[0]
-    # A block that takes a part of each cache line fetches the rest for its neighbours.
-    run_bytes = math.gcd(tile.lines * array.itemsize, pass_.alignment(array))
-    whole_cache_lines = request.load.columns == WIDE and run_bytes % CACHE_LINE_BYTES != 0
-    load = array.in_memory(read(source), whole_cache_lines=whole_cache_lines)
+    load = loading(pass_, tile, source, tuning)
     store = pass_.destination.array.in_memory(write(destination))
     code = PassCode(pass_, tile, load, store, tuning)
 
@@ -54,6 +52,15 @@ def alone(
     arguments: list[Argument] = [Scalar(tiles), order, tile_function(code)]
     made = launch(pass_.method.task, arguments, [code], tiles, target, cluster=cluster)
     return replace(made, sums=request.totals)
+
+
+def loading(pass_: Pass, tile: Tile, source: Buffer, tuning: Tuning) -> AdapterTree:
+    """Returns the adapter that reaches the source of a pass which has a launch of its own."""
+    array, is_wide = pass_.source.array, pass_.request(tuning).load.columns == WIDE
+    # A block that takes a part of each cache line fetches the rest for its neighbours.
+    run_bytes = math.gcd(tile.lines * array.itemsize, pass_.alignment(array))
+    whole_cache_lines = is_wide and run_bytes % CACHE_LINE_BYTES != 0
+    return array.in_memory(read(source), whole_cache_lines=whole_cache_lines)
 
 
 def tile_order(passes: Sequence[Pass], count: int, tuning: Tuning) -> Expression:

@@ -50,16 +50,24 @@ class PassCode:
         self.shared_bytes = max(tile.shared_bytes, pass_.method.shared_bytes(tile))
 
         load = filled(pass_.source.adapter, source)
-        store = filled(pass_.destination.adapter, destination)
         before: list[TaskCall] = []
-        after: list[TaskCall] = []
         if tile.load is ThreadOrder.COPIED:
             load, before = self._copied(pass_.source, source, loads=True)
-        if pass_.packed_points is not None:
-            store, after = self._post_processed(store, pass_.packed_points)
-        elif tile.store is ThreadOrder.COPIED:
-            store, after = self._copied(pass_.destination, destination, loads=False)
+        store, after = self._stored(destination)
         self.tasks = [*before, self._method_task(load, store), *after]
+
+    def _stored(self, memory: AdapterTree) -> tuple[AdapterTree, list[TaskCall]]:
+        """Returns the stages' store, and any task that takes their results on to `memory`."""
+        pass_ = self.pass_
+        store = filled(pass_.destination.adapter, memory)
+        if (m := pass_.packed_points) is not None:
+            columns = self._columns(pass_.destination)
+            held, bins = self._bins(m, columns)
+            size = m // pass_.parts + 1
+            return held, [TaskCall("copy", [size, columns, False, False], [bins, store])]
+        if self.tile.store is ThreadOrder.COPIED:
+            return self._copied(pass_.destination, memory, loads=False)
+        return store, []
 
     def _method_task(self, load: AdapterTree, store: AdapterTree) -> TaskCall:
         tile, method, dtype = self.tile, self.pass_.method, self.pass_.dtype
@@ -72,15 +80,14 @@ class PassCode:
             [*twiddles, *method.arguments(load, store, dtype)],
         )
 
-    def _post_processed(self, store: AdapterTree, m: int) -> tuple[AdapterTree, list[TaskCall]]:
-        """Returns the stages' store, and the copy that makes a half spectrum of their m points."""
+    def _bins(self, m: int, columns: int) -> tuple[Expression, Expression]:
+        """Returns the stages' store, and the load that makes a half spectrum of their m points."""
         parts, dtype = self.pass_.parts, self.pass_.dtype
         size = m // parts + 1
-        columns = self._columns(self.pass_.destination)
-        held, _ = self._reserve(dtype, max(size, self.pass_.method.points), columns, dense=False)
+        slabs = self._reserve(dtype, max(size, self.pass_.method.points), columns, dense=False)
+        held = arrays.shared(dtype, slabs)
         twiddles = adapters.roots(2 * m, range(size * parts), dtype, self._tuning)
-        bins = aggregate("RealPostProcessed", held, twiddles, m, parts)
-        return held, [TaskCall("copy", [size, columns, False, False], [bins, store])]
+        return held, aggregate("RealPostProcessed", held, twiddles, m, parts)
 
     def _copied(
         self, endpoint: Endpoint, memory: AdapterTree, loads: bool
@@ -94,8 +101,10 @@ class PassCode:
         size = array.size if whole else pass_.method.points
         outside = memory if whole else filled(endpoint.adapter, memory)
         dense = array.is_plain and (array.view.length == size if whole else endpoint.is_dense)
-        dense = dense and columns == pass_.inner
-        held, unpadded = self._reserve(array.value if whole else pass_.dtype, size, columns, dense)
+        dense = dense and columns == pass_.inner and self.numbering.name != "Frames"
+        value = array.value if whole else pass_.dtype
+        slabs = self._reserve(value, size, columns, dense)
+        held, unpadded = arrays.shared(value, slabs), slabs.slab_stride == size * columns
         if loads:
             copy = TaskCall("copy", [size, columns, dense, unpadded], [outside, held])
         else:
@@ -105,24 +114,21 @@ class PassCode:
     def _columns(self, endpoint: Endpoint) -> int:
         """Returns how many of the tile's lines interleave in memory, on a side that is copied.
 
-        Only the plain numbering gives a block whole slabs.
+        Only the plain numbering gives a block whole slabs of several columns.
         """
-        whole_slabs = self.tile.lines % self.pass_.inner == 0 and self.numbering.name == "Lines"
+        name, inner = self.numbering.name, self.pass_.inner
+        whole_slabs = self.tile.lines % inner == 0 and name == "Lines"
+        whole_slabs = whole_slabs or (inner == 1 and name == "Frames")
         whole_slabs = whole_slabs and not self.pass_.transposed_itemsize(endpoint)
-        return self.pass_.inner if whole_slabs else self.tile.lines
+        return inner if whole_slabs else self.tile.lines
 
-    def _reserve(
-        self, value: np.dtype[Any], size: int, columns: int, dense: bool
-    ) -> tuple[Expression, bool]:
-        """Makes room in shared memory for `size` values of each line.
-
-        Returns the adapter that reaches them, and whether they have no padding.
-        """
+    def _reserve(self, value: np.dtype[Any], size: int, columns: int, dense: bool) -> Slabs:
+        """Makes room in shared memory for `size` values of each line, and says how they lie."""
         tolerance = self._tuning.dense_conflict_ratio if dense else 1
         stride = self.tile.slab_stride(size, columns, value.itemsize, tolerance)
         slabs = self.tile.lines // columns
         self.shared_bytes = max(self.shared_bytes, slabs * stride * value.itemsize)
-        return arrays.shared(value, Slabs(columns, stride, columns)), stride == size * columns
+        return Slabs(columns, stride, columns)
 
 
 def line_numbering(pass_: Pass, tile: Tile, group: int) -> Expression:

@@ -110,7 +110,10 @@ class Pass:
             array = endpoint.array
             if itemsize := self.transposed_itemsize(endpoint):
                 order = ThreadOrder.COPIED if copied else ThreadOrder.ACROSS
-                return MemoryAccess(WIDE, itemsize, (order,), endpoint.scattered)
+                assert array.fused
+                width = [size for size in array.fused.domain if size > 1][-2]
+                misaligned = width * itemsize % SECTOR_BYTES != 0
+                return MemoryAccess(WIDE, itemsize, (order,), endpoint.scattered, misaligned)
             columns = self.inner if rows and whole_slabs else WIDE
             direct = ThreadOrder.ALONG if columns == 1 else ThreadOrder.ACROSS
             narrow = columns != WIDE and columns * array.itemsize < CACHE_LINE_BYTES

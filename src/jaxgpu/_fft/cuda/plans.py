@@ -100,8 +100,10 @@ def _complex_dfts(problem: Problem, tuning: Tuning, fusion: Fusion) -> Iterator[
         if index == 0:
             source = replace(source, widened=widened, fused=fusion.prologue(0))
         kept = replace(view, length=transform.keep)
+        if fusion.line_sum:  # The lines stay in shared memory, as rows.
+            kept = View(view.outer * view.inner, transform.keep, 1)
         result = PassArray.of(kept, dtypes[index + 1], transform.output_size, precision)
-        if index == len(ordered) - 1:
+        if index == len(ordered) - 1 and not fusion.line_sum:
             result = replace(result, fused=fusion.epilogue)
         yield as_complex_dft(transform, source, result, tuning, scalings[index])
         shape[axis] = transform.keep

@@ -262,3 +262,22 @@ class Tuning(HashedOnce):
     """A shared spectrum of up to this size stays in the L2 cache, whatever streams past it."""
     stretch_bytes: int = 2 * _MIB
     """The whole batch passes a larger spectrum in stretches of this size."""
+
+    # These fields shape the sums of a transform's lines.
+
+    halo_ratio: int = 16
+    """A stretch has this many times the frames of its halo, which are transformed twice."""
+    summed_lines: int = 64
+    """A stretch has this many frames if it makes a partial sum, whose bytes then matter little."""
+    stretch_blocks: int = 4096
+    """Stretches are shorter if there would be fewer than this, since the last ones to finish leave
+    multiprocessors idle."""
+    most_places_ratio: float = 2
+    """A signal's frames may be padded to this many times their number. More transforms than that
+    would take longer than storing the frames."""
+    adding_block: int = 256
+    """The kernel that adds up the partial sums has blocks of this many threads."""
+    adding_rows: int = 32
+    """At most this many threads of that kernel share one sum."""
+    adding_threads: int = 2**18
+    """That kernel lets threads share a sum only while it has at most this many in all."""

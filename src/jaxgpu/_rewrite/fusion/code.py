@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal, Primitive, Var, new_jaxpr_eqn, primitives
 from jax.sharding import PartitionSpec
 
+from jaxgpu._fft.frames import OVERLAP_ADD
 from jaxgpu._jaxprs import literal_value
 from jaxgpu._program.stub import has_c_type
 from jaxgpu._runtime.primitive import OPERATIONS
@@ -24,7 +25,8 @@ def variables(atoms: Iterable[Any]) -> list[Var]:
 
 def name_of(equation: JaxprEqn) -> str:
     """Returns the name that `explain` gives to an equation."""
-    return "roll" if equation.primitive is ROLL else str(equation.primitive.name)
+    names = {ROLL: "roll", OVERLAP_ADD: "overlap_add"}
+    return names.get(equation.primitive, str(equation.primitive.name))
 
 
 def array_of(atom: Any) -> Array:
@@ -189,6 +191,13 @@ def needed(equations: Sequence[JaxprEqn], results: Sequence[Any]) -> list[JaxprE
         else:
             done.setdefault(id(waiting[-1]), waiting.pop())
     return list(done.values())
+
+
+def is_filled(code: Code, x: Any, value: int) -> bool:
+    """Returns whether an array is known to hold only that value, which is 0 or 1."""
+    while equation := code.producer(x, "broadcast_in_dim", "convert_element_type", "pvary"):
+        x = equation.invars[0]
+    return isinstance(x, Literal) and bool((literal_value(x) == value).all())
 
 
 def is_ours(equation: JaxprEqn) -> bool:

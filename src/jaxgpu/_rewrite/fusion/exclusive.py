@@ -10,8 +10,8 @@ from typing import Any
 from jax.extend.core import JaxprEqn, primitives
 
 from jaxgpu._jaxprs import scalar_literal
-from jaxgpu._rewrite.fusion.code import Code
-from jaxgpu._rewrite.fusion.simplify import Box, box_of, is_filled
+from jaxgpu._rewrite.fusion.code import Code, is_filled
+from jaxgpu._rewrite.fusion.simplify import Box, box_of
 from jaxgpu._runtime.primitive import params_of
 from jaxgpu._scalar.arrays.pull import dtype_of, shape_of
 from jaxgpu._scan.primitive.cumulative import CUMULATIVE

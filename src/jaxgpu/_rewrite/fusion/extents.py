@@ -13,8 +13,8 @@ from jax.extend.core import JaxprEqn
 
 from jaxgpu._fft.params import TransformParams
 from jaxgpu._fft.primitive import TRANSFORM
-from jaxgpu._rewrite.fusion.code import Code
-from jaxgpu._rewrite.fusion.simplify import Box, box_of, is_filled, sliced
+from jaxgpu._rewrite.fusion.code import Code, is_filled
+from jaxgpu._rewrite.fusion.simplify import Box, box_of, sliced
 from jaxgpu._runtime.primitive import params_of
 from jaxgpu._scalar.arrays.pull import UPDATES, shape_of
 

@@ -1,13 +1,15 @@
 """This module puts a fused call in place of each operation in some Code, and the code around it."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jax import lax
 from jax.extend.core import JaxprEqn, Var
 
 from jaxgpu._fft.problem import precision_of
+from jaxgpu._program.target import Target
 from jaxgpu._rewrite.costs import Situation
 from jaxgpu._rewrite.fusion import meshes
 from jaxgpu._rewrite.fusion.code import (
@@ -19,6 +21,7 @@ from jaxgpu._rewrite.fusion.code import (
     variables,
 )
 from jaxgpu._rewrite.fusion.epilogues import Search
+from jaxgpu._rewrite.fusion.line_sums import summation
 from jaxgpu._rewrite.fusion.site import Site
 from jaxgpu._rewrite.fusion.tuning import Tuning
 from jaxgpu._rewrite.fusion.work import Estimator, Uses
@@ -68,10 +71,14 @@ class _Fuser:
         sites, tuning = operation.fusion_sites(avals, params_of(call)), self._tuning
         limits = tuning.staged if sites.is_staged else tuning.in_registers
         split = meshes.split_axes(call, self._situation)
-        for swaps in (True, False) if self._may_swap(call, sites) else (False,):
+        choosers = [self._with_sum] * (sites.may_add_lines and split is None) + [
+            self._with_epilogue
+        ]
+        swapping = (True, False) if self._may_swap(call, sites) else (False,)
+        for choose, swaps in itertools.product(choosers, swapping):
             estimator = self._estimator(limits, split, swaps)
             try:
-                equations = self._site(estimator, call, sites).equations()
+                equations = choose(estimator, call, sites)
                 break
             except Unsupported as error:
                 equations = [with_note(call, FusionNote([], [f"all: {error.about('the code')}"]))]
@@ -90,16 +97,33 @@ class _Fuser:
         has_rows = not sites.is_staged and tuple(params_of(call).axes) == (sites.rank - 1,)
         return has_rows and self._transposes and nbytes <= self._tuning.swapped_tile_bytes
 
-    def _site(self, estimator: Estimator, call: JaxprEqn, sites: FusionSites) -> Site:
+    def _with_sum(self, estimator: Estimator, call: JaxprEqn, sites: FusionSites) -> list[JaxprEqn]:
+        """Fuses a call together with a sum of its lines, or raises Unsupported."""
+        before = self._downstream(call, call.outvars, self._uses.is_pullable)
+        site = Site(estimator, call, sites, found := summation(estimator, call, before))
+        site.choose_prologues()
+        if found.hop:
+            (y,) = found.total.outvars
+            after = self._downstream(
+                call, [y], lambda each: self._may_push(each) and not estimator.is_scattering(each)
+            )
+            site.choose_epilogue(Search(estimator, [y], after, len(shape_of(y))).best())
+        target = self._situation.kernel_target
+        assert isinstance(target, Target)
+        return site.equations(target)
+
+    def _with_epilogue(
+        self, estimator: Estimator, call: JaxprEqn, sites: FusionSites
+    ) -> list[JaxprEqn]:
         site = Site(estimator, call, sites)
         site.choose_prologues()
         if results := [call.outvars[index] for index in sites.results]:
-            downstream = self._downstream(call, results)
+            downstream = self._downstream(call, results, self._may_push)
             groups = sites.may_group and meshes.may_group(call, sites.rank, self._situation)
             ranks = [sites.rank, sites.rank - 1] if groups else [sites.rank]
             searches = (Search(estimator, results, downstream, rank).best() for rank in ranks)
             site.choose_epilogue(min(searches, key=lambda epilogue: epilogue.cost))
-        return site
+        return site.equations()
 
     def with_barriers(self, equations: Sequence[JaxprEqn]) -> list[JaxprEqn]:
         """Returns the equations with a barrier after each array that XLA must store at once.
@@ -142,8 +166,10 @@ class _Fuser:
         freed = [bytes_of(z) for z in {z for z, _ in loads} - {x} if ends_here(z)]
         return len(freed) > 1 and sum(freed) >= 2 * bytes_of(x)
 
-    def _downstream(self, call: JaxprEqn, results: Sequence[Var]) -> list[JaxprEqn]:
-        """Returns the fusible equations that need a call's results and nothing that comes later."""
+    def _downstream(
+        self, call: JaxprEqn, results: Sequence[Var], is_wanted: Callable[[JaxprEqn], bool]
+    ) -> list[JaxprEqn]:
+        """Returns the wanted equations that need some results, and nothing later than a call."""
         code, position = self._code, self._positions[id(call)]
         arrays, found = set(results), list[JaxprEqn]()
         readers = (reader for y in results for reader in code.readers[y] if reader)
@@ -151,11 +177,9 @@ class _Fuser:
         while waiting and len(found) < self._tuning.downstream_equations:
             waiting.remove(first := min(waiting))
             equation = code.equations[first]
-            is_sum = code.is_open(equation) and equation.primitive.name in SUMS
             others = [x for x in variables(equation.invars) if x not in arrays]
             if (
-                (is_sum or self._uses.is_pullable(equation))
-                and not self._uses.needs_memory(equation)
+                is_wanted(equation)
                 and all(self._waits.get(x, -1) < position for x in others)
                 and size_of(y := equation.outvars[0])
             ):
@@ -163,3 +187,8 @@ class _Fuser:
                 arrays.add(y)
                 waiting |= {self._positions[id(reader)] for reader in code.readers[y] if reader}
         return found
+
+    def _may_push(self, equation: JaxprEqn) -> bool:
+        is_sum = self._code.is_open(equation) and equation.primitive.name in SUMS
+        is_fusible = is_sum or self._uses.is_pullable(equation)
+        return is_fusible and not self._uses.needs_memory(equation)

@@ -89,7 +89,7 @@ def _updating(call: JaxprEqn, x: Var, y: Var, is_carry: bool, target: Target) ->
         arrays = tuple(map(array_of, call.invars))
         params = FusedParams(OPERATIONS[call.primitive].name, params, arrays, (), None, ())
     sites = params.operation.fusion_sites(params.operand_types, params.params)
-    if sites.is_staged or not sites.results or not (is_carry or params.epilogue):
+    if sites.is_staged or params.line_sum or not sites.results or not (is_carry or params.epilogue):
         return None
     if not params.epilogue:
         pusher = Pusher(Puller(lambda _: None, {}), [y], sites.rank)

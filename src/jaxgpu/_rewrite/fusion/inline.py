@@ -14,6 +14,7 @@ from jax.interpreters import mlir
 
 from jaxgpu import _compat
 from jaxgpu._associative.derivatives import MAPPED
+from jaxgpu._fft.frames import OVERLAP_ADD
 from jaxgpu._jaxprs import CALLS, callee, interpret
 from jaxgpu._rewrite.fusion.code import Code, has_plain_arrays, is_ours, variables
 from jaxgpu._rewrite.fusion.simplify import REPLACED
@@ -43,7 +44,7 @@ def flattened(jaxpr: Jaxpr, is_inside: Callable[[JaxprEqn], bool]) -> Code:
 def _is_fusible(equation: JaxprEqn) -> bool:
     name = equation.primitive.name
     is_known = is_ours(equation) or name in REPLACED or name in SUMS or can_pull(equation)
-    is_known = is_known or equation.primitive is MAPPED
+    is_known = is_known or equation.primitive in (MAPPED, OVERLAP_ADD)
     # With `jax_use_simplified_jaxpr_constants`, a literal may be a whole array.
     is_known = is_known and not any(isinstance(x, Literal) and shape_of(x) for x in equation.invars)
     return is_known and has_plain_arrays(equation) and not _compat.is_offloaded(equation)

@@ -1,26 +1,17 @@
-"""This module replaces the scatter that is the transpose of cutting a signal into frames.
+"""This module makes an overlap-add of the scatter in the gradient of evenly spaced frames."""
 
-XLA transposes the frames and then adds them one number at a time, atomically, which takes several
-times as long as the transform that made them. Where the frames start at even steps, the same sum is
-a few shifted slices, which XLA adds in one pass.
-"""
-
+import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-from jax import lax
-from jax.extend.core import JaxprEqn, Primitive
-from jax.interpreters import mlir
+from jax.extend.core import JaxprEqn, primitives
+from jax.sharding import PartitionSpec as P
 
-from jaxgpu._program.sizes import ceil_div
-from jaxgpu._rewrite.fusion.code import Code, size_of
-from jaxgpu._scalar.arrays.pull import Puller, shape_of
+from jaxgpu._fft.frames import MOST_SLICES, OVERLAP_ADD
+from jaxgpu._jaxprs import scalar_literal
+from jaxgpu._rewrite.fusion.code import Code, is_filled, size_of
+from jaxgpu._scalar.arrays.pull import Puller, dtype_of, shape_of
 from jaxgpu._scalar.arrays.push import places
 from jaxgpu._scalar.ir import Unsupported
-
-OVERLAP_ADD = Primitive("jaxgpu_overlap_add")
-_MOST_OVERLAPS = 16  # Each frame that covers a sample adds a slice to the program.
 
 
 def overlap_add(code: Code, equation: JaxprEqn) -> Any:
@@ -46,31 +37,35 @@ def overlap_add(code: Code, equation: JaxprEqn) -> Any:
         return None
     (start, weights), (frame, sample, _) = puller.graph.as_sum(index), place.coordinates
     hop = weights.get(frame, 0)
-    is_framing = weights == {frame: hop, sample: 1} and 0 < length <= _MOST_OVERLAPS * hop
+    is_framing = weights == {frame: hop, sample: 1} and 0 < length <= MOST_SLICES * hop
     if not is_framing or start < 0 or puller.graph.bounds(index)[1] >= shape[axis]:
         return None
-    return [code.add(equation, OVERLAP_ADD, [x, frames], x.aval, axis=axis, start=start, hop=hop)]
 
+    def reshaped(y: Any, *tail: int) -> Any:
+        aval = y.aval.update(
+            shape=(*shape[:axis], *tail), sharding=x.aval.sharding.update(spec=P())
+        )
+        params = {"new_sizes": aval.shape, "dimensions": None, "sharding": None}
+        return (
+            y if aval == y.aval else code.add(equation, primitives.reshape_p, [y], aval, **params)
+        )
 
-def _added(x: jax.Array, frames: jax.Array, *, axis: int, start: int, hop: int) -> jax.Array:
-    def padded(y: jax.Array, edges: dict[int, tuple[int, int]]) -> jax.Array:
-        return jnp.pad(y, [edges.get(i, (0, 0)) for i in range(y.ndim)])
-
-    length = frames.shape[axis + 1]
-    parts, terms = ceil_div(length, hop), []
-    for part in range(parts):
-        own = lax.slice_in_dim(frames, part * hop, min(length, (part + 1) * hop), axis=axis + 1)
-        edges = {axis: (part, parts - 1 - part), axis + 1: (0, hop - own.shape[axis + 1])}
-        terms.append(padded(own, edges))
-    total = lax.collapse(sum(terms[1:], terms[0]), axis, axis + 2)
-    kept = min(total.shape[axis], x.shape[axis] - start)
-    total = lax.slice_in_dim(total, 0, kept, axis=axis)
-    total = x + padded(total, {axis: (start, x.shape[axis] - start - kept)})
-    # XLA would otherwise join this sum to those of other frames, and keep them all until the last.
-    result: jax.Array = lax.optimization_barrier(total)
-    return result
-
-
-OVERLAP_ADD.def_impl(_added)
-OVERLAP_ADD.def_abstract_eval(lambda x, frames, **_: x)
-mlir.register_lowering(OVERLAP_ADD, mlir.lower_fun(_added, multiple_results=False))
+    # A few more zeros cost the sum little, and often spare it a pad. Any later axes count as part
+    # of each sample.
+    size, width = min(shape[axis] - start, count * hop + length), math.prod(shape[axis + 1 :])
+    frames, params = (
+        reshaped(frames, count, length * width),
+        {"hop": hop * width, "size": size * width},
+    )
+    aval, _ = OVERLAP_ADD.abstract_eval(frames.aval, **params)
+    total = reshaped(
+        code.add(equation, OVERLAP_ADD, [frames], aval, **params), size, *shape[axis + 1 :]
+    )
+    if size < shape[axis]:
+        edges = [(0, 0, 0)] * len(shape)
+        edges[axis] = start, shape[axis] - start - size, 0
+        operands = total, scalar_literal(0, dtype_of(x))
+        total = code.add(equation, primitives.pad_p, operands, x.aval, padding_config=tuple(edges))
+    if is_filled(code, x, 0):
+        return [total]
+    return [code.add(equation, primitives.add_p, [x, total], x.aval)]

@@ -10,9 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.sharding import PartitionSpec
 
+from jaxgpu._fft.frames import OVERLAP_ADD
 from jaxgpu._mesh.shards import Shard, ShardLayout, aligned, shard_shape, split_of
 from jaxgpu._program.model import Program, Role
 from jaxgpu._program.target import Target
@@ -20,7 +22,7 @@ from jaxgpu._runtime.explicit_mesh import on_this_device
 from jaxgpu._runtime.operation import FusibleOperation, Operation
 from jaxgpu._runtime.primitive import OPERATIONS, define_primitive
 from jaxgpu._scalar.arrays.evaluate import run_epilogue, run_prologue
-from jaxgpu._scalar.arrays.function import LOAD, Array, ArrayFunction, FusedCode, Fusion
+from jaxgpu._scalar.arrays.function import LOAD, Array, ArrayFunction, FusedCode, Fusion, LineSum
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class FusedParams:
     axes: tuple[int, ...] = ()
     """These are the operation's axes if devices may split any of them, and otherwise none."""
 
+    line_sum: LineSum | None = None
+    """If this is given, its result stands for the operation's own. Its code lacks `loaded`."""
     update: tuple[int, int] | None = None
     """If this is given, it numbers an operand of the primitive and the result that overwrites
     it."""
@@ -63,6 +67,8 @@ class FusedParams:
     @property
     def results(self) -> list[Array]:
         """This lists all the operation's own results."""
+        if self.line_sum:
+            return [self.line_sum.result]
         avals = self.operation.result_types(self.operand_types, self.params)
         return [Array(y.shape, y.dtype) for y in avals]
 
@@ -80,7 +86,9 @@ class FusedParams:
 
         prologues = tuple(code(function, self.operands) for function in self.prologues)
         epilogue = code(self.epilogue, self.results, *self.stored) if self.epilogue else None
-        return Fusion(prologues, epilogue, stores_last=bool(self.update))
+        if line_sum := self.line_sum:
+            line_sum = replace(line_sum, terms=replace(line_sum.terms, loaded=loaded))
+        return Fusion(prologues, epilogue, bool(self.update), line_sum)
 
     def renumbered(self, new_axis: Callable[[int], int]) -> Self:
         raise NotImplementedError("Fusion runs at lowering, after every vmap.")
@@ -133,6 +141,9 @@ class Fused(Operation[FusedParams]):
         for code in fusion.prologues:
             own.update(zip(code.function.arrays, run_prologue(code, loaded), strict=True))
         results = params.operation.reference([own[i] for i in sorted(own)], params.params)
+        if fusion.line_sum:
+            lines = jnp.moveaxis(results[0], params.params.axes[0], -1)
+            results = [_run_line_sum(fusion.line_sum, loaded, lines)]
         if not (epilogue := fusion.epilogue):
             return results
         taken = [results[index] for index in epilogue.function.arrays]
@@ -176,6 +187,14 @@ class Fused(Operation[FusedParams]):
         arrays = [Array(y.shape, y.data.dtype) for y in taken]
         stored = _run_on_shards(params.epilogue, arrays, taken, loaded, params.stored, rank)
         return [*params.kept(results), *stored]
+
+
+def _run_line_sum(line_sum: LineSum, loaded: Sequence[jax.Array], lines: jax.Array) -> jax.Array:
+    """Adds up the lines along the last axis of an array, in JAX's operations."""
+    code, hop = line_sum.terms, line_sum.hop
+    (terms,) = run_prologue(code, loaded, [lines[..., : code.domain[-1]]])
+    total: jax.Array = OVERLAP_ADD.bind(terms, hop=hop, size=line_sum.size) if hop else terms.sum(1)
+    return total.reshape(line_sum.result.shape)
 
 
 def _layout(shards: Sequence[Shard], array: Array, rank: int) -> ShardLayout:

@@ -16,9 +16,9 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn, Var, new_jaxpr_eqn, primitives
 
-from jaxgpu._rewrite.fusion.code import Code, name_of, needed
+from jaxgpu._rewrite.fusion.code import Code, is_filled, name_of, needed
 from jaxgpu._rewrite.fusion.factors import MINUS_ONE, Axes, Layout, Products, View
-from jaxgpu._rewrite.fusion.simplify import Box, box_of, is_filled
+from jaxgpu._rewrite.fusion.simplify import Box, box_of
 from jaxgpu._rewrite.fusion.tuning import Tuning
 from jaxgpu._rewrite.notes import FusionNote, with_note
 from jaxgpu._runtime.primitive import params_of

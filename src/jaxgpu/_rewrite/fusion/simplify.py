@@ -8,10 +8,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from jax.extend.core import JaxprEqn, Literal, primitives
+from jax.extend.core import JaxprEqn, primitives
 
-from jaxgpu._jaxprs import literal_value
-from jaxgpu._rewrite.fusion.code import Code, size_of
+from jaxgpu._rewrite.fusion.code import Code, is_filled, size_of
 from jaxgpu._rewrite.fusion.overlap_add import overlap_add
 from jaxgpu._scalar.arrays import pull
 from jaxgpu._scalar.arrays.pull import Place, Puller, shape_of
@@ -53,13 +52,6 @@ def simplified(code: Code) -> Code:
     return code.rewritten(
         lambda new, _, equation: _RULES.get(equation.primitive.name, _keep)(new, equation)
     )
-
-
-def is_filled(code: Code, x: Any, value: int) -> bool:
-    """Returns whether an array is known to hold only that value, which is 0 or 1."""
-    while equation := code.producer(x, "broadcast_in_dim", "convert_element_type", "pvary"):
-        x = equation.invars[0]
-    return isinstance(x, Literal) and bool((literal_value(x) == value).all())
 
 
 def box_of(code: Code, equation: JaxprEqn) -> Box | None:
@@ -119,6 +111,15 @@ def _keep(code: Code, equation: JaxprEqn) -> None:
 def _slice(code: Code, equation: JaxprEqn) -> Any:
     box = box_of(code, equation)
     return box and [sliced(code, equation, equation.invars[0], box)]
+
+
+def _pad(code: Code, equation: JaxprEqn) -> Any:
+    """Replaces a pad that only crops, as the transpose of a pad does."""
+    (x, _), edges = list[Any](equation.invars), equation.params["padding_config"]
+    if any(x.aval.sharding.spec) or any(max(each) > 0 for each in edges):
+        return None
+    box = Box.of([-low for low, *_ in edges], shape_of(equation.outvars[0]))
+    return [sliced(code, equation, x, box)] if size_of(equation.outvars[0]) else None
 
 
 def _window(code: Code, equation: JaxprEqn) -> Any:
@@ -194,6 +195,7 @@ def _copy(code: Code, equation: JaxprEqn) -> Any:
 
 _RULES: dict[str, Callable[[Code, JaxprEqn], Any]] = {
     "slice": _slice,
+    "pad": _pad,
     "gather": _window,
     "dynamic_slice": _window,
     "split": _parts,

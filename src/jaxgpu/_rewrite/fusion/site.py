@@ -6,6 +6,7 @@ from typing import Any
 
 from jax.extend.core import JaxprEqn, Var
 
+from jaxgpu._program.target import Target
 from jaxgpu._rewrite.fusion import meshes
 from jaxgpu._rewrite.fusion.code import (
     Code,
@@ -17,12 +18,13 @@ from jaxgpu._rewrite.fusion.code import (
     size_of,
 )
 from jaxgpu._rewrite.fusion.epilogues import Epilogue
+from jaxgpu._rewrite.fusion.line_sums import Summation
 from jaxgpu._rewrite.fusion.primitive import FUSED, FusedParams
 from jaxgpu._rewrite.fusion.work import Estimator, Work
 from jaxgpu._rewrite.notes import FusionNote, with_note
 from jaxgpu._runtime.operation import FusionSites
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
-from jaxgpu._scalar.arrays.function import ARGUMENT, LOAD, STORE, ArrayFunction
+from jaxgpu._scalar.arrays.function import ARGUMENT, LOAD, STORE, ArrayFunction, LineSum
 from jaxgpu._scalar.arrays.pull import IDENTITIES, Puller, can_pull, shape_of
 from jaxgpu._scalar.arrays.push import Pusher, places
 from jaxgpu._scalar.ir import Unsupported
@@ -38,7 +40,15 @@ def _lacks_form(equation: JaxprEqn | None) -> bool:
 class Site:
     """A Site gathers what is fused into one call."""
 
-    def __init__(self, estimator: Estimator, call: JaxprEqn, sites: FusionSites) -> None:
+    def __init__(
+        self,
+        estimator: Estimator,
+        call: JaxprEqn,
+        sites: FusionSites,
+        summation: Summation | None = None,
+    ) -> None:
+        self._summation = summation
+        self._results = (summation.total if summation else call).outvars
         self._estimator, self._call, self._sites = estimator, call, sites
         self._prologues: list[tuple[int, ...]] = []
         self._epilogue: Epilogue | None = None
@@ -112,16 +122,20 @@ class Site:
             return self._maker(maker.invars[0]) if before == after else maker
         return maker
 
-    def equations(self) -> list[JaxprEqn]:
-        """Returns the equations that replace the call, or raises Unsupported."""
+    def equations(self, target: Target | None = None) -> list[JaxprEqn]:
+        """Returns the equations that replace the call, or raises Unsupported.
+
+        With a `target`, the planner has its say too.
+        """
         call, stored = self._call, list(self._epilogue.stored if self._epilogue else ())
         prologues = tuple(map(self._prologue, self._prologues))
+        line_sum = self._summation and self._line_sum(self._summation)
         epilogue = self._epilogue and self._pushed(self._epilogue)
         makers = ((self._maker(x), reason) for x, reason in self._stopped.items())
         stopped = [f"{name_of(maker)}: {reason}" for maker, reason in makers if maker]
         stopped += filter(None, [self._sites.objection])
         call = with_note(call, FusionNote(self._fused, stopped)) if stopped or self._fused else call
-        if not (prologues or epilogue):
+        if not (prologues or epilogue or line_sum):
             return [call]
         operation, arrays = OPERATIONS[call.primitive], tuple(map(array_of, call.invars))
         params = FusedParams(
@@ -131,9 +145,10 @@ class Site:
             prologues,
             epilogue,
             tuple(map(array_of, stored)),
+            line_sum=line_sum,
         )
         operands = [*(call.invars[index] for index in params.plain), *self._loaded]
-        results = [*params.kept(call.outvars), *stored]
+        results = [*params.kept(self._results), *stored]
         codes = params.fusion([x.aval for x in operands]).codes
         constants = [node for code in codes for node in code.function.nodes if node.op == ARGUMENT]
         count = len(operands) + len(results) + sum(-(-n.dtype.itemsize // 8) for n in constants)
@@ -144,6 +159,8 @@ class Site:
         for code in codes:
             if code.function in self._transposing and code.directions.keys() != {-2}:
                 raise Unsupported("its arrays are dense along different axes")
+        if target:
+            FUSED.plan(list[Any](x.aval for x in operands), target, params)
         before = Code()
         if self._estimator.split is not None:
             params = self._for_mesh(params, operands, results)
@@ -151,8 +168,8 @@ class Site:
                 before.reshaped(call, x, [1] * params.rank) if len(shape_of(x)) < params.rank else x
                 for x in operands
             ]
-        if self._epilogue:
-            self._estimator.uses.pushed.update(map(id, self._epilogue.equations))
+        for part in (self._summation, self._epilogue):
+            self._estimator.uses.pushed.update(map(id, part.equations if part else ()))
         call = call.replace(primitive=FUSED.primitive, params={"params": params})
         return [*before.equations, call.replace(invars=operands, outvars=results)]
 
@@ -191,9 +208,15 @@ class Site:
         function = ArrayFunction.of(puller.graph, nodes, indices, rank)
         return self._noted(function, "before", equations[::-1])
 
+    def _line_sum(self, summation: Summation) -> LineSum:
+        equations = [*summation.equations, summation.total]
+        names = dict.fromkeys(name_of(each) for each in equations if not is_reshape(each))
+        self._fused.append(f"sum: {', '.join(names)}")
+        return summation.line_sum(self._estimator.definition, self._loaded)
+
     def _pushed(self, epilogue: Epilogue) -> ArrayFunction:
         equations, indices = list[JaxprEqn](), self._sites.results
-        results = [self._call.outvars[index] for index in indices]
+        results = [self._results[index] for index in indices]
         pusher = Pusher(self._puller(equations), results, epilogue.rank)
         for equation in epilogue.equations:
             pusher.push(equation)

@@ -78,18 +78,17 @@ def function_object(
     writer = Writer(graph, code.loaded, code.stored, load_hints, hints[0])
     packs = [math.prod(shape[code.function.rank :]) for shape, _ in code.arrays]
     body = list(writer.statements(roots))
-    if not code.stored:
-        starts = np.cumsum([0, *packs])
-        body += [
-            f"x{i}[{point * size + j}] = narrowed<{c_type(dtype)}>({variable(node)});"
-            for point, results in enumerate(points)
-            for i, (size, (_, dtype)) in enumerate(zip(packs, code.arrays, strict=True))
-            for j, node in enumerate(results[starts[i] : starts[i + 1]])
-        ]
-    qualifier = "const " * bool(code.stored)
+    taken = len(code.arrays) if code.stored else code.takes
+    starts = np.cumsum([0] * (taken + 1) + packs[taken:])
+    body += [
+        f"x{i}[{point * size + j}] = narrowed<{c_type(dtype)}>({variable(node)});"
+        for point, results in enumerate(points)
+        for i, (size, (_, dtype)) in enumerate(zip(packs, code.arrays, strict=True))
+        for j, node in enumerate(results[starts[i] : starts[i + 1]])
+    ]
     parameters = [
         *(f"i64 i{axis}" for axis in range(len(sizes))),
-        *(f"{qualifier}{c_type(dtype)}* x{i}" for i, (_, dtype) in enumerate(code.arrays)),
+        *(f"{'const ' * (i < taken)}{c_type(x.dtype)}* x{i}" for i, x in enumerate(code.arrays)),
     ]
     return writer.defined("Fused", header, method("void operator()", parameters, body))
 

@@ -16,11 +16,13 @@ from jaxgpu._scalar.ir import CONSTANT, INPUT, Node
 from jaxgpu._scalar.ops import OPS
 
 
-def run_prologue(code: FusedCode, loaded: Sequence[jax.Array]) -> list[jax.Array]:
-    """Returns the operands that a prologue computes."""
-    values = _values(code, loaded, ())
+def run_prologue(
+    code: FusedCode, loaded: Sequence[jax.Array], taken: Sequence[jax.Array] = ()
+) -> list[jax.Array]:
+    """Returns the arrays that some code computes, given any that it takes."""
+    values = _values(code, loaded, [y.reshape(*code.domain, -1) for y in taken])
     numbers, arrays = iter(code.function.results), []
-    for shape, dtype in code.arrays:
+    for shape, dtype in code.arrays[code.takes :]:
         size = math.prod(shape[code.function.rank :])
         pack = [jnp.broadcast_to(values[next(numbers)], code.domain) for _ in range(size)]
         arrays.append(jnp.stack(pack, -1).reshape(shape).astype(dtype))

@@ -132,6 +132,8 @@ class FusedCode:
     """These are the operands that it computes, or the results that it takes. None is in memory."""
     loaded: tuple[Array, ...]
     stored: tuple[Array, ...] = ()
+    takes: int = 0
+    """Code that stores nothing takes this many of `arrays` as its inputs, and computes the rest."""
 
     @property
     def domain(self) -> tuple[int, ...]:
@@ -186,6 +188,32 @@ class FusedCode:
 
 
 @dataclass(frozen=True)
+class LineSum:
+    """A LineSum adds up the lines of a transform's result, which are the frames of some signals.
+
+    Position p of frame f goes to position f * `hop` + p of its signal, so with a hop this is
+    overlap-add, and with none it is a sum over the frames.
+    """
+
+    terms: FusedCode
+    """This code makes the term for an element of the result. Its domain is (signals, frames,
+    positions), and may lack the last positions of each line."""
+    hop: int
+    result: Array
+    """This array holds the signals one after another, in place of the transform's own result."""
+
+    @property
+    def size(self) -> int:
+        """Returns the number of positions in each signal's sum."""
+        return math.prod(self.result.shape) // self.terms.domain[0]
+
+    @property
+    def halo(self) -> int:
+        """Returns how many earlier frames cover a frame's first position, if there is a hop."""
+        return self.hop and (self.terms.domain[-1] - 1) // self.hop
+
+
+@dataclass(frozen=True)
 class Fusion:
     """A Fusion holds all the code that is fused into one call of an operation."""
 
@@ -193,10 +221,13 @@ class Fusion:
     epilogue: FusedCode | None = None
     stores_last: bool = False
     """This is set if nothing but the epilogue may write the arrays that it stores."""
+    line_sum: LineSum | None = None
+    """If this is given, the epilogue takes its result."""
 
     @property
     def codes(self) -> list[FusedCode]:
-        return [*self.prologues, *filter(None, [self.epilogue])]
+        terms = self.line_sum.terms if self.line_sum else None
+        return [*self.prologues, *filter(None, [terms, self.epilogue])]
 
     def prologue(self, operand: int) -> FusedCode | None:
         return next((code for code in self.prologues if operand in code.function.arrays), None)
