@@ -20,6 +20,8 @@ from benchmarks import (
     length_sweeps,
     loops,
     selective,
+    signal_cases,
+    signals,
     sweeps,
     throughput,
     whole_programs,
@@ -31,7 +33,7 @@ from benchmarks.tables import COLUMNS, Row, markdown, table_line
 from jaxgpu._compile import nvrtc
 from jaxgpu._runtime.devices import default_platform
 
-CPU_GROUPS = {case.group for case in CPU_CASES + selective.CPU_CASES}
+CPU_GROUPS = {case.group for case in CPU_CASES + selective.CPU_CASES + signal_cases.CPU_CASES}
 # These groups run without a GPU, since "crossovers" times whichever device JAX uses by default.
 PORTABLE_GROUPS = CPU_GROUPS | {"crossovers"}
 
@@ -41,6 +43,7 @@ BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
     *((case.group, case.name, functools.partial(throughput.measure, case)) for case in CASES),
     *((case.group, case.name, case.measure) for case in convolutions.CASES + associative.CASES),
     *((c.group, c.name, functools.partial(selective.measure, c)) for c in selective.CASES),
+    *((c.group, c.name, functools.partial(signals.measure, c)) for c in signal_cases.CASES),
     *(("length-sweeps", name, run) for name, run in length_sweeps.SWEEPS.items()),
     *(("sweeps", name, run) for name, run in sweeps.SWEEPS.items()),
     *(("crossovers", name, run) for name, run in crossovers.SWEEPS.items()),
@@ -57,6 +60,7 @@ BENCHMARKS: list[tuple[str, str, Callable[[], Row]]] = [
         for case in CPU_LOOPS
     ),
     *((c.group, c.name, functools.partial(cpu.measure_selective, c)) for c in selective.CPU_CASES),
+    *((c.group, c.name, functools.partial(cpu.measure_signal, c)) for c in signal_cases.CPU_CASES),
 ]
 
 
@@ -114,6 +118,7 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     names = {(group, name) for group, name, _ in chosen}
     selective.compile_ahead([case for case in selective.CASES if (case.group, case.name) in names])
+    signals.compile_ahead([case for case in signal_cases.CASES if (case.group, case.name) in names])
     rows, failures = [], []
     for group, name, run in chosen:
         # One bad case should not cost the rest of a long run.

@@ -1,6 +1,7 @@
 """This module checks a case on the CPU, and measures its speed-up over JAX and other peers."""
 
 import contextlib
+import functools
 import math
 import platform
 import re
@@ -9,10 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
+import scipy.fft
+import scipy.signal
 from jax import lax
 
 import jaxgpu
-from benchmarks import associative, cases, cpu_peers, oracles, selective, throughput
+from benchmarks import associative, cases, cpu_peers, oracles, selective, signals, throughput
 from benchmarks.cpu_cases import Case
 from benchmarks.cpu_timing import take_turns
 from jaxgpu._measure import jitted
@@ -55,6 +59,19 @@ def measure_selective(case: selective.Case) -> dict[str, Any]:
         return {"route": route, **row, **_timed(calls, case.target.factor)}
 
 
+def measure_signal(case: signals.Case) -> dict[str, Any]:
+    """Times a function beside SciPy's, which gets its coefficients in the signal's precision."""
+    with _on_cpu(case), scipy.fft.set_workers(cpu_peers.threads()):
+        arrays = signals.arguments(case)
+        route = _route(case, case.ours, [arrays])
+        calls, _, expected, row = signals.checked(case, arrays)
+        given = case.narrow_coefficients, np.array(arrays["x"])
+        calls["scipy.signal"] = functools.partial(case.call, scipy.signal, *given)
+        row["scipy_error"] = signals.peer_error(case, calls["scipy.signal"](), expected)
+        row |= _timed(calls, case.target.factor, rival=("SciPy", "scipy.signal"))
+        return {"route": route, **row}
+
+
 def measure_in_loop(case: Case) -> dict[str, Any]:
     """Times one step `h = x + c * f(h)` of a `fori_loop`, which leaves out Python's overhead."""
     with _on_cpu(case):
@@ -81,12 +98,12 @@ def _looped(case: Case, function: Callable[..., Any], args: list[Any]) -> Callab
 
 
 @contextlib.contextmanager
-def _on_cpu(case: Case | selective.Case) -> Iterator[None]:
+def _on_cpu(case: throughput.Timed) -> Iterator[None]:
     with jax.default_device(jax.devices("cpu")[0]), throughput.precision(case):
         yield
 
 
-def _route(case: Case | selective.Case, function: Callable[..., Any], args: list[Any]) -> str:
+def _route(case: throughput.Timed, function: Callable[..., Any], args: list[Any]) -> str:
     entries = jaxgpu.explain(function, *args, target="cpu").operations
     taken = "; ".join(f"{entry.route}: {entry.reason}" for entry in entries)
     if {entry.route for entry in entries} != {"cpu"}:
@@ -100,7 +117,13 @@ def _checked(case: Case, args: list[Any]) -> tuple[dict[str, Callable[[], Any]],
     return throughput.checked(case, args, error_of, tolerance=tolerance)
 
 
-def _timed(calls: dict[str, Callable[[], Any]], target: float, steps: int = 1) -> dict[str, Any]:
+def _timed(
+    calls: dict[str, Callable[[], Any]],
+    target: float,
+    steps: int = 1,
+    rival: tuple[str, str] = ("JAX", "jax"),
+) -> dict[str, Any]:
+    """Times the calls. The target is a speed-up over `rival`, which is a label and a call's key."""
     timings = take_turns(calls)
     seconds = {name: timing.seconds / steps for name, timing in timings.items()}
     speed_ups = {name: seconds[name] / seconds["jaxgpu"] for name in calls if name != "jaxgpu"}
@@ -109,8 +132,8 @@ def _timed(calls: dict[str, Callable[[], Any]], target: float, steps: int = 1) -
         "page_faults": {name: timing.page_faults for name, timing in timings.items()},
         "speed_ups": speed_ups,
         "target": target,
-        "target_unit": "x JAX" + " and 1x lax.scan" * ("scan" in calls),
-        "met": speed_ups["jax"] >= target and speed_ups.get("scan", 1) >= 1,
+        "target_unit": f"x {rival[0]}" + " and 1x lax.scan" * ("scan" in calls),
+        "met": speed_ups[rival[1]] >= target and speed_ups.get("scan", 1) >= 1,
     }
 
 

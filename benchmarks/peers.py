@@ -62,24 +62,26 @@ class Peer:
 
 
 @functools.cache
-def _library() -> Library | None:
-    if importlib.util.find_spec("torch"):
-        import torch
+def torch_library() -> Library | None:
+    if not importlib.util.find_spec("torch"):
+        return None
+    import torch
 
-        if torch.cuda.is_available():
-            releases = (torch.backends.cuda.cufft_plan_cache.clear, torch.cuda.empty_cache)
-            return Library(
-                "PyTorch", torch, torch.Tensor.contiguous, torch.cuda.synchronize, releases
-            )
-    if importlib.util.find_spec("cupy"):
-        import cupy
+    if not torch.cuda.is_available():
+        return None
+    releases = (torch.backends.cuda.cufft_plan_cache.clear, torch.cuda.empty_cache)
+    return Library("PyTorch", torch, torch.Tensor.contiguous, torch.cuda.synchronize, releases)
 
-        plans, pool = cupy.fft.config.get_plan_cache(), cupy.get_default_memory_pool()
-        releases = (plans.clear, pool.free_all_blocks)
-        return Library(
-            "CuPy", cupy, cupy.ascontiguousarray, cupy.cuda.Device().synchronize, releases
-        )
-    return None
+
+@functools.cache
+def cupy_library() -> Library | None:
+    if not importlib.util.find_spec("cupy"):
+        return None
+    import cupy
+
+    plans, pool = cupy.fft.config.get_plan_cache(), cupy.get_default_memory_pool()
+    releases = (plans.clear, pool.free_all_blocks)
+    return Library("CuPy", cupy, cupy.ascontiguousarray, cupy.cuda.Device().synchronize, releases)
 
 
 def find(case: Case, x: jax.Array) -> Peer | None:
@@ -88,7 +90,9 @@ def find(case: Case, x: jax.Array) -> Peer | None:
         return None  # No single call of a peer gives gradients, or widens half precision.
     # PyTorch and CuPy use CUB's DeviceScan only for the sum of a flat array.
     flat_sum = case.function == "cumsum" and x.ndim == 1
-    if not (flat_sum or case.function in FOURIER) or (library := _library()) is None:
+    if not (flat_sum or case.function in FOURIER):
+        return None
+    if (library := torch_library() or cupy_library()) is None:
         return None
     peer = (_cub if flat_sum else _cufft)(case, library, library.module.from_dlpack(x))
     try:
@@ -101,9 +105,10 @@ def find(case: Case, x: jax.Array) -> Peer | None:
 
 def release() -> None:
     """Frees what the peers needed for earlier cases, since JAX holds three quarters of the card."""
-    if _library.cache_info().currsize and (library := _library()):
-        for free in library.releases:
-            free()
+    for found in (torch_library, cupy_library):
+        if found.cache_info().currsize and (library := found()):
+            for free in library.releases:
+                free()
 
 
 def _cub(case: Case, library: Library, x: Any) -> Peer:

@@ -18,6 +18,7 @@ from typing import Any
 from benchmarks import plot, tables
 from benchmarks.__main__ import BENCHMARKS
 from benchmarks.programs import PROGRAMS
+from benchmarks.signal_cases import CUTOFF, RATE
 from benchmarks.tables import Row
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -33,6 +34,7 @@ GROUPS = {
         "scans",
         "associative",
         "selective",
+        "signals",
         "loops",
     ],
     "CPU": ["cpu"],
@@ -42,10 +44,10 @@ _MACHINE_KEYS = {
     "GPU": ["GPU", "JAX", "NVRTC"],
     "CPU": ["CPU", "threads", "instruction set", "JAX", "pyFFTW"],
 }
-WHOLE_PROGRAMS = "Whole programs, with accelerate"
+WHOLE_PROGRAMS, SIGNALS = "Whole programs, with accelerate", "Signals"
 # A case belongs to the category whose pattern matches the start of its name. The table shows each
-# category's `representatives` on each device, so no row is chosen by hand. The whole programs have
-# a table of their own.
+# category's `representatives` on each device, so no row is chosen by hand. The whole programs and
+# the signals have tables of their own.
 CATEGORIES = {
     WHOLE_PROGRAMS: f"({'|'.join(PROGRAMS)})$",
     "FFTs along one axis": r"i?fft ",
@@ -57,8 +59,18 @@ CATEGORIES = {
     "Linear recurrences": r"recurrence ",
     "Associative scans": r"combine ",
     "Selective scans": r"selective_scan ",
+    SIGNALS: r"(sosfilt|i?stft|welch|hilbert) ",
     "Small calls in a loop": r"loop ",
 }
+
+_ABOUT_SIGNALS = (
+    "The next table has every case of signal processing on the GPU. After jaxgpu's time, it gives "
+    "each library's time in memory floors, and in parentheses the relative error against SciPy in "
+    f"float64. The filters are Butterworth low-passes at {CUTOFF} Hz for a rate of {RATE} Hz, and "
+    "JAX has none. CuPy and PyTorch get the coefficients in float32, and PyTorch's filter is "
+    "torchaudio's `lfilter`. JAX's `hilbert` is written with `jnp.fft`. A case `under accelerate` "
+    "calls `jax.scipy.signal`. A cell is empty where a library was not timed."
+)
 
 # This maps "GPU" and "CPU" to a description of the machine and to the figures of each case.
 Measurements = dict[str, dict[str, Any]]
@@ -122,10 +134,15 @@ def merged(stored: Measurements, fresh: Measurements) -> Measurements:
 
 def _median(runs: list[dict[str, float]]) -> dict[str, float]:
     """Returns the run with the median speed-up, or the lower of the two in the middle."""
-    return sorted(runs, key=lambda run: run["speed_up"])[(len(runs) - 1) // 2]
+    return sorted(runs, key=_merit)[(len(runs) - 1) // 2]
 
 
-def _figures(row: Row) -> dict[str, float]:
+def _merit(figures: Row) -> float:
+    """Returns a key that sorts by speed-up. The cases that JAX lacks come first, by their time."""
+    return figures["speed_up"] if "speed_up" in figures else -figures["jaxgpu_seconds"]
+
+
+def _figures(row: Row) -> Row:
     """Returns the figures of a result that the manual uses, to four significant digits."""
     keys = ("jaxgpu_seconds", "jax_seconds", "speed_up", "jaxgpu_floors", "swapped_speed_up")
     figures = {key: row.get(key) for key in keys}
@@ -134,17 +151,29 @@ def _figures(row: Row) -> dict[str, float]:
         figures["jax_seconds"] = row["seconds"]["jax"]
         figures["speed_up"] = row["speed_ups"]["jax"]
         figures["speed_up_over_fftw"] = row["speed_ups"].get("fftw")
-    figures = {key: float(f"{value:.4g}") for key, value in figures.items() if value is not None}
+    if "peers" in row:
+        figures |= {key: row[key] for key in ("jax_floors", "error")}
+    figures = {key: _rounded(value) for key, value in figures.items() if value is not None}
+    if "peers" in row:
+        figures["peers"] = {
+            name: {key: _rounded(value) for key, value in peer.items()}
+            for name, peer in row["peers"].items()
+            if "failure" not in peer
+        }
     if "kernel_calls" in row:  # A whole program without any has stayed with XLA.
         figures["taken_over"] = row["kernel_calls"] > 0
     return figures
+
+
+def _rounded(value: float | str) -> float | str:
+    return value if isinstance(value, str) else float(f"{value:.4g}")
 
 
 def ranked(measurements: Measurements, device: str, category: str) -> list[Row]:
     """Returns a category's cases on a device, from the least speed-up to the greatest."""
     cases = measurements[device]["cases"].items()
     rows = [{"case": name, **row} for name, row in cases if re.match(CATEGORIES[category], name)]
-    return sorted(rows, key=lambda row: row["speed_up"])
+    return sorted(rows, key=_merit)
 
 
 def taken_over(measurements: Measurements) -> dict[str, float]:
@@ -168,7 +197,7 @@ def _table(measurements: Measurements) -> str:
         "| Case | Device | jaxgpu | JAX | Speed-up | Time / memory floor |",
         "|---|---|--:|--:|--:|--:|",
     ]
-    for category in (each for each in CATEGORIES if each != WHOLE_PROGRAMS):
+    for category in (each for each in CATEGORIES if each not in (WHOLE_PROGRAMS, SIGNALS)):
         if any(ranked(measurements, device, category) for device in GROUPS):
             lines.append(f"| **{category}** | | | | | |")
         for device in GROUPS:
@@ -182,7 +211,31 @@ def _table(measurements: Measurements) -> str:
                     tables.optional(row.get("jaxgpu_floors")),
                 ]
                 lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join([*lines, *_against_fftw(measurements)])
+    return "\n".join([*lines, *_against_fftw(measurements), *_signals(measurements)])
+
+
+def _signals(measurements: Measurements) -> list[str]:
+    """Returns the lines of a table of every signal's case and its peers, if they have figures."""
+    cases = measurements["GPU"]["cases"]
+    rows = {name: row for name, row in cases.items() if re.match(CATEGORIES[SIGNALS], name)}
+    if not rows:
+        return []
+    found = {name: peer for row in rows.values() for name, peer in row.get("peers", {}).items()}
+    names = [name for name in tables.SIGNAL_PEERS if name in found]
+    heads = ["Time", "jaxgpu", "JAX", *(f"{name} {found[name]['version']}" for name in names)]
+    lines = [f"| Case | {' | '.join(heads)} |", "|---|" + "--:|" * len(heads)]
+    for case, row in rows.items():
+        sides = [{"floors": row.get("jaxgpu_floors"), "error": row.get("error")}]
+        sides += [{"floors": row.get("jax_floors")}]
+        sides += [row.get("peers", {}).get(name, {}) for name in names]
+        cells = [f"`{case}`", _time(row["jaxgpu_seconds"]), *map(_floors_and_error, sides)]
+        lines.append(f"| {' | '.join(cells)} |")
+    return ["", textwrap.fill(_ABOUT_SIGNALS, 100), "", *lines]
+
+
+def _floors_and_error(side: Row) -> str:
+    error = "" if side.get("error") is None else f" ({side['error']:.0e})"
+    return tables.optional(side.get("floors")) + error
 
 
 def _programs(measurements: Measurements) -> str:

@@ -1,5 +1,6 @@
 """This module defines the columns of each group of benchmarks, and writes tables in Markdown."""
 
+import functools
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -32,6 +33,18 @@ def _count_of_lengths(row: Row) -> str:
 
 def _target(row: Row) -> str:
     return f"{row['target']:g}{row.get('target_unit', '')}{'' if row['met'] else ', missed'}"
+
+
+def _peer_floors(row: Row, name: str) -> str:
+    peer = row["peers"].get(name, {})
+    if "failure" in peer:
+        return " ".join(peer["failure"].replace("|", " ").split())[:120]
+    return optional(peer.get("floors"))
+
+
+def _peer_error(row: Row, name: str) -> str:
+    error = row["peers"].get(name, {}).get("error")
+    return "" if error is None else f"{error:.1e}"
 
 
 _FLOORS = {
@@ -68,6 +81,13 @@ _MEMORY = {
 _FORM = {"JAX's best form": lambda row: row["jax_form"]}
 _JAX_TIME = {"JAX ms": lambda row: f"{1e3 * row['jax_seconds']:.3f}"}
 _SELECTIVE = _FLOORS | _JAX_TIME | _FORM | _OUTCOME | _MEMORY | _TARGET
+SIGNAL_PEERS = ("CuPy", "PyTorch")
+_SIGNALS = {
+    **_FLOORS,
+    **{f"{name} / floor": functools.partial(_peer_floors, name=name) for name in SIGNAL_PEERS},
+    **_OUTCOME,
+    **{f"{name}'s error": functools.partial(_peer_error, name=name) for name in SIGNAL_PEERS},
+}
 COLUMNS: dict[str, Columns] = {
     "programs": {
         "JAX ms": lambda row: f"{1e3 * row['jax_seconds']:.2f}",
@@ -98,6 +118,8 @@ COLUMNS: dict[str, Columns] = {
     "associative-neighbours": _THROUGHPUT,
     "selective": _SELECTIVE,
     "selective-neighbours": _SELECTIVE,
+    "signals": _SIGNALS | _TEMPORARY | _TARGET,
+    "signals-neighbours": _THROUGHPUT,
     "sweeps": {
         "Shapes": lambda row: str(len(row["points"])),
         "Median / floor": lambda row: f"{row['median_floors']:.2f}",
@@ -158,6 +180,14 @@ COLUMNS: dict[str, Columns] = {
         **_MEMORY,
         **_TARGET,
     },
+    "cpu-signals": {
+        "jaxgpu ms": _CPU["jaxgpu ms"],
+        "x SciPy": lambda row: optional(row["speed_ups"]["scipy.signal"]),
+        "x JAX": _CPU["x JAX"],
+        "Error": _OUTCOME["Error"],
+        "SciPy's error": lambda row: f"{row['scipy_error']:.1e}",
+        **_TARGET,
+    },
     "cpu-small": {
         "jaxgpu µs": lambda row: f"{1e6 * row['seconds']['jaxgpu']:.2f}",
         "JAX µs": lambda row: f"{1e6 * row['seconds']['jax']:.2f}",
@@ -180,7 +210,7 @@ def _table(columns: Columns, rows: list[Row]) -> list[str]:
 def _geometric_means(rows: list[Row]) -> list[str]:
     """Returns lines with a CPU group's mean speed-up over each peer, on the peer's own cases."""
     means = []
-    for label, peer in _CPU_PEERS.items():
+    for label, peer in (_CPU_PEERS | {"SciPy": "scipy.signal"}).items():
         if ratios := [row["speed_ups"][peer] for row in rows if peer in row.get("speed_ups", ())]:
             means.append(f"{statistics.geometric_mean(ratios):.2f}x {label} ({len(ratios)})")
     return ["", f"Geometric means, and their numbers of cases: {', '.join(means)}."] * bool(means)

@@ -6,13 +6,13 @@ import sys
 import pytest
 
 from benchmarks import __main__ as benchmarks
-from benchmarks import cases, cpu, cpu_peers, cpu_timing, publish, selective
+from benchmarks import cases, cpu, cpu_peers, cpu_timing, publish, selective, signal_cases
 from benchmarks.convolutions import conv
 from benchmarks.cpu_timing import Timing
 from benchmarks.throughput import SpeedUp
 from tests.routes import INSTRUCTION_SETS
 
-SECONDS = {"jaxgpu": 1.0, "jax": 4.0, "fftw": 2.0, "scipy": 8.0, "scan": 0.5}
+SECONDS = {"jaxgpu": 1.0, "jax": 4.0, "fftw": 2.0, "scipy": 8.0, "scipy.signal": 3.0, "scan": 0.5}
 
 
 @pytest.fixture(autouse=True)
@@ -67,6 +67,16 @@ def test_a_selective_scan_is_timed_beside_jax_s_fastest_form(monkeypatch):
     assert row["form_seconds"] == race
     assert "| 1000.000 | 4.00 | scan unroll=8 |" in benchmarks.table_line(row)
     assert benchmarks.table_line(row).endswith("| 5x JAX, missed |")
+
+
+def test_a_signal_s_target_counts_in_scipy_s_speed():
+    case = signal_cases.Case("hilbert", (2, 16), "", SpeedUp(3.5), group="cpu-signals")
+    row = {"group": case.group, "case": case.name, **cpu.measure_signal(case)}
+    table = benchmarks.markdown({}, [row])
+    assert "| hilbert float32 2x16 | 1000.00 | 3.00 | 4.00 |" in table
+    assert "| 3.5x SciPy, missed |" in table
+    assert "4.00x JAX (1), 3.00x SciPy (1)." in table
+    assert 0 < row["scipy_error"] < 1e-6
 
 
 def test_a_wrong_result_is_not_timed(monkeypatch):

@@ -101,9 +101,24 @@ def test_the_page_shows_a_group_once_it_has_figures():
     before, after = (
         publish.rendered_page(page, m) for m in (stored, publish.merged(stored, fresh))
     )
-    for text in ("| **Selective scans** |", "| `selective_scan ", " associative selective loops"):
+    for text in ("| **Selective scans** |", "| `selective_scan ", " associative selective "):
         assert text not in before
         assert text in after
+
+
+def test_signals_are_published_with_their_peers_and_without_jax():
+    stored, page = publish.load(publish.DOCS), (publish.DOCS / publish.PAGE).read_text("utf-8")
+    reports = [report_of(stored["GPU"]["machine"], "signals") for _ in range(3)]
+    peers = {"CuPy": {"floors": 23, "error": 0.03, "version": "14"}, "PyTorch": {"failure": "none"}}
+    for seconds, report in zip((3.0, 1.0, 2.0), reports, strict=True):
+        for row in report["results"]:
+            row |= {"jaxgpu_seconds": seconds, "jaxgpu_floors": 1.2, "error": 1e-7, "peers": peers}
+            row |= dict.fromkeys(["jax_seconds", "jax_floors", "speed_up"])
+    measurements = publish.merged(stored, publish.measurements_in(reports))
+    page, rows = publish.rendered_page(page, measurements), reports[0]["results"]
+    assert "| Case | Time | jaxgpu | JAX | CuPy 14 |\n" in page
+    assert page.count("` | 2000.00 ms | 1.20 (1e-07) |  | 23.00 (3e-02) |\n") == len(rows)
+    assert len(publish.ranked(measurements, "GPU", publish.SIGNALS)) == len(rows)
 
 
 @pytest.mark.parametrize(
