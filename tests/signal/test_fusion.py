@@ -67,15 +67,16 @@ def test_resample_is_two_kernels(x, num):
     assert set(steps) <= {"fused", "fft"}
 
 
-@pytest.mark.parametrize("name", ["stft", "welch"])
-def test_the_frames_are_not_gathered_or_scattered_for_a_gradient(name):
-    steps = large_steps(with_vjp(last(getattr(jaxgpu, name), nperseg=1024)), AUDIO)
+@pytest.mark.parametrize(("name", "hop"), [("stft", 512), ("stft", 32), ("welch", 512)])
+def test_the_frames_are_not_gathered_or_scattered_for_a_gradient(name, hop):
+    function = last(getattr(jaxgpu, name), nperseg=1024, noverlap=1024 - hop)
+    steps = large_steps(with_vjp(function), AUDIO)
     assert not {"gather", "scatter-add", "transpose", "fft"} & set(steps)
 
 
-def test_istft_reads_the_spectra_where_they_lie():
+def test_istft_is_one_kernel():
     z = jax.ShapeDtypeStruct((128, 257, 1000), np.complex64)
-    assert large_steps(last(jaxgpu.istft), z)[0] == "fused"
+    assert large_steps(last(jaxgpu.istft), z) == ["fused"]
 
 
 @each_function("stft", "complex resample")

@@ -11,7 +11,7 @@ import pytest
 import scipy.signal
 
 import jaxgpu
-from jaxgpu._signal import medians, short_time
+from jaxgpu._signal import framing, medians
 from tests.accelerate.checks import assert_same
 from tests.checks import assert_close, random
 from tests.signal.checks import check_against_scipy, last, with_vjp
@@ -77,12 +77,14 @@ def test_welch_of_a_long_signal_with_a_large_mean_has_scipy_s_default_segments()
 
 
 @pytest.mark.parametrize("count", sweep([6], [1, 2, 3, 7, 100]))
-def test_the_two_medians_agree(count):
+@pytest.mark.parametrize("method", ["_middle_by_bisection", "_middle_by_sorting"])
+def test_medians_of_ties_infinities_and_nans(monkeypatch, method, count):
+    monkeypatch.setattr(medians, "_middle_by_bisection", getattr(medians, method))
     powers = random((count, 8), "float32") ** 2
     powers[:, 0], powers[1:, 1], powers[: count // 2, 2] = 0, 1, 3
     powers[-1, 3], powers[0, 4], powers[1:, 5] = np.nan, np.inf, np.inf
-    for median in (medians._by_bisection, medians._by_sorting):
-        np.testing.assert_allclose(jax.jit(median)(powers), np.median(powers, 0), rtol=1e-6)
+    got = jax.jit(lambda x: medians.median(x))(powers)
+    np.testing.assert_allclose(got, np.median(powers, 0), rtol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore:NOLA")
@@ -144,7 +146,7 @@ def test_a_detrending_function_finds_the_samples_where_scipy_puts_them(name, axi
 
 
 def test_a_signal_too_long_for_32_bit_indices_is_framed_in_pieces(monkeypatch):
-    monkeypatch.setattr(short_time, "_MOST_SAMPLES", 40)
+    monkeypatch.setattr(framing, "_MOST_SAMPLES", 40)
     check_against_scipy("stft", random((2, 127), "float32"), nperseg=14, noverlap=9)
 
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import checkify, jet
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 from jax.test_util import check_grads
@@ -39,10 +40,13 @@ def each_function(*quick):
 
 
 @each_function("stft", "czt")
-def test_nested_vmap(name):
-    function, x = FUNCTIONS[name], random((2, 3, 40), "float64")
-    mapped = jax.vmap(jax.vmap(function), in_axes=2)(np.moveaxis(x, 0, 2))
-    assert_close(mapped, function(x), 1e-14)
+def test_nested_vmap_of_a_jvp(name):
+    def function(x):
+        return jax.jvp(FUNCTIONS[name], (x,), (x,))
+
+    x = random((2, 3, 40), "float64")
+    mapped = jax.vmap(jax.vmap(jax.jit(function)), in_axes=2)(np.moveaxis(x, 0, 2))
+    assert_close(mapped, function(x), 1e-13)
 
 
 def test_each_signal_can_have_its_own_window_and_rate():
@@ -53,7 +57,7 @@ def test_each_signal_can_have_its_own_window_and_rate():
     assert_close(jax.vmap(power)(*args), list(map(power, *args)), 1e-14)
 
 
-@each_function("hilbert")
+@each_function("welch")
 def test_first_and_second_derivatives(name):
     check_grads(FUNCTIONS[name], (random((2, 40), "float64"),), order=2, eps=1e-6)
 
@@ -65,6 +69,19 @@ def test_an_eager_call_and_its_gradient_compile_only_once(name):
     with compilations(afresh=False) as texts:
         function(x)
     assert texts == []
+
+
+@each_function()
+def test_checkify_finds_no_error_in_a_call_or_its_gradient(name):
+    checked = checkify.checkify(with_vjp(FUNCTIONS[name]), checkify.all_checks)
+    assert checked(random((2, 40), "float64"))[0].get() is None
+
+
+@pytest.mark.parametrize("name", sweep([], ["stft", "istft", "zoom_fft"]))
+def test_jet(name):
+    function, x = FUNCTIONS[name], random((2, 40), "float64")
+    _, (first,) = jet.jet(function, (x,), ((2 * x,),))
+    assert_close(first, 2 * function(x), 1e-14)
 
 
 @each_function("istft")

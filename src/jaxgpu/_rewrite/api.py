@@ -27,7 +27,7 @@ def accelerate(fn: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resul
 
     - Every transform of ``jax.numpy.fft``, and ``jax.lax.fft``.
     - ``dct``, ``idct``, ``dctn`` and ``idctn`` of ``jax.scipy.fft``.
-    - ``jax.scipy.signal.fftconvolve``.
+    - ``fftconvolve``, ``stft``, ``istft`` and ``welch`` of ``jax.scipy.signal``.
     - The cumulative functions of ``jax.numpy`` and ``jax.lax``.
     - ``jax.lax.associative_scan``.
     - On a GPU, ``jax.lax.scan`` and ``jax.lax.fori_loop`` with fixed bounds. :func:`scan` says

@@ -111,7 +111,8 @@ def _translated(
         raise Mismatch("this is no plain call")
     if isinstance(given["window"], list):
         raise Mismatch("the window is neither a name nor an array")
-    names = tuple(name for name in (first, "window", "fs") if is_array(given[name]))
+    is_typed = is_array(given["fs"]) or isinstance(given["fs"], np.generic)
+    names = (first, *["window"] * is_array(given["window"]), *["fs"] * is_typed)
     arrays = [given[name] for name in names]
     if any(jax.export.is_symbolic_dim(n) or not n for each in arrays for n in each.shape):
         raise Mismatch("an array is empty, or has a symbolic shape")

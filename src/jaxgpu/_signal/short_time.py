@@ -5,7 +5,6 @@ Constant factors go into a named window while it is in float64, so that it is ro
 """
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,17 +14,17 @@ from jax import lax
 
 from jaxgpu._fft.api.complex import fft, ifft
 from jaxgpu._fft.api.real import irfft, rfft
-from jaxgpu._fft.frames import frame_count, framed, overlap_add, padded
+from jaxgpu._fft.frames import frame_count, overlap_add, padded
 from jaxgpu._mesh.types import whole_along
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._signal.arguments import along, in_precision, real_dtype
+from jaxgpu._signal.framing import whole_frames
 from jaxgpu._signal.medians import unbiased_median
 from jaxgpu._signal.segments import Segments
 from jaxgpu._signal.windows import named_window
 
 # As in SciPy and JAX, `istft` does not divide where the squared windows sum to no more than this.
 _LEAST_COVER = 1e-10
-_MOST_SAMPLES = 2**31 - 1  # Frames are gathered from this many samples at most, by 32-bit indices.
 
 
 class Analysis(NamedTuple):
@@ -68,7 +67,7 @@ def frames_of(analysis: Analysis, x: jax.Array) -> jax.Array:
     length, hop = analysis.segments.length, analysis.segments.hop
     x = jnp.moveaxis(whole_along(x, [analysis.axis]), analysis.axis, -1)
     x = _extended(in_precision(x, x.dtype), analysis.boundary, *analysis.edges(x.shape[-1]))
-    frames = _framed(x, length, hop)
+    frames = whole_frames(x, length, hop)
     if analysis.trend:
         frames -= _frame_means(x, length, hop)
     if analysis.trend == "linear" and length > 1:
@@ -76,15 +75,6 @@ def frames_of(analysis: Analysis, x: jax.Array) -> jax.Array:
         unit = _on_last_axis(ramp / np.linalg.norm(ramp), frames)
         frames -= jnp.sum(frames * unit, axis=-1, keepdims=True) * unit
     return frames
-
-
-# Were the indices kept for a backward pass that is compiled apart, it could not see their pattern.
-@partial(jax.checkpoint, prevent_cse=False, static_argnums=(1, 2))
-def _framed(x: jax.Array, length: int, hop: int) -> jax.Array:
-    samples, step = x.shape[-1], frame_count(_MOST_SAMPLES, length, hop) * hop
-    starts = range(0, samples - length + 1, step)
-    pieces = (lax.slice_in_dim(x, i, min(i + _MOST_SAMPLES, samples), axis=-1) for i in starts)
-    return lax.concatenate([framed(piece, length, hop) for piece in pieces], x.ndim - 1)
 
 
 def _extended(x: jax.Array, boundary: str | None, edge: int, zeros: int) -> jax.Array:
@@ -111,7 +101,7 @@ def _frame_means(x: jax.Array, length: int, hop: int) -> jax.Array:
     blocks = ((frame_count(x.shape[-1], length, hop) - 1) * hop + length) // block
     x = lax.slice_in_dim(x, 0, blocks * block, axis=-1)
     sums = x.reshape(*x.shape[:-1], blocks, block).sum(-1)
-    return _framed(sums, length // block, hop // block).sum(-1, keepdims=True) / length
+    return whole_frames(sums, length // block, hop // block).sum(-1, keepdims=True) / length
 
 
 def stft_of_frames(
@@ -131,10 +121,7 @@ def welch_of_frames(
     gain = _gain(abs(weights), True) if analysis.is_density else abs(weights.sum())
     spectra = _spectra(segments, frames, weights.conj() / gain)
     powers = spectra.real**2 + spectra.imag**2
-    if analysis.takes_median:
-        power = unbiased_median(powers)
-    else:
-        power = jnp.mean(powers, axis=-2)
+    power = unbiased_median(powers) if analysis.takes_median else jnp.mean(powers, axis=-2)
     if segments.is_onesided:
         k = lax.iota(np.int32, power.shape[-1])
         has_mirror = (k > 0) & (k < (segments.nfft + 1) // 2)

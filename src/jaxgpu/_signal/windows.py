@@ -37,7 +37,7 @@ def named_window(name: Name, length: int) -> NDArray[np.float64]:
     if name in ("hann", "hann_periodic"):
         return np.sin(np.pi / length * np.arange(length)) ** 2 if length > 1 else np.ones(length)
     try:
-        from scipy.signal import get_window
+        from scipy.signal import get_window  # type: ignore[import-untyped]
     except ImportError as error:
         raise ImportError(
             f'jaxgpu needs SciPy for the window {name!r}, since "hann" is the only one built in; '

@@ -7,7 +7,6 @@ from fractions import Fraction
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
@@ -15,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxgpu import _compat
 from jaxgpu._conv.api import fourier_filter
 from jaxgpu._fft.api.complex import fft
-from jaxgpu._mesh.types import broadcast, resize, resized, vary_alike, whole_along
+from jaxgpu._mesh.types import resize, whole_along
 from jaxgpu._rewrite.compositions import fused
 from jaxgpu._runtime.arguments import as_array, as_axis
 from jaxgpu._signal import chirps
@@ -189,7 +188,8 @@ def _tables(function: str, spiral: Spiral, dtype: np.dtype[Any], on_device: bool
             "a nearer to the unit circle. If they are meant to lie on it, compute them in float64."
         )
     tables = chirps.tables(spiral, dtype)
-    return Tables(*map(jnp.asarray, tables)) if on_device else tables
+    with jax.ensure_compile_time_eval():
+        return Tables(*map(jax.device_put, tables)) if on_device else tables
 
 
 @fused
@@ -205,13 +205,6 @@ def _convolved(extent: Extent, x: jax.Array, tables: Tables) -> jax.Array:
         tables = Tables(*(table.ravel() for table in tables))
     last = axis + 2 * is_blocked
     before, response, after = (along(each, last + 1 - each.ndim, x.ndim) for each in tables)
-    y = fourier_filter(_with_zeros(x * before, last, tables.response.size), response, last)
+    y = fourier_filter(resize(x * before, {last: tables.response.size}), response, last)
     y = resize(y, {last: points}) * after
     return resize(lax.collapse(y.sum(axis), axis, axis + 2), {axis: m}) if is_blocked else y
-
-
-def _with_zeros(x: jax.Array, axis: int, size: int) -> jax.Array:
-    """Lengthens an axis. Unlike that of a pad, the transpose of this can go into an epilogue."""
-    zeros = jnp.zeros((1,) * x.ndim, x.dtype)
-    zeros = broadcast(zeros, resized(jax.typeof(x), axis, size - x.shape[axis]))
-    return lax.concatenate(vary_alike([x, zeros]), axis)
