@@ -96,17 +96,13 @@ class Design:
         y = design.from_rest(x, axis, reverse)
         return resize(lax.collapse(y, axis, axis + 2), {axis: length})
 
-    def steady_state(self, dtype: np.dtype[Any]) -> tuple[jax.Array, jax.Array]:
-        """Returns the state after an endless input of ones, and the output then."""
-        return precisely(Design._steady_state, self._coefficient_dtype(dtype), self)
+    def gain(self, dtype: np.dtype[Any]) -> jax.Array:
+        """Returns the output after an endless input of ones."""
+        return precisely(_gain, self._coefficient_dtype(dtype), self).astype(dtype)
 
-    @staticmethod
-    def _steady_state(dtype: np.dtype[Any], design: "Design") -> tuple[jax.Array, jax.Array]:
-        b, a = (values_of(x, dtype) for x in (design.b, design.a))
-        gains = precisely(_sums, dtype, design.b) / precisely(_sums, dtype, design.a)
-        states = lax.cumsum(((b - gains * a) / a[:, :1])[:, 1:], 1, reverse=True)
-        levels = lax.cumprod(jnp.concatenate([jnp.ones_like(gains[:1]), gains]))
-        return states * levels[:-1], levels[-1, 0]
+    def steady_state(self, dtype: np.dtype[Any]) -> jax.Array:
+        """Returns the state after an endless input of ones, with a row for each section."""
+        return precisely(_steady_state, dtype, self)
 
     def _with_long_state(
         self, x: jax.Array, axis: int, zi: jax.Array
@@ -158,5 +154,20 @@ class Design:
         return FilterParams(axis, x.ndim, self.order, self.is_complex, False, self.function)
 
 
-def _sums(dtype: np.dtype[Any], coefficients: jax.Array) -> jax.Array:
-    return values_of(coefficients, dtype).sum(1, keepdims=True)
+def _gains(dtype: np.dtype[Any], design: Design) -> jax.Array:
+    """Returns each section's gain at a frequency of zero, in which the coefficients cancel."""
+
+    def total(dtype: np.dtype[Any], coefficients: jax.Array) -> jax.Array:
+        return values_of(coefficients, dtype).sum(1, keepdims=True)
+
+    return precisely(total, dtype, design.b) / precisely(total, dtype, design.a)
+
+
+def _gain(dtype: np.dtype[Any], design: Design) -> jax.Array:
+    return _gains(dtype, design).prod()
+
+
+def _steady_state(dtype: np.dtype[Any], design: Design) -> jax.Array:
+    b, a, gains = values_of(design.b, dtype), values_of(design.a, dtype), _gains(dtype, design)
+    states = lax.cumsum(((b - gains * a) / a[:, :1])[:, 1:], 1, reverse=True)
+    return states * lax.cumprod(jnp.concatenate([jnp.ones_like(gains[:1]), gains[:-1]]))

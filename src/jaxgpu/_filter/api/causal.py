@@ -197,7 +197,7 @@ def sosfilt_zi(sos: Numbers) -> jax.Array:
 
 def _steady_state(function: str, b: Coefficients, a: Coefficients) -> jax.Array:
     check_settles(function, a)
-    states: jax.Array = _jitted_steady_state(Design.of(function, b, a), result_dtype(b, a))[0]
+    states: jax.Array = _jitted_steady_state(Design.of(function, b, a), result_dtype(b, a))
     return states
 
 

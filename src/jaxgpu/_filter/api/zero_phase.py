@@ -196,7 +196,7 @@ def _with_padding(
     last = lax.dynamic_slice_in_dim(y, stop - 1, 1, axis)
     y = jnp.where(lax.broadcasted_iota(int, y.shape, axis) < stop, y - last, 0)
     y = part(whole_along(design.from_rest(y, axis, reverse=True), [axis]), edge, edge + length)
-    gain = design.steady_state(dtype)[1].astype(dtype)
+    gain = design.gain(dtype)
     return with_partitions(y + gain * (last + gain * first), spec)
 
 

@@ -1,0 +1,83 @@
+"""This module shapes the tiles of filters, which csrc/cuda/filter/tile.cuh describes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxgpu._program import stub
+from jaxgpu._program.expression import Argument, aggregate
+from jaxgpu._program.model import Scalar
+from jaxgpu._program.sizes import VECTOR_BYTES, View, ceil_div, round_up
+
+
+def power_of_two_from(n: int) -> int:
+    """Returns the least power of two that is at least `n`."""
+    return 1 << (n - 1).bit_length()
+
+
+@dataclass(frozen=True)
+class Tiling:
+    view: View
+    lines: int
+    chunks: int
+    steps: int
+    """A tile has that many lines, each of that many chunks, each of this many steps."""
+    run_steps: int
+    reverse: bool
+
+    @property
+    def threads(self) -> int:
+        return self.lines * self.chunks
+
+    @property
+    def strips(self) -> int:
+        return ceil_div(self.view.lines, self.lines)
+
+    @property
+    def tiles(self) -> int:
+        """Each strip has this many tiles."""
+        return ceil_div(self.view.length, self.chunks * self.steps)
+
+    @property
+    def has_columns(self) -> bool:
+        return self.view.inner > 1
+
+    @property
+    def source(self) -> str:
+        sizes = self.lines, self.chunks, self.steps, self.run_steps
+        return stub.template("Shape", *sizes, self.has_columns, self.reverse)
+
+    @property
+    def extent(self) -> Argument:
+        """This is the kernels' Extent. A new batch or length needs no new compilation."""
+        view = self.view
+        sizes = view.lines, view.length, view.inner, self.strips, self.tiles
+        lines, length, inner, strips, tiles = map(Scalar, sizes)
+        return aggregate("Extent", lines, length, inner if self.has_columns else 1, strips, tiles)
+
+    def width(self, dtype: np.dtype[Any]) -> int:
+        """Returns how many elements one aligned access to global memory can move."""
+        adjacent = (self.view.inner, self.lines) if self.has_columns else (self.view.length,)
+        return math.gcd(VECTOR_BYTES // dtype.itemsize, *adjacent)
+
+    def stage_bytes(self, dtype: np.dtype[Any]) -> int:
+        padding = dtype.itemsize if self.has_columns else VECTOR_BYTES
+        return round_up(self.threads * (self.steps * dtype.itemsize + padding), VECTOR_BYTES)
+
+
+def lines_and_chunks(
+    view: View, steps: int, threads: int, least_chunks: int, columns: int
+) -> tuple[int, int]:
+    """Divides up to `threads` threads between a tile's lines and its chunks.
+
+    A tile takes as many chunks of a line as it can, once it has that many `columns`.
+    """
+    least = power_of_two_from(least_chunks)
+    columns = min(columns, threads // least, view.inner)
+    most = threads // power_of_two_from(columns)
+    chunks = min(most, max(least, power_of_two_from(ceil_div(view.length, steps))))
+    if (columns, chunks) == (view.inner, most):
+        return columns, chunks
+    return min(threads // chunks, power_of_two_from(view.lines)), chunks
