@@ -196,6 +196,13 @@ def test_exact_arrays_keep_their_precision():
     assert_close(found.ravel(), signal.sosfilt(sos, precise(x.ravel()), zi=zi)[0], 6e-8)
 
 
+@in_each_set
+def test_a_high_pass_filter_lets_no_mean_through():
+    sos, x = signal.butter(2, 2e-4, "high", output="sos"), random(40_000, "float64") + 1
+    expected = signal.sosfilt(sos.astype(np.longdouble), x).astype(float)
+    assert_close(run_kernels(functools.partial(jaxgpu.sosfilt, sos), x), expected, 3e-11)
+
+
 @pytest.mark.parametrize("wanted", ["zf", "d_zi", "d_b", "d_a"])
 def test_a_result_can_be_found_alone(wanted):
     arrays = operands((3, 20, 1), 2, 2, "float64", False, 0)

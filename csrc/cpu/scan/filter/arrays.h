@@ -22,6 +22,13 @@ inline Number divided(Number x, Number by) {
   return {product.re / norm, product.im / norm};
 }
 
+// Returns x - u v, without rounding the product of real numbers. The terms of a high-pass filter's
+// feeds nearly cancel, and that rounding would let a signal's mean through.
+inline Number minus_product(Number x, Number u, Number v) {
+  return {std::fma(-u.re, v.re, std::fma(u.im, v.im, x.re)),
+          std::fma(-u.re, v.im, std::fma(-u.im, v.re, x.im))};
+}
+
 class Array {
  public:
   Array() = default;

@@ -19,7 +19,7 @@ namespace jaxgpu::cpu::scan::filter {
 enum Name : i64 { kX, kB, kA, kZi, kY, kZf, kNames };
 
 // A Header describes the filter and how it is divided. A *channel* is a real line, or the real or
-// the imaginary parts of a complex line. Columns are numbered in the order of their addresses. A
+// the imaginary parts of a complex line. Channels are numbered in the order of their addresses. A
 // *strip* is a range of channels, and the tasks share out the strips.
 struct Header {
   // The signals and their cotangents have this type, which is real or complex, of either precision.

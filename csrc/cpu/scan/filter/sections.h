@@ -98,8 +98,10 @@ JAXGPU_INLINE V step_backward(const F* c, V* z, V g) {
 template <class F, bool Transposed, int Order, int Sections>
 void run_short(const Pass& pass) {
   using V = typename F::Value;
-  constexpr int kStates = Sections * Order;
-  const F* c = reinterpret_cast<const F*>(pass.coefficients);
+  constexpr int kStates = Sections * Order, kFactors = Sections * coefficient_count(Order);
+  F c[kFactors];
+  JAXGPU_UNROLL
+  for (int i = 0; i < kFactors; ++i) c[i] = reinterpret_cast<const F*>(pass.coefficients)[i];
   const V* from = reinterpret_cast<const V*>(pass.from);
   V *to = reinterpret_cast<V*>(pass.to), *state = reinterpret_cast<V*>(pass.state), z[kStates];
   JAXGPU_UNROLL

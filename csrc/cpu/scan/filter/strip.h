@@ -83,13 +83,16 @@ class Strip {
   // Returns tile number `t` in the filter's direction, for a walk in that direction or against it.
   Tile tile_at(i64 t, bool backward) const {
     const i64 begin = (p_.reverse ? tiles_ - 1 - t : t) * p_.tile_steps;
-    return {p_.length,
-            p_.inner * p_.channels_per_line(),
-            channels_,
-            {begin, smaller(begin + p_.tile_steps, p_.length)},
-            lanes_,
-            pitch_,
-            bool(p_.reverse) == backward ? p_.tile_steps : -p_.tile_steps};
+    const i64 width = p_.inner * p_.channels_per_line();
+    const bool ascends = bool(p_.reverse) == backward;
+    i64 ahead = (ascends ? p_.tile_steps : -p_.tile_steps) * width;
+    if (t == (backward ? 0 : tiles_ - 1)) {
+      // The next strip starts again from the other end of time.
+      ahead =
+          ahead * (1 - tiles_) + p_.strip_channels * (width > p_.strip_channels ? 1 : p_.length);
+    }
+    const Range steps{begin, smaller(begin + p_.tile_steps, p_.length)};
+    return {p_.length, width, channels_, steps, lanes_, pitch_, ahead};
   }
 
   template <bool Stores>
@@ -246,9 +249,9 @@ class Strip {
       const Number lead = a.number(row), direct = divided(b.number(row), lead);
       put(kDirect, direct);
       for (i64 i = 0; i < p_.order; ++i) {
-        const Number pole = divided(a.number(row + i + 1), lead);
-        put(feed(i), divided(b.number(row + i + 1), lead) - pole * direct);
-        put(feedback(i), scaled(pole, -1));
+        const Number a_i = divided(a.number(row + i + 1), lead);
+        put(feed(i), minus_product(divided(b.number(row + i + 1), lead), a_i, direct));
+        put(feedback(i), scaled(a_i, -1));
       }
     }
   }

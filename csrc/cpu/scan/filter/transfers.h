@@ -21,7 +21,7 @@ struct Tile {
   // In scratch memory a vector has `lanes` channels. Its steps are consecutive, and those of the
   // next vector start `pitch` numbers later.
   i64 lanes, pitch;
-  // The next tile starts this many steps later, or earlier if this is negative.
+  // The next tile probably starts this many numbers later in the signal, or earlier if negative.
   i64 ahead;
 };
 
@@ -88,7 +88,7 @@ class Transfer {
 
   // Moves whole vectors whose channels are neighbours in the signal.
   static void move_rows(const Tile& tile, Real* at, double* scratch, i64 vectors) {
-    const i64 width = tile.width, pitch = tile.pitch, ahead = tile.ahead * width;
+    const i64 width = tile.width, pitch = tile.pitch, ahead = tile.ahead;
     for (i64 n = tile.steps.end - tile.steps.begin; n > 0; --n, at += width, scratch += kLanes) {
       for (i64 v = 0; v < vectors; ++v) {
         prefetch(at + v * kLanes, ahead);
@@ -111,7 +111,7 @@ class Transfer {
       if (tile.width != Width) return move_transposed<2 * Width>(tile, at, scratch, count);
       constexpr int kSide = kLanes / Width;
       const i64 steps = (tile.steps.end - tile.steps.begin) / kSide * kSide;
-      const i64 ahead = tile.ahead * Width;
+      const i64 ahead = tile.ahead;
       // Spare lanes stand for the last row. They are stored first, so the true row replaces them.
       Real* rows[kSide];
       JAXGPU_UNROLL
