@@ -2,47 +2,20 @@
 
     python examples/spectrum.py [recording.wav] [--out spectrum.png]
 
-Without a WAV file, the example uses the four-channel EEG that Matplotlib ships.
+Without a WAV file, the example uses the four-channel EEG that Matplotlib ships. Reading a file
+needs the package soundfile.
 """
 
 import argparse
-import os
-from dataclasses import dataclass
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from matplotlib import cbook, rc_context
-from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib import cbook
 from matplotlib.figure import Figure
-from scipy.io import wavfile
+from recordings import Recording, picture_path, read_wav, save
 
 import jaxgpu
-
-
-@dataclass(frozen=True)
-class Recording:
-    name: str
-    # The samples have the shape (channels, time).
-    samples: np.ndarray
-    # The rate counts samples per second.
-    rate: float
-
-    @property
-    def ranges(self) -> np.ndarray:
-        """Returns how far each channel's highest sample is above its lowest, as a column."""
-        return np.ptp(self.samples, axis=-1, keepdims=True)
-
-    def normalised(self) -> np.ndarray:
-        """Gives each channel a mean of 0 and a range of 1, so that its powers fit in float32."""
-        centred = self.samples - self.samples.mean(axis=-1, keepdims=True)
-        return (centred / np.where(self.ranges > 0, self.ranges, np.inf)).astype(np.float32)
-
-
-def readable(name: str | Path) -> str:
-    """Replaces the bytes of a file's name that are not text, which cannot be drawn or printed."""
-    return os.fsencode(name).decode(errors="replace")
 
 
 def sample_eeg() -> Recording:
@@ -51,59 +24,33 @@ def sample_eeg() -> Recording:
     return Recording("Matplotlib's sample EEG", samples.T, 80.0)
 
 
-def read_wav(path: Path) -> Recording:
-    try:
-        rate, data = wavfile.read(path)
-    except OSError:
-        raise
-    except Exception as error:  # SciPy's reader raises many kinds of error for a damaged file.
-        raise ValueError(f"it is not a whole, uncompressed WAV file ({error})") from error
-    if len(data) < 4 or rate == 0:
-        raise ValueError(f"it has {len(data)} samples at {rate} a second; give one with 4 or more")
-    samples = data.reshape(len(data), -1).T.astype(np.float64)
-    if data.dtype.kind != "f":
-        # Samples of 8 bits are unsigned, with silence in the middle of their range.
-        samples = samples / 2.0 ** (8 * data.dtype.itemsize - 1) - (data.dtype.kind == "u")
-    if not np.isfinite(samples).all():
-        step, channel = np.argwhere(~np.isfinite(samples.T))[0]
-        raise ValueError(
-            f"channel {channel + 1} has a sample of {samples[channel, step]} at "
-            f"{step / rate:g} s; cut out or replace every NaN and infinity"
-        )
-    return Recording(readable(path.name), samples, rate)
+def normalised(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Gives each channel a mean of 0 and a range of 1, so that its powers fit in float32.
 
-
-def picture_path(text: str) -> Path:
-    """Returns the path to save to. As in Matplotlib, a name with no extension gets ".png"."""
-    path = Path(os.path.expanduser(text))
-    if not os.path.isdir(path) and path.suffix in ("", "."):
-        path = path.with_name(f"{path.name.rstrip('.')}.png")
-    is_picture = path.suffix[1:].lower() in FigureCanvasBase.get_supported_filetypes()
-    if os.path.isdir(path) or not os.path.isdir(path.parent) or not is_picture:
-        raise argparse.ArgumentTypeError(f"cannot save {text}. Name a PNG in an existing folder.")
-    return path
+    The second result is a column of the decibels that this takes from each channel.
+    """
+    ranges = np.ptp(samples, axis=-1, keepdims=True)
+    scales = np.where(ranges > 0, ranges, 1)
+    centred = (samples - samples.mean(axis=-1, keepdims=True)) * (ranges > 0)
+    return (centred / scales).astype(np.float32), 20 * np.log10(scales)
 
 
 @jax.jit
-def analyse(samples: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Returns each channel's power in every bin up to Nyquist, and the cumulative share of it."""
-    n = samples.shape[-1]
-    window = jnp.hanning(n)
-    spectrum = jaxgpu.rfft(samples * window, norm="forward")
-    # Every bin but 0 and Nyquist also stands for its negative frequency.
-    sides = jnp.where(2 * jnp.arange(n // 2 + 1) % n == 0, 1, 2)
-    power = sides * jnp.abs(spectrum) ** 2 / jnp.mean(window**2)
-    running = jaxgpu.cumsum(power, axis=-1)
+def analyse(samples: jax.Array, rate: float) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Returns the frequencies, each channel's power density, and the cumulative share of it."""
+    # One segment of the whole length gives the finest resolution.
+    hertz, density = jaxgpu.welch(samples, rate, nperseg=samples.shape[-1], detrend=False)
+    running = jaxgpu.cumsum(density, axis=-1)
     total = running[:, -1:]
-    return power, running / jnp.where(total > 0, total, 1)
+    return hertz, density, running / jnp.where(total > 0, total, 1)
 
 
-def plot(recording: Recording, hertz: np.ndarray, power: np.ndarray, share: np.ndarray) -> Figure:
+def plot(
+    recording: Recording, hertz: np.ndarray, decibels: np.ndarray, share: np.ndarray
+) -> Figure:
     figure = Figure(figsize=(9, 8), layout="constrained")
     signal, spectrum, cumulative = figure.subplots(3)
     seconds = np.arange(recording.samples.shape[-1]) / recording.rate
-    gains = 20 * np.log10(np.where(recording.ranges > 0, recording.ranges, 1))
-    decibels = gains + 10 * np.log10(np.maximum(power / hertz[1], 1e-20))
     for channel, samples in enumerate(recording.samples):
         signal.plot(seconds, samples, linewidth=0.5)
         spectrum.plot(hertz, decibels[channel], linewidth=0.5)
@@ -119,9 +66,7 @@ def plot(recording: Recording, hertz: np.ndarray, power: np.ndarray, share: np.n
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "wav", nargs="?", type=Path, help="the recording (default: Matplotlib's sample EEG)"
-    )
+    parser.add_argument("wav", nargs="?", help="the recording (default: Matplotlib's sample EEG)")
     parser.add_argument(
         "--out",
         type=picture_path,
@@ -129,26 +74,17 @@ def main() -> None:
         help="the picture to save (default: spectrum.png)",
     )
     args = parser.parse_args()
-    try:
-        recording = read_wav(args.wav.expanduser()) if args.wav else sample_eeg()
-    except (OSError, RuntimeError, ValueError) as error:
-        parser.error(f"cannot use {args.wav}: {error}")
+    recording = sample_eeg() if args.wav is None else read_wav(args.wav, least_samples=4)
 
-    samples = recording.normalised()
-    print(jaxgpu.explain(analyse, samples))
-    power, share = map(np.asarray, jaxgpu.wait(analyse(samples)))
-    hertz = np.fft.rfftfreq(samples.shape[-1], 1 / recording.rate)
-    for channel, (bins, running) in enumerate(zip(power, share, strict=True), start=1):
+    samples, gains = normalised(recording.samples)
+    print(jaxgpu.explain(analyse, samples, recording.rate))
+    hertz, density, share = map(np.asarray, jaxgpu.wait(analyse(samples, recording.rate)))
+    for channel, (bins, running) in enumerate(zip(density, share, strict=True), start=1):
         peak, edge = hertz[bins.argmax()], hertz[np.argmax(running >= 0.95)]
         found = f"peak at {peak:.1f} Hz, 95% of the power below {edge:.1f} Hz"
         print(f"channel {channel}: {found if bins.any() else 'silent'}")
-    try:
-        # Matplotlib cannot draw a very long line in one piece.
-        with rc_context({"agg.path.chunksize": 10_000}):
-            plot(recording, hertz, power, share).savefig(args.out, dpi=110)
-    except (OSError, RuntimeError, ValueError) as error:
-        parser.error(f"cannot save {args.out}: {error}. Give --out a PNG in a folder of yours.")
-    print(f"saved {readable(args.out)}")
+    decibels = gains + 10 * np.log10(np.maximum(density, 1e-20))
+    save(plot(recording, hertz, decibels, share), args.out)
 
 
 if __name__ == "__main__":

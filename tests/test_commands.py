@@ -1,17 +1,18 @@
 """These tests run the demo and the examples, and check what they print and save."""
 
-import contextlib
 import os
 import re
 import sys
-import wave
 
+import jax
 import numpy as np
 import pytest
+import recordings
+import scipy.signal
 from scipy.io import wavfile
 
 import jaxgpu
-from examples import deblur, hmm, lru, mamba, spectrum, spiking, tracking, turbulence
+from examples import deblur, equaliser, hmm, lru, mamba, spectrum, spiking, tracking, turbulence
 from jaxgpu import __main__ as command_line
 from jaxgpu import _demo as demo
 from tests.accelerate.checks import OURS, XLA, compilations, routes
@@ -71,32 +72,65 @@ TONES = np.sin(2 * np.pi * np.outer(np.arange(800) / 8000, [440, 1250]))
 
 
 @pytest.fixture
-def run_spectrum(monkeypatch, capsys, tmp_path):
-    """Gives a function that runs the spectrum example in an empty folder, and returns its output.
+def soundfile():
+    return pytest.importorskip("soundfile", reason="needs the extra `test`")
 
-    If the example is to refuse its arguments, the function returns its error message instead.
-    """
+
+@pytest.fixture
+def run_here(soundfile, monkeypatch, capsys, tmp_path):
+    """Gives a function that runs an example in an empty folder, and returns its output."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
 
-    def run(*arguments, refused=False):
-        monkeypatch.setattr(sys, "argv", ["spectrum.py", *arguments])
-        with pytest.raises(SystemExit, match="2") if refused else contextlib.nullcontext():
-            spectrum.main()
-        printed = capsys.readouterr()
-        return printed.err if refused else printed.out
+    def run(module, *arguments):
+        monkeypatch.setattr(sys, "argv", [module.__file__, *arguments])
+        module.main()
+        return capsys.readouterr().out
 
     return run
 
 
-@pytest.mark.parametrize("width", [1, 2, 3, 4])
-def test_integer_samples_of_any_width_are_centred_and_scaled(tmp_path, width):
-    levels = np.round(TONES * 2 ** (8 * width - 2)).astype("<i4") + 128 * (width == 1)
-    with wave.open(str(tmp_path / "tones.wav"), "wb") as file:
-        file.setparams((2, width, 8000, 0, "NONE", ""))
-        file.writeframes(levels[..., None].view("u1")[..., :width].tobytes())
-    samples = spectrum.read_wav(tmp_path / "tones.wav").samples
-    np.testing.assert_allclose(samples, TONES.T / 2, atol=2.0 ** (1 - 8 * width))
+@pytest.mark.parametrize(
+    ("container", "encoding", "channels", "tolerance"),
+    [
+        ("WAV", "PCM_U8", 1, 1e-2),
+        ("WAV", "PCM_16", 2, 1e-4),
+        ("WAV", "PCM_24", 2, 1e-6),
+        ("WAV", "PCM_32", 2, 1e-8),
+        ("WAV", "FLOAT", 2, 1e-7),
+        ("WAV", "DOUBLE", 1, 1e-15),
+        ("WAV", "ULAW", 1, 2e-2),
+        ("WAV", "ALAW", 2, 2e-2),
+        ("WAV", "IMA_ADPCM", 2, 5e-2),
+        ("WAV", "MS_ADPCM", 1, 5e-2),
+        ("WAVEX", "PCM_24", 6, 1e-6),
+        ("WAVEX", "FLOAT", 3, 1e-7),
+        ("RF64", "PCM_16", 2, 1e-4),
+    ],
+)
+def test_a_wav_file_of_any_encoding_is_centred_and_scaled(
+    soundfile, tmp_path, container, encoding, channels, tolerance
+):
+    tones = np.tile(TONES, 3)[:, :channels] / 2
+    soundfile.write(tmp_path / "in.wav", tones, 8000, encoding, format=container)
+    recording = recordings.read_wav(tmp_path / "in.wav", 4)
+    assert recording.rate == 8000
+    # ADPCM fills its last block, and takes a few samples to adapt.
+    assert np.sqrt(np.mean((recording.samples[:, :800] - tones.T) ** 2)) < tolerance
+
+
+@pytest.mark.parametrize("change", ["odd chunk", "trailing chunk", "unknown length"])
+def test_a_wav_file_with_unusual_chunks(soundfile, tmp_path, change):
+    path, chunk = tmp_path / "in.wav", b"note\3\0\0\0abc\0"
+    wavfile.write(path, 8000, (TONES * 2**14).astype("int16"))
+    expected, plain = recordings.read_wav(path, 4).samples, path.read_bytes()
+    body = {
+        "odd chunk": plain[8:36] + chunk + plain[36:],
+        "trailing chunk": plain[8:] + chunk,
+        "unknown length": plain[8:40] + b"\xff" * 4 + plain[44:],
+    }[change]
+    path.write_bytes(b"RIFF" + len(body).to_bytes(4, "little") + body)
+    np.testing.assert_array_equal(recordings.read_wav(path, 4).samples, expected)
 
 
 @pytest.mark.parametrize(
@@ -107,35 +141,115 @@ def test_integer_samples_of_any_width_are_centred_and_scaled(tmp_path, width):
     ],
     ids=["dollars", "latin-1"],
 )
-def test_the_spectrum_of_a_wav_file(run_spectrum, tmp_path, name, out, saved):
+def test_the_spectrum_of_a_wav_file(run_here, tmp_path, name, out, saved):
     channels = np.c_[TONES * [1e30, 1e-30], np.full(800, 0.3)].astype("float32")
     wavfile.write(name, 8000, channels)
-    output = run_spectrum(name, f"--out={out}")
+    output = run_here(spectrum, name, f"--out={out}")
     assert re.findall(r"channel \d: (?:peak at )?(\S+)", output) == ["440.0", "1250.0", "silent"]
     assert (tmp_path / saved).samefile(re.search(r"^saved (.*)", output, re.MULTILINE)[1])
 
 
+@pytest.mark.parametrize("module", [spectrum, equaliser], ids=["spectrum", "equaliser"])
 @pytest.mark.parametrize(
-    ("samples", "options", "message"),
+    ("contents", "cause"),
     [
-        ([0, 1, 0, np.nan], "", "channel 1 has a sample of nan at 0.3 s"),
-        ([[0, -np.inf]] * 4, "", "channel 2 has a sample of -inf at 0 s"),
-        ([], "", "it has 0 samples"),
-        ([0, 1, 0], "", "it has 3 samples"),
-        ([0, 1, 0, 1], "--out in.wav", "cannot save in.wav"),
-        ([0, 1, 0, 1], "--out .", "cannot save ."),
-        ([0, 1, 0, 1], "--out absent/out.png", "an existing folder"),
+        (None, "No such file"),
+        (b"", "the file is empty"),
+        (b"RIFF", "it is not a readable WAV file"),
+        (b"time,volts\n0,1\n", "it is not a readable WAV file"),
+        ([], "it has 0 samples"),
+        ([0, 1, 0], "it has 3 samples"),
+        ([0] * 3000, "it is silent"),
+        ([[0.5, 0]] * 3000, "it is silent"),
+        ([0, 1, 0, np.nan] * 750, "channel 1 has a sample of nan at 0.3 s"),
+        ([[0, -np.inf]] * 3000, "channel 2 has a sample of -inf at 0 s"),
     ],
 )
-def test_the_spectrum_names_what_it_cannot_use(run_spectrum, samples, options, message):
-    wavfile.write("in.wav", 10, np.array(samples, "float32"))
-    assert message in run_spectrum("in.wav", *options.split(), refused=True)
+def test_one_line_says_why_a_file_is_of_no_use(run_here, tmp_path, module, contents, cause):
+    if isinstance(contents, bytes):
+        (tmp_path / "in.wav").write_bytes(contents)
+    elif contents is not None:
+        wavfile.write("in.wav", 10, np.array(contents, "float32"))
+    with pytest.raises(SystemExit, match=rf"^cannot use in.wav: {cause}.*\Z"):
+        run_here(module, "in.wav")
 
 
-@pytest.mark.parametrize("contents", [b"", b"RIFF", b"time,volts\n0,1\n"])
-def test_a_file_that_is_no_wav(run_spectrum, tmp_path, contents):
-    (tmp_path / "in.wav").write_bytes(contents)
-    assert "in.wav: it is not a whole, uncompressed WAV" in run_spectrum("in.wav", refused=True)
+def test_reading_a_file_names_the_package_that_it_needs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "soundfile", None)
+    with pytest.raises(SystemExit, match="pip install soundfile"):
+        recordings.read_wav("in.wav", 4)
+
+
+@pytest.mark.parametrize(
+    ("module", "options", "message"),
+    [
+        (spectrum, "--out in.wav", "cannot save in.wav"),
+        (spectrum, "--out .", "cannot save ."),
+        (equaliser, "--out absent/out.png", "an existing folder"),
+        (equaliser, "--steps 0", "must be positive"),
+        (equaliser, "--seconds nan", "0.1 or more"),
+        (equaliser, "--peaks -1", "0 or more"),
+    ],
+)
+def test_a_recording_s_example_refuses_to_start(run_here, capsys, module, options, message):
+    with pytest.raises(SystemExit, match="2"):
+        run_here(module, *options.split())
+    assert message in capsys.readouterr().err
+
+
+def assert_the_hidden_equaliser_is_found(output, tolerance):
+    rows = re.findall(r"^(?:\w+ shelf|peak) +(\S+) +(\S+) +(\S+)$", output, re.MULTILINE)
+    frequency, gain, q, level = equaliser.HIDDEN
+    np.testing.assert_allclose(np.array(rows[:5], float).T, [48000 * frequency, gain, q], tolerance)
+    assert float(re.search(r"^level +(\S+)", output, re.M)[1]) == pytest.approx(level, tolerance)
+
+
+def test_the_equaliser_recovers_a_hidden_one(run_command, tmp_path):
+    output = run_command(equaliser, "--seconds=0.25", "--out", tmp_path / "bands.png")
+    assert_the_hidden_equaliser_is_found(output, 0.03)
+    assert (tmp_path / "bands.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.exhaustive
+def test_the_equaliser_matches_a_later_file_at_another_rate(run_here, soundfile):
+    source = equaliser.made_up().samples[0] / 20
+    target = np.r_[np.full(5000, 1e-4), equaliser.equalise(equaliser.HIDDEN, source)]
+    soundfile.write("source.wav", np.c_[source, source], 48000, "PCM_24", format="WAVEX")
+    soundfile.write("target.wav", scipy.signal.resample(target, 2 * len(target)), 96000, "FLOAT")
+    output = run_here(equaliser, "source.wav", "target.wav")
+    assert_the_hidden_equaliser_is_found(output, 0.1)
+    assert "poor" not in output
+
+
+@pytest.mark.parametrize("delay", [-100, 0, 100])
+def test_the_equaliser_aligns_its_excerpts(delay):
+    noise = np.random.default_rng(0).standard_normal(4000)
+    source, target = equaliser.aligned(noise[200:3200], -noise[200 - delay :][:3000])
+    assert len(source) == 3000 - abs(delay)
+    np.testing.assert_array_equal(source, -target)
+
+
+def test_the_equaliser_s_bands_have_their_gains():
+    sos = np.asarray(jax.jit(equaliser.sections)(equaliser.HIDDEN), float)
+    frequency, gain, *_ = equaliser.HIDDEN
+    # These are the shares of a band's gain at zero, at its own frequency and at Nyquist.
+    shares = [(1, 0.5, 0), *[(0, 1, 0)] * 3, (0, 0.5, 1)]
+    for row, f, decibels, share in zip(sos, frequency, gain, shares, strict=True):
+        response = scipy.signal.freqz(row[:3], row[3:], [0, f, 0.5], fs=1)[1]
+        np.testing.assert_allclose(20 * np.log10(abs(response)), decibels * np.r_[share], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("channels", "cause"),
+    [
+        (np.tile(TONES[:, :1], (4, 2)) * [1, -1], "silent once its channels are mixed"),
+        (np.pad(TONES, [(3000, 0), (0, 0)]), "it gives 0.100 s of sound, and the fit needs 0.256"),
+    ],
+)
+def test_the_equaliser_needs_enough_sound(run_here, channels, cause):
+    wavfile.write("in.wav", 8000, channels)
+    with pytest.raises(SystemExit, match=cause):
+        run_here(equaliser, "in.wav")
 
 
 def test_the_recurrent_unit_learns_the_same_under_accelerate(run_command):
