@@ -27,7 +27,7 @@ from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("any_platform", "always")
 
-X, Z = random((2, 200), "float32"), random((2, 17, 9))
+X, Z = random((2, 300), "float32"), random((2, 17, 9))
 TAPER = np.kaiser(32, 5).astype(np.float32)
 
 
@@ -42,12 +42,16 @@ def replaced(function, *args):
         [
             ("stft", X, {"nperseg": 33, "fs": 7, "boundary": "odd"}),
             ("istft", Z, {"noverlap": 0}),
-            ("welch", X, {"window": ("tukey", 0.5)}),
+            ("welch", X, {"window": ("tukey", 0.5), "nfft": 512}),
         ],
         [
             ("stft", X.T, {"nperseg": None, "axis": 0, "detrend": "linear", "padded": False}),
             ("stft", X * 1j, {"window": TAPER, "nperseg": 32, "return_onesided": False}),
-            ("stft", random((2, 200), "int16"), {"nperseg": 32.0, "noverlap": -4, "nfft": 50}),
+            (
+                "stft",
+                random((2, 200), "int16"),
+                {"nperseg": np.int64(32), "noverlap": -4, "nfft": 50},
+            ),
             ("istft", Z, {"nperseg": 20, "nfft": 33, "window": "hamming", "boundary": False}),
             ("istft", Z, {"nperseg": 0, "time_axis": 0, "freq_axis": 2, "input_onesided": False}),
             ("welch", X, {"window": TAPER, "average": "median", "fs": np.float32(3)}),
@@ -69,7 +73,7 @@ def test_a_call_is_taken_whole_and_keeps_jax_s_results(name, x, options):
             ("istft", Z[:, :2], {"nperseg": 1, "nfft": 2, "window": jnp.ones(1, int)}),
             ("stft", X, {"nperseg": 32, "detrend": lambda d: d - d[..., :1]}),
             ("stft", X.astype(np.float16), {"nperseg": 32, "return_onesided": False}),
-            ("welch", X[:0], {}),
+            ("welch", X[:0], {"nperseg": 32}),
         ],
     ),
 )
@@ -96,7 +100,7 @@ def test_an_eager_call_compiles_only_once():
 
 
 @pytest.mark.parametrize("is_eager", sweep([False], [True]))
-@pytest.mark.parametrize(("x", "nperseg"), [(X, 256), (X * 1j, 32)])
+@pytest.mark.parametrize(("x", "nperseg"), [(X, 512), (X * 1j, 32)])
 def test_warnings_are_jax_s_at_every_call(x, nperseg, is_eager):
     def messages(wrap):
         function = wrap(partial(signal.stft, nperseg=nperseg))

@@ -7,6 +7,7 @@ import pytest
 
 import jaxgpu
 from jaxgpu._compat import without_dead_code
+from jaxgpu._jaxprs import every_equation
 from jaxgpu._program.target import target_named
 from jaxgpu._rewrite.costs import Situation
 from jaxgpu._rewrite.fusion.walk import with_fusion
@@ -29,7 +30,8 @@ def large_steps(function, *args):
     jaxpr = with_fusion(jaxpr, Region.OUTSIDE, Situation("cuda", target_named("sm_90")))
     return [
         each.primitive.name.removeprefix("jaxgpu_")
-        for each in without_dead_code(jaxpr).eqns
+        for each in every_equation(without_dead_code(jaxpr))
+        if each.primitive.name != "jit"
         if any(x.aval.size >= 10**6 for x in (*each.invars, *each.outvars))
     ]
 

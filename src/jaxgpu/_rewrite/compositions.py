@@ -33,6 +33,8 @@ def fused(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resu
     staged, eager = (jax.jit(marked, static_argnums=0, inline=inline) for inline in (True, False))
 
     def call(*args: Any) -> Any:
+        if _compat.is_under_jet():  # A cached trace would not know that it is for `jet`.
+            return cast(Any, marked)(*args)
         return (eager if _compat.is_eager() else staged)(*args)
 
     return cast(Callable[_Arguments, _Result], call)

@@ -16,6 +16,7 @@ from jax.experimental import jet
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
+from jaxgpu import _compat
 from jaxgpu._fft.frames import OVERLAP_ADD, frame_count, framed
 from jaxgpu._mesh.types import tracing_late
 
@@ -30,15 +31,19 @@ def _gathered(x: jax.Array, length: int, hop: int) -> jax.Array:
     return lax.concatenate([framed(piece, length, hop) for piece in pieces], x.ndim - 1)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+_with_rule = jax.custom_jvp(_gathered, nondiff_argnums=(1, 2))
+
+
 def whole_frames(x: jax.Array, length: int, hop: int) -> jax.Array:
     """Returns (batch..., frames, length) for a signal of (batch..., samples)."""
-    return _gathered(x, length, hop)
+    # `jet` fails on a function with a custom derivative.
+    return _gathered(x, length, hop) if _compat.is_under_jet() else _with_rule(x, length, hop)
 
 
-@whole_frames.defjvp
+@_with_rule.defjvp
 def _jvp(length: int, hop: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    return whole_frames(*primals, length, hop), _FRAMES.bind(*tangents, length=length, hop=hop)
+    (x,), (dx,) = primals, tangents
+    return whole_frames(x, length, hop), _FRAMES.bind(dx, length=length, hop=hop)
 
 
 def _result_type(x: Any, *, length: int, hop: int) -> Any:

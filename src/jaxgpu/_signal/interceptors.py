@@ -7,7 +7,8 @@ from ours by more than rounding stays JAX's, and `accelerate` then takes just it
 
 import contextlib
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -42,11 +43,19 @@ class _Call(NamedTuple):
     array_names: tuple[str, ...]
 
 
+@cache
+def _default_length() -> int | None:
+    """Returns the `nperseg` that JAX takes for None. Before 0.12 it took the whole signal."""
+    x = jax.ShapeDtypeStruct((2**16,), np.float32)
+    bins = traced(import_module("jax.scipy.signal").welch, [x]).out_avals[0].size
+    return None if bins > x.size // 2 else int(2 * (bins - 1))
+
+
 def _analysis(name: str, x: Any, given: dict[str, Any], **options: Any) -> Analysis:
     axis, detrend = as_axis(name, given["axis"], x.ndim), given["detrend"]
     window, nperseg, samples = given["window"], given["nperseg"], x.shape[axis]
     if nperseg is None and not is_array(window):
-        nperseg = samples
+        nperseg = _default_length() or samples
     if nperseg is not None and nperseg > samples:
         raise Mismatch("JAX shortens the segments, with a warning")
     is_onesided = bool(given["return_onesided"]) and not jnp.iscomplexobj(x)
@@ -121,7 +130,7 @@ def _translated(
     if any(each.dtype.kind != "f" for each in arrays[1:] if each.ndim) or np.ndim(given["fs"]):
         raise Mismatch("the window is not of real floats, or the rate is not one number")
     if callable(given.get("detrend")):
-        raise Mismatch("JAX gives a detrending function another order of axes")
+        raise Mismatch("the caller's function must get the frames just as JAX lays them out")
     ours = translator(**given)
     if "window" not in names:
         given["window"] = as_window(theirs.__name__, given["window"])[0]

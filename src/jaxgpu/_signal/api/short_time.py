@@ -41,10 +41,10 @@ def stft(
 
         Zxx[k, s] = sum_j w[j] x[s hop + j] exp(-2 pi i j k / nfft) / sum(w)
 
-    This replaces `scipy.signal.stft` and `jax.scipy.signal.stft`. It follows SciPy where JAX
-    differs: it has `scaling`, `nperseg=None` means 256 and not the whole signal, and a `detrend`
-    function finds the samples, not the segments, along `axis`. Half precision is computed in
-    float32.
+    This replaces `scipy.signal.stft` and `jax.scipy.signal.stft`. Unlike JAX's function it has
+    `scaling`, and computes half precision in float32. It also follows SciPy where JAX before 0.12
+    does not: `nperseg=None` means 256 and not the whole signal, and a `detrend` function finds the
+    samples, not the segments, along `axis`.
 
     Args:
         x: An array of numbers or booleans.
@@ -236,9 +236,9 @@ def welch(
 
     A one-sided result is doubled at each frequency that also stands for a negative one.
 
-    This replaces `scipy.signal.welch` and `jax.scipy.signal.welch`. It follows SciPy where JAX
-    differs: segments have 256 samples by default, where JAX takes the whole signal as one, and a
-    `detrend` function finds the samples along the last axis. Half precision is computed in float32.
+    This replaces `scipy.signal.welch` and `jax.scipy.signal.welch`. As in SciPy, a `detrend`
+    function finds the samples along the last axis, and segments have 256 samples by default. Before
+    0.12, JAX takes the whole signal as one. Half precision is computed in float32.
 
     Args:
         x: An array of numbers or booleans.
