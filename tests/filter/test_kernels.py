@@ -16,7 +16,7 @@ from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
-SMALL = Tuning(threads=16, gradient_threads=8, chunk_bytes=64, gradient_chunk_bytes=128, serial_steps=40)
+SMALL = Tuning(gradient_threads=32, chunk_bytes=64, gradient_chunk_bytes=128, serial_steps=40)
 LINES, TILES = Schedule.LINES, Schedule.TILES
 
 
@@ -32,7 +32,7 @@ def tolerance_of(dtype):
     ("shape", "axis", "sections", "order", "dtype", "coefficients", "schedule"),
     sweep(
         [
-            ((2, 9001), 1, 3, 2, "float32", None, TILES),
+            ((1, 17001), 1, 3, 2, "float32", None, TILES),
             ((2, 700, 3), 1, 1, 3, "complex64", "complex64", TILES),
             ((19, 40), 1, 9, 2, "float32", None, LINES),
         ],

@@ -87,21 +87,29 @@ JAXGPU_INLINE Complex<DoubleDouble> extended(Complex<double> x) {
   return {extended(x.re), extended(x.im)};
 }
 
+JAXGPU_INLINE double rounded(double x) { return x; }
 JAXGPU_INLINE double rounded(DoubleDouble x) { return x.head + x.tail; }
-JAXGPU_INLINE Complex<double> rounded(Complex<DoubleDouble> x) {
+
+template <class R>
+JAXGPU_INLINE Complex<double> rounded(Complex<R> x) {
   return {rounded(x.re), rounded(x.im)};
 }
 
-// Also holds a number that has overflowed at the largest double. The powers of an unstable filter
-// then still take a state of zero to zero, as a loop does.
-JAXGPU_INLINE DoubleDouble normalised(DoubleDouble x) {
+// Normalising also holds a number that has overflowed at the largest double. The powers of an
+// unstable filter then still take a state of zero to zero, as a loop does.
+JAXGPU_INLINE double normalised(double x) {
   constexpr double kLargest = 0x1.fffffffffffffp1023;
+  return fabs(x) <= kLargest ? x : kLargest;
+}
+
+JAXGPU_INLINE DoubleDouble normalised(DoubleDouble x) {
   const double head = rounded(x), taken = head - x.head;
-  if (!(fabs(head) <= kLargest)) return {kLargest, 0};
+  if (normalised(head) != head) return extended(normalised(head));
   return {head, (x.head - (head - taken)) + (x.tail - taken)};
 }
 
-JAXGPU_INLINE Complex<DoubleDouble> normalised(Complex<DoubleDouble> x) {
+template <class R>
+JAXGPU_INLINE Complex<R> normalised(Complex<R> x) {
   return {normalised(x.re), normalised(x.im)};
 }
 

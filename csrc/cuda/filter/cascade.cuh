@@ -50,20 +50,22 @@ struct Cascade {
 
   template <class Given>
   JAXGPU_INLINE Cascade(const Given& filters, i64 filter) {
+    const i64 start = (filter * filters.sections + filters.first) * (Order + 1);
+    C leading[Sections];
+    JAXGPU_UNROLL
+    for (int i = 0; i < Sections * (Order + 1); ++i) {
+      const int k = i / (Order + 1), j = i % (Order + 1);
+      const C a = convert<C>(*filters.a.at(start + i));
+      b[k][j] = convert<C>(*filters.b.at(start + i));
+      j == 0 ? leading[k] = a : feedback[k][j - 1] = negated(a);
+    }
     JAXGPU_UNROLL
     for (int k = 0; k < Sections; ++k) {
-      const i64 row = (filter * filters.sections + filters.first + k) * (Order + 1);
+      if (is_zero(leading[k] - convert<C>(1.0))) continue;
       JAXGPU_UNROLL
-      for (int j = 0; j <= Order; ++j) {
-        b[k][j] = convert<C>(*filters.b.at(row + j));
-        if (j > 0) feedback[k][j - 1] = negated(convert<C>(*filters.a.at(row + j)));
-      }
-      const C leading = convert<C>(*filters.a.at(row));
-      if (is_zero(leading - convert<C>(1.0))) continue;
+      for (C& each : b[k]) each = divided(each, leading[k]);
       JAXGPU_UNROLL
-      for (C& each : b[k]) each = divided(each, leading);
-      JAXGPU_UNROLL
-      for (C& each : feedback[k]) each = divided(each, leading);
+      for (C& each : feedback[k]) each = divided(each, leading[k]);
     }
   }
 

@@ -1,11 +1,12 @@
-// This file finds the state before each chunk of a tile, from the state that each chunk leaves when
-// it starts from rest, which is its *total*.
+// This file finds the state before each of the 32 chunks that a warp has of one line.
 //
-// Within a tile that is a Brent-Kung scan. Between tiles it is a decoupled look-back through a
-// Fenwick tree, whose grouping depends on a tile's index alone, so results repeat bit for bit. Every
-// join multiplies a state by a matrix from the tables, and each thread computes one row of that.
+// The *total* of some steps is the state that they leave if they start from rest. A chunk's total is
+// a sum of impulse responses, and totals are joined by the tables' jumps. Each quad joins four
+// chunks in order, and a Kogge-Stone scan joins the quads. Between tiles there is a decoupled
+// look-back through a Fenwick tree of radix 32, each level of which is joined in the same way. The
+// grouping depends on a tile's index alone, so results repeat bit for bit.
 //
-// Every thread must call each function that has a barrier. Each such function ends with one.
+// Every lane of the warp must make each call. Warps share nothing.
 #pragma once
 
 #include "cuda/filter/tables.cuh"
@@ -13,169 +14,179 @@
 
 namespace jaxgpu::filter {
 
-// The tree has radix 2^radix_bits. Tile j has one entry, which is the total of the radix^k tiles
-// that end with it, where radix^k is the highest such power that divides j + 1. The words start as
-// zeros. The first is a counter of tickets, and the entries follow as [tile][line][state].
-struct Tree {
-  u64* words;
-  int radix_bits;
-};
-
-// Shared memory holds a *node* for each chunk, and two more. Node i + 1 starts as the total of the
-// chunk of rank i, and node i ends as the state before it.
 template <class Filter, class S>
 struct ChunkScan {
   using C = typename Filter::Coefficient;
   using V = typename Filter::Value;
   using State = typename Filter::State;
-  static constexpr int kStates = Filter::kStates, kParts = sizeof(V) / sizeof(u64);
-  // The threads form *teams*, each with a thread for every row of every line.
-  static constexpr int kTeam = S::kLines * kStates, kTeams = S::kThreads / kTeam;
-  static constexpr int kSpare = S::kChunks + 1, kStride = (kSpare + 1) * S::kLines | 1;
-  static_assert(kTeams > 0);
+  using Table = Tables<Filter, S::kSteps>;
+  static constexpr int kStates = Filter::kStates, kOctets = Table::kOctets, kRadixBits = 5;
+  using Part = Fragment<V, kOctets>;
+  using Jump = Matrix<C, kOctets>;
+  // Quad q of fragment i has the state of rank 4 q + i.
+  using Ranks = Part[kQuad];
+  // An entry of the tree has the pairs of numbers that are not padding.
+  static constexpr int kPairs = (kStates + 1) / 2, kPairWords = 2 * sizeof(V) / sizeof(u64);
+  static constexpr int kEntryWords = kPairs * kPairWords;
+  static_assert(S::kChunks == kWarpSize);
 
-  struct Row {
-    C at[kStates];
-  };
+  Table tables;
+  Ranks totals = {};
 
-  V* nodes;
-  Tables<Filter, S::kSteps> tables;  // These are the tables of `own_line()`.
-  int prefix = 0;                    // This node stands for node 0.
-
-  static JAXGPU_INLINE int own_line() { return int(u32(thread_index()) / kStates % S::kLines); }
-  static JAXGPU_INLINE int own_row() { return int(u32(thread_index()) % kStates); }
-  static JAXGPU_INLINE int team() { return int(u32(thread_index()) / kTeam); }
-
-  JAXGPU_INLINE V& at(int node, int line, int row) const {
-    return nodes[row * kStride + node * S::kLines + line];
-  }
-  JAXGPU_INLINE V& own(int node) const { return at(node, own_line(), own_row()); }
-
-  JAXGPU_INLINE void add_up(const Tile<S>& tile, const State& total) const {
-    JAXGPU_UNROLL
-    for (int row = 0; row < kStates; ++row) {
-      at(S::ordered(tile.chunk, S::kChunks) + 1, tile.line, row) = total.at[row];
-    }
-    if (team() == 0) own(0) = V{};
-    JAXGPU_NO_UNROLL
-    for (int level = 0; 1 << level < S::kChunks; ++level) join(level, 2 << level);
-    block_barrier();
-  }
-
-  // Publishes this tile's entry, and finds the state before the tile.
-  JAXGPU_INLINE void look_back(const Tile<S>& tile, const Tree& tree, u32 rank) {
-    if (rank + 1 < tile.extent.tiles) {
-      u32 span = 1;
-      while ((rank + 1) % (u64(span) << tree.radix_bits) == 0) span <<= tree.radix_bits;
-      gather(tile, tree, rank + 1 - span, rank);
-      if (team() == 0) {
-        const V total = own(S::kChunks);
-        publish(entry(tile, tree, rank),
-                span > 1 ? product(row_of(tile_level()), prefix, total) : total);
+  template <class In>
+  JAXGPU_INLINE void add_samples(const Tile<S>& tile, const In& in) {
+    JAXGPU_UNROLL_4
+    for (int first = 0; first < S::kSteps / kQuad; first += kQuad) {
+      Pack<typename In::Element, kQuad> samples[kQuad];
+      JAXGPU_UNROLL
+      for (int i = 0; i < kQuad; ++i) {
+        const int chunk = S::ordered(quad_index() * kQuad + i, kWarpSize);
+        samples[i] = in.template read<kQuad>(tile.line, chunk, first + index_in_quad());
+      }
+      JAXGPU_UNROLL
+      for (int j = 0; j < kQuad * kOctets; ++j) {
+        const C response = tables.responses()[(first * kOctets + j) * kWarpSize + lane_index()];
+        JAXGPU_UNROLL
+        for (int i = 0; i < kQuad; ++i) {
+          V* const sums = totals[i].at + j % kOctets * 2;
+          add_product(convert<V>(samples[i].at[j / kOctets]), response, sums[0], sums[1]);
+        }
       }
     }
-    gather(tile, tree, 0, rank);
   }
 
-  JAXGPU_INLINE State state_before(const Tile<S>& tile) const {
-    JAXGPU_NO_UNROLL
-    for (int level = tile_level() - 1; level >= 0; --level) join(level, 1 << level);
-    block_barrier();
-    const int rank = S::ordered(tile.chunk, S::kChunks);
-    State state;
+  // Adds each lane's state, which is in the filter's own basis, to the total of the lane's chunk.
+  JAXGPU_INLINE void add_states(const State& state) {
+    Ranks own = {};
     JAXGPU_UNROLL
-    for (int row = 0; row < kStates; ++row) state.at[row] = at(rank ? rank : prefix, tile.line, row);
-    return state;
+    for (int i = 0; i < kStates; ++i) number(own, i) = state.at[i];
+    transpose(own);
+    const Jump change(tables.to_lattice());
+    JAXGPU_UNROLL
+    for (int i = 0; i < kQuad; ++i) totals[i] = change.times(own[i], totals[i]);
+  }
+
+  // Returns the state before the lane's chunk, in the filter's own basis. If the line has several
+  // tiles, `entries` is its tree, whose words start as zeros.
+  JAXGPU_INLINE State state_before(u64* entries, u32 rank, i64 tiles) const {
+    const Part quads = quad_totals(totals, 0);
+    const Part prefix = entries ? look_back(entries, rank, tiles, quads) : Part{};
+    Part state = scanned(prefix.where(quad_index() == 0, quads.of_quad(quad_index() - 1)), 0);
+    const Jump jump(tables.jump(0)), change(tables.from_lattice());
+    Ranks states;
+    JAXGPU_UNROLL
+    for (int i = 0; i < kQuad; ++i) {
+      if (i > 0) state = jump.times(state, totals[i - 1]);
+      states[i] = change.times(state);
+    }
+    transpose(states);
+    State own;
+    JAXGPU_UNROLL
+    for (int i = 0; i < kStates; ++i) own.at[i] = number(states, i);
+    return own;
   }
 
  private:
-  static JAXGPU_INLINE constexpr int tile_level() {
-    int level = 0;
-    while (1 << level < S::kChunks) ++level;
-    return level;
+  // Returns number i of the state that a lane holds whole.
+  static JAXGPU_INLINE V& number(Ranks& transposed, int i) {
+    return transposed[i % 8 / 2].at[i / 8 * 2 + i % 2];
   }
 
-  JAXGPU_INLINE Row row_of(int level) const {
-    Row row;
+  // In the functions below, each rank stands for 32^level chunks.
+  JAXGPU_INLINE Part quad_totals(const Ranks& each, int level) const {
+    const Jump jump(tables.jump(level * kRadixBits));
+    Part total = each[0];
     JAXGPU_UNROLL
-    for (int j = 0; j < kStates; ++j) row.at[j] = tables.jump(level)[j * kStates + own_row()];
-    return row;
+    for (int i = 1; i < kQuad; ++i) total = jump.times(total, each[i]);
+    return total;
   }
 
-  JAXGPU_INLINE V product(const Row& row, int node, V sum) const {
+  JAXGPU_INLINE Part scanned(Part quads, int level) const {
     JAXGPU_UNROLL
-    for (int j = 0; j < kStates; ++j) sum = multiply_add(row.at[j], at(node, own_line(), j), sum);
-    return sum;
-  }
-
-  // After a barrier, adds to every 2^(level + 1)-th node from `first` the one 2^level before it.
-  JAXGPU_INLINE void join(int level, int first) const {
-    const int own_first = first + (team() << (level + 1));
-    const bool has_work = team() < kTeams && own_first <= S::kChunks;
-    const Row row = has_work ? row_of(level) : Row{};
-    block_barrier();
-    if (!has_work) return;
-    JAXGPU_NO_UNROLL
-    for (int node = own_first; node <= S::kChunks; node += kTeams << (level + 1)) {
-      const int earlier = node - (1 << level);
-      own(node) = product(row, earlier ? earlier : prefix, own(node));
+    for (int bit = 0; 1 << bit < kQuads; ++bit) {
+      const int earlier = quad_index() - (1 << bit);
+      const Jump jump(tables.jump(level * kRadixBits + 2 + bit));
+      quads = jump.times(quads.of_quad(earlier).where(earlier >= 0), quads);
     }
+    return quads;
   }
 
-  static JAXGPU_INLINE u64* entry(const Tile<S>& tile, const Tree& tree, u32 rank) {
-    const i64 line = rank * tile.extent.strips * S::kLines + tile.first_line + own_line();
-    return tree.words + 1 + (line * kStates + own_row()) * kParts;
-  }
-
-  // A word holds the complement of a double, and one NaN is avoided, so it is never zero.
-  static JAXGPU_INLINE void publish(u64* words, V value) {
-    const auto parts = same_bits<Pack<u64, kParts>>(value);
-    JAXGPU_UNROLL
-    for (int i = 0; i < kParts; ++i) {
-      const u64 word = larger(~parts.at[i], u64(1));
-      store_relaxed<1>(words + i, &word);
-    }
-  }
-
-  static JAXGPU_INLINE V wait_for(const u64* words) {
-    Pack<u64, kParts> parts;
-    JAXGPU_UNROLL
-    for (int i = 0; i < kParts; ++i) {
-      for (load_relaxed<1>(words + i, parts.at + i); parts.at[i] == 0;) {
-        back_off();
-        load_relaxed<1>(words + i, parts.at + i);
+  // Tile j has one entry, which is the total of the 32^k tiles that end with it, where j ends in k
+  // digits of 31. A prefix takes as many entries from each level as the tile's digit there. An entry
+  // is never made from a prefix, so no chain of waits is longer than the tree is high.
+  JAXGPU_INLINE Part look_back(u64* entries, u32 rank, i64 tiles, const Part& quads) const {
+    const auto digit = [&](int place) { return int(rank >> place * kRadixBits) % kWarpSize; };
+    // Joins the entries before the tile's digit at `place` with `other`, which comes first or last.
+    const auto joined = [&](int place, const Part& other, bool is_last) {
+      const int shift = place * kRadixBits, count = digit(place);
+      const int first = is_last ? 0 : kWarpSize - count, own = is_last ? count : first - 1;
+      const u64* sources[kQuad];
+      JAXGPU_UNROLL
+      for (int i = 0; i < kQuad; ++i) {
+        const int sibling = quad_index() * kQuad + i - first;
+        const i64 tile = (((rank >> shift) - count + sibling + 1) << shift) - 1;
+        sources[i] = sibling >= 0 && sibling < count ? entries + tile * kEntryWords : nullptr;
       }
-      parts.at[i] = ~parts.at[i];
-    }
-    return same_bits<V>(parts);
-  }
+      Ranks each;
+      while (!fetch(sources, each)) back_off();
+      reconverge();
+      JAXGPU_UNROLL
+      for (int i = 0; i < kQuad; ++i) each[i] = other.where(quad_index() * kQuad + i == own, each[i]);
+      return scanned(quad_totals(each, place + 1), place + 1).of_quad(kQuads - 1);
+    };
 
-  // Totals the tiles from `begin` to `end` into the node `prefix`, by Horner's rule. The teams each
-  // fetch an entry at the same time, and then take turns.
-  JAXGPU_INLINE void gather(const Tile<S>& tile, const Tree& tree, u32 begin, u32 end) {
-    int bits = 0;
-    while (u64(end - begin) >> (bits + tree.radix_bits) > 0) bits += tree.radix_bits;
-    JAXGPU_NO_UNROLL
-    for (u32 done = begin; done < end;) {
-      const bool is_first_round = done == begin;
-      int turns = 0, own_bits = 0;
-      u32 own_end = 0;
-      for (; turns < kTeams && done < end; ++turns) {
-        while ((end - done) >> bits == 0) bits -= tree.radix_bits;
-        done += 1u << bits;
-        if (turns == team()) own_end = done, own_bits = bits;
-      }
-      const Row row = own_end ? row_of(tile_level() + own_bits) : Row{};
-      const V total = own_end ? wait_for(entry(tile, tree, own_end - 1)) : V{};
+    if (rank + 1 < tiles) {
+      Part total = scanned(quads, 0).of_quad(kQuads - 1);
       JAXGPU_NO_UNROLL
-      for (int turn = 0; turn < turns; ++turn) {
-        if (turn == team()) {
-          own(kSpare - prefix) = is_first_round && turn == 0 ? total : product(row, prefix, total);
-        }
-        prefix = kSpare - prefix;
-        block_barrier();
-      }
+      for (int place = 0; digit(place) == kWarpSize - 1; ++place) total = joined(place, total, true);
+      if (quad_index() == 0) publish(entries + i64(rank) * kEntryWords, total);
     }
+    Part prefix{};
+    int place = 0;
+    while (rank >> place * kRadixBits >= kWarpSize) ++place;
+    JAXGPU_NO_UNROLL
+    for (; place >= 0; --place) {
+      if (digit(place) > 0) prefix = joined(place, prefix, false);
+    }
+    return prefix;
+  }
+
+  // A word of an entry holds the complement of a double, and one NaN is avoided, so it is never
+  // zero. Each word thus shows by itself that it has been written, and no fence is needed.
+  using Words = Pack<u64, kOctets * kPairWords>;
+
+  template <class Visit>
+  static JAXGPU_INLINE void for_each_access(Visit visit) {
+    JAXGPU_UNROLL
+    for (int i = 0; i < kOctets * kPairWords; i += 2) {
+      const int pair = i / kPairWords * kQuad + index_in_quad();
+      if (pair < kPairs) visit(i, pair * kPairWords + i % kPairWords);
+    }
+  }
+
+  static JAXGPU_INLINE void publish(u64* entry, const Part& total) {
+    Words words = same_bits<Words>(total);
+    JAXGPU_UNROLL
+    for (u64& word : words.at) word = larger(~word, u64(1));
+    for_each_access([&](int i, int offset) { store_relaxed<2>(entry + offset, words.at + i); });
+  }
+
+  // Loads each entry that is not null, and returns whether the lane's words have all been written.
+  static JAXGPU_INLINE bool fetch(const u64* const (&sources)[kQuad], Ranks& each) {
+    bool is_written = true;
+    JAXGPU_UNROLL
+    for (int k = 0; k < kQuad; ++k) {
+      Words words;
+      JAXGPU_UNROLL
+      for (u64& word : words.at) word = ~u64(0);
+      for_each_access([&](int i, int offset) {
+        if (sources[k]) load_relaxed<2>(sources[k] + offset, words.at + i);
+      });
+      JAXGPU_UNROLL
+      for (u64& word : words.at) is_written &= word != 0, word = ~word;
+      each[k] = same_bits<Part>(words);
+    }
+    return is_written;
   }
 };
 

@@ -18,22 +18,25 @@ template <class Filter>
 constexpr int kSums = 2 * Filter::kOrder + 1;
 
 // Shared memory has two stages, and then `kept`, with a column for each thread. That holds the
-// states before the middle runs, and later the sums. `parts` gets the sums as [line][tile][sum].
+// states before the middle runs, and later the sums. The state before the second run replaces the
+// spent checkpoint in `backward`, which lets one more warp fit. `parts` gets the sums as [line][tile][sum].
 template <class Filter, class S, int Width, class Given, class T, class V>
 JAXGPU_INLINE void gradient_parts(Extent extent, Given filters, const T* x, const T* d_y,
-                                  Numbers<T> d_x, const V* forward, const V* backward, V* parts) {
+                                  Numbers<T> d_x, const V* forward, V* backward, V* parts) {
   using State = typename Filter::State;
   using Staged = Stage<S, T, Width>;
   constexpr int kSections = Filter::kSections, kOrder = Filter::kOrder, kStates = Filter::kStates;
   constexpr int kAll = kSections * kSums<Filter>, kStride = S::kThreads + 1;
   const u32 number = u32(block_index()), rank = number / u32(extent.strips);
-  const Tile<S> tile(extent, number % u32(extent.strips), rank);
+  const Tile<S> tile = Tile<S>::numbered(extent, number);
   const Staged signal{shared_memory<T>()}, cotangent{signal.data + Staged::kBytes / sizeof(T)};
   V* const kept = reinterpret_cast<V*>(shared_memory<u8>() + 2 * Staged::kBytes);
   V* const own = kept + thread_index();
 
   signal.start_loading(tile, x);
   cotangent.start_loading(tile, d_y);
+  Staged::prefetch_ahead(extent, number, x);
+  Staged::prefetch_ahead(extent, number, d_y);
   const Filter filter(filters, filters.of_line(tile.line_in_array(tile.line)));
   State state{}, adjoint{};
   const i64 checkpoint = tile.chunk_in_array() * kStates;
@@ -50,7 +53,8 @@ JAXGPU_INLINE void gradient_parts(Extent extent, Given filters, const T* x, cons
     for (int run = 0; run < S::kRuns - 1; ++run) {
       JAXGPU_UNROLL
       for (int i = 0; i < kStates; ++i) {
-        if (run > 0) own[((run - 1) * kStates + i) * kStride] = state.at[i];
+        if (run == 1) backward[checkpoint + i] = state.at[i];
+        if (run > 1) own[((run - 2) * kStates + i) * kStride] = state.at[i];
       }
       const auto samples = signal.read(tile, run);
       JAXGPU_UNROLL
@@ -70,9 +74,11 @@ JAXGPU_INLINE void gradient_parts(Extent extent, Given filters, const T* x, cons
           signals[i][k + 1] = has(run, i) ? filter.forward(k, state.at + k * kOrder, signals[i][k]) : V{};
         }
       }
-      const V* const earlier = run > 1 ? own + (run - 2) * kStates * kStride : nullptr;
+      const V* const saved = (run == 2 ? backward : forward) + checkpoint;
       JAXGPU_UNROLL
-      for (int i = 0; i < kStates; ++i) state.at[i] = run > 1 ? earlier[i * kStride] : forward[checkpoint + i];
+      for (int i = 0; i < kStates; ++i) {
+        state.at[i] = run > 2 ? own[((run - 3) * kStates + i) * kStride] : saved[i];
+      }
       auto flowing = cotangent.read(tile, run);
       JAXGPU_UNROLL
       for (int i = S::kRun - 1; i >= 0; --i) {

@@ -4,8 +4,8 @@
 // thread a whole line. `run_tiles` is a scan that is parallel in time: a thread first totals its
 // chunk, chunks.cuh finds the state before each chunk, and only then does the recurrence run.
 //
-// One barrier follows the copy in, and one precedes the copy out. Between them a thread touches only
-// its own chunk of the stage.
+// One barrier follows the copy in, and one precedes the copy out. Between them a warp touches only
+// its own chunks, and a thread writes only its own.
 #pragma once
 
 #include "cuda/filter/chunks.cuh"
@@ -61,7 +61,6 @@ struct Block {
   In in{shared_memory<X>()};
   Out out{reinterpret_cast<Y*>(shared_memory<u8>() + kOutStart)};
 
-  template <bool Writes>
   JAXGPU_INLINE void run_chunk(const Filter& filter, const Tile<S>& tile, State& state) const {
     with_steps(tile, [&](auto has) {
       JAXGPU_NO_UNROLL
@@ -72,7 +71,7 @@ struct Block {
         for (int i = 0; i < S::kRun; ++i) {
           if (has(run, i)) y.at[i] = convert<Y>(filter.step(state.at, convert<V>(x.at[i])));
         }
-        if (Writes) out.write(tile, run, y);
+        out.write(tile, run, y);
       }
     });
   }
@@ -85,35 +84,11 @@ struct Block {
       for (const V& each : state.at) *to++ = each;
     }
     if (arrays.y || S::kChunks == 1 || (arrays.zf && tile.ends_line())) {
-      run_chunk<true>(filter, tile, state);
+      run_chunk(filter, tile, state);
     }
     if (tile.ends_line()) arrays.store_last(tile.first_line + tile.line, state);
     block_barrier();
     if (arrays.y) out.store(tile, arrays.y.at(0));
-  }
-
-  // Returns the total of a full chunk in the lattice's basis, as a sum of impulse responses.
-  template <class C>
-  JAXGPU_INLINE State total_of(const Tile<S>& tile, const C* responses) const {
-    State total{};
-    JAXGPU_NO_UNROLL
-    for (int run = 0; run < S::kRuns; ++run) {
-      const auto x = in.read(tile, run);
-      using Two = Pack<C, 2>;
-      const Two* own = reinterpret_cast<const Two*>(responses) +
-                       (S::kRuns - 1 - run) * (S::kRun * Filter::kStates / 2);
-      JAXGPU_UNROLL
-      for (int i = 0; i < S::kRun * Filter::kStates / 2; ++i) {
-        const Two two = own[i];
-        JAXGPU_UNROLL
-        for (int j = 2 * i; j < 2 * i + 2; ++j) {
-          V& sum = total.at[j % Filter::kStates];
-          const V sample = convert<V>(x.at[S::kRun - 1 - j / Filter::kStates]);
-          sum = multiply_add(two.at[j % 2], sample, sum);
-        }
-      }
-    }
-    return total;
   }
 };
 
@@ -129,6 +104,7 @@ JAXGPU_INLINE void run_lines(Extent extent, Given filters, All arrays) {
   for (i64 rank = 0; rank < extent.tiles; ++rank) {
     const Tile<S> tile(extent, block_index(), rank);
     block.in.start_loading(tile, arrays.x.at(0));
+    if (extent.ahead && rank + 1 < extent.tiles) block.in.prefetch({extent, block_index(), rank + 1}, arrays.x.at(0));
     finish_copies();
     block_barrier();
     block.finish(filter, tile, state);
@@ -137,57 +113,46 @@ JAXGPU_INLINE void run_lines(Extent extent, Given filters, All arrays) {
 }
 
 // If the lines have several tiles, blocks take them by tickets, so each waits only for blocks that
-// have started. Shared memory has the stages, the responses if they are Staged, and the nodes.
-template <class Filter, class S, int InWidth, int OutWidth, int Mode, class Given, class All>
+// have started. `tree` then has the counter of tickets, and from its third word each line's entries.
+template <class Filter, class S, int InWidth, int OutWidth, class Given, class All>
 JAXGPU_INLINE void run_tiles(Extent extent, Given filters, All arrays,
-                                const typename Filter::Coefficient* all_tables, i64 stride,
-                                Tree tree) {
-  using C = typename Filter::Coefficient;
-  using Own = Block<Filter, S, All, InWidth, OutWidth>;
+                             const typename Filter::Coefficient* tables, i64 stride, u64* tree) {
   using Scan = ChunkScan<Filter, S>;
-  constexpr int kResponses = Mode == 2 ? S::kSteps * Filter::kStates : 0;
-  C* const staged = reinterpret_cast<C*>(shared_memory<u8>() + Own::kBytes);
-  auto* const nodes = reinterpret_cast<typename Filter::Value*>(staged + kResponses);
-
+  const Block<Filter, S, All, InWidth, OutWidth> block{arrays};
   u32 number = u32(block_index());
-  if (tree.words) {
-    u32& ticket = *reinterpret_cast<u32*>(nodes);
-    if (thread_index() == 0) ticket = u32(take_ticket(tree.words));
+  if (tree) {
+    u32& ticket = *reinterpret_cast<u32*>(shared_memory<u8>() + block.kBytes);
+    if (thread_index() == 0) ticket = u32(take_ticket(tree));
     block_barrier();
     number = ticket;
   }
-  const u32 rank = number / u32(extent.strips);
-  const Tile<S> tile(extent, number % u32(extent.strips), rank);
-  const auto tables_of = [&](int line) {
-    const i64 own = filters.of_line(tile.line_in_array(line));
-    return Tables<Filter, S::kSteps>{const_cast<C*>(all_tables) + own * stride};
-  };
-  const Own block{arrays};
-  const auto tables = tables_of(tile.line);
+  const Tile<S> tile = Tile<S>::numbered(extent, number);
   block.in.start_loading(tile, arrays.x.at(0));
-  JAXGPU_UNROLL
-  for (int i = thread_index(); i < kResponses * int(sizeof(C) / sizeof(double)) / 2; i += S::kThreads) {
-    start_copy_of(reinterpret_cast<Vector*>(staged) + i,
-                  reinterpret_cast<const Vector*>(tables.responses()) + i);
-  }
-  const i64 line = tile.line_in_array(tile.line);
-  const Filter filter(filters, filters.of_line(line));
+  block.in.prefetch_ahead(extent, number, arrays.x.at(0));
+  const i64 line = tile.line_in_array(tile.line), own = filters.of_line(line);
+  const Filter filter(filters, own);
   finish_copies();
   block_barrier();
 
   typename Filter::State state{};
-  if (Mode == 0 || (tile.starts_line() && (arrays.zi || !tile.is_full()))) {
-    if (tile.starts_line()) arrays.load_first(line, state);
-    block.template run_chunk<false>(filter, tile, state);
-    state = tables.changed(tables.to_lattice(), state);
-  } else if (tile.is_full()) {
-    state = block.total_of(tile, Mode == 2 ? staged : tables.responses());
+  if (tile.line < tile.lines()) {
+    const u32 rank = number / u32(extent.strips);
+    Scan scan{{const_cast<typename Filter::Coefficient*>(tables) + own * stride}};
+    scan.add_samples(tile, block.in);
+    if (S::kEnds && arrays.zi && rank == 0) {
+      if (tile.starts_line()) {
+        arrays.load_first(line, state);
+        JAXGPU_NO_UNROLL
+        for (int i = 0; i < tile.count; ++i) filter.step(state.at, typename Filter::Value{});
+      }
+      reconverge();
+      scan.add_states(state);
+    }
+    u64* const entries = tree ? tree + 2 + line * (extent.tiles - 1) * Scan::kEntryWords : nullptr;
+    state = scan.state_before(entries, rank, extent.tiles);
+    if (S::kEnds && tile.starts_line()) arrays.load_first(line, state);
   }
-  Scan scan{nodes, tables_of(Scan::own_line())};
-  scan.add_up(tile, state);
-  if (tree.words) scan.look_back(tile, tree, rank);
-  state = tables.changed(tables.from_lattice(), scan.state_before(tile));
-  if (tile.starts_line()) arrays.load_first(line, state);
+  reconverge();
   block.finish(filter, tile, state);
 }
 

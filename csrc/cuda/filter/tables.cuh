@@ -6,44 +6,30 @@
 // grows. For a biquad with complex poles, that is the coupled form up to a scale. Unlike the coupled
 // form, it also exists for real and repeated poles, and for any order.
 //
-// The basis comes from the Schur-Cohn recursion. Everything is computed in double-double, and then
-// rounded. A block takes one filter.
+// The basis comes from the Schur-Cohn recursion. It and the first power are computed in
+// double-double, and then rounded. A block takes one filter.
 #pragma once
 
 #include "cuda/filter/cascade.cuh"
-#include "cuda/intrinsics.cuh"
+#include "cuda/filter/fragments.cuh"
 
 namespace jaxgpu::filter {
 
-// These are one filter's tables, for chunks of Steps. Matrices are stored column by column.
+// These are one filter's tables, for chunks of Steps. States are padded to whole octets.
 template <class Filter, int Steps>
 struct Tables {
   using C = typename Filter::Coefficient;
-  static constexpr int kStates = Filter::kStates, kOrder = Filter::kOrder;
+  static constexpr int kOctets = (Filter::kStates + 7) / 8, kPadded = 8 * kOctets;
 
   C* data;
 
-  // Column j is the state that a sample of 1 leaves j steps later.
+  // These are the states that a sample of 1 at each step leaves after the chunk, in the order in
+  // which a warp's products take them.
   JAXGPU_INLINE C* responses() const { return data; }
-  // These change the basis. Each has a triangular block with a unit diagonal for each section.
-  JAXGPU_INLINE C* to_lattice() const { return data + Steps * kStates; }
-  JAXGPU_INLINE C* from_lattice() const { return to_lattice() + kStates * kStates; }
+  JAXGPU_INLINE C* to_lattice() const { return jump(-2); }
+  JAXGPU_INLINE C* from_lattice() const { return jump(-1); }
   // This matrix takes a state over 2^level chunks of zeros.
-  JAXGPU_INLINE C* jump(int level) const { return to_lattice() + (2 + level) * kStates * kStates; }
-
-  static JAXGPU_INLINE typename Filter::State changed(const C* basis, typename Filter::State old) {
-    auto state = old;
-    JAXGPU_UNROLL
-    for (int row = 0; row < kStates; ++row) {
-      JAXGPU_UNROLL
-      for (int j = 0; j < kOrder; ++j) {
-        const int column = row / kOrder * kOrder + j;
-        if (Filter::kTransposed ? column >= row : column <= row) continue;
-        state.at[row] = multiply_add(basis[column * kStates + row], old.at[column], state.at[row]);
-      }
-    }
-    return state;
-  }
+  JAXGPU_INLINE C* jump(int level) const { return data + (Steps + (2 + level) * kPadded) * kPadded; }
 };
 
 // Writes the rows of the matrix that takes the last outputs of one section's poles to the lattice's
@@ -81,8 +67,19 @@ JAXGPU_INLINE void lattice_rows(const C (&feedback)[Order], Wide* a, Entry entry
   }
 }
 
-// Shared memory holds three matrices, each with a column more than it has rows.
-template <class Filter, int Steps, int Threads, class Given>
+template <bool Precise, class Wide>
+JAXGPU_INLINE auto kept(Wide x) {
+  if constexpr (Precise) {
+    return x;
+  } else {
+    return rounded(x);
+  }
+}
+
+// Shared memory holds three matrices, column by column, each with a column more than it has rows.
+// The last of them later makes way for the responses. A power's error grows with its steps, which
+// only a Precise result would show, so otherwise the powers are squared in double precision.
+template <class Filter, int Steps, int Threads, bool Precise, class Given>
 JAXGPU_INLINE void make_tables(Given filters, typename Filter::Coefficient* all, i64 stride,
                                i64 levels) {
   using C = typename Filter::Coefficient;
@@ -91,20 +88,27 @@ JAXGPU_INLINE void make_tables(Given filters, typename Filter::Coefficient* all,
   const int thread = thread_index();
   const Tables<Filter, Steps> tables{all + block_index() * stride};
   const Filter filter(filters, block_index());
-  Wide *to = shared_memory<Wide>(), *from = to + kSize + kStates, *power = from + kSize + kStates;
+  Wide *to = shared_memory<Wide>(), *spare = to + kSize + kStates, *from = spare + kSize + kStates;
 
   const auto for_each = [&](int count, auto visit) {
     JAXGPU_NO_UNROLL
     for (int i = thread; i < count; i += Threads) visit(i, i % kStates, i / kStates);
   };
-  const auto product = [&](const Wide* matrix, int row, auto column) {
-    Wide sum{};
+  const auto product = [](const auto* left, const auto* right, int row, int column) {
+    auto sum = decltype(normalised(*left)){};
     JAXGPU_UNROLL_4
-    for (int j = 0; j < kStates; ++j) sum = multiply_add(matrix[j * kStates + row], column(j), sum);
+    for (int j = 0; j < kStates; ++j) {
+      sum = multiply_add(left[j * kStates + row], right[column * kStates + j], sum);
+    }
     return normalised(sum);
   };
-  const auto column_of = [](const Wide* matrix, int column) {
-    return [=](int j) { return matrix[column * kStates + j]; };
+  const auto save = [&](C* table, const auto* matrix) {
+    constexpr int kPadded = Tables<Filter, Steps>::kPadded;
+    JAXGPU_NO_UNROLL
+    for (int i = thread; i < kPadded * kPadded; i += Threads) {
+      const int row = i / kPadded, column = i % kPadded;
+      table[i] = larger(row, column) < kStates ? rounded(matrix[column * kStates + row]) : C{};
+    }
   };
   // The transposed cascade's basis is the lattice's rows, and the other's is their inverse transpose.
   const auto entry = [&](bool is_inverse, int row, int column) -> Wide& {
@@ -118,10 +122,12 @@ JAXGPU_INLINE void make_tables(Given filters, typename Filter::Coefficient* all,
   block_barrier();
   if (thread < Filter::kSections) {
     const int first = thread * kOrder;
-    Given own = filters;
-    own.first += thread;
-    const Cascade<C, C, 1, kOrder, false> section(own, block_index());
-    lattice_rows(section.feedback[0], power + first, [&](int row, int column) -> Wide& {
+    C feedback[kOrder];
+    JAXGPU_UNROLL
+    for (int i = 0; i < kStates; ++i) {
+      if (i < kOrder || i / kOrder == thread) feedback[i % kOrder] = filter.feedback[i / kOrder][i % kOrder];
+    }
+    lattice_rows(feedback, spare + first, [&](int row, int column) -> Wide& {
       return entry(false, first + row, first + column);
     });
   }
@@ -138,10 +144,8 @@ JAXGPU_INLINE void make_tables(Given filters, typename Filter::Coefficient* all,
     }
   }
   block_barrier();
-  for_each(kSize, [&](int i, int, int) {
-    tables.to_lattice()[i] = rounded(to[i]);
-    tables.from_lattice()[i] = rounded(from[i]);
-  });
+  save(tables.to_lattice(), to);
+  save(tables.from_lattice(), from);
   block_barrier();
 
   // One step from each state of the basis gives a column of A, and one from rest gives B.
@@ -152,30 +156,43 @@ JAXGPU_INLINE void make_tables(Given filters, typename Filter::Coefficient* all,
     for (int j = 0; j < kStates; ++j) state[j] = normalised(state[j]);
   }
   block_barrier();
+  using Power = decltype(kept<Precise>(Wide{}));
+  Power *power = reinterpret_cast<Power*>(spare), *next = reinterpret_cast<Power*>(to);
   for_each(kSize + kStates, [&](int i, int row, int column) {
-    power[i] = product(to, row, column_of(from, column));
-    if (column == kStates) tables.responses()[row] = rounded(power[i]);
+    power[i] = kept<Precise>(product(to, from, row, column));
   });
+  block_barrier();
 
-  // Each round doubles the steps of the power, and the responses that are known.
-  Wide* next = to;
+  // Each round doubles the steps of the power, and at first the responses that are known.
+  C* const responses = reinterpret_cast<C*>(from);
+  if (thread < kStates) responses[thread] = rounded(power[kSize + thread]);
   JAXGPU_NO_UNROLL
   for (int known = 1, level = 0; level < levels; known < Steps ? known *= 2 : ++level) {
     block_barrier();
-    C* const responses = tables.responses();
     for_each(kSize + (known < Steps ? known * kStates : 0), [&](int i, int row, int column) {
       if (i < kSize) {
-        if (known == Steps) tables.jump(level)[i] = rounded(power[i]);
-        next[i] = product(power, row, column_of(power, column));
-      } else {
-        const C* const earlier = responses + (column - kStates) * kStates;
-        const Wide later = product(power, row, [&](int j) { return extended(earlier[j]); });
-        responses[known * kStates + i - kSize] = rounded(later);
+        next[i] = product(power, power, row, column);
+        return;
       }
+      C sum{};
+      JAXGPU_UNROLL_4
+      for (int j = 0; j < kStates; ++j) {
+        const C earlier = responses[(column - kStates) * kStates + j];
+        sum = multiply_add(rounded(power[j * kStates + row]), earlier, sum);
+      }
+      responses[known * kStates + i - kSize] = normalised(sum);
     });
-    Wide* const spent = power;
+    if (known == Steps) save(tables.jump(level), power);
+    Power* const spent = power;
     power = next;
     next = spent;
+  }
+  // Product j of a quad's lane k takes step 16 (j / 4) + 4 k + j % 4.
+  JAXGPU_UNROLL_4
+  for (int i = thread; i < Steps * tables.kPadded; i += Threads) {
+    const int j = i / kWarpSize / tables.kOctets, row = i / kQuad % tables.kPadded;
+    const int step = (j / kQuad * kQuad + i % kQuad) * kQuad + j % kQuad;
+    tables.responses()[i] = row < kStates ? responses[(Steps - 1 - step) * kStates + row] : C{};
   }
 }
 

@@ -14,7 +14,7 @@ from jaxgpu._filter.problem import Problem
 from jaxgpu._program import stub
 from jaxgpu._program.expression import Argument, aggregate
 from jaxgpu._program.model import Binding, Buffer, Launch, Program, Role, Scalar, read, write
-from jaxgpu._program.sizes import ceil_div, round_up
+from jaxgpu._program.sizes import VECTOR_BYTES, ceil_div, round_up
 from jaxgpu._program.target import MAX_THREAD_REGISTERS, SM_REGISTERS, WARP_SIZE, Target
 
 
@@ -74,26 +74,22 @@ class _Planner:
 
     def _steps(self, chunk_bytes: int, *arrays: Buffer) -> int:
         steps = chunk_bytes // max(x.dtype.itemsize for x in arrays)
-        return max(2 * self._tuning.run_steps, min(steps, power_of_two_from(self._problem.view.length)))
+        chunks = WARP_SIZE if self._schedule is Schedule.TILES else 1
+        return max(16, min(steps, power_of_two_from(ceil_div(self._problem.view.length, chunks))))
 
     def _pass(self, one: _Pass, steps: int) -> Iterator[Launch]:
-        problem, tuning = self._problem, self._tuning
-        states, value = len(one.sections) * problem.order, problem.value_dtype
+        problem, tuning, view = self._problem, self._tuning, self._problem.view
         x_dtype, y_dtype = one.x.dtype, (one.y or one.x).dtype
         is_scan = self._schedule is Schedule.TILES
-        mode = tuning.mode
+        reverse = problem.reverse != one.is_transposed
 
         def shared_bytes(tiling: Tiling) -> int:
-            stages = sum(map(tiling.stage_bytes, {x_dtype, y_dtype}))
-            responses = steps * states * problem.coefficient_dtype.itemsize * (mode == 2)
-            nodes = states * ((tiling.chunks + 2) * tiling.lines | 1) * value.itemsize
-            return stages + (responses + nodes) * is_scan
+            return sum(map(tiling.stage_bytes, {x_dtype, y_dtype})) + VECTOR_BYTES * is_scan
 
-        reverse = problem.reverse != one.is_transposed
-        tilings = self._tilings(steps, tuning.threads, states if is_scan else None, tuning.run_steps, reverse)
-        tiling = next(x for x in tilings if shared_bytes(x) <= self._target.shared_bytes)
-        if mode == 2 and problem.filters > 1 and problem.lines_per_filter % tiling.lines:
-            mode = 1
+        lines = tuning.serial_lines if not is_scan else tuning.rows if view.inner == 1 else min(view.inner, max(1, tuning.strip_bytes // x_dtype.itemsize))
+        has_ends = any(map(self._problem.has, ("zi", "zf", "d_zi", "d_zf")))
+        while shared_bytes(tiling := Tiling(view, lines, WARP_SIZE if is_scan else 1, steps, tuning.run_steps, reverse, has_ends, tuning.ahead // x_dtype.itemsize)) > self._target.shared_bytes:
+            lines //= 2
         cascade = self._source(len(one.sections), one.is_transposed)
         options = [cascade, tiling.source, tiling.width(x_dtype), tiling.width(y_dtype)]
         arguments = [tiling.extent, self._filters(one.sections.start), self._arrays(one)]
@@ -101,16 +97,12 @@ class _Planner:
             label = f"{'transposed ' * one.is_transposed}sections from {one.sections.start}"
             tables, stride = self._tables(one, tiling, label)
             yield tables
-            words = 1 + (tiling.tiles - 1) * tiling.strips * tiling.lines * states * self._parts
+            entry = round_up(len(one.sections) * problem.order, 2) * self._parts
+            words = 2 + view.lines * (tiling.tiles - 1) * entry
             tree = Buffer(f"tree of {label}", Role.FLAGS, np.dtype(np.uint64), words)
-            arguments += [
-                read(tables.bindings[-1].buffer),
-                stride,
-                aggregate("Tree", write(tree) if tiling.tiles > 1 else "nullptr", tuning.radix_bits),
-            ]
-            options.append(mode)
+            arguments += [read(tables.bindings[-1].buffer), stride, write(tree) if tiling.tiles > 1 else "nullptr"]
         name = "tiles" if is_scan else "lines"
-        registers = tuning.registers or 48 + self._registers(len(one.sections), 2)
+        registers = tuning.registers or 56 + self._registers(len(one.sections), 2)
         yield stub.launch(
             f"filter_{name}",
             header="cuda/filter/kernels.cuh",
@@ -126,32 +118,34 @@ class _Planner:
         self, steps: int, threads: int, least_chunks: int | None, run_steps: int, reverse: bool
     ) -> Iterator[Tiling]:
         """Yields ever smaller tilings. Without `least_chunks`, a line has one thread."""
-        view, columns = self._problem.view, self._tuning.strip_bytes // self._problem.dtype.itemsize
+        view, columns = self._problem.view, 64 // self._problem.dtype.itemsize
+        has_ends = any(map(self._problem.has, ("zi", "zf", "d_zi", "d_zf")))
         threads = max(threads, power_of_two_from(least_chunks or 1))
         while threads >= (least_chunks or 1):
             if least_chunks is None:
                 lines, chunks = min(threads, power_of_two_from(view.lines)), 1
             else:
                 lines, chunks = lines_and_chunks(view, steps, threads, least_chunks, columns)
-            yield Tiling(view, lines, chunks, steps, run_steps, reverse)
+            yield Tiling(view, lines, chunks, steps, run_steps, reverse, has_ends, self._tuning.ahead // self._problem.dtype.itemsize)
             threads //= 2
 
     def _tables(self, one: _Pass, tiling: Tiling, label: str) -> tuple[Launch, Scalar]:
         """Returns the launch that makes a pass's tables, and the numbers that each filter has."""
         problem, states = self._problem, len(one.sections) * self._problem.order
-        levels = max(1, (tiling.chunks * tiling.tiles - 1).bit_length())
-        stride = round_up(states * (tiling.steps + (2 + levels) * states), 2)
-        dtype, threads = problem.coefficient_dtype, min(256, round_up(2 * states * states, WARP_SIZE))
+        levels = 5 + round_up((tiling.tiles - 1).bit_length(), 5)
+        padded = round_up(states, 8)
+        stride = (tiling.steps + (2 + levels) * padded) * padded
+        dtype, threads = problem.coefficient_dtype, min(256, 2 * padded * padded)
         tables = Buffer(f"tables of {label}", Role.WORKSPACE, dtype, problem.filters * stride)
         cascade = self._source(len(one.sections), one.is_transposed)
         launch = stub.launch(
             "filter_tables",
             header="cuda/filter/tables.cuh",
-            function=stub.template("make_tables", cascade, tiling.steps, threads),
+            function=stub.template("make_tables", cascade, tiling.steps, threads, np.finfo(problem.dtype).bits == 64),
             arguments=[self._filters(one.sections.start), write(tables), Scalar(stride), Scalar(levels)],
             grid=problem.filters,
             block=threads,
-            shared_bytes=3 * states * (states + 1) * 2 * dtype.itemsize,
+            shared_bytes=states * (4 * (states + 1) + max(2 * (states + 1), tiling.steps)) * dtype.itemsize,
         )
         return launch, Scalar(stride)
 
@@ -168,7 +162,7 @@ class _Planner:
         run_steps, sums = tuning.gradient_run_steps, problem.sections * (2 * problem.order + 1)
 
         def shared_bytes(tiling: Tiling) -> int:
-            kept = max((steps // run_steps - 2) * states, sums) * (tiling.threads + 1)
+            kept = max((steps // run_steps - 3) * states, sums) * (tiling.threads + 1)
             return 2 * tiling.stage_bytes(x.dtype) + kept * value.itemsize
 
         tilings = self._tilings(steps, tuning.gradient_threads, 1, run_steps, problem.reverse)
@@ -182,7 +176,7 @@ class _Planner:
             arguments=[
                 *(tiling.extent, self._filters(0), read(x), read(d_y)),
                 self._numbers(d_x, True, x.dtype),
-                *(read(forward), read(backward), write(parts)),
+                *(read(forward), write(backward), write(parts)),
             ],
             grid=tiling.strips * tiling.tiles,
             block=tiling.threads,
@@ -209,7 +203,7 @@ class _Planner:
         warps = min(16, ceil_div(problem.order, self._tuning.lags_per_warp))
         ring = power_of_two_from(min(problem.order, view.length) + WARP_SIZE)
         history = Buffer("history", Role.WORKSPACE, problem.value_dtype, view.lines * ring)
-        extent = aggregate("Extent", *map(Scalar, (view.lines, view.length, view.inner)), 0, 0)
+        extent = aggregate("Extent", *map(Scalar, (view.lines, view.length, view.inner)), 0, 0, 0)
         options = stub.c_type(problem.coefficient_dtype), warps, problem.reverse != problem.is_backward
         return stub.launch(
             "filter_long",

@@ -10,6 +10,7 @@ from jaxgpu._program import stub
 from jaxgpu._program.expression import Argument, aggregate
 from jaxgpu._program.model import Scalar
 from jaxgpu._program.sizes import VECTOR_BYTES, View, ceil_div, round_up
+from jaxgpu._program.target import WARP_SIZE
 
 
 def power_of_two_from(n: int) -> int:
@@ -26,6 +27,9 @@ class Tiling:
     """A tile has that many lines, each of that many chunks, each of this many steps."""
     run_steps: int
     reverse: bool
+    has_ends: bool
+    """This is set if a state enters or leaves at an end of the lines."""
+    ahead_bytes: int
 
     @property
     def threads(self) -> int:
@@ -45,9 +49,13 @@ class Tiling:
         return self.view.inner > 1
 
     @property
+    def is_interleaved(self) -> bool:
+        return self.has_columns and self.chunks < WARP_SIZE
+
+    @property
     def source(self) -> str:
         sizes = self.lines, self.chunks, self.steps, self.run_steps
-        return stub.template("Shape", *sizes, self.has_columns, self.reverse)
+        return stub.template("Shape", *sizes, self.has_columns, self.reverse, self.has_ends)
 
     @property
     def extent(self) -> Argument:
@@ -55,16 +63,20 @@ class Tiling:
         view = self.view
         sizes = view.lines, view.length, view.inner, self.strips, self.tiles
         lines, length, inner, strips, tiles = map(Scalar, sizes)
-        return aggregate("Extent", lines, length, inner if self.has_columns else 1, strips, tiles)
+        return aggregate("Extent", lines, length, inner if self.has_columns else 1, strips, tiles, ceil_div(self.ahead_bytes, self.threads * self.steps))
 
     def width(self, dtype: np.dtype[Any]) -> int:
         """Returns how many elements one aligned access to global memory can move."""
+        if self.has_columns and not self.is_interleaved:
+            return 1
         adjacent = (self.view.inner, self.lines) if self.has_columns else (self.view.length,)
         return math.gcd(VECTOR_BYTES // dtype.itemsize, *adjacent)
 
     def stage_bytes(self, dtype: np.dtype[Any]) -> int:
-        padding = dtype.itemsize if self.has_columns else VECTOR_BYTES
-        return round_up(self.threads * (self.steps * dtype.itemsize + padding), VECTOR_BYTES)
+        if self.is_interleaved:
+            return round_up(self.threads * (self.steps + 1) * dtype.itemsize, VECTOR_BYTES)
+        vectors = self.chunks + self.has_columns * max(1, 8 // self.lines)
+        return self.threads * self.steps * dtype.itemsize + self.lines * vectors * VECTOR_BYTES
 
 
 def lines_and_chunks(

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Tuning:
-    threads: int = 128
+    rows: int = 1
+    serial_lines: int = 32
     chunk_bytes: int = 256
     gradient_chunk_bytes: int = 256
-    gradient_threads: int = 64
+    gradient_threads: int = 32
     run_steps: int = 8
     gradient_run_steps: int = 8
     enough_lines: int = 32768
     serial_steps: int = 256
-    strip_bytes: int = 64
-    radix_bits: int = 2
+    strip_bytes: int = 32
     most_states: int = 16
     registers: int = 0
-    mode: int = 2
-    lags_per_warp: int = 32
+    ahead: int = 4 * 2**20
+    lags_per_warp: int = 8
