@@ -15,7 +15,7 @@ from tests.fusion.checks import check_fused
 from tests.sweeps import sweep
 
 # With this tuning, a block takes several steps even if there are few frames.
-STEPPING = Tuning(stretch_blocks=1, halo_ratio=40, summed_lines=100)
+STEPPING = Tuning(last_wave=1e-4, column_halo_ratio=40)
 
 
 def synthesis(z, n, length, hop, axis=-1, inverse=jaxgpu.irfft):

@@ -9,6 +9,7 @@ import pytest
 
 import jaxgpu
 from benchmarks.programs import PROGRAMS
+from jaxgpu._fft.cuda.tuning import Tuning as FftTuning
 from jaxgpu._rewrite.fusion.tuning import Tuning
 from jaxgpu._rewrite.tuning import ALWAYS
 from tests.accelerate.checks import assert_same, lowered, operations
@@ -162,6 +163,29 @@ def test_a_block_moves_transposed_rows_as_columns(kernels, function, dtype, leng
     assert sum("transpose" in line for line in check_fused(swapped, x)) >= 2
     source = program_of(jaxgpu.accelerate(swapped), x).kernels[-1].source
     assert "kAlong" not in source
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    sweep(
+        [(jaxgpu.rfft, (3, 71, 64))],
+        [
+            (jaxgpu.rfft, (50, 3, 62)),
+            (jaxgpu.rfft, (201, 63)),
+            (jaxgpu.fft, (2, 70, 32)),
+            (jaxgpu.dct, (3, 71, 32)),
+            (lambda x: abs(jaxgpu.rfft(x)), (3, 71, 64)),
+        ],
+    ),
+)
+def test_overlapping_tiles_store_whole_sectors_of_columns(kernels, tune, function, shape):
+    def swapped(x):
+        return function(jnp.pad(x[..., 3:], [(0, 0)] * (x.ndim - 1) + [(2, 1)])).mT
+
+    tune(FftTuning(least_share_bytes=2**20))
+    x = random(shape, "float32")
+    check_fused(swapped, x)
+    assert "WholeSectors" in program_of(jaxgpu.accelerate(swapped), x).kernels[-1].source
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,9 @@ struct GlobalArray {
 template <class Value, int Columns, int SlabStride, int PositionStride>
 struct SharedArray {
   JAXGPU_INLINE Value& at(const LineId& line, i64 p) const {
+    // With signed arithmetic, the compiler turns constants into offsets of one address.
+    if (Columns == 1)
+      return shared_memory<Value>()[line.slot * SlabStride + int(p) * PositionStride];
     const u32 slab = u32(line.slot) / Columns, column = u32(line.slot) % Columns;
     return shared_memory<Value>()[int(slab * SlabStride + column) + int(p) * PositionStride];
   }
@@ -88,6 +91,26 @@ struct Truncated {
 };
 template <class Adapter>
 Truncated(Adapter, i64) -> Truncated<Adapter>;
+
+// This adapter is for rows that fused code stores as the columns of (length, width) matrices. If a
+// sector holds Sector elements, the tiles overlap by one line fewer, and so some tile of Count
+// lines has the whole of any sector. That tile alone stores it, since stores to parts of sectors
+// are slow.
+template <class Adapter, int Count, int Sector>
+struct WholeSectors {
+  Adapter adapter;
+  i64 length, width;
+
+  template <class Value>
+  JAXGPU_INLINE void store(const LineId& line, i64 p, Value value) const {
+    const u32 index = u32(line.outer), matrix = index / u32(width);
+    const u32 offset = index + (matrix * u32(length - 1) + u32(p)) * u32(width);
+    // The first tile also takes the sectors that start before its lines.
+    const u32 early = line.outer == line.slot ? Sector : 0;
+    const u32 start = early + u32(line.slot) - offset % Sector;
+    adapter.store_if(start <= early + Count - Sector, line, p, value);
+  }
+};
 
 // This adapter reads an array whose last axis is `own` long as if that axis were `padded` long. The
 // extra columns repeat the last one.

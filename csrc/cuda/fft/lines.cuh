@@ -33,6 +33,16 @@ struct Lines {
   }
 };
 
+// This is the plain numbering, except that each tile starts with the last Overlap lines of the one
+// before.
+template <int Overlap>
+struct OverlappingLines : Lines {};
+
+template <class Numbering>
+constexpr int kOverlap = 0;
+template <int Overlap>
+constexpr int kOverlap<OverlappingLines<Overlap>> = Overlap;
+
 // In this numbering each even line is followed by its mirror image. That is the line which holds
 // position m - p for each of its own positions p = part + k * parts. A line that mirrors itself
 // appears twice, and an axis has `pairs` pairs in all. `rest` is m % parts.
@@ -88,7 +98,9 @@ struct BlockLines {
   int last;  // The last line is this many after `first`.
 
   JAXGPU_INLINE BlockLines(Numbering all, TileId id)
-      : lines(all), first(id.group * all.group + id.tile * Count), last(Count - 1) {
+      : lines(all),
+        first(id.group * all.group + id.tile * (Count - kOverlap<Numbering>)),
+        last(Count - 1) {
     const i64 end = smaller(all.count, (id.group + 1) * all.group);
     if (Count > 1) last = int(smaller<i64>(end - first, Count)) - 1;
   }

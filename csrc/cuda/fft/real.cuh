@@ -97,4 +97,65 @@ struct RealPostProcessed {
 template <class Adapter, class RootTable>
 RealPostProcessed(Adapter, RootTable, i64, i64) -> RealPostProcessed<Adapter, RootTable>;
 
+// A MirroredPair holds the values at positions j and m - j. A task that takes positions 0 to m / 2
+// as such pairs loads each bin once, and does half the arithmetic of the two adapters above.
+template <class Value>
+struct MirroredPair {
+  Value low, high;
+
+  JAXGPU_INLINE MirroredPair operator+(MirroredPair other) const {
+    return {low + other.low, high + other.high};
+  }
+};
+
+// This adapter loads and stores MirroredPairs. If the axis has only m positions, `end` is 0, which
+// then stands for position m. Otherwise `end` is m.
+template <class Adapter>
+struct InPairs {
+  Adapter adapter;
+  i64 m, end;
+
+  JAXGPU_INLINE auto load(const LineId& line, i64 j) const {
+    using Pair = MirroredPair<decltype(adapter.load(line, j))>;
+    return Pair{adapter.load(line, j), adapter.load(line, end != m && j == 0 ? end : m - j)};
+  }
+  template <class Value>
+  JAXGPU_INLINE void store(const LineId& line, i64 j, MirroredPair<Value> pair) const {
+    adapter.store(line, j, pair.low);
+    if (2 * j != m && (j > 0 || end == m)) adapter.store(line, m - j, pair.high);
+  }
+};
+template <class Adapter>
+InPairs(Adapter, i64, i64) -> InPairs<Adapter>;
+
+// This change does the post-processing or the pre-processing of a MirroredPair.
+template <class RootTable>
+struct RealFftPair {
+  RootTable roots;
+
+  template <class Value>
+  JAXGPU_INLINE MirroredPair<Value> operator()(const LineId& line, i64 j,
+                                               MirroredPair<Value> pair) const {
+    const auto bins = real_fft_pair(pair.low, pair.high, roots.load(line, j));
+    return {bins.bin, bins.mirror};
+  }
+};
+template <class RootTable>
+RealFftPair(RootTable) -> RealFftPair<RootTable>;
+
+// This change applies another to both values of a MirroredPair.
+template <class Change>
+struct OnBoth {
+  Change change;
+  i64 m;
+
+  template <class Value>
+  JAXGPU_INLINE auto operator()(const LineId& line, i64 j, MirroredPair<Value> pair) const {
+    using Pair = MirroredPair<decltype(change(line, j, pair.low))>;
+    return Pair{change(line, j, pair.low), change(line, m - j, pair.high)};
+  }
+};
+template <class Change>
+OnBoth(Change, i64) -> OnBoth<Change>;
+
 }  // namespace jaxgpu::fft

@@ -182,8 +182,10 @@ class _ConvolutionBuilder:
         transforms = self.tuning.transforms
         self.launches.append(launches.alone(multiply, source, partials, self.target, transforms))
         if not is_complete:
-            sums = partials, batch_sum.partials, total, batch_sum.result
-            self.launches.append(adding_launch(*sums, self.tuning.transforms))
+            adding = adding_launch(
+                partials, batch_sum.partials, total, batch_sum.result, transforms
+            )
+            self.launches.append(adding)
         self._schedule(self._inverse(to_invert), total, output)
         return self.launches
 

@@ -103,6 +103,11 @@ class PassArray:
         return self.view.size * self.itemsize
 
     @property
+    def moved_bytes(self) -> int:
+        """Returns the bytes of the array, or of those that fused code reaches in its place."""
+        return self.fused.nbytes if self.fused else self.nbytes
+
+    @property
     def element(self) -> np.dtype[Any]:
         """Returns the type that an element has in the arithmetic."""
         return self.precision if self.is_complex else np.finfo(self.precision).dtype

@@ -7,7 +7,7 @@ from dataclasses import replace
 from jaxgpu._fft.cuda import tile_search
 from jaxgpu._fft.cuda.adapters import AdapterTree
 from jaxgpu._fft.cuda.kernels import FftLaunch, KernelKind
-from jaxgpu._fft.cuda.pass_code import PassCode, tile_function
+from jaxgpu._fft.cuda.pass_code import PassCode, line_numbering, tile_function
 from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.cuda.tile import WIDE, Tile
 from jaxgpu._fft.cuda.tuning import Tuning
@@ -15,6 +15,7 @@ from jaxgpu._program import stub
 from jaxgpu._program.expression import Argument, Expression, aggregate
 from jaxgpu._program.model import Buffer, Scalar, read, write
 from jaxgpu._program.sizes import CACHE_LINE_BYTES, SECTOR_BYTES, ceil_div
+from jaxgpu._program.stub import template
 from jaxgpu._program.target import Target
 
 IN_ORDER = aggregate("InOrder")
@@ -33,15 +34,25 @@ def alone(
     tile = tile or tile_search.ranked(request, target, tuning)[0]
     load = loading(pass_, tile, source, tuning)
     store = pass_.destination.array.in_memory(write(destination))
-    code = PassCode(pass_, tile, load, store, tuning)
+    numbering, columns = line_numbering(pass_, tile, pass_.lines), pass_.misaligned_columns
+    misaligned, overlap = request.store.misaligned or bool(columns), 0
+    if columns and columns.are_whole and not request.share_bytes:
+        sector = SECTOR_BYTES // request.store.itemsize
+        if tile.lines >= tuning.overlapped_sectors * sector:
+            assert isinstance(store, Expression)
+            adapter = template("WholeSectors", store.name, tile.lines, sector)
+            store = aggregate(adapter, store, pass_.destination.array.view.length, columns.width)
+            misaligned, overlap = False, sector - 1
+            numbering = aggregate(template("OverlappingLines", overlap), numbering)
+    code = PassCode(pass_, tile, load, store, tuning, numbering)
 
     # Blocks that store to parts of the same sectors are much faster if they keep together in a
     # cluster, unless the array is small enough for the cache or all blocks start together anyway.
-    tiles = ceil_div(pass_.lines, tile.lines)
+    tiles = ceil_div(pass_.lines, tile.lines - overlap)
     narrow = request.store.columns == WIDE and tile.lines * request.store.itemsize < SECTOR_BYTES
     if request.share_bytes or tiles <= tuning.wave_blocks:
         cluster = 1
-    elif request.store.misaligned:
+    elif misaligned:
         cluster = target.cluster_blocks
     else:
         cluster = min(tuning.narrow_cluster_blocks, target.cluster_blocks) if narrow else 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgpu._fft import tables
 from jaxgpu._fft.cuda import adapters, arrays
-from jaxgpu._fft.cuda.adapters import AdapterTree, filled
+from jaxgpu._fft.cuda.adapters import AdapterTree, changed, filled
 from jaxgpu._fft.cuda.arrays import Endpoint, Slabs
 from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.cuda.tile import Stage, ThreadOrder, Tile
@@ -51,7 +51,9 @@ class PassCode:
 
         load = filled(pass_.source.adapter, source)
         before: list[TaskCall] = []
-        if tile.load is ThreadOrder.COPIED:
+        if tile.load is ThreadOrder.COPIED and pass_.loads_pairs:
+            load, before = self._pre_processed(load)
+        elif tile.load is ThreadOrder.COPIED:
             load, before = self._copied(pass_.source, source, loads=True)
         store, after = self._stored(destination)
         self.tasks = [*before, self._method_task(load, store), *after]
@@ -62,8 +64,10 @@ class PassCode:
         store = filled(pass_.destination.adapter, memory)
         if (m := pass_.packed_points) is not None:
             columns = self._columns(pass_.destination)
-            held, bins = self._bins(m, columns)
-            size = m // pass_.parts + 1
+            in_pairs = pass_.stores_pairs
+            held, bins = self._bins(m, 1 if in_pairs else columns, in_pairs)
+            size = m // (2 if in_pairs else pass_.parts) + 1
+            store = aggregate("InPairs", store, m, m) if in_pairs else store
             return held, [TaskCall("copy", [size, columns, False, False], [bins, store])]
         if self.tile.store is ThreadOrder.COPIED:
             return self._copied(pass_.destination, memory, loads=False)
@@ -80,14 +84,26 @@ class PassCode:
             [*twiddles, *method.arguments(load, store, dtype)],
         )
 
-    def _bins(self, m: int, columns: int) -> tuple[Expression, Expression]:
+    def _bins(self, m: int, columns: int, in_pairs: bool) -> tuple[Expression, Expression]:
         """Returns the stages' store, and the load that makes a half spectrum of their m points."""
         parts, dtype = self.pass_.parts, self.pass_.dtype
         size = m // parts + 1
         slabs = self._reserve(dtype, max(size, self.pass_.method.points), columns, dense=False)
         held = arrays.shared(dtype, slabs)
         twiddles = adapters.roots(2 * m, range(size * parts), dtype, self._tuning)
+        if in_pairs:
+            return held, changed(aggregate("InPairs", held, m, 0), "RealFftPair", twiddles)
         return held, aggregate("RealPostProcessed", held, twiddles, m, parts)
+
+    def _pre_processed(self, load: AdapterTree) -> tuple[AdapterTree, list[TaskCall]]:
+        """Returns the stages' load, and a copy that does the work of a RealPreProcessed `load`."""
+        assert isinstance(load, Expression)
+        (half, twiddles, _), m = load.arguments, self.pass_.method.points
+        dtype, columns = self.pass_.dtype, self._columns(self.pass_.source)
+        held = arrays.shared(dtype, self._reserve(dtype, m, 1, dense=False))
+        store = changed(aggregate("InPairs", held, m, 0), "RealFftPair", twiddles)
+        sides = [aggregate("InPairs", half, m, m), store]
+        return held, [TaskCall("copy", [m // 2 + 1, columns, False, False], sides)]
 
     def _copied(
         self, endpoint: Endpoint, memory: AdapterTree, loads: bool
@@ -118,7 +134,7 @@ class PassCode:
         """
         name, inner = self.numbering.name, self.pass_.inner
         whole_slabs = self.tile.lines % inner == 0 and name == "Lines"
-        whole_slabs = whole_slabs or (inner == 1 and name == "Frames")
+        whole_slabs = whole_slabs or (inner == 1 and name.startswith(("Frames", "Overlapping")))
         whole_slabs = whole_slabs and not self.pass_.transposed_itemsize(endpoint)
         return inner if whole_slabs else self.tile.lines
 

@@ -14,7 +14,7 @@ from jaxgpu._fft.cuda.dft_methods import Method
 from jaxgpu._fft.cuda.tile import WIDE, MemoryAccess, ThreadOrder, TileRequest
 from jaxgpu._fft.cuda.tile_search import multiprocessor_share, takes_slabs
 from jaxgpu._fft.cuda.tuning import Tuning
-from jaxgpu._program.sizes import CACHE_LINE_BYTES, SECTOR_BYTES
+from jaxgpu._program.sizes import CACHE_LINE_BYTES, SECTOR_BYTES, ceil_div
 
 
 class SharedSpectrum(NamedTuple):
@@ -22,6 +22,14 @@ class SharedSpectrum(NamedTuple):
 
     members: int
     nbytes: int
+
+
+class Columns(NamedTuple):
+    """Fused code stores the rows of a pass as the columns of matrices that have this `width`."""
+
+    width: int
+    are_whole: bool
+    """This is set if each position of a line makes one element of its column."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +101,37 @@ class Pass:
             return None
         return code.directions[-2]
 
+    @property
+    def misaligned_columns(self) -> Columns | None:
+        """Finds any matrices whose rows start within sectors, and whose columns the pass stores."""
+        array, itemsize = self.destination.array, self.transposed_itemsize(self.destination)
+        if not (array.fused and itemsize):
+            return None
+        shape = max((each.shape for each in array.fused.stored), key=math.prod)
+        width = next((size for size in reversed(shape) if size > 1), 1)
+        # A convolution's arrays have adapters of their own.
+        are_whole = type(array) is PassArray and math.prod(shape) == array.view.size
+        return Columns(width, are_whole) if width * itemsize % SECTOR_BYTES else None
+
+    @property
+    def loads_pairs(self) -> bool:
+        """Says whether a copy loads bins k and m - k together, and does their pre-processing.
+
+        Stages would load each bin twice. That costs rows little, but columns miss the L1 cache.
+        """
+        is_packed = getattr(self.source.adapter, "name", None) == "RealPreProcessed"
+        return is_packed and bool(self.transposed_itemsize(self.source))
+
+    @property
+    def stores_pairs(self) -> bool:
+        """Says whether the post-processing makes bins k and m - k together, which suits columns."""
+        return self.packed_points is not None and bool(self.transposed_itemsize(self.destination))
+
+    def trips(self, stored_bytes: int) -> float:
+        """Returns the pass's traffic in trips, to the next eighth, if it stores so many bytes."""
+        trip = 2 * self.lines * self.method.points * self.dtype.itemsize
+        return min(1, ceil_div(8 * (self.source.array.moved_bytes + stored_bytes), trip) / 8)
+
     def alignment(self, array: PassArray) -> int:
         """Returns the alignment in bytes of the places where a point's run of columns starts."""
         if self.has_mirrored_lines or array.widened:
@@ -110,10 +149,7 @@ class Pass:
             array = endpoint.array
             if itemsize := self.transposed_itemsize(endpoint):
                 order = ThreadOrder.COPIED if copied else ThreadOrder.ACROSS
-                assert array.fused
-                width = [size for size in array.fused.domain if size > 1][-2]
-                misaligned = width * itemsize % SECTOR_BYTES != 0
-                return MemoryAccess(WIDE, itemsize, (order,), endpoint.scattered, misaligned)
+                return MemoryAccess(WIDE, itemsize, (order,), endpoint.scattered)
             columns = self.inner if rows and whole_slabs else WIDE
             direct = ThreadOrder.ALONG if columns == 1 else ThreadOrder.ACROSS
             narrow = columns != WIDE and columns * array.itemsize < CACHE_LINE_BYTES
@@ -133,11 +169,12 @@ class Pass:
         scatters = method.permutes or transposes or self.destination.scattered
         fused = self.source.array.fused if self.source.loads_twice and self.parts == 1 else None
         repeats = bool(fused and len(list(fused.function.accesses())) >= tuning.copied_fused_loads)
-        load = access(self.source, self.loads_rows, False, method.permutes or repeats)
+        load = access(self.source, self.loads_rows, self.loads_pairs, method.permutes or repeats)
         store = access(self.destination, self.stores_rows, self.packed_points is not None, scatters)
         is_wide = WIDE in (load.columns, store.columns)
         codes = self.source.array.fused, self.destination.array.fused
         streams = (code.streams - (not code.stored) for code in codes if code)
+        transposes_rows = bool(self.transposed_itemsize(self.destination))
         return TileRequest(
             method.length,
             self.dtype.itemsize,
@@ -147,6 +184,8 @@ class Pass:
             inverts=method.inverts,
             heavy=method.heavy,
             fused_arrays=max([0, *streams]),
+            transposes=transposes_rows,
+            trips=self.trips(self.destination.array.moved_bytes) if transposes_rows else 1,
             runs=1 + self.has_mirrored_lines,
             share_bytes=multiprocessor_share(self.lines * line_bytes, tuning) if is_wide else None,
         )

@@ -72,6 +72,12 @@ class TileRequest:
     """Fused code loads this many large arrays, beyond the one that a pass would load anyway."""
     totals: bool = False
     """This is set if threads also keep a running total of each point in shared memory."""
+    adds_lines: bool = False
+    """This is set if the block adds up its lines, and stores only their sum."""
+    transposes: bool = False
+    """This is set if fused code stores the rows as columns."""
+    trips: float = 1
+    """A pass that does either of those moves this share of the bytes that a plain pass would."""
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def resident_blocks(
     words = tile.itemsize // 4
     # Double precision needs half as many spare registers again.
     registers = tile.points * words + spare * (2 + words) // 4
-    if tile.store is ThreadOrder.COPIED:
+    if tile.store is ThreadOrder.COPIED and not (request.adds_lines or request.transposes):
         registers += tuning.copied_store_registers
     if tile.points > tuning.many_points:
         registers += tuning.many_points_registers
@@ -79,7 +79,7 @@ def cost(tile: Tile, request: TileRequest, target: Target, tuning: Tuning) -> fl
         return busy + tuning.shared_waste_weight * waste + ticket
     # Blocks that take more than their share leave multiprocessors idle.
     shares = max(1, tile.nbytes / request.share_bytes) if request.share_bytes else 1
-    return float(overlapped(busy, 1 + waste, tuning) * shares**tuning.idle_exponent)
+    return float(overlapped(busy, request.trips + waste, tuning) * shares**tuning.idle_exponent)
 
 
 def busy_time(tile: Tile, request: TileRequest, target: Target, tuning: Tuning) -> float:
@@ -109,6 +109,7 @@ def _work(tile: Tile, request: TileRequest, tuning: Tuning) -> float:
         + (tuning.exchange_weight + tuning.conflict_weight * conflicts) * exchanges
         + tuning.copy_weight * copies
         + tuning.ragged_stage_weight * ragged_stages
+        + tuning.carry_weight * request.adds_lines / tile.lines
     )
     if tile.load is not ThreadOrder.COPIED:
         # A scattered point takes several loads, and a butterfly waits for all of its points.
@@ -148,6 +149,8 @@ def wasted_time(tile: Tile, request: TileRequest, tuning: Tuning) -> float:
         run, alignment = _run(tile, request, request.load, tile.load, tile.radices[0])
         partial = tuning.partial_load_waste * max(0, SECTOR_BYTES / run - 1)
         waste += tuning.load_overfetch_waste * _overfetch(run, alignment) + partial
+        if request.adds_lines:
+            waste += tuning.narrow_frames_waste * max(0, CACHE_LINE_BYTES / run - 1)
     # A store to part of a sector is slow, and slower still if another block has the rest.
     run, alignment = _run(tile, request, request.store, tile.store, tile.radices[-1])
     sectors = run / SECTOR_BYTES

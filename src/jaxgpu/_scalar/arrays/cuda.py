@@ -113,7 +113,16 @@ def _at_point(
         pack, position = node.value
         size = math.prod(code.arrays[pack].shape[code.function.rank :])
         return graph.add(node._replace(value=(pack, point * size + position)))
+    if node.op == "select" and _pads_load_with_zero(graph, *operands):
+        return operands[-1]
     return addressed(graph, code.loaded, code.stored, node, operands)
+
+
+def _pads_load_with_zero(graph: IndexGraph, condition: int, if_false: int, if_true: int) -> bool:
+    """Returns whether a selection only repeats what a load does where its guard is false."""
+    load = graph.nodes[if_true]
+    is_guarded = load.op == LOAD and graph.conjuncts(condition) <= graph.conjuncts(load.operands[0])
+    return is_guarded and if_false == graph.constant(0, load.dtype)
 
 
 def addressed(

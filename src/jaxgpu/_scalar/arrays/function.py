@@ -145,6 +145,13 @@ class FusedCode:
         numbers = {node.value for node in self.function.nodes if node.op == LOAD}
         return sum(2 * math.prod(self.loaded[i].shape) > math.prod(self.domain) for i in numbers)
 
+    @property
+    def nbytes(self) -> int:
+        """Returns the bytes of all the arrays that the code loads or stores."""
+        buffers = {LOAD: self.inputs, STORE: self.outputs}
+        used = {buffers[node.op][node.value] for node, _ in self.function.accesses()}
+        return sum(buffer.nbytes for buffer in used)
+
     @cached_property
     def directions(self) -> dict[int | None, int]:
         """Says along which axes of the domain the large arrays that the code reaches are dense.

@@ -295,10 +295,13 @@ def in_lattice(
 def _pad(puller: Puller, equation: JaxprEqn, place: Place, x: Any, value: Any) -> int:
     steps = [(int(low), int(between) + 1) for low, _, between in equation.params["padding_config"]]
     own, inside = in_lattice(puller.graph, place.coordinates, steps, shape_of(x))
+    # A load gives zero where its guard is false, so a zero that is a constant needs no selection.
+    is_zero = isinstance(value, Literal) and not any(literal_value(value).tobytes())
+    zero = puller.graph.constant(0, accumulator(dtype_of(value)))
     return puller.either(
         inside,
         place,
-        lambda _: puller.operand(equation, 1, place),
+        lambda _: zero if is_zero else puller.operand(equation, 1, place),
         lambda guarded: puller.element(x, guarded.at(own)),
     )
 
