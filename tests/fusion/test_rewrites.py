@@ -168,13 +168,15 @@ def test_a_block_moves_transposed_rows_as_columns(kernels, function, dtype, leng
 @pytest.mark.parametrize(
     ("function", "shape"),
     sweep(
-        [(jaxgpu.rfft, (3, 71, 64))],
+        [(jaxgpu.rfft, (3, 71, 256))],
         [
-            (jaxgpu.rfft, (50, 3, 62)),
+            (jaxgpu.rfft, (3, 135, 62)),
+            (jaxgpu.rfft, (2, 35, 400)),
+            (jaxgpu.rfft, (2, 35, 1024)),
             (jaxgpu.rfft, (201, 63)),
             (jaxgpu.fft, (2, 70, 32)),
-            (jaxgpu.dct, (3, 71, 32)),
-            (lambda x: abs(jaxgpu.rfft(x)), (3, 71, 64)),
+            (jaxgpu.dct, (3, 171, 32)),
+            (lambda x: abs(jaxgpu.rfft(x)), (3, 171, 64)),
         ],
     ),
 )
@@ -185,7 +187,9 @@ def test_overlapping_tiles_store_whole_sectors_of_columns(kernels, tune, functio
     tune(FftTuning(least_share_bytes=2**20))
     x = random(shape, "float32")
     check_fused(swapped, x)
-    assert "WholeSectors" in program_of(jaxgpu.accelerate(swapped), x).kernels[-1].source
+    source = program_of(jaxgpu.accelerate(swapped), x).kernels[-1].source
+    assert "WholeSectors" in source
+    assert "transform_to_half" in source or shape[-1] != 256
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,10 @@ def framed(x, window):
     return abs(jaxgpu.rfft(frames * window)[:, :-1]) ** 2
 
 
+def analysed(x):
+    return jaxgpu.stft(x, nperseg=256, noverlap=192)[2]
+
+
 def synthesised(z):
     return jaxgpu.istft(z, nperseg=256, noverlap=192)[1]
 
@@ -83,11 +87,17 @@ FAMILIES = {
         [(300, 1001)] * 2,
     ),
     "fused frames": fused(has_launch(TRANSFORM), framed, "float32", [(8, 16000), (400,)]),
+    "frames as columns": fused(
+        lambda program: "WholeSectors" in program.kernels[0].source,
+        analysed,
+        "float32",
+        [(100, 32000)],
+    ),
     "overlap-add": fused(
-        has_launch(TRANSFORM, sums=True), synthesised, "complex64", [(600, 129, 501)]
+        has_launch(TRANSFORM, sums=True), synthesised, "complex64", [(100, 129, 501)]
     ),
     "sum over frames": fused(
-        has_launch(TRANSFORM, sums=True), power_spectrum, "float32", [(600, 64000)]
+        has_launch(TRANSFORM, sums=True), power_spectrum, "float32", [(100, 64000)]
     ),
     "ring": fused(has_ring, centred, "complex64", [(80, 256, 256)] * 2, waits=True),
     "in place": fused(

@@ -1,6 +1,6 @@
 // A *task* takes a block's lines from a load adapter, through Stockham stages, to a store adapter.
-// The tasks here are a plain DFT, a circular convolution (which Bluestein's algorithm also
-// uses), Rader's algorithm and a copy. stages.cuh has the layout of the threads.
+// The tasks here are a plain DFT, a real one, a circular convolution (which Bluestein's algorithm
+// also uses), Rader's algorithm and a copy. stages.cuh has the layout of the threads.
 //
 // A block may do several tasks in turn, and each leaves its results in shared memory for the next.
 // FromShared and ToShared say whether a task's adapters end there. All tasks use the same bytes,
@@ -13,6 +13,7 @@
 #pragma once
 
 #include "cuda/fft/adapters.cuh"
+#include "cuda/fft/real.cuh"
 #include "cuda/fft/stages.cuh"
 
 namespace jaxgpu::fft {
@@ -39,7 +40,7 @@ struct ThreadPoints {
   using Value = typename Tile::Value;
   const BlockLines<Tile::kLines, Numbering> block_lines;
   const LineCoordinates from = Tile::coordinates(Tile::kLoad, block_lines.thread());
-  const LineCoordinates to = Tile::coordinates(Tile::kStore, block_lines.thread());
+  LineCoordinates to = Tile::coordinates(Tile::kStore, block_lines.thread());
   Value v[Tile::kPoints] = {};
 
   JAXGPU_INLINE ThreadPoints(Numbering lines, TileId id) : block_lines(lines, id) {
@@ -95,6 +96,49 @@ JAXGPU_INLINE void transform(TileId id, Numbering lines, const typename Tile::Va
   ThreadPoints<Tile, FromShared, ToShared, Numbering> points(lines, id);
   points.template load_and_transform<Forward>(load, twiddles);
   points.template store<Forward>(store);
+}
+
+// Stores the half spectrum of a real axis that is packed as in real.cuh. It does the
+// post-processing in registers, and so needs no copy through shared memory.
+//
+// Half a warp lies across the lines. After the last stage, thread t of a line holds the bins
+// t + i * kThreads, whose mirror images are with thread kThreads - t. The threads are renumbered so
+// that those two share a warp, and they swap half of their bins. Threads 0 and kThreads / 2 hold
+// their own mirror images.
+template <class Tile, bool FromShared, bool ToShared, class Forward, class Numbering, class Load,
+          class Store, class RootTable>
+JAXGPU_INLINE void transform_to_half(TileId id, Numbering lines,
+                                     const typename Tile::Value* twiddles, Load load, Store store,
+                                     RootTable roots) {
+  using Last = ThreadButterflies<Tile, typename Forward::Last>;
+  constexpr int m = Tile::kLength, kThreads = Tile::kThreads;
+  constexpr int kBins = Last::kRounds * Last::kRadix;
+  static_assert(!ToShared && 2 * Tile::kLines == kWarpSize && kBins * kThreads == m);
+  static_assert(kThreads % 2 == 0 && kBins % 2 == 0);
+  ThreadPoints<Tile, FromShared, ToShared, Numbering> points(lines, id);
+  const u32 warp = u32(points.to.thread) / 2, other = warp > 0 ? kThreads - warp : kThreads / 2;
+  const int t = points.to.thread = int((points.to.thread % 2 ? other : warp) % kThreads);
+  points.template load_and_transform<Forward>(load, twiddles);
+
+  const auto bin = [&](int i) {
+    return points.v[i % Last::kRounds * Last::kRadix + i / Last::kRounds];
+  };
+  typename Tile::Value mirrors[kBins / 2];
+  JAXGPU_UNROLL
+  for (int i = 0; i < kBins / 2; ++i) {
+    const auto own = t == 0 ? bin((kBins - i) % kBins) : bin(kBins - 1 - i);
+    mirrors[i] = shuffle_xor(own, warp > 0 ? Tile::kLines : 0);
+  }
+  if (!points.block_lines.has(points.to.line)) return;
+  const LineId line = points.line();
+  JAXGPU_UNROLL
+  for (int i = 0; i < kBins / 2; ++i) {
+    const Point<kBins> k{t, i, kThreads};
+    const auto pair = real_fft_pair(bin(i), mirrors[i], arc_root<2>(roots, m, line, k));
+    store.store(line, k, pair.bin);
+    store.store(line, m - k, pair.mirror);
+  }
+  if (t == 0) store.store(line, m / 2, scaled(conjugate(bin(kBins / 2)), 2));
 }
 
 // Returns a * b, or conjugate(a) * b with Conjugates.

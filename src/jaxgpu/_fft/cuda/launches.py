@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxgpu._fft.cuda import tile_search
-from jaxgpu._fft.cuda.adapters import AdapterTree
 from jaxgpu._fft.cuda.kernels import FftLaunch, KernelKind
 from jaxgpu._fft.cuda.pass_code import PassCode, line_numbering, tile_function
 from jaxgpu._fft.cuda.passes import Pass
@@ -30,20 +29,26 @@ def alone(
     tile: Tile | None = None,
 ) -> FftLaunch:
     """Returns a launch of one pass, with the cheapest tile unless `tile` is given."""
-    request = pass_.request(tuning)
+    array, request = pass_.source.array, pass_.request(tuning)
     tile = tile or tile_search.ranked(request, target, tuning)[0]
-    load = loading(pass_, tile, source, tuning)
+    # A block that takes a part of each cache line fetches the rest for its neighbours.
+    run_bytes = math.gcd(tile.lines * array.itemsize, pass_.alignment(array))
+    whole_cache_lines = request.load.columns == WIDE and run_bytes % CACHE_LINE_BYTES != 0
+    load = array.in_memory(read(source), whole_cache_lines=whole_cache_lines)
     store = pass_.destination.array.in_memory(write(destination))
     numbering, columns = line_numbering(pass_, tile, pass_.lines), pass_.misaligned_columns
-    misaligned, overlap = request.store.misaligned or bool(columns), 0
-    if columns and columns.are_whole and not request.share_bytes:
+    misaligned, overlap = request.store.misaligned and not columns, 0
+    # A tile that holds most of a narrow matrix shares few sectors with other tiles.
+    if columns and columns.width >= 2 * tile.lines and not request.share_bytes:
         sector = SECTOR_BYTES // request.store.itemsize
-        if tile.lines >= tuning.overlapped_sectors * sector:
+        is_wide = tile.lines >= tuning.overlapped_sectors * sector
+        if columns.are_whole and is_wide and request.trips >= tuning.overlapped_trips:
             assert isinstance(store, Expression)
             adapter = template("WholeSectors", store.name, tile.lines, sector)
             store = aggregate(adapter, store, pass_.destination.array.view.length, columns.width)
-            misaligned, overlap = False, sector - 1
+            overlap = sector - 1
             numbering = aggregate(template("OverlappingLines", overlap), numbering)
+        misaligned = not overlap
     code = PassCode(pass_, tile, load, store, tuning, numbering)
 
     # Blocks that store to parts of the same sectors are much faster if they keep together in a
@@ -63,15 +68,6 @@ def alone(
     arguments: list[Argument] = [Scalar(tiles), order, tile_function(code)]
     made = launch(pass_.method.task, arguments, [code], tiles, target, cluster=cluster)
     return replace(made, sums=request.totals)
-
-
-def loading(pass_: Pass, tile: Tile, source: Buffer, tuning: Tuning) -> AdapterTree:
-    """Returns the adapter that reaches the source of a pass which has a launch of its own."""
-    array, is_wide = pass_.source.array, pass_.request(tuning).load.columns == WIDE
-    # A block that takes a part of each cache line fetches the rest for its neighbours.
-    run_bytes = math.gcd(tile.lines * array.itemsize, pass_.alignment(array))
-    whole_cache_lines = is_wide and run_bytes % CACHE_LINE_BYTES != 0
-    return array.in_memory(read(source), whole_cache_lines=whole_cache_lines)
 
 
 def tile_order(passes: Sequence[Pass], count: int, tuning: Tuning) -> Expression:

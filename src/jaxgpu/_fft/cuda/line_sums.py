@@ -19,7 +19,7 @@ from jaxgpu._fft.cuda.tile import WIDE, MemoryAccess, ThreadOrder, Tile
 from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._fft.problem import Problem, number_type, precision_of
 from jaxgpu._program.expression import Argument, Expression, aggregate
-from jaxgpu._program.model import Buffer, Program, Role, write
+from jaxgpu._program.model import Buffer, Program, Role, read, write
 from jaxgpu._program.sizes import VECTOR_BYTES, View, ceil_div, round_up
 from jaxgpu._program.stub import c_type, template
 from jaxgpu._program.target import Target
@@ -187,7 +187,7 @@ def plan(problem: Problem, target: Target, tuning: Tuning, fusion: Fusion) -> Pr
         sums = PassArray.of(view, output.dtype, line_sum.size, precision_of(output.dtype))
         workspace = Buffer("partial sums", Role.WORKSPACE, output.dtype, view.size)
         stored = replace(sums, fused=fusion.epilogue), workspace if partials > 1 else output
-        load = launches.loading(pass_, tile, source, tuning)
+        load = pass_.source.array.in_memory(read(source))
         code = _SummingCode(pass_, stretches, load, stored, tuning)
         # The kernel numbers its lines in 32 bits.
         is_cheap = stretches.places <= tuning.most_places_ratio * count

@@ -10,6 +10,7 @@ from jaxgpu._fft import tables
 from jaxgpu._fft.cuda import adapters, arrays
 from jaxgpu._fft.cuda.adapters import AdapterTree, changed, filled
 from jaxgpu._fft.cuda.arrays import Endpoint, Slabs
+from jaxgpu._fft.cuda.kernels import KernelKind
 from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.cuda.tile import Stage, ThreadOrder, Tile
 from jaxgpu._fft.cuda.tuning import Tuning
@@ -18,6 +19,7 @@ from jaxgpu._program import expression
 from jaxgpu._program.expression import Argument, Expression, aggregate
 from jaxgpu._program.model import Scalar, read
 from jaxgpu._program.stub import c_type, template
+from jaxgpu._program.target import WARP_SIZE
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,26 @@ class PassCode:
             load, before = self._pre_processed(load)
         elif tile.load is ThreadOrder.COPIED:
             load, before = self._copied(pass_.source, source, loads=True)
-        store, after = self._stored(destination)
-        self.tasks = [*before, self._method_task(load, store), *after]
+        if self._shuffles_pairs():
+            self.tasks = [*before, self._half_spectrum_task(load, destination)]
+        else:
+            store, after = self._stored(destination)
+            self.tasks = [*before, self._method_task(load, store), *after]
+
+    def _half_spectrum_task(self, load: AdapterTree, memory: AdapterTree) -> TaskCall:
+        pass_, m = self.pass_, self.pass_.method.points
+        task = self._method_task(load, filled(pass_.destination.adapter, memory))
+        twiddles = adapters.roots(2 * m, range(m), pass_.dtype, self._tuning)
+        return TaskCall("transform_to_half", task.template_arguments, [*task.arguments, twiddles])
+
+    def _shuffles_pairs(self) -> bool:
+        """Says whether bins k and m - k can meet within a warp, as in transform_to_half."""
+        pass_, tile = self.pass_, self.tile
+        if not pass_.stores_pairs or pass_.method.task is not KernelKind.TRANSFORM or tile.idle:
+            return False
+        is_even = tile.threads % 2 == 0 and tile.length % (2 * tile.threads) == 0
+        is_full = tile.length % (tile.radices[-1] * tile.threads) == 0
+        return 2 * tile.lines == WARP_SIZE and is_even and is_full and len(tile.radices) > 1
 
     def _stored(self, memory: AdapterTree) -> tuple[AdapterTree, list[TaskCall]]:
         """Returns the stages' store, and any task that takes their results on to `memory`."""

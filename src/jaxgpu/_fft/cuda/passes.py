@@ -149,7 +149,8 @@ class Pass:
             array = endpoint.array
             if itemsize := self.transposed_itemsize(endpoint):
                 order = ThreadOrder.COPIED if copied else ThreadOrder.ACROSS
-                return MemoryAccess(WIDE, itemsize, (order,), endpoint.scattered)
+                misaligned = endpoint is self.destination and bool(self.misaligned_columns)
+                return MemoryAccess(WIDE, itemsize, (order,), endpoint.scattered, misaligned)
             columns = self.inner if rows and whole_slabs else WIDE
             direct = ThreadOrder.ALONG if columns == 1 else ThreadOrder.ACROSS
             narrow = columns != WIDE and columns * array.itemsize < CACHE_LINE_BYTES

@@ -158,7 +158,9 @@ def wasted_time(tile: Tile, request: TileRequest, tuning: Tuning) -> float:
         return waste + tuning.misaligned_row_waste * (alignment < SECTOR_BYTES) / sectors
     partial = tuning.partial_store_waste * max(0, 1 / sectors - 1)
     waste += tuning.store_overfetch_waste * _overfetch(run, alignment) + partial
-    return waste + tuning.misaligned_column_waste * request.store.misaligned / sectors
+    may_overlap = request.transposes and sectors >= tuning.overlapped_sectors
+    misaligned = request.store.misaligned and not may_overlap
+    return waste + tuning.misaligned_column_waste * misaligned / sectors
 
 
 def _run(

@@ -57,9 +57,11 @@ class Tuning(HashedOnce):
     """This many blocks start together if each stores less than a sector of every row."""
     wave_blocks: int = 132
     """An H100 starts this many blocks of any size at once, but fewer if they are in clusters."""
-    overlapped_sectors: int = 4
+    overlapped_sectors: int = 2
     """Tiles that store rows as misaligned columns overlap so as to store whole sectors, if they are
     at least this many sectors wide. A narrower tile would repeat too many transforms."""
+    overlapped_trips: float = 0.6
+    """A pass that moves less than this is bound by arithmetic, so its tiles do not overlap."""
     copied_fused_loads: int = 2
     """Rows are copied if each element would otherwise run fused code twice, and that code has at
     least this many loads."""
@@ -270,14 +272,14 @@ class Tuning(HashedOnce):
 
     partial_sum_lines: int = 2
     """Storing a partial sum and adding it later take as long as transforming this many lines."""
-    last_wave: float = 0.5
+    last_wave: float = 0.25
     """Multiprocessors idle for this fraction of a block's time as a launch ends."""
     column_halo_ratio: int = 4
     """If frames lie as columns, a stretch has only this many times the lines of its halo. Blocks
     that run together then read neighbouring bytes, which saves more than a longer stretch would."""
     narrow_frames_waste: float = 0.25
     """Loading half a cache line of frames that lie as columns wastes this much in a stretch."""
-    carry_weight: float = 0.2
+    carry_weight: float = 0.3
     """Carrying the sums from step to step costs this much, divided by the lines of a tile."""
     most_places_ratio: float = 2
     """A signal's frames may be padded to this many times their number. More transforms than that

@@ -8,6 +8,7 @@ from typing import Any
 from jax import lax
 from jax.extend.core import JaxprEqn, Var
 
+from jaxgpu._fft.axis_transforms import AxisTransform, Kind
 from jaxgpu._fft.problem import precision_of
 from jaxgpu._program.target import Target
 from jaxgpu._rewrite.costs import Situation
@@ -45,6 +46,11 @@ def fused(code: Code, calls: Sequence[JaxprEqn], situation: Situation) -> list[J
         for new in replacements.get(id(old), [] if made.intersection(old.outvars) else [old])
     ]
     return fuser.with_barriers(needed(kept, code.results))
+
+
+def _is_packed(transform: AxisTransform) -> bool:
+    """Returns whether a block holds a line's real values two to a point."""
+    return transform.kind in (Kind.TO_HALF, Kind.FROM_HALF) and transform.n % 2 == 0
 
 
 class _Fuser:
@@ -94,6 +100,8 @@ class _Fuser:
         length = max(shape_of(x)[sites.rank - 1] for x in arrays)
         numbers = self._tuning.least_run_bytes // min(dtype_of(x).itemsize for x in arrays)
         nbytes = length * numbers * precision_of(*map(dtype_of, arrays)).itemsize
+        if any(map(_is_packed, getattr(params_of(call), "transforms", ()))):
+            nbytes //= 2
         has_rows = not sites.is_staged and tuple(params_of(call).axes) == (sites.rank - 1,)
         return has_rows and self._transposes and nbytes <= self._tuning.swapped_tile_bytes
 
