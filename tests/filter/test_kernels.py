@@ -16,7 +16,7 @@ from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
-SMALL = Tuning(gradient_threads=32, chunk_bytes=64, gradient_chunk_bytes=128, serial_steps=40)
+SMALL = Tuning(gradient_threads=32, chunk_bytes=64, gradient_chunk_bytes=128, serial_steps=40, chain_tiles=64)
 LINES, TILES = Schedule.LINES, Schedule.TILES
 
 
@@ -32,11 +32,13 @@ def tolerance_of(dtype):
     ("shape", "axis", "sections", "order", "dtype", "coefficients", "schedule"),
     sweep(
         [
-            ((1, 17001), 1, 3, 2, "float32", None, TILES),
+            ((2, 17001), 1, 3, 2, "float32", None, TILES),
             ((2, 700, 3), 1, 1, 3, "complex64", "complex64", TILES),
             ((19, 40), 1, 9, 2, "float32", None, LINES),
         ],
         [
+            ((1, 550000), 1, 1, 2, "float32", None, TILES),
+            ((2, 40000), 1, 1, 2, "float32", None, TILES),
             ((5, 41), 1, 1, 1, "float32", None, TILES),
             ((5, 100), 1, 1, 2, "float64", None, TILES),
             ((3, 256, 20), 1, 2, 2, "float32", None, TILES),

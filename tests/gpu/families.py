@@ -3,6 +3,7 @@
 import pytest
 
 from tests.gpu import (
+    filter_families,
     fused_families,
     loop_families,
     scan_families,
@@ -16,6 +17,7 @@ FAMILIES = {
     **fused_families.FAMILIES,
     **loop_families.FAMILIES,
     **selective_families.FAMILIES,
+    **filter_families.FAMILIES,
 }
 
 

@@ -34,7 +34,7 @@ class Family:
         *earlier, program = self.programs(target)
         assert len(earlier) == self.calls - 1
         assert self.has_plan(program), program.name
-        assert self.waits == bool(program.with_role(Role.FLAGS))
+        assert self.waits or not program.with_role(Role.FLAGS)
 
     def arguments(self, seed=0):
         """Returns arguments on the default device, having checked that they get the plan."""

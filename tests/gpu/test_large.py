@@ -236,3 +236,29 @@ def test_a_selective_scan_and_its_gradient_of_more_than_2_to_the_31_elements(bat
         ]
 
     assert max(run_kernels(worst, x, resets)) < 2**-7
+
+
+@pytest.mark.parametrize(("lines", "axis"), [(1, 0), (2**9 + 1, 1), (2**20 + 1, 0)])
+def test_a_filter_and_its_gradient_of_more_than_2_to_the_31_elements(lines, axis):
+    """The signal repeats, and so do both results once the filter has forgotten the ends."""
+    period, sos = 100, np.array([[1, 2, 1, 1, -0.5, 0.1], [1, 0, -1, 2, 0.3, 0.2]], "float32")
+    repeats, x = 2**31 // (lines * period) + 1, random(period, "float32")
+
+    def results(sos, x, axis=0):
+        y, pull_back = jax.vjp(lambda *args: jaxgpu.sosfilt(*args, axis), sos, x)
+        return y, *pull_back(x)
+
+    def errors(sos, x):
+        shape = (repeats, period, lines) if axis == 0 else (lines, repeats, period)
+        large = jnp.broadcast_to(x[:, None] if axis == 0 else x, shape)
+        y, d_sos, d_x = results(sos, lax.collapse(large, axis, axis + 2), axis)
+        (_, few, _), (one_y, more, one_d_x) = (results(sos, jnp.tile(x, n)) for n in (2, 3))
+        expected = (few + (repeats - 2) * (more - few)) * lines
+        worst = [abs(d_sos - expected).max() / abs(expected).max()]
+        for found, one in (y, one_y), (d_x, one_d_x):
+            middle = lax.slice_in_dim(found.reshape(shape), 1, -1, axis=axis)
+            wanted = one[period : 2 * period]
+            worst.append(abs(middle - (wanted[:, None] if axis == 0 else wanted)).max())
+        return worst
+
+    assert max(run_kernels(errors, sos, x)) < 1e-5

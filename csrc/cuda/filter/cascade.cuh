@@ -41,7 +41,7 @@ struct Cascade {
   static constexpr int kSections = Sections, kOrder = Order, kStates = Sections * Order;
   static constexpr bool kTransposed = Transposed;
 
-  struct State {
+  struct alignas(kStates % 2 ? sizeof(V) : 16) State {
     V at[kStates];
   };
 

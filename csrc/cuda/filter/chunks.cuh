@@ -14,7 +14,7 @@
 
 namespace jaxgpu::filter {
 
-template <class Filter, class S>
+template <class Filter, class S, int Preload>
 struct ChunkScan {
   using C = typename Filter::Coefficient;
   using V = typename Filter::Value;
@@ -32,6 +32,13 @@ struct ChunkScan {
 
   Table tables;
   Ranks totals = {};
+  C held[S::kSteps / kQuad * kOctets] = {};
+  Jump near[5] = {Jump(tables.jump(0)), Jump(tables.from_lattice()), Jump(tables.jump(2)), Jump(tables.jump(3)), Jump(tables.jump(4))};
+  JAXGPU_INLINE void preload() {
+    JAXGPU_UNROLL
+    for (int j = 0; j < S::kSteps / kQuad * kOctets; ++j) if (Preload) held[j] = tables.responses()[j * kWarpSize + lane_index()];
+  }
+  JAXGPU_INLINE Jump jump_of(int level, int i) const { return Preload > 1 && level == 0 ? near[i] : Jump(i == 1 ? tables.from_lattice() : tables.jump(level * kRadixBits + i)); }
 
   template <class In>
   JAXGPU_INLINE void add_samples(const Tile<S>& tile, const In& in) {
@@ -45,11 +52,12 @@ struct ChunkScan {
       }
       JAXGPU_UNROLL
       for (int j = 0; j < kQuad * kOctets; ++j) {
-        const C response = tables.responses()[(first * kOctets + j) * kWarpSize + lane_index()];
+        const C response = Preload ? held[first * kOctets + j] : tables.responses()[(first * kOctets + j) * kWarpSize + lane_index()];
         JAXGPU_UNROLL
-        for (int i = 0; i < kQuad; ++i) {
-          V* const sums = totals[i].at + j % kOctets * 2;
-          add_product(convert<V>(samples[i].at[j / kOctets]), response, sums[0], sums[1]);
+        for (int i = 0; i < kQuad; i += 2) {
+          const int step = j / kOctets, pair = j % kOctets * 2;
+          add_products(convert<V>(samples[i].at[step]), convert<V>(samples[i + 1].at[step]), response,
+                       totals[i].at + pair, totals[i + 1].at + pair);
         }
       }
     }
@@ -68,11 +76,11 @@ struct ChunkScan {
 
   // Returns the state before the lane's chunk, in the filter's own basis. If the line has several
   // tiles, `entries` is its tree, whose words start as zeros.
-  JAXGPU_INLINE State state_before(u64* entries, u32 rank, i64 tiles) const {
+  JAXGPU_INLINE State state_before(u64* entries, int places, u32 rank, i64 tiles) const {
     const Part quads = quad_totals(totals, 0);
-    const Part prefix = entries ? look_back(entries, rank, tiles, quads) : Part{};
+    const Part prefix = entries ? look_back(entries, places, rank, tiles, quads) : Part{};
     Part state = scanned(prefix.where(quad_index() == 0, quads.of_quad(quad_index() - 1)), 0);
-    const Jump jump(tables.jump(0)), change(tables.from_lattice());
+    const Jump jump = jump_of(0, 0), change = jump_of(0, 1);
     Ranks states;
     JAXGPU_UNROLL
     for (int i = 0; i < kQuad; ++i) {
@@ -94,7 +102,7 @@ struct ChunkScan {
 
   // In the functions below, each rank stands for 32^level chunks.
   JAXGPU_INLINE Part quad_totals(const Ranks& each, int level) const {
-    const Jump jump(tables.jump(level * kRadixBits));
+    const Jump jump = jump_of(level, 0);
     Part total = each[0];
     JAXGPU_UNROLL
     for (int i = 1; i < kQuad; ++i) total = jump.times(total, each[i]);
@@ -105,16 +113,17 @@ struct ChunkScan {
     JAXGPU_UNROLL
     for (int bit = 0; 1 << bit < kQuads; ++bit) {
       const int earlier = quad_index() - (1 << bit);
-      const Jump jump(tables.jump(level * kRadixBits + 2 + bit));
+      const Jump jump = jump_of(level, 2 + bit);
       quads = jump.times(quads.of_quad(earlier).where(earlier >= 0), quads);
     }
     return quads;
   }
 
   // Tile j has one entry, which is the total of the 32^k tiles that end with it, where j ends in k
-  // digits of 31. A prefix takes as many entries from each level as the tile's digit there. An entry
-  // is never made from a prefix, so no chain of waits is longer than the tree is high.
-  JAXGPU_INLINE Part look_back(u64* entries, u32 rank, i64 tiles, const Part& quads) const {
+  // digits of 31. A prefix takes as many entries from each level as the tile's digit there. The tree
+  // has only so many `places`, and the entry of a tile whose last digits are all 31 is the total of
+  // the whole line so far. Only those few entries wait for one another in a chain.
+  JAXGPU_INLINE Part look_back(u64* entries, int places, u32 rank, i64 tiles, const Part& quads) const {
     const auto digit = [&](int place) { return int(rank >> place * kRadixBits) % kWarpSize; };
     // Joins the entries before the tile's digit at `place` with `other`, which comes first or last.
     const auto joined = [&](int place, const Part& other, bool is_last) {
@@ -124,30 +133,34 @@ struct ChunkScan {
       JAXGPU_UNROLL
       for (int i = 0; i < kQuad; ++i) {
         const int sibling = quad_index() * kQuad + i - first;
-        const i64 tile = (((rank >> shift) - count + sibling + 1) << shift) - 1;
-        sources[i] = sibling >= 0 && sibling < count ? entries + tile * kEntryWords : nullptr;
+        const i64 tile = (i64(rank >> shift) - count + sibling + 1) * (1 << shift) - 1;
+        const int lowest = !is_last && place == places - 1 && tile >= 0 ? -1 : 0;
+        sources[i] = sibling >= lowest && sibling < count ? entries + tile * kEntryWords : nullptr;
       }
       Ranks each;
       while (!fetch(sources, each)) back_off();
       reconverge();
       JAXGPU_UNROLL
-      for (int i = 0; i < kQuad; ++i) each[i] = other.where(quad_index() * kQuad + i == own, each[i]);
+      for (int i = 0; i < kQuad; ++i) each[i] = other.where(quad_index() * kQuad + i == own && !sources[i], each[i]);
       return scanned(quad_totals(each, place + 1), place + 1).of_quad(kQuads - 1);
     };
 
-    if (rank + 1 < tiles) {
-      Part total = scanned(quads, 0).of_quad(kQuads - 1);
+    const auto own_total = [&] { return scanned(quads, 0).of_quad(kQuads - 1); };
+    u64* const own = entries + i64(rank) * kEntryWords;
+    const bool is_read = rank + 1 < tiles, is_link = ((rank + 1) & ((1u << places * kRadixBits) - 1)) == 0;
+
+    if (is_read && !is_link) {
+      Part total = own_total();
       JAXGPU_NO_UNROLL
       for (int place = 0; digit(place) == kWarpSize - 1; ++place) total = joined(place, total, true);
-      if (quad_index() == 0) publish(entries + i64(rank) * kEntryWords, total);
+      publish(own, total);
     }
     Part prefix{};
-    int place = 0;
-    while (rank >> place * kRadixBits >= kWarpSize) ++place;
     JAXGPU_NO_UNROLL
-    for (; place >= 0; --place) {
-      if (digit(place) > 0) prefix = joined(place, prefix, false);
+    for (int place = places - 1; place >= 0; --place) {
+      if (place == places - 1 ? rank >> place * kRadixBits : digit(place)) prefix = joined(place, prefix, false);
     }
+    if (is_read && is_link) publish(own, jump_of(1, 0).times(prefix, own_total()));
     return prefix;
   }
 
@@ -168,6 +181,7 @@ struct ChunkScan {
     Words words = same_bits<Words>(total);
     JAXGPU_UNROLL
     for (u64& word : words.at) word = larger(~word, u64(1));
+    if (quad_index() > 0) return;
     for_each_access([&](int i, int offset) { store_relaxed<2>(entry + offset, words.at + i); });
   }
 

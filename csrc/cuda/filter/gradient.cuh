@@ -39,11 +39,9 @@ JAXGPU_INLINE void gradient_parts(Extent extent, Given filters, const T* x, cons
   Staged::prefetch_ahead(extent, number, d_y);
   const Filter filter(filters, filters.of_line(tile.line_in_array(tile.line)));
   State state{}, adjoint{};
-  const i64 checkpoint = tile.chunk_in_array() * kStates;
-  JAXGPU_UNROLL
-  for (int i = 0; i < kStates; ++i) {
-    if (tile.count > 0) state.at[i] = forward[checkpoint + i], adjoint.at[i] = backward[checkpoint + i];
-  }
+  const State* const first = reinterpret_cast<const State*>(forward) + tile.chunk_in_array();
+  State* const second = reinterpret_cast<State*>(backward) + tile.chunk_in_array();
+  if (tile.count > 0) state = *first, adjoint = *second;
   finish_copies();
   block_barrier();
 
@@ -51,9 +49,9 @@ JAXGPU_INLINE void gradient_parts(Extent extent, Given filters, const T* x, cons
   with_steps(tile, [&](auto has) {
     JAXGPU_NO_UNROLL
     for (int run = 0; run < S::kRuns - 1; ++run) {
+      if (run == 1) *second = state;
       JAXGPU_UNROLL
       for (int i = 0; i < kStates; ++i) {
-        if (run == 1) backward[checkpoint + i] = state.at[i];
         if (run > 1) own[((run - 2) * kStates + i) * kStride] = state.at[i];
       }
       const auto samples = signal.read(tile, run);
@@ -74,10 +72,10 @@ JAXGPU_INLINE void gradient_parts(Extent extent, Given filters, const T* x, cons
           signals[i][k + 1] = has(run, i) ? filter.forward(k, state.at + k * kOrder, signals[i][k]) : V{};
         }
       }
-      const V* const saved = (run == 2 ? backward : forward) + checkpoint;
+      if (run <= 2) state = run == 2 ? *second : *first;
       JAXGPU_UNROLL
       for (int i = 0; i < kStates; ++i) {
-        state.at[i] = run > 2 ? own[((run - 3) * kStates + i) * kStride] : saved[i];
+        if (run > 2) state.at[i] = own[((run - 3) * kStates + i) * kStride];
       }
       auto flowing = cotangent.read(tile, run);
       JAXGPU_UNROLL

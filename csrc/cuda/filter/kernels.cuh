@@ -79,9 +79,7 @@ struct Block {
   // Writes all that follows from the state before the thread's chunk.
   JAXGPU_INLINE void finish(const Filter& filter, const Tile<S>& tile, State& state) const {
     if (arrays.checkpoints && tile.count > 0) {
-      V* to = arrays.checkpoints.at(tile.chunk_in_array() * Filter::kStates);
-      JAXGPU_UNROLL
-      for (const V& each : state.at) *to++ = each;
+      reinterpret_cast<State*>(arrays.checkpoints.at(0))[tile.chunk_in_array()] = state;
     }
     if (arrays.y || S::kChunks == 1 || (arrays.zf && tile.ends_line())) {
       run_chunk(filter, tile, state);
@@ -114,12 +112,13 @@ JAXGPU_INLINE void run_lines(Extent extent, Given filters, All arrays) {
 
 // If the lines have several tiles, blocks take them by tickets, so each waits only for blocks that
 // have started. `tree` then has the counter of tickets, and from its third word each line's entries.
-template <class Filter, class S, int InWidth, int OutWidth, class Given, class All>
+template <class Filter, class S, int InWidth, int OutWidth, int Preload, class Given, class All>
 JAXGPU_INLINE void run_tiles(Extent extent, Given filters, All arrays,
-                             const typename Filter::Coefficient* tables, i64 stride, u64* tree) {
-  using Scan = ChunkScan<Filter, S>;
+                             const typename Filter::Coefficient* tables, i64 stride, u64* tree, int places) {
+  using Scan = ChunkScan<Filter, S, Preload>;
   const Block<Filter, S, All, InWidth, OutWidth> block{arrays};
   u32 number = u32(block_index());
+  block.in.prefetch_ahead(extent, number, arrays.x.at(0));
   if (tree) {
     u32& ticket = *reinterpret_cast<u32*>(shared_memory<u8>() + block.kBytes);
     if (thread_index() == 0) ticket = u32(take_ticket(tree));
@@ -128,16 +127,16 @@ JAXGPU_INLINE void run_tiles(Extent extent, Given filters, All arrays,
   }
   const Tile<S> tile = Tile<S>::numbered(extent, number);
   block.in.start_loading(tile, arrays.x.at(0));
-  block.in.prefetch_ahead(extent, number, arrays.x.at(0));
   const i64 line = tile.line_in_array(tile.line), own = filters.of_line(line);
   const Filter filter(filters, own);
+  Scan scan{{const_cast<typename Filter::Coefficient*>(tables) + own * stride}};
+  scan.preload();
   finish_copies();
   block_barrier();
 
   typename Filter::State state{};
   if (tile.line < tile.lines()) {
     const u32 rank = number / u32(extent.strips);
-    Scan scan{{const_cast<typename Filter::Coefficient*>(tables) + own * stride}};
     scan.add_samples(tile, block.in);
     if (S::kEnds && arrays.zi && rank == 0) {
       if (tile.starts_line()) {
@@ -149,7 +148,7 @@ JAXGPU_INLINE void run_tiles(Extent extent, Given filters, All arrays,
       scan.add_states(state);
     }
     u64* const entries = tree ? tree + 2 + line * (extent.tiles - 1) * Scan::kEntryWords : nullptr;
-    state = scan.state_before(entries, rank, extent.tiles);
+    state = scan.state_before(entries, places, rank, extent.tiles);
     if (S::kEnds && tile.starts_line()) arrays.load_first(line, state);
   }
   reconverge();

@@ -196,4 +196,16 @@ JAXGPU_INLINE void make_tables(Given filters, typename Filter::Coefficient* all,
   }
 }
 
+// The first `count` blocks each make a filter's tables. The others meanwhile set the scan's tree to
+// zeros, which saves the launch that would do only that.
+template <class Filter, int Steps, int Threads, bool Precise, class Given>
+JAXGPU_INLINE void prepare(Given filters, i64 count, typename Filter::Coefficient* tables, i64 stride,
+                           i64 levels, u64* tree, i64 words, i64 clearing_blocks) {
+  if (block_index() < count) {
+    return make_tables<Filter, Steps, Threads, Precise>(filters, tables, stride, levels);
+  }
+  const i64 first = (block_index() - count) * Threads + thread_index();
+  for (i64 i = first; i < words / 2; i += clearing_blocks * Threads) reinterpret_cast<Vector*>(tree)[i] = {};
+}
+
 }  // namespace jaxgpu::filter

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 from jax import lax
@@ -25,6 +26,11 @@ def as_exact(values: npt.NDArray[Any], dtype: np.dtype[Any]) -> Any:
 
 def values_of(x: jax.Array, dtype: np.dtype[Any]) -> jax.Array:
     """Converts an array to `dtype`. If it is exact, both are real or both are complex."""
+    if (x.dtype, dtype) == (np.float32, np.float64):
+        # XLA reads a subnormal number as zero on the CPU, and a narrow filter's gain can be one.
+        bits, wide = lax.bitcast_convert_type(x, np.int32), x.astype(dtype)
+        subnormal = jnp.where(bits < 0, -1, 1) * (bits & 0x7FFFFF).astype(dtype) * 2.0**-149
+        return wide + jnp.where(wide == 0, subnormal, 0)
     if x.dtype != EXACT:
         return x.astype(dtype)
     with jax.enable_x64(True):

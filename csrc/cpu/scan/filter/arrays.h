@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/complex.h"
+#include "core/convert.h"
 #include "cpu/scan/filter/format.h"
 
 namespace jaxgpu::cpu::scan::filter {
@@ -12,6 +13,13 @@ using Number = Complex<double>;
 
 constexpr bool is_complex(Type type) { return type >= Type::kComplex64; }
 constexpr bool is_single(Type type) { return type == Type::kFloat32 || type == Type::kComplex64; }
+
+// XLA's threads read a subnormal float as zero. The first coefficients of a narrow filter of a high
+// order can be that small, while its results are not.
+inline double exactly(float x) {
+  const u32 bits = same_bits<u32>(x), size = bits & 0x7fffffff;
+  return size < 0x00800000 ? (bits == size ? 0x1p-149 : -0x1p-149) * size : x;
+}
 
 inline Number divided(Number x, Number by) {
   if (by.im == 0) return {x.re / by.re, x.im / by.re};
@@ -42,7 +50,7 @@ class Array {
 
   // These two see a complex array as twice as many real numbers.
   double real(i64 i) const {
-    return is_single(type_) ? static_cast<float*>(data_)[i] : static_cast<double*>(data_)[i];
+    return is_single(type_) ? exactly(static_cast<float*>(data_)[i]) : static_cast<double*>(data_)[i];
   }
   void set_real(i64 i, double x) const {
     if (is_single(type_)) {

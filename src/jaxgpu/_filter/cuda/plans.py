@@ -95,12 +95,14 @@ class _Planner:
         arguments = [tiling.extent, self._filters(one.sections.start), self._arrays(one)]
         if is_scan:
             label = f"{'transposed ' * one.is_transposed}sections from {one.sections.start}"
-            tables, stride = self._tables(one, tiling, label)
-            yield tables
+            places = next(n for n in range(1, 6) if 32**n * view.lines >= tuning.chain_tiles or 32**n >= tiling.tiles)
             entry = round_up(len(one.sections) * problem.order, 2) * self._parts
             words = 2 + view.lines * (tiling.tiles - 1) * entry
-            tree = Buffer(f"tree of {label}", Role.FLAGS, np.dtype(np.uint64), words)
-            arguments += [read(tables.bindings[-1].buffer), stride, write(tree) if tiling.tiles > 1 else "nullptr"]
+            tree = Buffer(f"tree of {label}", Role.WORKSPACE, np.dtype(np.uint64), words) if tiling.tiles > 1 else None
+            tables, stride = self._tables(one, tiling, label, places, tree)
+            yield tables
+            arguments += [read(tables.bindings[2].buffer), stride, write(tree) if tree else "nullptr", places]
+            options.append(tuning.preload)
         name = "tiles" if is_scan else "lines"
         registers = tuning.registers or 56 + self._registers(len(one.sections), 2)
         yield stub.launch(
@@ -129,10 +131,11 @@ class _Planner:
             yield Tiling(view, lines, chunks, steps, run_steps, reverse, has_ends, self._tuning.ahead // self._problem.dtype.itemsize)
             threads //= 2
 
-    def _tables(self, one: _Pass, tiling: Tiling, label: str) -> tuple[Launch, Scalar]:
+    def _tables(self, one: _Pass, tiling: Tiling, label: str, places: int, tree: Buffer | None) -> tuple[Launch, Scalar]:
         """Returns the launch that makes a pass's tables, and the numbers that each filter has."""
         problem, states = self._problem, len(one.sections) * self._problem.order
-        levels = 5 + round_up((tiling.tiles - 1).bit_length(), 5)
+        levels = 5 * (1 + places * bool(tree))
+        clearing = min(1024, ceil_div(tree.size, 4096)) if tree else 0
         padded = round_up(states, 8)
         stride = (tiling.steps + (2 + levels) * padded) * padded
         dtype, threads = problem.coefficient_dtype, min(256, 2 * padded * padded)
@@ -141,9 +144,9 @@ class _Planner:
         launch = stub.launch(
             "filter_tables",
             header="cuda/filter/tables.cuh",
-            function=stub.template("make_tables", cascade, tiling.steps, threads, np.finfo(problem.dtype).bits == 64),
-            arguments=[self._filters(one.sections.start), write(tables), Scalar(stride), Scalar(levels)],
-            grid=problem.filters,
+            function=stub.template("prepare", cascade, tiling.steps, threads, np.finfo(problem.dtype).bits == 64),
+            arguments=[self._filters(one.sections.start), Scalar(problem.filters), write(tables), Scalar(stride), Scalar(levels), write(tree) if tree else "nullptr", Scalar(tree.size if tree else 0), Scalar(clearing)],
+            grid=problem.filters + clearing,
             block=threads,
             shared_bytes=states * (4 * (states + 1) + max(2 * (states + 1), tiling.steps)) * dtype.itemsize,
         )

@@ -16,6 +16,8 @@ class Tuning:
     serial_steps: int = 256
     strip_bytes: int = 32
     most_states: int = 16
+    preload: int = 0
+    chain_tiles: int = 1024
     registers: int = 0
     ahead: int = 4 * 2**20
     lags_per_warp: int = 8
