@@ -57,8 +57,8 @@ class Entry:
         replaces: `accelerate` has put the operation in place of JAX's function of this name. It is
             None for any other operation.
         fused: Each line names the primitives that `accelerate` has fused into the kernels, and
-            starts with "before", "between" or "after". The signature is then that of the operation
-            alone, while `trips` counts the arrays that the fused code reads and writes.
+            starts with "before", "between", "sum" or "after". The signature is then that of the
+            operation alone, while `trips` counts the arrays that the fused code reads and writes.
         unfused: Each line names a primitive next to the operation that stays with XLA, and says
             why.
     """

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import jaxgpu
+from jaxgpu._compile.compiler import compile_kernel
 from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._fft.frames import overlap_add, padded
+from jaxgpu._program.target import target_named
 from tests.checks import program_of, random
 from tests.fusion.checks import check_fused
 from tests.sweeps import sweep
@@ -94,6 +96,17 @@ def test_a_nan_stays_in_the_samples_of_its_frame(always, kernels, tune):
     np.testing.assert_array_equal(np.isnan(got), spoilt[:, length // 2 : -1])
 
 
+def test_sums_that_devices_split_stay_with_xla(always, evaluator):
+    mesh = jax.make_mesh(
+        (2,), ("d",), (jax.sharding.AxisType.Explicit,), devices=jax.devices("cpu")
+    )
+    function, x = partial(power, n=16), random((2, 120, 16), "float32")
+    split = jax.device_put(x, jax.NamedSharding(mesh, jax.P("d")))
+    assert not has_sum(check_fused(function, split))
+    mapped = jax.shard_map(function, mesh=mesh, in_specs=jax.P("d"), out_specs=jax.P("d"))
+    assert has_sum(check_fused(mapped, split))
+
+
 def spectra(x):
     return abs(jaxgpu.rfft(x))
 
@@ -138,7 +151,7 @@ def test_a_block_must_hold_a_whole_frame(n, is_fused):
     assert program.launches[0].sums == is_fused
 
 
-def test_the_short_time_transforms_cross_memory_once():
+def test_the_short_time_transforms_cross_memory_once_and_do_not_spill():
     x = jax.ShapeDtypeStruct((128, 480_000), "float32")
     z = jax.ShapeDtypeStruct((128, 257, 3751), "complex64")
     options = {"nperseg": 512, "noverlap": 384}
@@ -146,3 +159,4 @@ def test_the_short_time_transforms_cross_memory_once():
         program = program_of(partial(function, **options), operand)
         assert program.statistics.trips < 1.2
         assert program.launches[0].sums == (function is not jaxgpu.stft)
+        assert compile_kernel(program.kernels[0], target_named("sm_90")).local_bytes <= 16
