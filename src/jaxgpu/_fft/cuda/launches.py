@@ -38,8 +38,7 @@ def alone(
     store = pass_.destination.array.in_memory(write(destination))
     numbering, columns = line_numbering(pass_, tile, pass_.lines), pass_.misaligned_columns
     misaligned, overlap = request.store.misaligned and not columns, 0
-    # A tile that holds most of a narrow matrix shares few sectors with other tiles.
-    if columns and columns.width >= 2 * tile.lines and not request.share_bytes:
+    if columns and not columns.is_narrow(tile.lines) and not request.share_bytes:
         sector = SECTOR_BYTES // request.store.itemsize
         is_wide = tile.lines >= tuning.overlapped_sectors * sector
         if columns.are_whole and is_wide and request.trips >= tuning.overlapped_trips:

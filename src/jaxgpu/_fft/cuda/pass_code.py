@@ -74,9 +74,13 @@ class PassCode:
         pass_, tile = self.pass_, self.tile
         if not pass_.stores_pairs or pass_.method.task is not KernelKind.TRANSFORM or tile.idle:
             return False
-        is_even = tile.threads % 2 == 0 and tile.length % (2 * tile.threads) == 0
+        # The task stores no neighbouring bins together, which share sectors in a narrow matrix.
+        if (columns := pass_.misaligned_columns) and columns.is_narrow(tile.lines):
+            return False
+        # With other numbers of threads, the addresses cost more than the shuffles save.
+        is_even = tile.threads.bit_count() == 1 and tile.length % (2 * tile.threads) == 0
         is_full = tile.length % (tile.radices[-1] * tile.threads) == 0
-        return 2 * tile.lines == WARP_SIZE and is_even and is_full and len(tile.radices) > 1
+        return 2 * tile.lines == WARP_SIZE and is_even and is_full and tile.threads > 1
 
     def _stored(self, memory: AdapterTree) -> tuple[AdapterTree, list[TaskCall]]:
         """Returns the stages' store, and any task that takes their results on to `memory`."""

@@ -31,6 +31,10 @@ class Columns(NamedTuple):
     are_whole: bool
     """This is set if each position of a line makes one element of its column."""
 
+    def is_narrow(self, lines: int) -> bool:
+        """Says whether a tile of so many lines holds most of a matrix, and shares few sectors."""
+        return self.width < 2 * lines
+
 
 @dataclass(frozen=True)
 class Pass:

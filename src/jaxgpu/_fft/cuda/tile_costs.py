@@ -30,7 +30,8 @@ def resident_blocks(
     words = tile.itemsize // 4
     # Double precision needs half as many spare registers again.
     registers = tile.points * words + spare * (2 + words) // 4
-    if tile.store is ThreadOrder.COPIED and not (request.adds_lines or request.transposes):
+    # A pass that moves less than a trip gains more from another block than from these registers.
+    if tile.store is ThreadOrder.COPIED and request.trips == 1 and not request.adds_lines:
         registers += tuning.copied_store_registers
     if tile.points > tuning.many_points:
         registers += tuning.many_points_registers

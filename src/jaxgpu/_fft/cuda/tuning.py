@@ -279,7 +279,7 @@ class Tuning(HashedOnce):
     that run together then read neighbouring bytes, which saves more than a longer stretch would."""
     narrow_frames_waste: float = 0.25
     """Loading half a cache line of frames that lie as columns wastes this much in a stretch."""
-    carry_weight: float = 0.3
+    carry_weight: float = 0.2
     """Carrying the sums from step to step costs this much, divided by the lines of a tile."""
     most_places_ratio: float = 2
     """A signal's frames may be padded to this many times their number. More transforms than that
