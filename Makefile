@@ -43,6 +43,7 @@ JAX_TESTS := $(addprefix tests/,test_package.py test_docs.py accelerate associat
                                 runtime scalar loop/test_transformations.py loop/test_meshes.py \
                                 meshes/test_batches.py selective/test_meshes.py \
                                 selective/test_transformations.py \
+                                filter/test_transformations.py signal/test_accelerate.py \
                                 properties/test_transformations.py)
 # Of those, these check jaxgpu's own kernels and planners, which are the same on every JAX.
 KERNEL_TESTS := accelerate/test_costs.py \
@@ -53,7 +54,8 @@ KERNEL_TESTS := accelerate/test_costs.py \
 # These few check the patches to JAX, and the rest of the code that differs between its versions.
 PATCH_TESTS := $(addprefix tests/accelerate/test_,compat.py explain.py lowering.py patches.py \
                                                   programs.py transformations.py) \
-               tests/fusion/test_lowering.py tests/runtime/test_slices.py
+               tests/fusion/test_lowering.py tests/runtime/test_slices.py \
+               tests/signal/test_accelerate.py
 
 require_python = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, $1))' || \
   { echo '$2 needs Python 3.$1 or later. Name one: make $(MAKECMDGOALS) PYTHON=python3.12' >&2; \

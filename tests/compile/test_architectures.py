@@ -25,6 +25,8 @@ from tests.fft.cuda_plans import (
     has_segments,
 )
 from tests.gpu.family import has_schedule
+from tests.gpu.filter_families import filtered, long, with_state
+from tests.gpu.filter_families import gradient as sections_gradient
 from tests.gpu.loop_families import goes, selective, smoothed
 from tests.gpu.selective_families import gradient, layer, tangent
 from tests.sweeps import sweep
@@ -135,6 +137,22 @@ SAMPLE = {
     "selective scan": (120, layer, "float16", MAMBA, has_entry("selective_forward")),
     "selective tangent": (80, tangent, "float64", MAMBA, has_entry("selective_forward")),
     "selective gradient": (75, gradient, "bfloat16", MAMBA, has_entry("selective_backward")),
+    "filter": (90, filtered, "float32", [(128, 480000)], has_entry("filter_scan")),
+    "filter's gradient": (
+        75,
+        sections_gradient,
+        "float32",
+        [(8, 9001)],
+        has_entry("filter_gradient"),
+    ),
+    "filter of short lines": (
+        120,
+        with_state,
+        "complex64",
+        [(50, 20, 3)],
+        has_entry("filter_lines"),
+    ),
+    "long filter": (86, long, "float64", [(8, 9001)], has_entry("filter_long")),
 }
 LOCAL_BYTES = {
     "selective gradient": 32,
@@ -145,6 +163,7 @@ LOCAL_BYTES = {
 }
 # Other samples already reach the headers and the architectures that these samples do.
 REPEATED = ["one pass, sm_86", "cosine inverse", "cluster, sm_120", "selective tangent"]
+REPEATED += ["filter's gradient", "filter of short lines", "long filter"]
 
 
 @pytest.mark.parametrize("major", [12, 13])

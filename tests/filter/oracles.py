@@ -23,7 +23,7 @@ def stable(sections, order=2, dtype="float64", seed=0, radius=0.97):
     rng, rows = np.random.default_rng(seed), []
     for _ in range(sections):
         angles = np.pi * (np.arange(order) + rng.uniform(0.2, 0.8, order)) / max(1, order // 2)
-        poles = rng.uniform(0.8, 1, order) * radius * np.exp(1j * angles)
+        poles = radius ** rng.uniform(1, 5, order) * np.exp(1j * angles)
         if np.dtype(dtype).kind != "c":
             pairs = poles[: order // 2]
             poles = [*pairs, *pairs.conj(), *abs(poles[2 * len(pairs) :])]
@@ -67,11 +67,11 @@ def ours(rows, x, zi, axis=-1):
     return y, zf[None]
 
 
-def arguments(shape, sections, order=2, dtype="float32", coefficients=None, axis=-1, seed=0):
+def arguments(shape, sections, order=2, dtype="float32", coefficients=None, axis=-1, radius=0.97):
     """Returns random rows, a signal and a first state."""
     states = [order if i == axis % len(shape) else n for i, n in enumerate(shape)]
-    rows = stable(sections, order, coefficients or np.finfo(dtype).dtype, seed)
-    return rows, random(shape, dtype, seed + 1), random((sections, *states), dtype, seed + 2)
+    rows = stable(sections, order, coefficients or np.finfo(dtype).dtype, radius=radius)
+    return rows, random(shape, dtype, 1), random((sections, *states), dtype, 2)
 
 
 def error(got, expected):

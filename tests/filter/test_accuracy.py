@@ -21,7 +21,9 @@ SIGNAL = 0.5 + random(20011, "float32")
 
 def for_orders(orders, quick):
     """Repeats a test for each order. The emulator takes seconds for one, so it is never quick."""
-    routes = each_combination(route=["kernels", "on_cpu"], order=orders, quick=[("on_cpu", n) for n in quick])
+    routes = each_combination(
+        route=["kernels", "on_cpu"], order=orders, quick=[("on_cpu", n) for n in quick]
+    )
     return lambda test: routes(pytest.mark.usefixtures("on_route")(test))
 
 
@@ -38,7 +40,7 @@ def designs(order, output):
 
 
 def assert_as_good_as_the_loop(got, function, *coefficients):
-    """Applies the rule for float32, wherever the rounded filter is stable enough to have a result."""
+    """Applies the rule for float32, wherever the rounded filter has a finite result."""
     with np.errstate(all="ignore"):
         exact = function(*(c.astype(float) for c in coefficients), SIGNAL.astype(float))
         if not 1e-30 < abs(exact).max() < 1e30:
@@ -60,7 +62,9 @@ def test_sections_in_float32(order):
 def test_transfer_functions_in_float32(order):
     b, a = np.array(list(designs(order, "ba")), "float32").swapaxes(0, 1)
     got = np.asarray(run_kernels(jax.vmap(jaxgpu.lfilter, (0, 0, None)), b, a, SIGNAL))
-    checked = (assert_as_good_as_the_loop(y, signal.lfilter, *ba) for y, *ba in zip(got, b, a, strict=True))
+    checked = (
+        assert_as_good_as_the_loop(y, signal.lfilter, *ba) for y, *ba in zip(got, b, a, strict=True)
+    )
     assert sum(checked) >= 8
 
 

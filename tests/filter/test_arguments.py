@@ -113,7 +113,11 @@ def test_explain_names_the_function():
         (lambda: jaxgpu.sosfilt(SOS.T, X), ValueError, r"\(sections, 6\)"),
         (lambda: jaxgpu.sosfilt(signal.butter(3, 0.2), X), ValueError, r"\(sections, 6\)"),
         (lambda: jaxgpu.sosfilt([1, 0, 0, 0, 1, 0], X), ValueError, r"sos\[:, 3\] is 0"),
-        (lambda: jaxgpu.sosfiltfilt(SOS, X[:, :12]), ValueError, "greater than padlen, which is 12"),
+        (
+            lambda: jaxgpu.sosfiltfilt(SOS, X[:, :12]),
+            ValueError,
+            "greater than padlen, which is 12",
+        ),
         (lambda: jaxgpu.filtfilt([1], [2, 1], X, padlen=50), ValueError, "greater than padlen"),
         (lambda: jaxgpu.filtfilt([1], [2, 1], X, padlen=-1), ValueError, "padlen must be"),
         (lambda: jaxgpu.filtfilt([1], [2, 1], X, padtype="edge"), ValueError, "padtype must be"),

@@ -6,11 +6,17 @@ import pytest
 from scipy import signal
 
 import jaxgpu
-from tests.checks import assert_close, programs_of, random, run_route
+from tests.checks import assert_close, platform, programs_of, random
 from tests.filter.oracles import stable
 from tests.sweeps import each_combination, sweep
 
 pytestmark = pytest.mark.usefixtures("any_platform")
+
+
+def run_filters(function, *args):
+    """Checks each call's route. `run_kernels` would refuse XLA's tiny sum of a steady state."""
+    assert len(programs_of(function, *args, target=platform())) >= 2
+    return jax.jit(function)(*args)
 
 
 @each_combination(
@@ -23,15 +29,19 @@ def test_zero_phase_filters_have_scipys_ends_under_a_large_mean(padtype, padlen,
     x, options = 1000 + random((90, 80), "float32"), {"padtype": padtype, "padlen": padlen}
     sos, (b, a) = (signal.butter(3, 0.02, "high", output=form) for form in ("sos", "ba"))
     expected = signal.sosfiltfilt(sos, x.astype(float), axis, **options)
-    assert_close(run_route(lambda x: jaxgpu.sosfiltfilt(sos, x, axis, **options), x), expected, 1e-6)
+    assert_close(
+        run_filters(lambda x: jaxgpu.sosfiltfilt(sos, x, axis, **options), x), expected, 1e-6
+    )
     expected = signal.filtfilt(b, a, x.astype(float), axis, **options)
-    assert_close(run_route(lambda x: jaxgpu.filtfilt(b, a, x, axis, **options), x), expected, 1e-6)
+    assert_close(
+        run_filters(lambda x: jaxgpu.filtfilt(b, a, x, axis, **options), x), expected, 1e-6
+    )
 
 
 @pytest.mark.parametrize("padtype", sweep(["odd"], ["even", "constant"]))
 def test_traced_first_order_sections_shorten_the_padding_as_known_ones_do(padtype):
     sos, x = signal.butter(5, 0.05, output="sos").astype("float32"), random((2, 60), "float32")
-    got = run_route(lambda sos, x: jaxgpu.sosfiltfilt(sos, x, padtype=padtype), sos, x)
+    got = run_filters(lambda sos, x: jaxgpu.sosfiltfilt(sos, x, padtype=padtype), sos, x)
     assert_close(got, signal.sosfiltfilt(sos.astype(float), x.astype(float), padtype=padtype), 1e-6)
 
 
@@ -45,7 +55,11 @@ def test_a_zero_phase_filter_whose_first_gain_is_too_small_for_float32():
     ("design", "irlen", "axis"),
     sweep(
         [(signal.butter(4, 0.02), None, 0), (signal.ellip(3, 1, 40, 0.3), 60, 1)],
-        [(([1.0, 2, 3], [2.0]), None, 1), (([3.0], [2.0]), None, 0), (signal.butter(1, 0.1), 150, 0)],
+        [
+            (([1.0, 2, 3], [2.0]), None, 1),
+            (([3.0], [2.0]), None, 0),
+            (signal.butter(1, 0.1), 150, 0),
+        ],
     ),
 )
 def test_gustafssons_method(design, irlen, axis):

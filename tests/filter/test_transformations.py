@@ -170,3 +170,13 @@ def test_known_coefficients_keep_their_precision_in_derivatives_without_64_bit_m
         d_x, gain = jax.grad(lambda x, k: jaxgpu.lfilter(k * b, a, x) @ g, (0, 1))(x, 1.0)
     assert_close(d_x, signal.lfilter(b, a, g[::-1])[::-1], 1e-6)
     assert_close(gain, np.array(cascade([np.r_[b, a]], x)[0] @ g), 1e-5)
+
+
+def test_a_zero_phase_filter_transforms_without_64_bit_mode():
+    sos, x = signal.butter(3, 0.1, output="sos"), random((2, 40), "float32")
+    matrix = signal.sosfiltfilt(sos, np.eye(40))
+    function = functools.partial(jaxgpu.sosfiltfilt, sos)
+    with jax.enable_x64(False):
+        for each in function, jax.jit(function), jax.vmap(jax.jit(function)):
+            assert_close(jax.vjp(each, x)[1](x)[0], x @ matrix.T, 2e-6)
+            assert_close(jax.linear_transpose(each, x)(x)[0], x @ matrix.T, 2e-6)

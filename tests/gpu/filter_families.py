@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxgpu
-from jaxgpu._filter.cuda.plans import Schedule
+from jaxgpu._filter.cuda.schedules import Schedule
 from tests.gpu.family import Family, has_schedule
 
 # The poles lie so near the unit circle that every tile's total reaches far along a line.
@@ -17,7 +17,9 @@ def filtered(x):
 
 
 def with_state(x):
-    return jnp.concatenate([y.ravel() for y in jaxgpu.sosfilt(SOS, x, 1, jnp.stack([x[:, :2]] * 3))])
+    return jnp.concatenate(
+        [y.ravel() for y in jaxgpu.sosfilt(SOS, x, 1, jnp.stack([x[:, :2]] * 3))]
+    )
 
 
 def gradient(x):
@@ -29,11 +31,11 @@ def long(x):
     return jaxgpu.lfilter(np.arange(70.0), [1, -0.5], x, 1)
 
 
-_TILES, _LINES, _LONG = map(has_schedule, (Schedule.TILES, Schedule.LINES, Schedule.LONG))
+_SCAN, _LINES, _LONG = map(has_schedule, (Schedule.SCAN, Schedule.LINES, Schedule.LONG))
 FAMILIES = {
-    "filter of one line": Family(_TILES, filtered, "float32", [(1, 2_200_001)], waits=True),
-    "filter of columns": Family(_TILES, with_state, "complex64", [(5, 40001, 7)], waits=True),
+    "filter of one line": Family(_SCAN, filtered, "float32", [(1, 2_200_001)], waits=True),
+    "filter of columns": Family(_SCAN, with_state, "complex64", [(5, 40001, 7)], waits=True),
     "filter of short lines": Family(_LINES, with_state, "float32", [(5001, 204)]),
-    "filter's gradient": Family(_TILES, gradient, "float32", [(33, 70004)], waits=True, calls=2),
+    "filter's gradient": Family(_SCAN, gradient, "float32", [(33, 70004)], waits=True),
     "long filter": Family(_LONG, long, "float32", [(50, 1001, 3)]),
 }

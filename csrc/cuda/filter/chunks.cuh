@@ -1,7 +1,7 @@
 // This file finds the state before each of the 32 chunks that a warp has of one line.
 //
-// The *total* of some steps is the state that they leave if they start from rest. A chunk's total is
-// a sum of impulse responses, and totals are joined by the tables' jumps. Each quad joins four
+// The *total* of some steps is the state that they leave if they start from rest. A chunk's total
+// is a sum of impulse responses, and totals are joined by the tables' jumps. Each quad joins four
 // chunks in order, and a Kogge-Stone scan joins the quads. Between tiles there is a decoupled
 // look-back through a Fenwick tree of radix 32, each level of which is joined in the same way. The
 // grouping depends on a tile's index alone, so results repeat bit for bit.
@@ -14,7 +14,7 @@
 
 namespace jaxgpu::filter {
 
-template <class Filter, class S, int Preload>
+template <class Filter, class S>
 struct ChunkScan {
   using C = typename Filter::Coefficient;
   using V = typename Filter::Value;
@@ -32,13 +32,6 @@ struct ChunkScan {
 
   Table tables;
   Ranks totals = {};
-  C held[S::kSteps / kQuad * kOctets] = {};
-  Jump near[5] = {Jump(tables.jump(0)), Jump(tables.from_lattice()), Jump(tables.jump(2)), Jump(tables.jump(3)), Jump(tables.jump(4))};
-  JAXGPU_INLINE void preload() {
-    JAXGPU_UNROLL
-    for (int j = 0; j < S::kSteps / kQuad * kOctets; ++j) if (Preload) held[j] = tables.responses()[j * kWarpSize + lane_index()];
-  }
-  JAXGPU_INLINE Jump jump_of(int level, int i) const { return Preload > 1 && level == 0 ? near[i] : Jump(i == 1 ? tables.from_lattice() : tables.jump(level * kRadixBits + i)); }
 
   template <class In>
   JAXGPU_INLINE void add_samples(const Tile<S>& tile, const In& in) {
@@ -52,12 +45,11 @@ struct ChunkScan {
       }
       JAXGPU_UNROLL
       for (int j = 0; j < kQuad * kOctets; ++j) {
-        const C response = Preload ? held[first * kOctets + j] : tables.responses()[(first * kOctets + j) * kWarpSize + lane_index()];
+        const C response = tables.responses()[(first * kOctets + j) * kWarpSize + lane_index()];
         JAXGPU_UNROLL
-        for (int i = 0; i < kQuad; i += 2) {
-          const int step = j / kOctets, pair = j % kOctets * 2;
-          add_products(convert<V>(samples[i].at[step]), convert<V>(samples[i + 1].at[step]), response,
-                       totals[i].at + pair, totals[i + 1].at + pair);
+        for (int i = 0; i < kQuad; ++i) {
+          V* const sums = totals[i].at + j % kOctets * 2;
+          add_product(convert<V>(samples[i].at[j / kOctets]), response, sums[0], sums[1]);
         }
       }
     }
@@ -80,7 +72,7 @@ struct ChunkScan {
     const Part quads = quad_totals(totals, 0);
     const Part prefix = entries ? look_back(entries, places, rank, tiles, quads) : Part{};
     Part state = scanned(prefix.where(quad_index() == 0, quads.of_quad(quad_index() - 1)), 0);
-    const Jump jump = jump_of(0, 0), change = jump_of(0, 1);
+    const Jump jump(tables.jump(0)), change(tables.from_lattice());
     Ranks states;
     JAXGPU_UNROLL
     for (int i = 0; i < kQuad; ++i) {
@@ -102,7 +94,7 @@ struct ChunkScan {
 
   // In the functions below, each rank stands for 32^level chunks.
   JAXGPU_INLINE Part quad_totals(const Ranks& each, int level) const {
-    const Jump jump = jump_of(level, 0);
+    const Jump jump(tables.jump(level * kRadixBits));
     Part total = each[0];
     JAXGPU_UNROLL
     for (int i = 1; i < kQuad; ++i) total = jump.times(total, each[i]);
@@ -113,17 +105,18 @@ struct ChunkScan {
     JAXGPU_UNROLL
     for (int bit = 0; 1 << bit < kQuads; ++bit) {
       const int earlier = quad_index() - (1 << bit);
-      const Jump jump = jump_of(level, 2 + bit);
+      const Jump jump(tables.jump(level * kRadixBits + 2 + bit));
       quads = jump.times(quads.of_quad(earlier).where(earlier >= 0), quads);
     }
     return quads;
   }
 
   // Tile j has one entry, which is the total of the 32^k tiles that end with it, where j ends in k
-  // digits of 31. A prefix takes as many entries from each level as the tile's digit there. The tree
-  // has only so many `places`, and the entry of a tile whose last digits are all 31 is the total of
-  // the whole line so far. Only those few entries wait for one another in a chain.
-  JAXGPU_INLINE Part look_back(u64* entries, int places, u32 rank, i64 tiles, const Part& quads) const {
+  // digits of 31. A prefix takes as many entries from each level as the tile's digit there. The
+  // tree has only so many `places`, and the entry of a tile whose last digits are all 31 is the
+  // total of the whole line so far. Only those few entries wait for one another in a chain.
+  JAXGPU_INLINE Part look_back(u64* entries, int places, u32 rank, i64 tiles,
+                               const Part& quads) const {
     const auto digit = [&](int place) { return int(rank >> place * kRadixBits) % kWarpSize; };
     // Joins the entries before the tile's digit at `place` with `other`, which comes first or last.
     const auto joined = [&](int place, const Part& other, bool is_last) {
@@ -141,26 +134,30 @@ struct ChunkScan {
       while (!fetch(sources, each)) back_off();
       reconverge();
       JAXGPU_UNROLL
-      for (int i = 0; i < kQuad; ++i) each[i] = other.where(quad_index() * kQuad + i == own && !sources[i], each[i]);
+      for (int i = 0; i < kQuad; ++i)
+        each[i] = other.where(quad_index() * kQuad + i == own && !sources[i], each[i]);
       return scanned(quad_totals(each, place + 1), place + 1).of_quad(kQuads - 1);
     };
 
     const auto own_total = [&] { return scanned(quads, 0).of_quad(kQuads - 1); };
     u64* const own = entries + i64(rank) * kEntryWords;
-    const bool is_read = rank + 1 < tiles, is_link = ((rank + 1) & ((1u << places * kRadixBits) - 1)) == 0;
+    const bool is_read = rank + 1 < tiles,
+               is_link = ((rank + 1) & ((1u << places * kRadixBits) - 1)) == 0;
 
     if (is_read && !is_link) {
       Part total = own_total();
       JAXGPU_NO_UNROLL
-      for (int place = 0; digit(place) == kWarpSize - 1; ++place) total = joined(place, total, true);
+      for (int place = 0; digit(place) == kWarpSize - 1; ++place)
+        total = joined(place, total, true);
       publish(own, total);
     }
     Part prefix{};
     JAXGPU_NO_UNROLL
     for (int place = places - 1; place >= 0; --place) {
-      if (place == places - 1 ? rank >> place * kRadixBits : digit(place)) prefix = joined(place, prefix, false);
+      if (place == places - 1 ? rank >> place * kRadixBits : digit(place))
+        prefix = joined(place, prefix, false);
     }
-    if (is_read && is_link) publish(own, jump_of(1, 0).times(prefix, own_total()));
+    if (is_read && is_link) publish(own, Jump(tables.jump(kRadixBits)).times(prefix, own_total()));
     return prefix;
   }
 

@@ -2,8 +2,8 @@
 //
 // A *fragment* is eight states that a warp holds together. Each *quad* of four lanes has one state,
 // and each lane has two adjacent numbers out of every eight. That is the layout of the result of
-// PTX's mma.m8n8k4. It also serves as the first operand, if the second takes its rows in that order.
-// So a chain of products moves no data between lanes.
+// PTX's mma.m8n8k4. It also serves as the first operand, if the second takes its rows in that
+// order. So a chain of products moves no data between lanes.
 //
 // Every lane of a warp must make each call.
 #pragma once
@@ -48,38 +48,16 @@ JAXGPU_INLINE void add_product(double a, double b, double& first, double& second
 #endif
 }
 
-// The two parts are two products with the same `b`, which sm_90 makes in the time of one.
 JAXGPU_INLINE void add_product(Complex<double> a, double b, Complex<double>& first,
                                Complex<double>& second) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile(
-      "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
-      "{%0, %1, %2, %3};"
-      : "+d"(first.re), "+d"(second.re), "+d"(first.im), "+d"(second.im)
-      : "d"(a.re), "d"(a.im), "d"(b));
-#else
   add_product(a.re, b, first.re, second.re);
   add_product(a.im, b, first.im, second.im);
-#endif
 }
 
 JAXGPU_INLINE void add_product(Complex<double> a, Complex<double> b, Complex<double>& first,
                                Complex<double>& second) {
   add_product(a, b.re, first, second);
   add_product(Complex<double>{-a.im, a.re}, b.im, first, second);
-}
-
-// Makes two products with the same `b`. Each of `sums` points to a lane's two sums.
-template <class V, class C>
-JAXGPU_INLINE void add_products(V a, V other, C b, V* sums, V* other_sums) {
-  if constexpr (sizeof(V) == sizeof(double)) {
-    Complex<double> first{sums[0], other_sums[0]}, second{sums[1], other_sums[1]};
-    add_product(Complex<double>{a, other}, b, first, second);
-    sums[0] = first.re, sums[1] = second.re, other_sums[0] = first.im, other_sums[1] = second.im;
-  } else {
-    add_product(a, b, sums[0], sums[1]);
-    add_product(other, b, other_sums[0], other_sums[1]);
-  }
 }
 
 // A state is padded with zeros to Octets times eight numbers.

@@ -1,7 +1,7 @@
 // This file has the kernels that find the cotangents of a cascade's coefficients and of its signal.
 //
-// Let x be a section's input, y its output, and w the output of its poles in the transposed cascade.
-// The cotangent of b[j] is the sum of w[t + j] x[t], and that of a[j] is minus the sum of
+// Let x be a section's input, y its output, and w the output of its poles in the transposed
+// cascade. The cotangent of b[j] is the sum of w[t + j] x[t], and that of a[j] is minus the sum of
 // w[t + j] y[t]. The values of w after t are the transposed section's state.
 //
 // Earlier launches have left both cascades' checkpoints, so the chunks are independent. A thread
@@ -19,7 +19,8 @@ constexpr int kSums = 2 * Filter::kOrder + 1;
 
 // Shared memory has two stages, and then `kept`, with a column for each thread. That holds the
 // states before the middle runs, and later the sums. The state before the second run replaces the
-// spent checkpoint in `backward`, which lets one more warp fit. `parts` gets the sums as [line][tile][sum].
+// spent checkpoint in `backward`, which lets one more warp fit. `parts` gets the sums as
+// [line][tile][sum].
 template <class Filter, class S, int Width, class Given, class T, class V>
 JAXGPU_INLINE void gradient_parts(Extent extent, Given filters, const T* x, const T* d_y,
                                   Numbers<T> d_x, const V* forward, V* backward, V* parts) {
@@ -27,16 +28,13 @@ JAXGPU_INLINE void gradient_parts(Extent extent, Given filters, const T* x, cons
   using Staged = Stage<S, T, Width>;
   constexpr int kSections = Filter::kSections, kOrder = Filter::kOrder, kStates = Filter::kStates;
   constexpr int kAll = kSections * kSums<Filter>, kStride = S::kThreads + 1;
-  const u32 number = u32(block_index()), rank = number / u32(extent.strips);
-  const Tile<S> tile = Tile<S>::numbered(extent, number);
+  const Tile<S> tile = Tile<S>::numbered(extent, u32(block_index()));
   const Staged signal{shared_memory<T>()}, cotangent{signal.data + Staged::kBytes / sizeof(T)};
   V* const kept = reinterpret_cast<V*>(shared_memory<u8>() + 2 * Staged::kBytes);
   V* const own = kept + thread_index();
 
   signal.start_loading(tile, x);
   cotangent.start_loading(tile, d_y);
-  Staged::prefetch_ahead(extent, number, x);
-  Staged::prefetch_ahead(extent, number, d_y);
   const Filter filter(filters, filters.of_line(tile.line_in_array(tile.line)));
   State state{}, adjoint{};
   const State* const first = reinterpret_cast<const State*>(forward) + tile.chunk_in_array();
@@ -69,7 +67,8 @@ JAXGPU_INLINE void gradient_parts(Extent extent, Given filters, const T* x, cons
         signals[i][0] = convert<V>(samples.at[i]);
         JAXGPU_UNROLL
         for (int k = 0; k < kSections; ++k) {
-          signals[i][k + 1] = has(run, i) ? filter.forward(k, state.at + k * kOrder, signals[i][k]) : V{};
+          signals[i][k + 1] =
+              has(run, i) ? filter.forward(k, state.at + k * kOrder, signals[i][k]) : V{};
         }
       }
       if (run <= 2) state = run == 2 ? *second : *first;
@@ -111,7 +110,7 @@ JAXGPU_INLINE void gradient_parts(Extent extent, Given filters, const T* x, cons
     for (int chunk = 0; chunk < S::kChunks; ++chunk) {
       sum = sum + kept[which * kStride + S::thread_of(line, chunk)];
     }
-    parts[((tile.first_line + line) * extent.tiles + rank) * kAll + which] = sum;
+    parts[((tile.first_line + line) * extent.tiles + tile.rank) * kAll + which] = sum;
   }
 }
 
@@ -130,7 +129,8 @@ JAXGPU_INLINE void gradient_sums(Extent extent, Given filters, const V* parts, N
   V* const shared = shared_memory<V>() + thread_index() * kCount;
   JAXGPU_UNROLL_4
   for (i64 tile = member; line < extent.lines && tile < extent.tiles; tile += Team) {
-    const V* const part = parts + ((line * extent.tiles + tile) * filters.sections + filters.first) * kCount;
+    const V* const part =
+        parts + ((line * extent.tiles + tile) * filters.sections + filters.first) * kCount;
     JAXGPU_UNROLL
     for (int j = 0; j < kCount; ++j) sums[j] = sums[j] + part[j];
   }
@@ -150,7 +150,8 @@ JAXGPU_INLINE void gradient_sums(Extent extent, Given filters, const V* parts, N
 
   const i64 filter = filters.of_line(line);
   const Section section(filters, filter);
-  const C leading = convert<C>(*filters.a.at((filter * filters.sections + filters.first) * (kOrder + 1)));
+  const C leading =
+      convert<C>(*filters.a.at((filter * filters.sections + filters.first) * (kOrder + 1)));
   const auto store = [&](Numbers<T> to, int j, V sum) {
     if (!to) return;
     const V value = divided(sum, leading);

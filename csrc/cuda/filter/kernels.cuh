@@ -1,7 +1,7 @@
 // This file has the kernels that run a cascade of filter sections along the lines of an array.
 //
 // Each thread runs the plain recurrence over its chunk, in double precision. `run_lines` gives a
-// thread a whole line. `run_tiles` is a scan that is parallel in time: a thread first totals its
+// thread a whole line. `run_scan` is a scan that is parallel in time: a thread first totals its
 // chunk, chunks.cuh finds the state before each chunk, and only then does the recurrence run.
 //
 // One barrier follows the copy in, and one precedes the copy out. Between them a warp touches only
@@ -12,8 +12,8 @@
 
 namespace jaxgpu::filter {
 
-// Any of the arrays may be absent but `x`. A state is `stride` numbers from the next line's, and the
-// launch's sections start `first` numbers into it. A *checkpoint* is the state before a chunk.
+// Any of the arrays may be absent but `x`. A state is `stride` numbers from the next line's, and
+// the launch's sections start `first` numbers into it. A *checkpoint* is the state before a chunk.
 template <class X, class Y, class Zi, class Zf, class V>
 struct Arrays {
   using Input = X;
@@ -43,7 +43,8 @@ struct Arrays {
 };
 
 template <class X, class Y, class Zi, class Zf, class V>
-Arrays(Numbers<X>, Numbers<Y>, Numbers<Zi>, Numbers<Zf>, Numbers<V>, int, int) -> Arrays<X, Y, Zi, Zf, V>;
+Arrays(Numbers<X>, Numbers<Y>, Numbers<Zi>, Numbers<Zf>, Numbers<V>, int, int)
+    -> Arrays<X, Y, Zi, Zf, V>;
 
 // The result takes the place of the input in shared memory if the two have the same type.
 template <class Filter, class S, class All, int InWidth, int OutWidth>
@@ -102,7 +103,8 @@ JAXGPU_INLINE void run_lines(Extent extent, Given filters, All arrays) {
   for (i64 rank = 0; rank < extent.tiles; ++rank) {
     const Tile<S> tile(extent, block_index(), rank);
     block.in.start_loading(tile, arrays.x.at(0));
-    if (extent.ahead && rank + 1 < extent.tiles) block.in.prefetch({extent, block_index(), rank + 1}, arrays.x.at(0));
+    if (extent.ahead && rank + 1 < extent.tiles)
+      block.in.prefetch({extent, block_index(), rank + 1}, arrays.x.at(0));
     finish_copies();
     block_barrier();
     block.finish(filter, tile, state);
@@ -111,14 +113,15 @@ JAXGPU_INLINE void run_lines(Extent extent, Given filters, All arrays) {
 }
 
 // If the lines have several tiles, blocks take them by tickets, so each waits only for blocks that
-// have started. `tree` then has the counter of tickets, and from its third word each line's entries.
-template <class Filter, class S, int InWidth, int OutWidth, int Preload, class Given, class All>
-JAXGPU_INLINE void run_tiles(Extent extent, Given filters, All arrays,
-                             const typename Filter::Coefficient* tables, i64 stride, u64* tree, int places) {
-  using Scan = ChunkScan<Filter, S, Preload>;
+// have started. `tree` then has the counter of tickets, and from its third word each line's
+// entries.
+template <class Filter, class S, int InWidth, int OutWidth, class Given, class All>
+JAXGPU_INLINE void run_scan(Extent extent, Given filters, All arrays,
+                            const typename Filter::Coefficient* tables, i64 stride, u64* tree,
+                            int places) {
+  using Scan = ChunkScan<Filter, S>;
   const Block<Filter, S, All, InWidth, OutWidth> block{arrays};
   u32 number = u32(block_index());
-  block.in.prefetch_ahead(extent, number, arrays.x.at(0));
   if (tree) {
     u32& ticket = *reinterpret_cast<u32*>(shared_memory<u8>() + block.kBytes);
     if (thread_index() == 0) ticket = u32(take_ticket(tree));
@@ -127,18 +130,20 @@ JAXGPU_INLINE void run_tiles(Extent extent, Given filters, All arrays,
   }
   const Tile<S> tile = Tile<S>::numbered(extent, number);
   block.in.start_loading(tile, arrays.x.at(0));
+  if (number + extent.ahead < extent.strips * extent.tiles) {
+    block.in.prefetch(Tile<S>::numbered(extent, number + u32(extent.ahead)), arrays.x.at(0));
+  }
   const i64 line = tile.line_in_array(tile.line), own = filters.of_line(line);
   const Filter filter(filters, own);
-  Scan scan{{const_cast<typename Filter::Coefficient*>(tables) + own * stride}};
-  scan.preload();
   finish_copies();
   block_barrier();
 
   typename Filter::State state{};
   if (tile.line < tile.lines()) {
-    const u32 rank = number / u32(extent.strips);
+    Scan scan{{const_cast<typename Filter::Coefficient*>(tables) + own * stride}};
     scan.add_samples(tile, block.in);
-    if (S::kEnds && arrays.zi && rank == 0) {
+    // The first state adds what is left of it after the first chunk, which may be a short one.
+    if (S::kEnds && arrays.zi && tile.rank == 0) {
       if (tile.starts_line()) {
         arrays.load_first(line, state);
         JAXGPU_NO_UNROLL
@@ -148,7 +153,7 @@ JAXGPU_INLINE void run_tiles(Extent extent, Given filters, All arrays,
       scan.add_states(state);
     }
     u64* const entries = tree ? tree + 2 + line * (extent.tiles - 1) * Scan::kEntryWords : nullptr;
-    state = scan.state_before(entries, places, rank, extent.tiles);
+    state = scan.state_before(entries, places, tile.rank, extent.tiles);
     if (S::kEnds && tile.starts_line()) arrays.load_first(line, state);
   }
   reconverge();

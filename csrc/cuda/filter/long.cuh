@@ -5,18 +5,19 @@
 // those from within the round, by forward substitution.
 #pragma once
 
-#include "cuda/filter/tile.cuh"
+#include "cuda/filter/cascade.cuh"
+#include "cuda/intrinsics.cuh"
 
 namespace jaxgpu::filter {
 
 // `history` has a ring of `ring` outputs for each line, which is a power of two.
 template <class C, int Warps, bool Reverse, class Given, class T, class V>
-JAXGPU_INLINE void run_long(Extent extent, Given filters, i64 order, const T* x, T* y,
-                               V* history, i64 ring) {
+JAXGPU_INLINE void run_long(Given filters, i64 order, i64 length, i64 inner, const T* x, T* y,
+                            V* history, i64 ring) {
   const int lane = thread_index() % kWarpSize, warp = thread_index() / kWarpSize;
   const i64 line = block_index(), row = filters.of_line(line) * (order + 1);
-  const i64 start = line / extent.inner * extent.length * extent.inner + line % extent.inner;
-  const auto offset = [&](i64 t) { return start + (Reverse ? extent.length - 1 - t : t) * extent.inner; };
+  const i64 start = line / inner * length * inner + line % inner;
+  const auto offset = [&](i64 t) { return start + (Reverse ? length - 1 - t : t) * inner; };
   const auto a = [&](i64 lag) { return convert<C>(*filters.a.at(row + lag)); };
   const C scale = divided(convert<C>(1.0), a(0));
   V *const past = history + line * ring, *const sums = shared_memory<V>();
@@ -27,8 +28,8 @@ JAXGPU_INLINE void run_long(Extent extent, Given filters, i64 order, const T* x,
     feedback[i] = i < lane && lane - i <= order ? negated(a(lane - i) * scale) : C{};
   }
 
-  for (i64 first = 0; first < extent.length; first += kWarpSize) {
-    const i64 t = first + lane, lags = t < extent.length ? smaller(t, order) : -1;
+  for (i64 first = 0; first < length; first += kWarpSize) {
+    const i64 t = first + lane, lags = t < length ? smaller(t, order) : -1;
     V sum{};
     JAXGPU_UNROLL_4
     for (i64 lag = warp; lag <= lags; lag += Warps) {
@@ -47,7 +48,7 @@ JAXGPU_INLINE void run_long(Extent extent, Given filters, i64 order, const T* x,
         if (i < lane) sum = multiply_add(feedback[i], known, sum);
       }
       past[t & (ring - 1)] = sum;
-      if (t < extent.length) y[offset(t)] = convert<T>(sum);
+      if (t < length) y[offset(t)] = convert<T>(sum);
     }
     block_barrier();
   }

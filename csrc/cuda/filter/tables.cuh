@@ -1,10 +1,10 @@
 // This file makes the tables with which a filter's state jumps over many steps at once.
 //
-// A step takes the state s to A s + B x. In a direct form with a low cut-off, the numbers of a state
-// nearly cancel, and the powers of A are so large that a jump would lose even double precision. So
-// jumps are made in the basis of each section's *lattice form*, in which no stable section's state
-// grows. For a biquad with complex poles, that is the coupled form up to a scale. Unlike the coupled
-// form, it also exists for real and repeated poles, and for any order.
+// A step takes the state s to A s + B x. In a direct form with a low cut-off, the numbers of a
+// state nearly cancel, and the powers of A are so large that a jump would lose even double
+// precision. So jumps are made in the basis of each section's *lattice form*, in which no stable
+// section's state grows. For a biquad with complex poles, that is the coupled form up to a scale.
+// Unlike the coupled form, it also exists for real and repeated poles, and for any order.
 //
 // The basis comes from the Schur-Cohn recursion. It and the first power are computed in
 // double-double, and then rounded. A block takes one filter.
@@ -29,7 +29,9 @@ struct Tables {
   JAXGPU_INLINE C* to_lattice() const { return jump(-2); }
   JAXGPU_INLINE C* from_lattice() const { return jump(-1); }
   // This matrix takes a state over 2^level chunks of zeros.
-  JAXGPU_INLINE C* jump(int level) const { return data + (Steps + (2 + level) * kPadded) * kPadded; }
+  JAXGPU_INLINE C* jump(int level) const {
+    return data + (Steps + (2 + level) * kPadded) * kPadded;
+  }
 };
 
 // Writes the rows of the matrix that takes the last outputs of one section's poles to the lattice's
@@ -110,7 +112,8 @@ JAXGPU_INLINE void make_tables(Given filters, typename Filter::Coefficient* all,
       table[i] = larger(row, column) < kStates ? rounded(matrix[column * kStates + row]) : C{};
     }
   };
-  // The transposed cascade's basis is the lattice's rows, and the other's is their inverse transpose.
+  // The transposed cascade's basis is the lattice's rows, and the other's is their inverse
+  // transpose.
   const auto entry = [&](bool is_inverse, int row, int column) -> Wide& {
     Wide* const matrix = Filter::kTransposed != is_inverse ? to : from;
     return matrix[Filter::kTransposed ? column * kStates + row : row * kStates + column];
@@ -125,7 +128,8 @@ JAXGPU_INLINE void make_tables(Given filters, typename Filter::Coefficient* all,
     C feedback[kOrder];
     JAXGPU_UNROLL
     for (int i = 0; i < kStates; ++i) {
-      if (i < kOrder || i / kOrder == thread) feedback[i % kOrder] = filter.feedback[i / kOrder][i % kOrder];
+      if (i < kOrder || i / kOrder == thread)
+        feedback[i % kOrder] = filter.feedback[i / kOrder][i % kOrder];
     }
     lattice_rows(feedback, spare + first, [&](int row, int column) -> Wide& {
       return entry(false, first + row, first + column);
@@ -199,13 +203,14 @@ JAXGPU_INLINE void make_tables(Given filters, typename Filter::Coefficient* all,
 // The first `count` blocks each make a filter's tables. The others meanwhile set the scan's tree to
 // zeros, which saves the launch that would do only that.
 template <class Filter, int Steps, int Threads, bool Precise, class Given>
-JAXGPU_INLINE void prepare(Given filters, i64 count, typename Filter::Coefficient* tables, i64 stride,
-                           i64 levels, u64* tree, i64 words, i64 clearing_blocks) {
+JAXGPU_INLINE void prepare(Given filters, i64 count, typename Filter::Coefficient* tables,
+                           i64 stride, i64 levels, u64* tree, i64 words, int words_each) {
   if (block_index() < count) {
     return make_tables<Filter, Steps, Threads, Precise>(filters, tables, stride, levels);
   }
-  const i64 first = (block_index() - count) * Threads + thread_index();
-  for (i64 i = first; i < words / 2; i += clearing_blocks * Threads) reinterpret_cast<Vector*>(tree)[i] = {};
+  const i64 first = (block_index() - count) * words_each;
+  for (int i = thread_index(); i < words_each && first + i < words; i += Threads)
+    tree[first + i] = 0;
 }
 
 }  // namespace jaxgpu::filter

@@ -1,8 +1,8 @@
 // This file describes the tiles of filters, and moves them between global and shared memory.
 //
-// A *tile* is some consecutive lines by some steps, and each thread takes one *chunk* of the steps of
-// one line. Tiles and chunks start at multiples of their lengths in memory, whichever way a filter
-// runs. A thread goes through its chunk in unrolled *runs* of a few steps.
+// A *tile* is some consecutive lines by some steps, and each thread takes one *chunk* of the steps
+// of one line. Tiles and chunks start at multiples of their lengths in memory, whichever way a
+// filter runs. A thread goes through its chunk in unrolled *runs* of a few steps.
 #pragma once
 
 #include "cuda/filter/cascade.cuh"
@@ -18,11 +18,13 @@ struct alignas(smaller(sizeof(T) * Count, sizeof(Vector))) Pack {
 // An array is (outer, length, inner), and has `lines` lines. A *strip* is the lines of one tile.
 struct Extent {
   i64 lines, length, inner, strips, tiles;
-  // A block asks the L2 cache for the tile whose number is this much higher, unless this is 0.
+  // A scan asks the L2 cache for the tile whose number is this much higher. A block that takes a
+  // whole strip asks for its next tile, unless this is 0.
   i64 ahead;
 };
 
-// Lines are Columns if `inner` is over 1. Chunks and Steps are powers of two, and so is Lines unless the lines are columns.
+// Lines are Columns if `inner` is over 1. Chunks and Steps are powers of two, and so is Lines
+// unless the lines are columns.
 //
 // Shared memory has zeros for the steps past the end of a line. A filter may run through those too,
 // unless it has a state to take or to give at the line's Ends.
@@ -49,16 +51,19 @@ struct Shape {
 template <class S>
 struct Tile {
   const Extent& extent;
+  u32 rank;  // The filter reaches this tile after that many others of its strip.
   i64 first_line, first_step;
   // The thread's chunk has these coordinates within the tile, and this many steps within the array.
   int line, chunk, count;
 
-  JAXGPU_INLINE Tile(const Extent& whole, i64 strip, i64 rank)
+  JAXGPU_INLINE Tile(const Extent& whole, i64 strip, i64 earlier)
       : extent(whole),
+        rank(u32(earlier)),
         first_line(strip * S::kLines),
-        first_step(S::ordered(rank, whole.tiles) * S::kSpan),
+        first_step(S::ordered(earlier, whole.tiles) * S::kSpan),
         line(S::kInterleaved ? thread_index() % S::kLines : thread_index() / S::kChunks),
-        chunk(S::kInterleaved ? thread_index() / S::kLines : S::ordered(thread_index() % S::kChunks, S::kChunks)),
+        chunk(S::kInterleaved ? thread_index() / S::kLines
+                              : S::ordered(thread_index() % S::kChunks, S::kChunks)),
         count(line < lines() ? larger(0, smaller(steps() - chunk * S::kSteps, S::kSteps)) : 0) {}
 
   // Tiles are numbered through all the strips, and then in the filter's order.
@@ -66,8 +71,12 @@ struct Tile {
     return {whole, number % u32(whole.strips), number / u32(whole.strips)};
   }
 
-  JAXGPU_INLINE int lines() const { return int(smaller<i64>(extent.lines - first_line, S::kLines)); }
-  JAXGPU_INLINE int steps() const { return int(smaller<i64>(extent.length - first_step, S::kSpan)); }
+  JAXGPU_INLINE int lines() const {
+    return int(smaller<i64>(extent.lines - first_line, S::kLines));
+  }
+  JAXGPU_INLINE int steps() const {
+    return int(smaller<i64>(extent.length - first_step, S::kSpan));
+  }
 
   // Returns a line of the array for each line of the tile, even for one past the array's end.
   JAXGPU_INLINE i64 line_in_array(int own) const { return first_line + smaller(own, lines() - 1); }
@@ -98,11 +107,12 @@ struct Stage {
   using Run = Pack<T, S::kRun>;
   static constexpr int kVector = sizeof(Vector) / sizeof(T);
   // One chunk, and one line, is this many elements from the next.
-  static constexpr int kStride = S::kInterleaved ? (S::kSteps + 1) * S::kLines : S::kSteps + kVector;
+  static constexpr int kStride =
+      S::kInterleaved ? (S::kSteps + 1) * S::kLines : S::kSteps + kVector;
   static constexpr int kLineStride =
       S::kInterleaved ? 1 : S::kChunks * kStride + S::kColumns * larger(1, 8 / S::kLines) * kVector;
   static constexpr int kBytes =
-      sizeof(Pack<T, S::kInterleaved ? S::kChunks * kStride : S::kLines * kLineStride>);
+      sizeof(Pack < T, S::kInterleaved ? S::kChunks * kStride : S::kLines * kLineStride >);
 
   T* data;
 
@@ -123,17 +133,13 @@ struct Stage {
   // Asks the L2 cache for a tile, unless its rows are so narrow that there would be many requests.
   static JAXGPU_INLINE void prefetch(const Tile<S>& tile, const T* array) {
     constexpr int kRow = S::kColumns ? S::kLines : S::kSteps;
-    constexpr int kEach = smaller(kRow & -kRow, smaller(S::kSteps, kCacheLineBytes / int(sizeof(T))));
+    constexpr int kEach =
+        smaller(kRow & -kRow, smaller(S::kSteps, kCacheLineBytes / int(sizeof(T))));
     if constexpr (kEach * sizeof(T) >= kCacheLineBytes) {
       for_each_access<kEach>(tile, [&](int, i64 offset, bool exists) {
         if (exists) prefetch_line(array + offset);
       });
     }
-  }
-
-  static JAXGPU_INLINE void prefetch_ahead(const Extent& extent, u32 number, const T* array) {
-    if (extent.ahead == 0 || number + extent.ahead >= extent.strips * extent.tiles) return;
-    prefetch(Tile<S>::numbered(extent, number + u32(extent.ahead)), array);
   }
 
   // Returns the Count steps of a chunk that the filter reaches after `rank` such groups.
@@ -195,7 +201,9 @@ struct Stage {
     const i64 start = outer * extent.length + tile.first_step + own.step;
     const i64 offset = start * extent.inner + (line - outer * extent.inner);
     const auto place = [](int round) { return place_of(u32(round * S::kThreads * Each)); };
-    const auto distance = [&](Place by) { return by.line * extent.length + by.step * extent.inner; };
+    const auto distance = [&](Place by) {
+      return by.line * extent.length + by.step * extent.inner;
+    };
     const int lines = tile.lines() - own.line, steps = tile.steps() - own.step;
     const auto each_round = [&](auto exists) {
       JAXGPU_NO_UNROLL

@@ -56,20 +56,26 @@ class Design:
 
         return cls(whole(b), whole(a), function, order, is_complex, has_poles, spacing)
 
-    def run(
-        self, x: jax.Array, axis: int, zi: jax.Array | None = None
-    ) -> tuple[jax.Array, jax.Array | None]:
-        """Returns the filtered signal, and the last state if `zi` gives a first.
+    @property
+    def has_short_state(self) -> bool:
+        """This is set if the kernels themselves take and give the filter's state."""
+        return self.has_poles and self.order <= MOST_ORDER[self.is_complex]
 
-        A state has the primitives' shape, and `zi` may be exact or have axes to broadcast.
+    def run(
+        self, x: jax.Array, axis: int, zi: jax.Array, reverse: bool = False
+    ) -> tuple[jax.Array, jax.Array]:
+        """Returns the filtered signal and the last state. Only a short state can go in `reverse`.
+
+        A state has the primitives' shape. `zi` may be exact, have axes to broadcast, or be more
+        precise than `x`.
         """
-        if zi is None:
-            return self.from_rest(x, axis), None
         lines = (1 if i == axis else size for i, size in enumerate(x.shape))
         zi = broadcast(zi, type_like(jax.typeof(x), (*lines, *zi.shape[-2:]), zi.dtype))
-        if not self.has_poles or self.order > MOST_ORDER[self.is_complex]:
+        if not self.has_short_state:
             return self._with_long_state(x, axis, along(values_of(zi, x.dtype), axis))
-        found = FORWARD.call(self._operands(x) | {"zi": zi}, ["y", "zf"], self._params(x, axis))
+        is_double = zi.dtype not in (EXACT, x.dtype)
+        params = replace(self._params(x, axis, reverse), has_double_states=is_double)
+        found = FORWARD.call(self._operands(x) | {"zi": zi}, ["y", "zf"], params)
         return found["y"], found["zf"]
 
     def from_rest(self, x: jax.Array, axis: int, reverse: bool = False) -> jax.Array:
@@ -82,8 +88,7 @@ class Design:
             full = whole_along(fftconvolve(x, jnp.flip(taps, axis), "full", axis), [axis])
             return lax.slice_in_dim(full, self.order, None, axis=axis)
         if self.spacing == 1:
-            params = replace(self._params(x, axis), reverse=reverse)
-            return FORWARD.call(self._operands(x), ["y"], params)["y"]
+            return FORWARD.call(self._operands(x), ["y"], self._params(x, axis, reverse))["y"]
 
         # Samples that lie `spacing` apart make a line of their own, with a filter of a low order.
         def dense(z: jax.Array) -> jax.Array:
@@ -98,11 +103,11 @@ class Design:
 
     def gain(self, dtype: np.dtype[Any]) -> jax.Array:
         """Returns the output after an endless input of ones."""
-        return precisely(_gain, self._coefficient_dtype(dtype), self).astype(dtype)
+        return jnp.astype(precisely(_gain, self._coefficient_dtype(dtype), self), dtype)
 
     def steady_state(self, dtype: np.dtype[Any]) -> jax.Array:
         """Returns the state after an endless input of ones, with a row for each section."""
-        return precisely(_steady_state, dtype, self)
+        return jnp.astype(precisely(_steady_state, self._coefficient_dtype(dtype), self), dtype)
 
     def _with_long_state(
         self, x: jax.Array, axis: int, zi: jax.Array
@@ -150,8 +155,8 @@ class Design:
         b, a = (z if z.dtype == EXACT else z.astype(dtype) for z in (self.b, self.a))
         return {"x": x, "b": with_rank(b, x.ndim + 2), "a": with_rank(a, x.ndim + 2)}
 
-    def _params(self, x: jax.Array, axis: int) -> FilterParams:
-        return FilterParams(axis, x.ndim, self.order, self.is_complex, False, self.function)
+    def _params(self, x: jax.Array, axis: int, reverse: bool) -> FilterParams:
+        return FilterParams(axis, x.ndim, self.order, self.is_complex, reverse, self.function)
 
 
 def _gains(dtype: np.dtype[Any], design: Design) -> jax.Array:
@@ -160,7 +165,7 @@ def _gains(dtype: np.dtype[Any], design: Design) -> jax.Array:
     def total(dtype: np.dtype[Any], coefficients: jax.Array) -> jax.Array:
         return values_of(coefficients, dtype).sum(1, keepdims=True)
 
-    return precisely(total, dtype, design.b) / precisely(total, dtype, design.a)
+    return jnp.divide(precisely(total, dtype, design.b), precisely(total, dtype, design.a))
 
 
 def _gain(dtype: np.dtype[Any], design: Design) -> jax.Array:

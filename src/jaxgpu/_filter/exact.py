@@ -26,7 +26,7 @@ def as_exact(values: npt.NDArray[Any], dtype: np.dtype[Any]) -> Any:
 
 def values_of(x: jax.Array, dtype: np.dtype[Any]) -> jax.Array:
     """Converts an array to `dtype`. If it is exact, both are real or both are complex."""
-    if (x.dtype, dtype) == (np.float32, np.float64):
+    if x.dtype == np.float32 and dtype == np.float64:
         # XLA reads a subnormal number as zero on the CPU, and a narrow filter's gain can be one.
         bits, wide = lax.bitcast_convert_type(x, np.int32), x.astype(dtype)
         subnormal = jnp.where(bits < 0, -1, 1) * (bits & 0x7FFFFF).astype(dtype) * 2.0**-149
@@ -50,9 +50,22 @@ def precisely(function: Callable[..., _T], dtype: np.dtype[Any], *args: Any) -> 
         return rounded
 
 
-@precisely.defjvp
+@functools.partial(precisely.defjvp, symbolic_zeros=True)
 def _precisely_jvp(
     function: Callable[..., _T], dtype: np.dtype[Any], args: Any, tangents: Any
 ) -> tuple[_T, _T]:
-    _, found = jax.jvp(functools.partial(function, dtype), args, tangents)
+    found = tangents_of(functools.partial(function, dtype), args, tangents)
     return precisely(function, dtype, *args), found
+
+
+def tangents_of(function: Callable[..., _T], args: Any, tangents: Any) -> _T:
+    """Returns the JVP of a function, in only those arguments whose tangents are not known zeros."""
+    leaves, tree = jax.tree.flatten(args)
+    every = enumerate(jax.tree.leaves(tangents))
+    moving = {i: x for i, x in every if not isinstance(x, jax.custom_derivatives.SymbolicZero)}
+
+    def of_moving(values: dict[int, jax.Array]) -> _T:
+        return function(*jax.tree.unflatten(tree, [values.get(i, x) for i, x in enumerate(leaves)]))
+
+    found: _T = jax.jvp(of_moving, [{i: leaves[i] for i in moving}], [moving])[1]
+    return found

@@ -58,6 +58,8 @@ class FilterParams(NamedParams):
     reverse: bool
     function: str
     """The user has called the public function of this name."""
+    has_double_states: bool = False
+    """This is set if `zi` and `zf` have double precision, whatever the precision of `x`."""
 
     @property
     def is_long(self) -> bool:
@@ -74,8 +76,10 @@ def type_of(name: str, operands: Types, params: FilterParams) -> ShapedArray:
     if primal(name) in COEFFICIENTS:
         dtype = coefficient_dtype(x.dtype, params)
         return type_like(x, [*lines, sections, params.order + 1], dtype)
-    is_state = primal(name) in ("zi", "zf")
-    return type_like(x, [*lines, sections, params.order] if is_state else x.shape, x.dtype)
+    if primal(name) in SIGNALS:
+        return type_like(x, x.shape, x.dtype)
+    dtype = doubled(x.dtype) if params.has_double_states else x.dtype
+    return type_like(x, [*lines, sections, params.order], dtype)
 
 
 def coefficient_dtype(signal: np.dtype[Any], params: FilterParams) -> np.dtype[Any]:

@@ -135,8 +135,12 @@ class Forward(_Filter):
         return {primal(name): x for name, x in found.items()}
 
 
+def _composed(arrays: Arrays, params: FilterParams) -> Arrays:
+    return tangents(FORWARD.call, arrays, params)
+
+
 class Tangent(_Filter):
-    name, in_jax = "filter_tangent", staticmethod(lambda *args: tangents(FORWARD.call, *args))
+    name, in_jax = "filter_tangent", staticmethod(_composed)
 
     def refusal(self, params: FilterParams) -> JaxRoute:
         return JaxRoute("a tangent in the coefficients is several filters with sums between them")
@@ -250,7 +254,7 @@ def _through_tangents(linear: Types, arrays: Arrays, params: FilterParams) -> Ar
 
     def function(values: Arrays) -> Arrays:
         whole = {name: whole_along(x, params.axes) for name, x in (known | values).items()}
-        found = tangents(FORWARD.call, whole, params)
+        found = _composed(whole, params)
         return {
             n: with_partitions(found[n], jax.typeof(x).sharding.spec) for n, x in cotangents.items()
         }

@@ -77,7 +77,8 @@ def type_like(x: ShapedArray, shape: Sequence[Any], dtype: Any) -> ShapedArray:
 
 def zeros(aval: ShapedArray) -> jax.Array:
     """Returns zeros that are split over a mesh, and vary over it, as `aval` says."""
-    return vary_like(broadcast(jnp.zeros([1] * aval.ndim, aval.dtype), aval), aval)
+    with jax.enable_x64(True):  # The `enable_x64` block that made a 64-bit type may have ended.
+        return vary_like(broadcast(jnp.zeros([1] * aval.ndim, aval.dtype), aval), aval)
 
 
 def resize(x: jax.Array, sizes: Mapping[int, Any]) -> jax.Array:

@@ -50,7 +50,8 @@ class Array {
 
   // These two see a complex array as twice as many real numbers.
   double real(i64 i) const {
-    return is_single(type_) ? exactly(static_cast<float*>(data_)[i]) : static_cast<double*>(data_)[i];
+    return is_single(type_) ? exactly(static_cast<float*>(data_)[i])
+                            : static_cast<double*>(data_)[i];
   }
   void set_real(i64 i, double x) const {
     if (is_single(type_)) {

@@ -4,7 +4,9 @@ import functools
 from typing import Any, overload
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxgpu._filter.api.arguments import (
     Numbers,
@@ -237,11 +239,10 @@ def _run(
     has_sections: bool,
     is_exact: bool,
 ) -> jax.Array | _Pair:
-    if zi is not None and not is_exact:
-        zi = _arranged(zi.astype(dtype), axis, has_sections)
-    y, zf = design.run(jax.lax.convert_element_type(x, dtype), axis, zi)
-    if zf is None:
-        return y
-    return y, jax.numpy.moveaxis(zf.swapaxes(axis, -1)[..., 0], -1, 0) if has_sections else along(
-        zf, axis
-    )
+    x = lax.convert_element_type(x, dtype)
+    if zi is None:
+        return design.from_rest(x, axis)
+    y, zf = design.run(x, axis, zi if is_exact else _arranged(zi.astype(dtype), axis, has_sections))
+    if has_sections:
+        return y, jnp.moveaxis(zf.swapaxes(axis, -1)[..., 0], -1, 0)
+    return y, along(zf, axis)

@@ -18,10 +18,10 @@ from jaxgpu._filter.api.arguments import (
 )
 from jaxgpu._filter.design import Design
 from jaxgpu._filter.gustafsson import gustafsson
+from jaxgpu._filter.padding import Padding, PadType, forwards_and_backwards
 from jaxgpu._mesh.types import whole_along, with_partitions
 from jaxgpu._runtime.arguments import as_index
 
-PadType = Literal["odd", "even", "constant", None]
 Method = Literal["pad", "gust"]
 
 
@@ -166,38 +166,9 @@ def _with_padding(
     padtype: PadType,
     edge: int,
 ) -> jax.Array:
-    """Pads by `edge` samples, of which only the `used` nearest count if that is given.
-
-    A run from the steady state of a level is a run from rest on the signal less that level. That
-    needs no state in float32, whose rounding the poles would amplify.
-    """
-    spec, length = jax.typeof(x).sharding.spec, x.shape[axis]
-    x = whole_along(lax.convert_element_type(x, dtype), [axis])
-    part = functools.partial(lax.slice_in_dim, axis=axis)
-
-    def extension(inwards: jax.Array) -> jax.Array:
-        """Returns the samples beyond an end, outwards, given the end and those within it."""
-        end, mirrored = part(inwards, 0, 1), part(inwards, 1, None)
-        if used is not None:
-            held = lax.dynamic_slice_in_dim(inwards, used, 1, axis)
-            mirrored = jnp.where(
-                lax.broadcasted_iota(int, mirrored.shape, axis) < used, mirrored, held
-            )
-        if padtype == "odd":
-            return 2 * end - mirrored
-        return mirrored if padtype == "even" else jnp.broadcast_to(end, mirrored.shape)
-
-    flip = functools.partial(jnp.flip, axis=axis)
-    before = flip(extension(part(x, 0, edge + 1)))
-    after = extension(flip(part(x, length - edge - 1, length)))
-    first = part(before if edge else x, 0, 1)
-    y = design.from_rest(jnp.concatenate([before, x, after], axis) - first, axis)
-    stop = edge + length + (edge if used is None else used)
-    last = lax.dynamic_slice_in_dim(y, stop - 1, 1, axis)
-    y = jnp.where(lax.broadcasted_iota(int, y.shape, axis) < stop, y - last, 0)
-    y = part(whole_along(design.from_rest(y, axis, reverse=True), [axis]), edge, edge + length)
-    gain = design.gain(dtype)
-    return with_partitions(y + gain * (last + gain * first), spec)
+    signal = whole_along(lax.convert_element_type(x, dtype), [axis])
+    y = forwards_and_backwards(Padding(axis, padtype, edge), design, signal, used)
+    return with_partitions(y, jax.typeof(x).sharding.spec)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4), inline=True)

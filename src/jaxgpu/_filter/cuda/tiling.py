@@ -12,6 +12,9 @@ from jaxgpu._program.model import Scalar
 from jaxgpu._program.sizes import VECTOR_BYTES, View, ceil_div, round_up
 from jaxgpu._program.target import WARP_SIZE
 
+LEAST_STEPS = 16
+"""The tensor cores total a chunk this many steps at a time."""
+
 
 def power_of_two_from(n: int) -> int:
     """Returns the least power of two that is at least `n`."""
@@ -29,7 +32,6 @@ class Tiling:
     reverse: bool
     has_ends: bool
     """This is set if a state enters or leaves at an end of the lines."""
-    ahead_bytes: int
 
     @property
     def threads(self) -> int:
@@ -57,13 +59,12 @@ class Tiling:
         sizes = self.lines, self.chunks, self.steps, self.run_steps
         return stub.template("Shape", *sizes, self.has_columns, self.reverse, self.has_ends)
 
-    @property
-    def extent(self) -> Argument:
-        """This is the kernels' Extent. A new batch or length needs no new compilation."""
+    def extent(self, ahead: int = 0) -> Argument:
+        """Returns the kernels' Extent. A new batch or length needs no new compilation."""
         view = self.view
-        sizes = view.lines, view.length, view.inner, self.strips, self.tiles
-        lines, length, inner, strips, tiles = map(Scalar, sizes)
-        return aggregate("Extent", lines, length, inner if self.has_columns else 1, strips, tiles, ceil_div(self.ahead_bytes, self.threads * self.steps))
+        inner = Scalar(view.inner) if self.has_columns else 1
+        counts = map(Scalar, (self.strips, self.tiles))
+        return aggregate("Extent", Scalar(view.lines), Scalar(view.length), inner, *counts, ahead)
 
     def width(self, dtype: np.dtype[Any]) -> int:
         """Returns how many elements one aligned access to global memory can move."""
@@ -77,19 +78,3 @@ class Tiling:
             return round_up(self.threads * (self.steps + 1) * dtype.itemsize, VECTOR_BYTES)
         vectors = self.chunks + self.has_columns * max(1, 8 // self.lines)
         return self.threads * self.steps * dtype.itemsize + self.lines * vectors * VECTOR_BYTES
-
-
-def lines_and_chunks(
-    view: View, steps: int, threads: int, least_chunks: int, columns: int
-) -> tuple[int, int]:
-    """Divides up to `threads` threads between a tile's lines and its chunks.
-
-    A tile takes as many chunks of a line as it can, once it has that many `columns`.
-    """
-    least = power_of_two_from(least_chunks)
-    columns = min(columns, threads // least, view.inner)
-    most = threads // power_of_two_from(columns)
-    chunks = min(most, max(least, power_of_two_from(ceil_div(view.length, steps))))
-    if (columns, chunks) == (view.inner, most):
-        return columns, chunks
-    return min(threads // chunks, power_of_two_from(view.lines)), chunks
