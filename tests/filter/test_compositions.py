@@ -83,8 +83,8 @@ def test_steady_states(is_traced):
     assert_close(run(jaxgpu.lfilter_zi)(b[:3], a), expected, 2e-7)
 
 
-def test_the_steady_state_drops_leading_zeros_as_scipy_does():
-    assert_close(jaxgpu.lfilter_zi([1, 2], [0, 2, 1]), signal.lfilter_zi([1, 2], [0, 2.0, 1]), 1e-7)
+def test_the_steady_state_drops_leading_zeros():
+    assert_close(jaxgpu.lfilter_zi([1, 2], [0, 2, 1]), signal.lfilter_zi([1, 2], [2.0, 1]), 1e-7)
 
 
 LONG = {

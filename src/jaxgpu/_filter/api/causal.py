@@ -155,7 +155,7 @@ def lfilter_zi(b: Numbers, a: Numbers) -> jax.Array:
 
     Args:
         b: The numerator's coefficients, as a vector or a list.
-        a: The denominator's coefficients. As in SciPy, leading zeros are dropped if they are known.
+        a: The denominator's coefficients. Leading zeros are dropped if they are known.
 
     Returns:
         A vector of `max(len(a), len(b)) - 1` numbers.
