@@ -11,7 +11,8 @@ import pytest
 import scipy.signal
 
 import jaxgpu
-from jaxgpu._signal import framing, medians
+from jaxgpu._fft import frames
+from jaxgpu._signal import medians
 from tests.accelerate.checks import assert_same
 from tests.checks import assert_close, random
 from tests.signal.checks import check_against_scipy, last, with_vjp
@@ -146,8 +147,17 @@ def test_a_detrending_function_finds_the_samples_where_scipy_puts_them(name, axi
 
 
 def test_a_signal_too_long_for_32_bit_indices_is_framed_in_pieces(monkeypatch):
-    monkeypatch.setattr(framing, "_MOST_SAMPLES", 40)
+    monkeypatch.setattr(frames, "_MOST_SAMPLES", 40)
     check_against_scipy("stft", random((2, 127), "float32"), nperseg=14, noverlap=9)
+
+
+def test_the_gradient_of_a_long_overlap_add_is_framed_in_pieces(monkeypatch):
+    monkeypatch.setattr(frames, "_MOST_SAMPLES", 12)
+    function = jax.linear_transpose(partial(frames.overlap_add, hop=3), np.zeros((7, 5), "float32"))
+    x = np.arange(23, dtype="float32")
+    gathers = [e for e in jax.make_jaxpr(function)(x).eqns if e.primitive.name == "gather"]
+    assert [each.invars[0].aval.size for each in gathers] == [12, 12, 5]
+    np.testing.assert_array_equal(jax.jit(function)(x)[0], x[:21:3, None] + x[:5])
 
 
 def test_a_short_signal_shortens_the_segments():

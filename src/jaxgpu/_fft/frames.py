@@ -1,14 +1,17 @@
-"""This module cuts signals into frames, and defines a primitive for the transpose, overlap-add.
+"""This module cuts signals into frames and overlap-adds them, each the transpose of the other.
 
 A signal has the shape (batch..., samples), and its frames have (batch..., frames, samples). Frame f
 starts at sample `f * hop`.
 
-JAX's own transpose is a scatter. XLA adds that one number at a time, atomically, which takes
-several times as long as the transform that made the frames. The primitive is lowered to a few
-shifted slices, which XLA adds in one pass. As one equation, it can also be fused into a transform.
+The frames are a gather, which the pass can fuse. JAX's own transpose of that is a scatter, which
+XLA adds one number at a time, atomically, in several times as long as a transform of the frames
+takes. The pass can replace a scatter only if it sees the indices being made. So the frames of a
+tangent are a linear primitive, whose transpose is the primitive for overlap-add. That one is
+lowered to a few shifted slices, which XLA adds in one pass. As one equation, it can also be fused
+into a transform.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +23,7 @@ from jax.experimental import jet
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 
+from jaxgpu import _compat
 from jaxgpu._mesh.types import tracing_late
 from jaxgpu._program.sizes import ceil_div
 
@@ -27,19 +31,42 @@ OVERLAP_ADD = Primitive("jaxgpu_overlap_add")
 """This primitive's result has `size` samples, which may be more or fewer than the frames cover."""
 MOST_SLICES = 16
 """Each term of an overlap-add is a slice in the program, up to this many."""
+_FRAMES = Primitive("jaxgpu_frames")
+_MOST_SAMPLES = 2**31 - 1  # One gather reads this many samples at most, by 32-bit indices.
 
 
 def frame_count(samples: int, length: int, hop: int) -> int:
     return (samples - length) // hop + 1
 
 
-def framed(x: jax.Array, length: int, hop: int) -> jax.Array:
+def whole_frames(x: jax.Array, length: int, hop: int) -> jax.Array:
     """Returns all the whole frames of a signal."""
+    # `jet` fails on a function with a custom derivative.
+    return _framed(x, length, hop) if _compat.is_under_jet() else _with_rule(x, length, hop)
+
+
+def _framed(x: jax.Array, length: int, hop: int) -> jax.Array:
+    samples, step = x.shape[-1], frame_count(_MOST_SAMPLES, length, hop) * hop
+    starts = range(0, samples - length + 1, step)
+    pieces = (lax.slice_in_dim(x, i, min(i + _MOST_SAMPLES, samples), axis=-1) for i in starts)
+    return lax.concatenate([_gathered(piece, length, hop) for piece in pieces], x.ndim - 1)
+
+
+def _gathered(x: jax.Array, length: int, hop: int) -> jax.Array:
     axis, shape = x.ndim - 1, (frame_count(x.shape[-1], length, hop), length, 1)
     frame, sample = (lax.broadcasted_iota(np.int32, shape, i) for i in (0, 1))
     numbers = lax.GatherDimensionNumbers(tuple(range(axis)), (axis,), (axis,))
     sizes = (*x.shape[:-1], 1)
     return lax.gather(x, frame * hop + sample, numbers, sizes, mode="promise_in_bounds")
+
+
+_with_rule = jax.custom_jvp(_framed, nondiff_argnums=(1, 2))
+
+
+@_with_rule.defjvp
+def _jvp(length: int, hop: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    (x,), (dx,) = primals, tangents
+    return whole_frames(x, length, hop), _FRAMES.bind(dx, length=length, hop=hop)
 
 
 def overlap_add(frames: jax.Array, hop: int) -> jax.Array:
@@ -84,29 +111,49 @@ def _diagonal_sums(x: jax.Array) -> jax.Array:
     return skewed.reshape(*batch, rows, total, width).sum(-3)
 
 
-def _result_type(frames: Any, *, hop: int, size: int) -> Any:
+def _signal_type(frames: Any, *, hop: int, size: int) -> Any:
     spec = frames.sharding.spec
     sharding = frames.sharding.update(spec=spec.update(partitions=(*tuple(spec)[:-2], None)))
     return frames.update(shape=(*frames.shape[:-2], size), sharding=sharding)
 
 
-def _transpose(cotangent: jax.Array, frames: Any, *, hop: int, size: int) -> list[jax.Array]:
+def _frames_type(x: Any, *, length: int, hop: int) -> Any:
+    shape, spec = (*x.shape[:-1], frame_count(x.shape[-1], length, hop), length), x.sharding.spec
+    sharding = x.sharding.update(spec=spec.update(partitions=(*spec, None)))
+    return x.update(shape=shape, sharding=sharding)
+
+
+def _transposed_sum(cotangent: jax.Array, frames: Any, *, hop: int, size: int) -> list[jax.Array]:
     *_, count, length = frames.aval.shape
-    return [framed(padded(cotangent, -1, 0, (count - 1) * hop + length - size), length, hop)]
+    return [_framed(padded(cotangent, -1, 0, (count - 1) * hop + length - size), length, hop)]
 
 
-def _batch(operands: Sequence[jax.Array], dims: Sequence[int], **params: int) -> tuple[Any, int]:
-    return OVERLAP_ADD.bind(jnp.moveaxis(operands[0], dims[0], 0), **params), 0
+def _transposed_framing(cotangent: jax.Array, x: Any, *, length: int, hop: int) -> list[jax.Array]:
+    return [OVERLAP_ADD.bind(cotangent, hop=hop, size=x.aval.shape[-1])]
 
 
-def _lower(ctx: Any, frames: Any, **params: int) -> Any:
-    with tracing_late([*ctx.avals_in, *ctx.avals_out]):
-        return mlir.lower_fun(_added, multiple_results=False)(ctx, frames, **params)
+def _define_linear(
+    primitive: Primitive,
+    function: Callable[..., jax.Array],
+    result_type: Callable[..., Any],
+    transpose: Callable[..., list[jax.Array]],
+) -> None:
+    """Gives its rules to a primitive for a linear function of the last axes of one array."""
+
+    def batch(operands: Sequence[jax.Array], dims: Sequence[int], **params: int) -> tuple[Any, int]:
+        return primitive.bind(jnp.moveaxis(operands[0], dims[0], 0), **params), 0
+
+    def lower(ctx: Any, x: Any, **params: int) -> Any:
+        with tracing_late([*ctx.avals_in, *ctx.avals_out]):
+            return mlir.lower_fun(function, multiple_results=False)(ctx, x, **params)
+
+    primitive.def_impl(partial(xla.apply_primitive, primitive))
+    primitive.def_abstract_eval(result_type)
+    ad.deflinear2(primitive, transpose)
+    batching.primitive_batchers[primitive] = batch
+    jet.deflinear(primitive)
+    mlir.register_lowering(primitive, lower)
 
 
-OVERLAP_ADD.def_impl(partial(xla.apply_primitive, OVERLAP_ADD))
-OVERLAP_ADD.def_abstract_eval(_result_type)
-ad.deflinear2(OVERLAP_ADD, _transpose)
-batching.primitive_batchers[OVERLAP_ADD] = _batch
-jet.deflinear(OVERLAP_ADD)
-mlir.register_lowering(OVERLAP_ADD, _lower)
+_define_linear(OVERLAP_ADD, _added, _signal_type, _transposed_sum)
+_define_linear(_FRAMES, _framed, _frames_type, _transposed_framing)

@@ -60,7 +60,7 @@ def _analysis(name: str, x: Any, given: dict[str, Any], **options: Any) -> Analy
         raise Mismatch("JAX shortens the segments, with a warning")
     is_onesided = bool(given["return_onesided"]) and not jnp.iscomplexobj(x)
     lengths = nperseg, given["noverlap"], given["nfft"]
-    cuts, _ = segments.for_analysis(name, samples, window, *lengths, is_onesided)
+    cuts, _ = segments.for_analysis(name, samples, window, *lengths, is_onesided=is_onesided)
     return Analysis(cuts, axis, detrend or None, **options)
 
 

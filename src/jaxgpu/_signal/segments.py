@@ -29,6 +29,7 @@ def for_analysis(
     nperseg: Any,
     noverlap: Any,
     nfft: Any,
+    *,
     is_onesided: bool,
 ) -> tuple[Segments, jax.Array | None]:
     """Returns the Segments for a signal of that many samples, and the window if it is an array."""
@@ -44,7 +45,7 @@ def for_analysis(
         warnings.warn(
             f"jaxgpu.{function}: nperseg is {length}, but the signal has only {samples} samples, "
             f"so segments of {samples} are used.",
-            stacklevel=3,
+            stacklevel=4,
         )
         length = samples
     points, hop = _points(function, nfft, length, length), _hop(function, noverlap, length)

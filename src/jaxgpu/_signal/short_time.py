@@ -14,11 +14,10 @@ from jax import lax
 
 from jaxgpu._fft.api.complex import fft, ifft
 from jaxgpu._fft.api.real import irfft, rfft
-from jaxgpu._fft.frames import frame_count, overlap_add, padded
+from jaxgpu._fft.frames import frame_count, overlap_add, padded, whole_frames
 from jaxgpu._mesh.types import whole_along
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._signal.arguments import along, in_precision, real_dtype
-from jaxgpu._signal.framing import whole_frames
 from jaxgpu._signal.medians import unbiased_median
 from jaxgpu._signal.segments import Segments
 from jaxgpu._signal.windows import named_window

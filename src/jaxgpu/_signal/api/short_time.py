@@ -12,6 +12,7 @@ from jaxgpu._rewrite.compositions import fused
 from jaxgpu._runtime.arguments import as_array, as_axis
 from jaxgpu._signal import segments, short_time
 from jaxgpu._signal.arguments import as_rate, check_option, complex_dtype, real_dtype, static_length
+from jaxgpu._signal.segments import Segments
 from jaxgpu._signal.short_time import Analysis, Synthesis
 
 Window: TypeAlias = str | tuple[Any, ...] | ArrayLike
@@ -92,12 +93,7 @@ def stft(
     if 0 in signal.shape:
         empty = jnp.zeros_like(signal, real_dtype(signal.dtype))
         return empty, empty, empty.astype(complex_dtype(signal.dtype))
-    samples = static_length(name, signal, index)
-    is_onesided = bool(return_onesided) and signal.dtype.kind != "c"
-    cuts, values = segments.for_analysis(
-        name, samples, window, nperseg, noverlap, nfft, is_onesided
-    )
-    _check_sides(name, return_onesided, is_onesided, values)
+    cuts, values = _cut(name, signal, index, return_onesided, window, nperseg, noverlap, nfft)
     analysis = Analysis(cuts, index, trend, scaling == "psd", boundary, bool(padded))
     if callable(detrend):
         frames = _detrended(name, analysis, signal, detrend, int(axis))
@@ -283,12 +279,7 @@ def welch(
     if 0 in signal.shape:
         empty = jnp.zeros_like(signal, real_dtype(signal.dtype))
         return empty, empty
-    samples = static_length(name, signal, index)
-    is_onesided = bool(return_onesided) and signal.dtype.kind != "c"
-    cuts, values = segments.for_analysis(
-        name, samples, window, nperseg, noverlap, nfft, is_onesided
-    )
-    _check_sides(name, return_onesided, is_onesided, values)
+    cuts, values = _cut(name, signal, index, return_onesided, window, nperseg, noverlap, nfft)
     analysis = Analysis(cuts, index, trend, scaling == "density", takes_median=average == "median")
     if callable(detrend):
         frames = _detrended(name, analysis, signal, detrend, -1)
@@ -324,18 +315,27 @@ def _as_trend(function: str, detrend: Any) -> str | None:
     return str(detrend)
 
 
-def _check_sides(function: str, wanted: Any, is_onesided: bool, window: jax.Array | None) -> None:
-    if wanted and not is_onesided:
+def _cut(
+    function: str, x: jax.Array, axis: int, wants_onesided: Any, window: Any, *lengths: Any
+) -> tuple[Segments, jax.Array | None]:
+    """Returns a signal's Segments and any array window, for `nperseg`, `noverlap` and `nfft`."""
+    samples = static_length(function, x, axis)
+    is_onesided = bool(wants_onesided) and x.dtype.kind != "c"
+    cuts, values = segments.for_analysis(
+        function, samples, window, *lengths, is_onesided=is_onesided
+    )
+    if wants_onesided and not is_onesided:
         warnings.warn(
             f"jaxgpu.{function}: a complex signal has a two-sided spectrum; pass "
             "return_onesided=False to silence this warning.",
             stacklevel=3,
         )
-    if is_onesided and window is not None and window.dtype.kind == "c":
+    if is_onesided and values is not None and values.dtype.kind == "c":
         raise ValueError(
             f"jaxgpu.{function}: a complex window gives a two-sided spectrum; pass "
             "return_onesided=False."
         )
+    return cuts, values
 
 
 _frames_of = fused(short_time.frames_of)
