@@ -117,11 +117,23 @@ def test_a_transfer_function_whose_states_cancel_to_ten_digits():
     assert error(jaxgpu.lfilter(b, a, SIGNAL), exact) < 3 * loop < 1e-3
 
 
-def test_a_subnormal_gain_is_kept(any_platform):
+@pytest.mark.parametrize("dtype", sweep(["float32"], ["complex64"]))
+def test_a_subnormal_gain_is_kept(any_platform, dtype):
     sos, x = signal.butter(12, 4e-4, output="sos").astype("float32"), 1 + SIGNAL
     assert 0 < sos[0, 0] < np.finfo("float32").tiny
-    expected = signal.sosfiltfilt(sos.astype(float), x.astype(float))
-    assert_close(jax.jit(jaxgpu.sosfiltfilt)(sos, x), expected, 1e-6)
+    expected = signal.sosfiltfilt(sos.astype(float), x.astype(float), padlen=5000)
+    got = jax.jit(lambda sos: jaxgpu.sosfiltfilt(sos, x, padlen=5000))(sos.astype(dtype))
+    assert_close(got, expected, 1e-6)
+
+
+@pytest.mark.exhaustive
+def test_a_subnormal_gain_is_kept_in_a_tangent_and_for_a_wider_signal(any_platform):
+    sos = np.array([[1e-40, 0, 0, 1, -0.5, 0], [1e30, 0, 0, 1, 0.5, 0]], "float32")
+    x, change = SIGNAL[:50], sos * np.float32([[0], [1]]) * (np.arange(6) < 3)
+    expected = signal.sosfilt(sos.astype(float), x.astype(float))
+    assert error(jax.jvp(lambda sos: jaxgpu.sosfilt(sos, x), [sos], [change])[1], expected) < 1e-7
+    with jax.enable_x64(True):
+        assert error(jax.jit(jaxgpu.sosfilt)(sos, x.astype(float)), expected) < 1e-14
 
 
 @for_orders([3, 5, 8, 16], quick=[8])

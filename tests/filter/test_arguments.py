@@ -8,6 +8,7 @@ from scipy import signal
 
 import jaxgpu
 from tests.checks import assert_close, planned, random
+from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("any_platform")
 
@@ -54,6 +55,14 @@ def test_types_are_promoted(coefficients, samples, result, x64):
             assert y.dtype == result
             assert_close(y, expected, 1e-7)
         assert jax.jit(jaxgpu.sosfiltfilt)(sos, x).dtype == result
+
+
+@pytest.mark.parametrize("method", sweep(["pad"], ["gust"]))
+def test_traced_integers_pass_strict_promotion(method):
+    b, a = np.array([1, 2]), np.array([2, 1])
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        y = jax.jit(lambda b, a: jaxgpu.filtfilt(b, a, X, method=method))(b, a)
+    assert_close(y, signal.filtfilt(b / 2, a / 2, X.astype(float), method=method), 1e-6)
 
 
 @pytest.mark.parametrize("a", [[1, 0.5], [2.0], np.r_[1, np.zeros(39), 0.5]])

@@ -68,6 +68,32 @@ def test_gustafssons_method(design, irlen, axis):
     assert_close(jaxgpu.filtfilt(*design, x, axis, method="gust", irlen=irlen), expected, 2e-6)
 
 
+@pytest.mark.exhaustive
+def test_gustafssons_method_maps_over_filters_without_64_bit_mode():
+    b, a = np.float32([signal.butter(3, cut_off) for cut_off in (0.02, 0.3)]).swapaxes(0, 1)
+    x = random(300, "float32")
+    got = jax.vmap(lambda b, a: jaxgpu.filtfilt(b, a, x, method="gust"))(b, a)
+    for y, *design in zip(got, b.astype(float), a.astype(float), strict=True):
+        assert_close(y, signal.filtfilt(*design, x.astype(float), method="gust"), 2e-6)
+
+
+def exported(function, shape):
+    given = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), "float32")
+    return jax.export.export(jax.jit(function), platforms=["cpu"])(given)
+
+
+@pytest.mark.parametrize("shape", sweep(["lines, 40"], ["2, n + 20"]))
+def test_a_zero_phase_filter_takes_symbolic_shapes_without_64_bit_mode(shape, on_cpu):
+    sos, x = signal.butter(2, 0.1, output="sos"), random((2, 40), "float32")
+    got = exported(lambda x: jaxgpu.sosfiltfilt(sos, x), shape).call(x)
+    assert_close(got, signal.sosfiltfilt(sos, x.astype(float)), 1e-6)
+
+
+def test_gustafssons_method_says_what_a_symbolic_length_needs():
+    with pytest.raises(NotImplementedError, match="64-bit mode for the symbolic length"):
+        exported(lambda x: jaxgpu.filtfilt([1], [2, 1], x, method="gust"), "n + 20")
+
+
 def test_a_finite_zero_phase_filter():
     taps, x = signal.firwin(41, 0.3), 5 + random((400, 3), "float32")
     assert_close(jaxgpu.filtfilt(taps, 2, x, 0), signal.filtfilt(taps, 2, x.astype(float), 0), 2e-6)

@@ -12,7 +12,7 @@ from jax import lax
 
 from jaxgpu._conv.api import fftconvolve
 from jaxgpu._filter.exact import as_exact, precisely, values_of
-from jaxgpu._filter.params import EXACT, MOST_ORDER, FilterParams
+from jaxgpu._filter.params import EXACT, MOST_ORDER, FilterParams, coefficient_dtype
 from jaxgpu._filter.primitive import FORWARD
 from jaxgpu._filter.taps import along, as_state, convolved, padded
 from jaxgpu._mesh.types import broadcast, resize, type_like, whole_along
@@ -49,7 +49,8 @@ class Design:
 
         def whole(x: Coefficients) -> jax.Array:
             if not isinstance(x, np.ndarray):
-                return resize(x.astype(jnp.result_type(x, 0.0)), {1: order + 1})
+                is_inexact = jnp.issubdtype(x.dtype, jnp.inexact)
+                return resize(x if is_inexact else x.astype(float), {1: order + 1})
             values = np.zeros((len(x), order + 1), complex if is_complex else float)
             values[:, : x.shape[1]] = x
             return as_exact(values, values.dtype)  # type: ignore[no-any-return]
@@ -138,7 +139,7 @@ class Design:
         return y, as_state(zf - ringing(y, a) if self.has_poles else zf, axis)
 
     def _coefficient_dtype(self, signal: np.dtype[Any]) -> np.dtype[Any]:
-        return signal if self.is_complex else np.finfo(signal).dtype
+        return coefficient_dtype(signal, self.is_complex)
 
     def _taps(self, x: jax.Array, axis: int) -> tuple[jax.Array, jax.Array]:
         """Returns one section's coefficients over `a[0]`, along the axis of time."""
@@ -152,7 +153,7 @@ class Design:
 
     def _operands(self, x: jax.Array) -> dict[str, jax.Array]:
         dtype = self._coefficient_dtype(x.dtype)
-        b, a = (z if z.dtype == EXACT else z.astype(dtype) for z in (self.b, self.a))
+        b, a = (z if z.dtype == EXACT else values_of(z, dtype) for z in (self.b, self.a))
         return {"x": x, "b": with_rank(b, x.ndim + 2), "a": with_rank(a, x.ndim + 2)}
 
     def _params(self, x: jax.Array, axis: int, reverse: bool) -> FilterParams:

@@ -26,7 +26,9 @@ def as_exact(values: npt.NDArray[Any], dtype: np.dtype[Any]) -> Any:
 
 def values_of(x: jax.Array, dtype: np.dtype[Any]) -> jax.Array:
     """Converts an array to `dtype`. If it is exact, both are real or both are complex."""
-    if x.dtype == np.float32 and dtype == np.float64:
+    if x.dtype == np.complex64 and dtype == np.complex128:
+        return lax.complex(*(values_of(part, np.dtype(np.float64)) for part in (x.real, x.imag)))
+    if x.dtype == np.float32 and dtype == doubled(dtype):
         # XLA reads a subnormal number as zero on the CPU, and a narrow filter's gain can be one.
         bits, wide = lax.bitcast_convert_type(x, np.int32), x.astype(dtype)
         subnormal = jnp.where(bits < 0, -1, 1) * (bits & 0x7FFFFF).astype(dtype) * 2.0**-149

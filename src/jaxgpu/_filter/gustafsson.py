@@ -30,11 +30,17 @@ def gustafsson(design: Design, x: jax.Array, reach: int | None) -> jax.Array:
     if design.order == 0 or length == 0:
         return y
     span = length if reach is None or length <= 2 * reach else reach
+    if jax.export.is_symbolic_dim(span) and not jax.enable_x64.value:
+        raise NotImplementedError(
+            f'jaxgpu.{design.function}: the method "gust" needs the 64-bit mode for the symbolic '
+            f"length {length}; enable it, make that axis static, or pass a short irlen."
+        )
     gap = run(run(x, reverse=True)) - y
     responses = functools.partial(_responses, span, span < length)
-    effects, solver = precisely(
+    effects, gaps = precisely(
         functools.partial(_fit, responses), x.dtype, design, _basis(responses, x.dtype, design)
     )
+    solver = jnp.linalg.pinv(gaps, rtol=1e-4)
     if span == length:
         return y + _matmul(_matmul(gap, solver.T), effects.T)
     ends = jnp.concatenate([gap[..., :span], gap[..., length - span :]], -1)
@@ -67,12 +73,15 @@ def _basis(responses: Any, dtype: np.dtype[Any], design: Design) -> jax.Array:
         _, gaps = responses(doubled(dtype), design)
         _, sizes, rows = jnp.linalg.svd(gaps, full_matrices=False)
         kept = sizes > np.finfo(np.float64).eps * sizes[0]
-        basis = rows.conj().T * jnp.where(kept, 1 / sizes, 0).astype(rows.dtype)
+        basis = rows.conj().T * jnp.where(kept, 1 / sizes, 0).astype(rows.dtype)[None]
         return basis.view(EXACT)
 
 
 def _fit(
     responses: Any, dtype: np.dtype[Any], design: Design, basis: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    effects, gaps = (_matmul(each, values_of(basis, dtype)) for each in responses(dtype, design))
-    return effects, jnp.linalg.pinv(gaps, rtol=1e-4)
+    """Returns the responses to the states of a basis."""
+    states, (effects, gaps) = values_of(basis, dtype), responses(dtype, design)
+    # `jnp.matmul` names its result's type, which `vmap` narrows without the 64-bit mode.
+    dot = functools.partial(lax.dot, precision=lax.Precision.HIGHEST)
+    return dot(effects, states), dot(gaps, states)

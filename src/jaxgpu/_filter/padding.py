@@ -64,7 +64,10 @@ class Padding(NamedTuple):
 def forwards_and_backwards(
     padding: Padding, design: Design, x: jax.Array, used: jax.Array | None
 ) -> jax.Array:
-    function = _through_states if design.has_short_state else _about_levels
+    # JAX cannot lower symbolic shapes beside states that are wider than its mode allows.
+    is_static = not any(map(jax.export.is_symbolic_dim, x.shape))
+    has_states = design.has_short_state and (is_static or jax.enable_x64.value)
+    function = _through_states if has_states else _about_levels
     return function(padding, design, x, used)
 
 

@@ -74,7 +74,7 @@ def type_of(name: str, operands: Types, params: FilterParams) -> ShapedArray:
     x, sections = next(iter(operands.values())), operands["a"].shape[-2]
     lines = [1 if axis == params.axis else size for axis, size in enumerate(x.shape)]
     if primal(name) in COEFFICIENTS:
-        dtype = coefficient_dtype(x.dtype, params)
+        dtype = coefficient_dtype(x.dtype, params.is_complex)
         return type_like(x, [*lines, sections, params.order + 1], dtype)
     if primal(name) in SIGNALS:
         return type_like(x, x.shape, x.dtype)
@@ -82,8 +82,8 @@ def type_of(name: str, operands: Types, params: FilterParams) -> ShapedArray:
     return type_like(x, [*lines, sections, params.order], dtype)
 
 
-def coefficient_dtype(signal: np.dtype[Any], params: FilterParams) -> np.dtype[Any]:
-    return signal if params.is_complex else np.finfo(signal).dtype
+def coefficient_dtype(signal: np.dtype[Any], is_complex: bool) -> np.dtype[Any]:
+    return signal if is_complex else np.finfo(signal).dtype
 
 
 def doubled(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -18,6 +18,7 @@ from jaxgpu._filter.cpu import plans as cpu_plans
 from jaxgpu._filter.cpu.tuning import Tuning as CpuTuning
 from jaxgpu._filter.cuda import plans as cuda_plans
 from jaxgpu._filter.cuda.tuning import Tuning as CudaTuning
+from jaxgpu._filter.exact import values_of
 from jaxgpu._filter.params import (
     COEFFICIENTS,
     EXACT,
@@ -148,7 +149,7 @@ class Tangent(_Filter):
     def reference(self, operands: Sequence[jax.Array], params: FilterParams) -> list[jax.Array]:
         """Works in double precision, because the poles amplify the rounding of each sum."""
         with jax.enable_x64(True):
-            wide = [x if x.dtype == EXACT else x.astype(doubled(x.dtype)) for x in operands]
+            wide = [x if x.dtype == EXACT else values_of(x, doubled(x.dtype)) for x in operands]
             return [y.astype(operands[0].dtype) for y in self.differentiable(wide, params)]
 
     def differentiable(

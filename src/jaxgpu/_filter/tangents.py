@@ -52,7 +52,8 @@ def _section(run: Filter, arrays: Arrays, params: FilterParams) -> tuple[jax.Arr
         return run(inputs if state is None else inputs | {"zi": state}, wanted, params)
 
     y = filtered(x, arrays["b"], arrays.get("zi"))["y"]
-    b, a = (values_of(arrays[name], coefficient_dtype(x.dtype, params)) for name in ("b", "a"))
+    dtype = coefficient_dtype(x.dtype, params.is_complex)
+    b, a = (values_of(arrays[name], dtype) for name in ("b", "a"))
     # The kernels divide both polynomials by a[0], so its tangent changes every coefficient.
     changes = [(x, arrays["d_b"])] if "d_b" in arrays else []
     if "d_a" in arrays:

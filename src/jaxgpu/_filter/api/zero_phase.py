@@ -42,6 +42,7 @@ def filtfilt(
         flip(lfilter(b, a, flip(lfilter(b, a, x))))
 
     This is `scipy.signal.filtfilt`, which JAX lacks. It is differentiable in `b`, `a` and `x`.
+    Unlike SciPy's, its method "gust" keeps the imaginary part of a complex denominator's response.
 
     Args:
         b: The numerator's coefficients, as a vector or a list.

@@ -3,13 +3,12 @@
 import functools
 from collections.abc import Iterator
 
-import numpy as np
-
 from jaxgpu._filter.cuda.arguments import cascade, filters, numbers
 from jaxgpu._filter.cuda.passes import Pass
 from jaxgpu._filter.cuda.schedules import Schedule, chunk_steps, fastest
 from jaxgpu._filter.cuda.tiling import Tiling, power_of_two_from
 from jaxgpu._filter.cuda.tuning import Tuning
+from jaxgpu._filter.params import coefficient_dtype
 from jaxgpu._filter.problem import Problem
 from jaxgpu._program import stub
 from jaxgpu._program.model import Buffer, Launch, Program, Role, Scalar, read, write
@@ -123,7 +122,7 @@ class _Planner:
     def _sums(self, tiling: Tiling, parts: Buffer) -> Launch:
         problem, threads = self._problem, self._tuning.sum_threads
         team = min(threads, power_of_two_from(tiling.tiles))
-        like = problem.dtype if problem.is_complex else np.finfo(problem.dtype).dtype
+        like = coefficient_dtype(problem.dtype, problem.is_complex)
         results = (
             numbers(problem, problem.buffer(n), writes=True, like=like) for n in ("d_b", "d_a")
         )
