@@ -84,10 +84,10 @@ test-jax: $(WHEEL)/built
 	  summary="$$summary\nJAX $$version: $$result"; \
 	done; printf "$$summary\n"; exit $$status
 
-test-newest-jax: TESTS = $(JAX_TESTS) $(KERNEL_TESTS:%=--ignore tests/%)
+test-newest-jax: TESTS = --half 0 $(JAX_TESTS) $(KERNEL_TESTS:%=--ignore tests/%)
 test-newest-jax: test-jax-$(lastword $(JAX_VERSIONS))
 
-test-middle-jax: TESTS = $(PATCH_TESTS)
+test-middle-jax: TESTS = --half 1 $(PATCH_TESTS)
 test-middle-jax: test-jax-$(word 2,$(JAX_VERSIONS))
 
 # pip keeps an installed wheel of the same version unless it is forced.

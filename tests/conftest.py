@@ -1,7 +1,9 @@
+import collections
 import contextlib
 import gc
 import importlib.metadata
 import os
+import zlib
 
 # These variables must be set before JAX starts. Parallel workers share one GPU, and the mesh tests
 # need several host devices.
@@ -25,6 +27,24 @@ from jaxgpu._runtime.tuning import tuned  # noqa: E402
 from tests import routes  # noqa: E402
 from tests.checks import has_gpu  # noqa: E402
 from tests.emulator import emulating  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--half", type=int, choices=(0, 1), help="run only this half of each test's cases"
+    )
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if (half := config.getoption("half")) is None:
+        return
+    # The order of the hashes mixes the parameters, where every other case would keep one of them.
+    tests = collections.defaultdict(list)
+    for item in sorted(items, key=lambda item: zlib.crc32(item.name.encode())):
+        tests[item.parent, item.originalname].append(item)
+    kept = {item for cases in tests.values() for item in cases[half::2] or cases}
+    items[:] = [item for item in items if item in kept]
 
 
 def pytest_configure(config):

@@ -63,7 +63,7 @@ def assert_near(got, expected, tolerance=1e-5):
     assert_same(got, rounded, tolerance)
 
 
-@pytest.mark.parametrize("tuning", sweep(["small tiles", "one round"], ["default"]))
+@pytest.mark.parametrize("tuning", sweep(["small tiles"], ["one round", "default"]))
 def test_every_length_and_layout_in_both_directions(kernels, tune, tuning):
     tune(TUNINGS[tuning])
     for index, shape in enumerate(SHAPES):

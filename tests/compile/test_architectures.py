@@ -3,7 +3,6 @@
 from functools import partial
 
 import jax
-import pytest
 
 import jaxgpu
 from benchmarks import combines
@@ -29,7 +28,7 @@ from tests.gpu.filter_families import filtered, long, with_state
 from tests.gpu.filter_families import gradient as sections_gradient
 from tests.gpu.loop_families import goes, selective, smoothed
 from tests.gpu.selective_families import gradient, layer, tangent
-from tests.sweeps import sweep
+from tests.sweeps import each_combination
 
 causal = partial(jaxgpu.fftconvolve, mode="causal", axes=1)
 many_filters = partial(jaxgpu.fftconvolve, mode="causal", axes=2)
@@ -166,8 +165,11 @@ REPEATED = ["one pass, sm_86", "cosine inverse", "cluster, sm_120", "selective t
 REPEATED += ["filter's gradient", "filter of short lines", "long filter"]
 
 
-@pytest.mark.parametrize("major", [12, 13])
-@pytest.mark.parametrize("family", sweep([x for x in SAMPLE if x not in REPEATED], REPEATED))
+@each_combination(
+    family=SAMPLE,
+    major=[12, 13],
+    quick=[(name, 12 + i % 2) for i, name in enumerate(SAMPLE) if name not in REPEATED],
+)
 def test_a_family_compiles_cleanly(x64, family, major):
     capability, function, dtype, shapes, has_plan = SAMPLE[family]
     compiler, target = nvrtc_of(major), target_named(f"sm_{capability}")

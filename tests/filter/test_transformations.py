@@ -75,8 +75,9 @@ def test_derivatives_of_one_result_in_some_arguments(moving, result):
 @pytest.mark.parametrize(
     ("outer", "inner", "order"),
     sweep(
-        [(jax.jacrev, jax.jacrev, 2), (jax.jacfwd, jax.jacrev, 3), (jax.jacrev, jax.jacfwd, 1)],
+        [(jax.jacrev, jax.jacrev, 2), (jax.jacrev, jax.jacfwd, 1)],
         [
+            (jax.jacfwd, jax.jacrev, 3),
             (jax.jacrev, jax.jacrev, 3),
             (jax.jacfwd, jax.jacrev, 2),
             (jax.jacfwd, jax.jacfwd, 2),

@@ -93,7 +93,7 @@ def test_on_the_evaluator(route, seeds):
     check_seeds(route, seeds, evaluating)
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", sweep(list(ROUTES)[1::2], list(ROUTES)[::2]))
 @pytest.mark.parametrize("first", sweep([100], [203]))
 def test_on_the_kernels_of_each_route(route, first):
     for seed in range(first, first + 30):

@@ -66,19 +66,19 @@ def check_seeds(seeds, **options):
     assert 2 * compiled >= len(seeds)
 
 
-@pytest.mark.parametrize("first", sweep(range(0, 12, 4), range(12, 40, 4)))
+@pytest.mark.parametrize("first", sweep([0], range(4, 40, 4)))
 def test_random_programs(first):
     check_seeds(range(first, first + 4))
 
 
-@pytest.mark.parametrize("wrapper", ["grad", "jvp", "vmap"])
+@pytest.mark.parametrize("wrapper", sweep(["grad", "vmap"], ["jvp"]))
 @pytest.mark.parametrize("first", sweep([100], [102, 104]))
 def test_transformed_programs(wrapper, first):
     check_seeds(range(first, first + 2), wrapper=wrapper)
 
 
 @pytest.mark.parametrize(
-    ("length", "first"), sweep([(1, 200), (2, 202), (2051, 204)], [(4099, 206)])
+    ("length", "first"), sweep([(1, 200), (2051, 204)], [(2, 202), (4099, 206)])
 )
 def test_the_shortest_loops_and_long_ones(length, first):
     check_seeds(range(first, first + 2), length=length, wrapper="jit")

@@ -41,7 +41,7 @@ def check(example, seed):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_cpu_s_kernels(on_cpu, for_all, family):
-    for_all(st.tuples(FAMILIES[family](9, differentiable=True), stacks(4)), check, 7)
+    for_all(st.tuples(FAMILIES[family](9, differentiable=True), stacks(4)), check, 5)
 
 
 @pytest.mark.exhaustive

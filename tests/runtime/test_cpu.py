@@ -34,6 +34,7 @@ from tests.checks import (
 )
 from tests.programs import failure
 from tests.routes import INSTRUCTION_SETS, forcing
+from tests.sweeps import sweep
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
@@ -287,7 +288,7 @@ print(*set(re.findall(r"_kernels/\\w+-(\\w+)", open("/proc/self/maps").read())))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-@pytest.mark.parametrize(("threads", "forced"), [(1, ""), (7, "baseline")])
+@pytest.mark.parametrize(("threads", "forced"), sweep([(7, "baseline")], [(1, "")]))
 def test_an_export_gives_the_same_bits_with_any_threads(small_tasks, tmp_path, threads, forced):
     x = random(2**20, "float32")
     allowed = [jax.export.DisabledSafetyCheck.custom_call(CPU.call_target)]
