@@ -182,6 +182,14 @@ def test_the_readme_s_headline_figures_are_the_measured_ones():
     expected.append(min(speed_ups("GPU", "Convolutions")))
     for figures in (speed_ups("CPU", *ffts), speed_ups("CPU", *scans)):
         expected += [min(figures), max(figures)]
+    cases = measurements["GPU"]["cases"]
+    spectra = [row["speed_up"] for name, row in cases.items() if re.match("(i?stft|welch) ", name)]
+    filters = [
+        row["peers"]["CuPy"]["floors"] / row["jaxgpu_floors"]
+        for name, row in cases.items()
+        if name.startswith("sosfilt") and "CuPy" in row.get("peers", {})
+    ]
+    expected += [min(spectra), max(spectra), min(filters), max(filters)]
 
     section = README.read_text().partition("## Speed")[2].partition("##")[0]
     stated = re.findall(r"\b\d+(?:\.\d+)?\b", section)
