@@ -11,10 +11,11 @@ import numpy.typing as npt
 from jax import lax
 
 from jaxgpu._conv.api import fftconvolve
+from jaxgpu._fft.frames import padded
 from jaxgpu._filter.exact import as_exact, precisely, values_of
 from jaxgpu._filter.params import EXACT, MOST_ORDER, FilterParams, coefficient_dtype
 from jaxgpu._filter.primitive import FORWARD
-from jaxgpu._filter.taps import along, as_state, convolved, padded
+from jaxgpu._filter.taps import along, as_state, convolved
 from jaxgpu._mesh.types import broadcast, resize, type_like, whole_along
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._runtime.arguments import with_rank

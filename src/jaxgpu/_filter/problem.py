@@ -8,11 +8,11 @@ import numpy as np
 from jaxgpu._filter.params import COEFFICIENTS, EXACT, MOST_ORDER, doubled
 from jaxgpu._program.model import Buffer
 from jaxgpu._program.sizes import View
-from jaxgpu._runtime.named import primal
+from jaxgpu._runtime.named import NamedBuffers, primal
 
 
 @dataclass(frozen=True)
-class Problem:
+class Problem(NamedBuffers):
     """A Problem runs a filter forwards or, if it has `d_y`, pulls cotangents back through one.
 
     Forwards, the operands are `x`, `b`, `a` and perhaps `zi`, and the results are some of `y` and
@@ -24,7 +24,7 @@ class Problem:
     sections: int
     order: int
     dtype: np.dtype[Any]
-    """The signals and the states have this type."""
+    """The signals have this type, and so do the states unless their buffers have a wider one."""
     is_complex: bool
     """This is set if the coefficients are complex."""
     reverse: bool
@@ -60,12 +60,6 @@ class Problem:
     def coefficient_dtype(self) -> np.dtype[Any]:
         """The kernels hold coefficients in this type."""
         return np.dtype(np.complex128 if self.is_complex else np.float64)
-
-    def has(self, name: str) -> bool:
-        return self.buffer(name) is not None
-
-    def buffer(self, name: str) -> Buffer | None:
-        return next((each for each in self.buffers if each.name == name), None)
 
     def element_dtype(self, buffer: Buffer) -> np.dtype[Any]:
         """Returns the type of the numbers in a buffer, which an exact array only views as words."""

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxgpu._conv.api import fftconvolve
+from jaxgpu._fft.frames import padded
 from jaxgpu._filter.params import MOST_ORDER
 
 
@@ -15,10 +16,6 @@ def along(taps: jax.Array, axis: int) -> jax.Array:
 def as_state(values: jax.Array, axis: int) -> jax.Array:
     """Undoes `along`."""
     return jnp.swapaxes(values[..., None, None], axis, -1)
-
-
-def padded(x: jax.Array, axis: int, before: int, after: int) -> jax.Array:
-    return jnp.pad(x, [(before, after) if i == axis else (0, 0) for i in range(x.ndim)])
 
 
 def convolved(x: jax.Array, taps: jax.Array, axis: int) -> jax.Array:

@@ -20,6 +20,11 @@ def round_up(a: int, multiple: int) -> int:
     return ceil_div(a, multiple) * multiple
 
 
+def power_of_two_from(n: int) -> int:
+    """Returns the least power of two that is at least `n`."""
+    return 1 << (n - 1).bit_length()
+
+
 def checked_product(*factors: int) -> int:
     """Returns the product of some sizes, or raises if it does not fit a signed 64-bit integer."""
     product = math.prod(factors)

@@ -48,6 +48,18 @@ class NamedParams:
         return dict(zip(self.operands, operands, strict=True))
 
 
+class NamedBuffers:
+    """The Problem of such an operation finds its buffers by name."""
+
+    buffers: tuple[Buffer, ...]
+
+    def has(self, name: str) -> bool:
+        return self.buffer(name) is not None
+
+    def buffer(self, name: str) -> Buffer | None:
+        return next((each for each in self.buffers if each.name == name), None)
+
+
 N = TypeVar("N", bound=NamedParams)
 
 

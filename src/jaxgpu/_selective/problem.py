@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxgpu._program.model import Buffer
+from jaxgpu._runtime.named import NamedBuffers
 
 
 class Mode(enum.Enum):
@@ -33,7 +34,7 @@ class Algorithm:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Problem(NamedBuffers):
     mode: Mode
     batch: int
     """All the batch's axes count as one."""
@@ -63,12 +64,6 @@ class Problem:
     def reads_out(self) -> bool:
         """This is false if only states are wanted, so that `C`, `D` and `z` are not needed."""
         return self.has("y") or self.has("d_y")
-
-    def has(self, name: str) -> bool:
-        return self.buffer(name) is not None
-
-    def buffer(self, name: str) -> Buffer | None:
-        return next((each for each in self.buffers if each.name == name), None)
 
     def batch_stride(self, buffer: Buffer) -> int:
         """Returns the elements from one member of the batch to the next."""

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from jaxgpu._filter.cuda.arguments import cascade, filters, numbers
 from jaxgpu._filter.cuda.passes import Pass
 from jaxgpu._filter.cuda.schedules import Schedule, chunk_steps, fastest
-from jaxgpu._filter.cuda.tiling import Tiling, power_of_two_from
+from jaxgpu._filter.cuda.tiling import Tiling
 from jaxgpu._filter.cuda.tuning import Tuning
 from jaxgpu._filter.params import coefficient_dtype
 from jaxgpu._filter.problem import Problem
 from jaxgpu._program import stub
 from jaxgpu._program.model import Buffer, Launch, Program, Role, Scalar, read, write
-from jaxgpu._program.sizes import ceil_div
+from jaxgpu._program.sizes import ceil_div, power_of_two_from
 from jaxgpu._program.target import WARP_SIZE, Target
 
 

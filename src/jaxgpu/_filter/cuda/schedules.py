@@ -2,10 +2,10 @@
 
 import enum
 
-from jaxgpu._filter.cuda.tiling import LEAST_STEPS, power_of_two_from
+from jaxgpu._filter.cuda.tiling import LEAST_STEPS
 from jaxgpu._filter.cuda.tuning import Tuning
 from jaxgpu._filter.problem import Problem
-from jaxgpu._program.sizes import ceil_div, round_up
+from jaxgpu._program.sizes import ceil_div, power_of_two_from, round_up
 from jaxgpu._program.target import WARP_SIZE
 
 OCTET = 8

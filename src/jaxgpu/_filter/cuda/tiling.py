@@ -16,11 +16,6 @@ LEAST_STEPS = 16
 """The tensor cores total a chunk this many steps at a time."""
 
 
-def power_of_two_from(n: int) -> int:
-    """Returns the least power of two that is at least `n`."""
-    return 1 << (n - 1).bit_length()
-
-
 @dataclass(frozen=True)
 class Tiling:
     view: View

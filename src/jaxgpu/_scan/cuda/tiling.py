@@ -12,6 +12,7 @@ from jaxgpu._program.sizes import (
     VECTOR_BYTES,
     View,
     ceil_div,
+    power_of_two_from,
     round_up,
 )
 from jaxgpu._program.target import WARP_SIZE, Target
@@ -131,7 +132,7 @@ def cut(scan: AdaptedScan, target: Target, strip_bytes: int, long_chunks: bool) 
 
     # First the tile gets its columns.
     whole_lines_slots = slots_between(*tuning.whole_lines_tile_bytes)
-    power_of_two = 1 << (ceil_div(strip_bytes, largest.element_bytes) - 1).bit_length()
+    power_of_two = power_of_two_from(ceil_div(strip_bytes, largest.element_bytes))
     strip = min(max(power_of_two, vector), threads)
     columns = min(view.inner, max(strip, whole_lines_slots // view.length // strip * strip))
     strips = ceil_div(view.inner, columns)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxgpu._program import stub
 from jaxgpu._program.expression import Argument, aggregate
 from jaxgpu._program.model import Buffer, Launch, Program, Role, Scalar, read, write
-from jaxgpu._program.sizes import ceil_div
+from jaxgpu._program.sizes import ceil_div, power_of_two_from
 from jaxgpu._program.stub import template
 from jaxgpu._program.target import Target
 from jaxgpu._scan.algorithms import Schedule
@@ -24,7 +24,7 @@ _CHUNK_SPAN_BYTES = 16
 def small_program(scan: AdaptedScan) -> Program:
     """Returns one launch in which some threads of a warp hold each line in their registers."""
     view, threads, steps = scan.view, scan.tuning.small_block_threads, scan.tuning.small_chunk_steps
-    line_threads = 1 << (ceil_div(view.length, steps) - 1).bit_length()
+    line_threads = power_of_two_from(ceil_div(view.length, steps))
     launch = stub.launch(
         "jaxgpu_scan_small",
         header="cuda/scan/small.cuh",
