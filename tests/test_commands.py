@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from functools import partial
 
 import jax
 import numpy as np
@@ -14,7 +15,8 @@ from scipy.io import wavfile
 import jaxgpu
 from examples import deblur, equaliser, hmm, lru, mamba, spectrum, spiking, tracking, turbulence
 from jaxgpu import __main__ as command_line
-from jaxgpu import _demo as demo
+from jaxgpu._demo import tables as demo
+from jaxgpu._demo.programs import Example
 from tests.accelerate.checks import OURS, XLA, compilations, routes
 from tests.checks import has_gpu, run_python
 from tests.routes import INSTRUCTION_SETS
@@ -53,6 +55,23 @@ def test_the_demo(run_command, monkeypatch):
     transforms = ("fft", "ifft", "rfft", "irfft", "fft2", "fftconvolve", "fourier_filter")
     for name in (*transforms, *oracles.COMBINE, "linear_recurrence", "associative_scan"):
         assert re.search(rf"^{name} .* ok .*x +{route}: ", output, re.MULTILINE)
+    programs = re.findall(r" ok .*x +(\w+): ", output.partition("under accelerate")[2])
+    assert programs == [route] * 5 + ["cuda" if has_gpu() else "jax"]  # The last is a loop.
+
+
+def test_the_demo_s_programs_have_only_kernels_on_a_gpu():
+    for example in demo.EXAMPLES:
+        args = jax.eval_shape(partial(example.arguments, demo._GPU_ELEMENTS))
+        report = jaxgpu.explain(jaxgpu.accelerate(example.function), *args, target="sm_90")
+        assert {entry.route for entry in report.operations} == {"cuda"}
+
+
+def test_the_demo_fails_if_a_program_s_results_differ(monkeypatch, capsys):
+    monkeypatch.setattr(demo, "OPERATIONS", [])
+    monkeypatch.setattr(demo, "EXAMPLES", [Example("doubling", lambda x: 2 * x, (8,))])
+    monkeypatch.setattr(jaxgpu, "accelerate", lambda function: lambda x: function(x) * 1.0001)
+    assert demo.main() == 1
+    assert re.search("^doubling .* WRONG ", capsys.readouterr().out, re.MULTILINE)
 
 
 def test_the_demo_names_a_bad_setting(monkeypatch, capsys):

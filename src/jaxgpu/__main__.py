@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from jaxgpu import _demo, _run
+from jaxgpu._demo import tables
 
 
 def main() -> int:
@@ -16,7 +17,7 @@ def main() -> int:
         description=f"Without arguments, this runs the demo. {_demo.__doc__}",
         epilog=_run.DESCRIPTION,
     ).parse_args()
-    return _demo.main()
+    return tables.main()
 
 
 if __name__ == "__main__":

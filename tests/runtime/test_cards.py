@@ -13,8 +13,8 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxgpu
-from jaxgpu import _demo as demo
 from jaxgpu._compile import nvrtc
+from jaxgpu._demo import tables as demo
 from jaxgpu._runtime import devices, routes
 from jaxgpu._runtime.backends import Settings
 from tests.cards import cluster_blocks
@@ -106,10 +106,11 @@ def test_the_demo_on_an_old_card(on_a_v100, monkeypatch, capsys):
     monkeypatch.delenv("JAXGPU_FALLBACK")
     monkeypatch.setattr(demo, "default_platform", lambda: "cpu")
     monkeypatch.setattr(demo, "_CPU_ELEMENTS", 2**12)
-    monkeypatch.setattr(demo, "_CHECKS", [demo._CHECKS[0], demo._CHECKS[-1]])
+    monkeypatch.setattr(demo, "OPERATIONS", [demo.OPERATIONS[0], demo.OPERATIONS[-1]])
+    monkeypatch.setattr(demo, "EXAMPLES", demo.EXAMPLES[2:3])
     with warnings.catch_warnings(action="error"):
         assert demo.main() == 0
-    assert len(re.findall(r" ok .* jax: the GPU is sm_70", capsys.readouterr().out)) == 2
+    assert len(re.findall(r" ok .* jax: the GPU is sm_70", capsys.readouterr().out)) == 3
 
 
 @pytest.mark.parametrize(
