@@ -11,14 +11,15 @@ from tests.gpu import (
     transform_families,
 )
 
-FAMILIES = {
+# Unlike braces, `dict` refuses a name that comes twice, which would hide a family.
+FAMILIES = dict(
     **transform_families.FAMILIES,
     **scan_families.FAMILIES,
     **fused_families.FAMILIES,
     **loop_families.FAMILIES,
     **selective_families.FAMILIES,
     **filter_families.FAMILIES,
-}
+)
 
 
 def _each(names):

@@ -27,6 +27,14 @@ def gradient(x):
     return jnp.concatenate([each.ravel() for each in cotangents])
 
 
+def many_sections(x):
+    return jaxgpu.sosfilt(np.tile([1, 0.3, 0.1, 1, -0.2, 0.05], (20, 1)), x, 1)
+
+
+def has_passes(program):
+    return _SCAN(program) and "between" in [buffer.name for buffer in program.buffers]
+
+
 def long(x):
     return jaxgpu.lfilter(np.arange(70.0), [1, -0.5], x, 1)
 
@@ -37,5 +45,8 @@ FAMILIES = {
     "filter of columns": Family(_SCAN, with_state, "complex64", [(5, 40001, 7)], waits=True),
     "filter of short lines": Family(_LINES, with_state, "float32", [(5001, 204)]),
     "filter's gradient": Family(_SCAN, gradient, "float32", [(33, 70004)], waits=True),
+    "filter in several passes": Family(
+        has_passes, many_sections, "float32", [(5, 70001)], waits=True
+    ),
     "long filter": Family(_LONG, long, "float32", [(50, 1001, 3)]),
 }

@@ -61,6 +61,11 @@ def read_out(a, b, c):
     return (jaxgpu.linear_recurrence(gates, terms, axis=1) * c).sum(-1)
 
 
+def gated(x):
+    update = jax.nn.sigmoid(x)
+    return x * jaxgpu.linear_recurrence(1 - update, update * jnp.tanh(x), axis=1)
+
+
 def affine_maps(a, b):
     return jnp.tanh(jaxgpu.associative_scan(combines.matrix_affine, (a / 16, b + 1), axis=1)[1])
 
@@ -112,6 +117,9 @@ FAMILIES = {
         "float32",
         [(4, 1000, 100), (4, 1000, 1, 16), (4, 1000, 1, 16)],
         waits=True,
+    ),
+    "fused look-back scan": fused(
+        has_schedule(Schedule.LOOK_BACK), gated, "float32", [(1, 2**21 + 1)], waits=True
     ),
     "fused serial scan": fused(
         has_schedule(Schedule.THREE_PASS_SERIAL),

@@ -40,6 +40,12 @@ def affine_maps_gradient(a, b):
     return jax.vjp(partial(affine_maps, a), b)[1](b)[0]
 
 
+def log_products_gradient(x):
+    """Some matrices span so much that the products cannot share their exponentials."""
+    scan = partial(jaxgpu.associative_scan, combines.log_matrix_product, axis=1)
+    return jax.vjp(scan, jax.nn.log_softmax(jnp.where(x > 2, -30, x)))[1](abs(x))[0]
+
+
 @jaxgpu.accelerate
 def leaky_sum(x):
     return jax.lax.associative_scan(lambda earlier, later: earlier / 2 + later, x, axis=1)
@@ -86,8 +92,14 @@ FAMILIES = {
     "wide combine": _family(
         Schedule.THREE_PASS_SERIAL, affine_maps, [(1, 501, 8, 7, 7), (1, 501, 8, 7)]
     ),
+    "many wide combines": _family(
+        Schedule.SERIAL, affine_maps, [(20_001, 3, 7, 7), (20_001, 3, 7)]
+    ),
     "JAX's tree": _family(Schedule.BRENT_KUNG, leaky_sum, [(3, 30_001, 37)]),
     "combine's gradient": _family(
         Schedule.BRENT_KUNG_BACKWARD, affine_maps_gradient, [(3, 3001, 5, 2, 2), (3, 3001, 5, 2)]
+    ),
+    "gradient in the log semiring": _family(
+        Schedule.BRENT_KUNG_BACKWARD, log_products_gradient, [(301, 37, 4, 4)]
     ),
 }

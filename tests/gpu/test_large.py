@@ -13,8 +13,10 @@ from jax import lax
 
 import jaxgpu
 from jaxgpu._measure import precise
+from jaxgpu._runtime.devices import cuda_target
 from tests.checks import assert_close, random, run_kernels
 from tests.fft.oracles import from_scipy, ours
+from tests.gpu.large_families import LARGE_FAMILIES
 from tests.gpu.transform_families import filter_gradient
 from tests.selective.oracles import arguments
 
@@ -262,3 +264,16 @@ def test_a_filter_and_its_gradient_of_more_than_2_to_the_31_elements(lines, axis
         return worst
 
     assert max(run_kernels(errors, sos, x)) < 1e-5
+
+
+@pytest.mark.parametrize("name", LARGE_FAMILIES)
+def test_a_family_on_more_than_2_to_the_31_elements(name):
+    large, function = LARGE_FAMILIES[name], LARGE_FAMILIES[name].period.function
+    args = [random(shape, large.period.dtype, i) for i, shape in enumerate(large.period.shapes)]
+    tiled = jax.jit(large.tiled, static_argnums=0)
+    with jax.enable_x64(False):  # JAX's own indices then have 32 bits, as they do for most users.
+        large.check(cuda_target())
+        # The arguments are made apart from the call, so that the kernels load them from memory.
+        whole = run_kernels(function, *tiled(large.repeats, *args))
+        few = jax.jit(function)(*tiled(3, *args))
+    assert jax.jit(large.error)(whole, few) < 1e-4

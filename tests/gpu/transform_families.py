@@ -69,7 +69,7 @@ FAMILIES = {
         has_launch(CONVOLVE_PAIRS), causal, _F, [(301, 1000), (301, 1000)]
     ),
     "overlap-save": Family(has_segments, causal, _F, [(2, 300_001), (1, 100)]),
-    "filter's gradient": Family(
+    "convolution's gradient": Family(
         has_launch(ADD_PARTIAL_SUMS), filter_gradient, _F, [(2001, 256), (2001, 256)]
     ),
     "real response": Family(
