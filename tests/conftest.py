@@ -23,7 +23,8 @@ import pytest  # noqa: E402
 from jax.experimental.compilation_cache import compilation_cache  # noqa: E402
 
 import jaxgpu  # noqa: E402
-from jaxgpu._runtime.tuning import tuned  # noqa: E402
+from jaxgpu._runtime import tuning  # noqa: E402
+from jaxgpu._runtime.crossovers import KERNELS_ALWAYS, Crossovers  # noqa: E402
 from tests import routes  # noqa: E402
 from tests.checks import has_gpu  # noqa: E402
 from tests.emulator import emulating  # noqa: E402
@@ -106,6 +107,14 @@ def _cpu_kernels_required():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _kernels_at_any_size():
+    """Gives small direct calls their kernels, in every thread. `as_shipped` undoes this."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(tuning._defaults, Crossovers, KERNELS_ALWAYS)
+        yield
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _bounded_memory():
     yield
@@ -184,4 +193,10 @@ def x64():
 def tune():
     """Gives a function that puts planners' `Tuning` values in force for the rest of the test."""
     with contextlib.ExitStack() as stack:
-        yield lambda *tunings: stack.enter_context(tuned(*tunings))
+        yield lambda *tunings: stack.enter_context(tuning.tuned(*tunings))
+
+
+@pytest.fixture
+def as_shipped(tune):
+    """Small direct calls go to XLA, as a user's do."""
+    tune(Crossovers())

@@ -79,7 +79,7 @@ def page_name(page):
 
 
 @pytest.fixture
-def own_surroundings(empty_cache, tmp_path, monkeypatch):
+def own_surroundings(as_shipped, empty_cache, tmp_path, monkeypatch):
     """Lets an example write files and change settings without affecting another test."""
     monkeypatch.chdir(tmp_path)
     with mock.patch.dict(os.environ):

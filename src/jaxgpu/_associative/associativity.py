@@ -134,7 +134,7 @@ def _samples(
 
 
 def _both_groupings(scan: Operation[CombineParams], combine: Combine, steps: Sequence[Any]) -> Any:
-    params = CombineParams(0, False, "auto", 2, combine, wanted=tuple(range(len(steps))))
+    params = CombineParams(0, False, "auto", 2, combine, tuple(range(len(steps))), insists=True)
     scan_pairs = jax.jit(lambda pairs: scan.bind(pairs, params))
 
     def both(earlier: Any, later: Any) -> Any:

@@ -19,6 +19,7 @@ from jaxgpu._mesh.shards import Shard
 from jaxgpu._mesh.types import broadcast
 from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
+from jaxgpu._runtime.crossovers import Crossovers
 from jaxgpu._runtime.operation import FusibleOperation, FusionSites
 from jaxgpu._runtime.primitive import define_primitive
 from jaxgpu._runtime.tuning import in_force
@@ -58,6 +59,15 @@ class CombineScan(PackedScan[CombineParams], FusibleOperation[CombineParams]):
 
     def plan_on_cpu(self, operands: Sequence[ShapedArray], params: CombineParams) -> Program:
         return plan_scan(operands, params)
+
+    def objection(
+        self, operands: Sequence[ShapedArray], params: CombineParams, on_cpu: bool
+    ) -> str | None:
+        if not params.may_go_to_xla:
+            return None
+        y, sizes = self.result_types(operands, params)[0], [x.size for x in params.combine.fields]
+        limits = in_force(Crossovers).of_tree(y.shape, params.axis, on_cpu, sizes)
+        return limits.objection(y.shape[params.axis], y.size)
 
     def reference(self, operands: Sequence[jax.Array], params: CombineParams) -> list[jax.Array]:
         return _evaluate(tree_scan, operands, params)

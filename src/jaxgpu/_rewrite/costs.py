@@ -21,8 +21,9 @@ from jaxgpu._fft.primitive import TRANSFORM
 from jaxgpu._jaxprs import every_equation
 from jaxgpu._mesh.types import shard_count
 from jaxgpu._program.target import CpuTarget, Target
-from jaxgpu._rewrite.tuning import ScanLimits, Tuning
+from jaxgpu._rewrite.tuning import Tuning
 from jaxgpu._runtime.backends import BACKENDS, Settings
+from jaxgpu._runtime.crossovers import ScanLimits, too_short
 from jaxgpu._runtime.devices import expected_platform
 from jaxgpu._runtime.explicit_mesh import is_explicit, mesh_of
 from jaxgpu._runtime.operation import JaxRoute
@@ -88,7 +89,7 @@ def length_objection(leaves: Sequence[jax.Array], axis: int, is_eager: bool) -> 
     if is_eager and sum(x.size for x in leaves) < tuning.eager_tree_elements:
         on_cpu = expected_platform() == "cpu"
         least = max(least, tuning.eager_tree_steps if on_cpu else tuning.gpu_eager_tree_steps)
-    return _too_short("a scan", steps, least)
+    return too_short("a scan", steps, least)
 
 
 def derivative_objection(ours: Jaxpr, rival: Rival) -> str | None:
@@ -100,11 +101,14 @@ def derivative_objection(ours: Jaxpr, rival: Rival) -> str | None:
         return None
     least = in_force(Tuning).derivative_steps
     steps = map(_steps, _calls(ours))
-    return _first(_too_short("the derivative of a scan", each, least) for each in steps)
+    return _first(too_short("the derivative of a scan", each, least) for each in steps)
 
 
 def objection(ours: Jaxpr, rival: Rival, neighbours: int, situation: Situation) -> str | None:
-    """Objects to running `ours` in place of its rival, which has fusible `neighbours`, 0 to 2."""
+    """Objects to running `ours` in place of its rival, which has fusible `neighbours`, 0 to 2.
+
+    The scans in `ours` must insist on their kernels, so that no limits but these apply to them.
+    """
     if not (calls := _calls(ours)):
         return NO_WORK
     return _first(_objection(call, rival, neighbours, situation) for call in calls)
@@ -139,7 +143,7 @@ def _objection(call: JaxprEqn, rival: Rival, neighbours: int, situation: Situati
         return found
     if rival is Rival.TREE_DERIVATIVE:
         return None
-    return _scan_objection(call, _limits(call, rival, on_cpu), neighbours, size)
+    return _limits(call, rival, on_cpu).objection(_steps(call), size, neighbours)
 
 
 def _surely_fits(call: JaxprEqn, target: Target | CpuTarget | None) -> bool:
@@ -185,46 +189,12 @@ def _few_states_objection(call: JaxprEqn, size: int) -> str | None:
     return None
 
 
-def _scan_objection(call: JaxprEqn, limits: ScanLimits, neighbours: int, size: int) -> str | None:
-    what = "a scan" + " that it can fuse with nearby code," * bool(neighbours)
-    if found := _too_short(what, _steps(call), limits.steps[neighbours]):
-        return found
-    if size < (least := limits.elements[neighbours]):
-        return f"XLA is faster at {what} below {least:,} elements on a device"
-    return None
-
-
-def _is_last(call: JaxprEqn) -> bool:
-    return bool(math.prod(_result(call).shape[params_of(call).axis + 1 :]) == 1)
-
-
-def _mixes_numbers(call: JaxprEqn) -> bool:
-    """Returns whether a combine works on matrices or the like, whose tree XLA does not fuse."""
-    is_compiled = call.primitive is COMBINE_SCAN.primitive
-    return is_compiled and any(field.size > 1 for field in params_of(call).combine.fields)
-
-
 def _limits(call: JaxprEqn, rival: Rival, on_cpu: bool) -> ScanLimits:
-    tuning, params = in_force(Tuning), params_of(call)
-    if rival is Rival.TREE:
-        if _mixes_numbers(call):
-            return ScanLimits()
-        by_axis = tuning.cpu_trees if on_cpu else tuning.gpu_trees
-        if on_cpu and call.primitive is COMBINE_SCAN.primitive:
-            by_axis = tuning.cpu_compiled_trees
-    elif params.function == "cumlogsumexp":
-        return ScanLimits() if on_cpu else tuning.gpu_log_windows
-    elif on_cpu:
-        return tuning.cpu_windows
-    else:
-        by_axis = tuning.gpu_windows
-    return by_axis.last if _is_last(call) else by_axis.earlier
-
-
-def _too_short(what: str, steps: Any, least: int) -> str | None:
-    if isinstance(steps, int) and steps < least:
-        return f"XLA is faster at {what} below {least} steps"
-    return None
+    tuning, params, shape = in_force(Tuning), params_of(call), _result(call).shape
+    if rival is Rival.WINDOWS:
+        return tuning.of_windows(params.function, shape, params.axis, on_cpu)
+    fields = params.combine.fields if call.primitive is COMBINE_SCAN.primitive else ()
+    return tuning.of_tree(shape, params.axis, on_cpu, [field.size for field in fields])
 
 
 def _calls(jaxpr: Jaxpr) -> list[JaxprEqn]:

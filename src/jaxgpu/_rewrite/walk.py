@@ -7,13 +7,14 @@ and one that several equations share stays shared.
 
 import enum
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var, primitives
 
 from jaxgpu import _compat
-from jaxgpu._jaxprs import interpret, opened
+from jaxgpu._jaxprs import every_equation, interpret, opened
 from jaxgpu._loop.primitive import LOOP
 from jaxgpu._rewrite import costs
 from jaxgpu._rewrite.choice import CHOICE
@@ -21,6 +22,7 @@ from jaxgpu._rewrite.notes import Note, is_caught, is_marked, noted
 from jaxgpu._rewrite.rules import RULES
 from jaxgpu._rewrite.surroundings import NO_BORDERS, Body, Borders
 from jaxgpu._runtime.primitive import OPERATIONS
+from jaxgpu._scan.params import ScanParams
 
 _T = TypeVar("_T")
 
@@ -171,7 +173,8 @@ class Rewriter:
             objection = offer.ours
         else:
             neighbours = body.neighbours(equation, offer.operands)
-            objection = costs.objection(offer.ours, offer.rival, neighbours, self._situation)
+            offer = replace(offer, ours=(ours := _insisting(offer.ours)))
+            objection = costs.objection(ours, offer.rival, neighbours, self._situation)
         operands, results = ([x.aval for x in xs] for xs in (offer.operands, equation.outvars))
         note = Note(offer.function, operands, results, objection, equation.source_info)
         if objection is None and isinstance(offer.ours, Jaxpr):
@@ -179,6 +182,25 @@ class Rewriter:
         is_choice = equation.primitive is CHOICE
         theirs = equation.params["theirs"].jaxpr if is_choice else body.alone(equation)
         return theirs, equation.invars, note
+
+
+def _insisting(jaxpr: Jaxpr) -> Jaxpr:
+    """Makes each of our scans in a jaxpr keep its kernels, where a direct call might go to XLA."""
+
+    def edited(value: Any) -> Any:
+        if isinstance(value, ScanParams):
+            return replace(value, insists=True)
+        return with_bodies(value, _insisting)
+
+    # A jaxpr without scans stays the same object, by which JAX finds its compiled code.
+    if not any(isinstance(each.params.get("params"), ScanParams) for each in every_equation(jaxpr)):
+        return jaxpr
+    equations = [
+        each.replace(params={name: edited(value) for name, value in each.params.items()})
+        for each in jaxpr.eqns
+    ]
+    result: Jaxpr = jaxpr.replace(eqns=equations, debug_info=jaxpr.debug_info)
+    return result
 
 
 def _inline(jaxpr: Jaxpr, operands: list[Any], note: Note, equations: list[JaxprEqn]) -> list[Any]:

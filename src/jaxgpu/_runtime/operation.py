@@ -88,6 +88,13 @@ class Operation(abc.ABC, Generic[P]):
         """Returns the reason why no platform's kernels can run this call, if there is one."""
         return None
 
+    def objection(self, operands: Sequence[ShapedArray], params: P, on_cpu: bool) -> str | None:
+        """Says why `reference` is faster than the kernels for one device's operands, if it is.
+
+        Only a call whose reference keeps all the promises of the kernels may have an objection.
+        """
+        return None
+
     def pruned(self, used: Sequence[bool], params: P) -> tuple[list[bool], P] | None:
         """Returns which operands, and what parameters, compute only the `used` results.
 

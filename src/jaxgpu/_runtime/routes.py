@@ -39,6 +39,8 @@ def choose_route(
 ) -> KernelRoute | JaxRoute:
     if (route := without_plan(operation, operands, params, platform, target)) is not None:
         return route
+    if (route := faster_in_xla(operation, operands, params, platform, target)) is not None:
+        return route
     settings = Settings(platform, BACKENDS[platform], target) if target else Settings.now(platform)
     if isinstance(settings.target, Target):
         plan: Program | JaxRoute = operation.plan(operands, settings.target, params)
@@ -75,6 +77,22 @@ def without_plan(
         )
         return JaxRoute(reason, fix="use a newer card")
     return None
+
+
+def faster_in_xla(
+    operation: Operation[P],
+    operands: Sequence[ShapedArray],
+    params: P,
+    platform: str,
+    target: Target | None = None,
+) -> JaxRoute | None:
+    """Returns JAX's route if that is the faster for a call that could have kernels, or None.
+
+    The operands are those of one device. The route has no fix, so it is not a fallback.
+    """
+    on_cpu = isinstance(target or Settings.now(platform).target, CpuTarget)
+    objection = operation.objection(operands, params, on_cpu)
+    return None if objection is None else JaxRoute(objection)
 
 
 _warned: set[str] = set()

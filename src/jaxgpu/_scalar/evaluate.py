@@ -2,6 +2,7 @@
 
 Nodes that have the same depth, operation and types are stacked and computed together. The number of
 operations that XLA compiles therefore grows with the depth of the function, and not with its size.
+A function of single numbers is not stacked, because XLA fuses plain elementwise code far better.
 """
 
 import functools
@@ -55,6 +56,8 @@ def evaluate(function: ScalarFunction, inputs: Sequence[jax.Array]) -> list[jax.
 @functools.lru_cache(maxsize=64)
 def _groups(function: ScalarFunction) -> list[list[int]]:
     """Returns the groups of nodes that one JAX operation can compute, from the shallowest up."""
+    if all(pack.size == 1 for pack in (*function.inputs, *function.result_types)):
+        return [[index] for index, node in enumerate(function.nodes) if node.op != INPUT]
     depths: list[int] = []
     groups: dict[Any, list[int]] = defaultdict(list)
     for index, node in enumerate(function.nodes):

@@ -1,7 +1,7 @@
 """This module defines the parameters of the scans' primitives, and the order of their operands."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias, TypeVar, get_args
 
 import numpy as np
@@ -25,6 +25,13 @@ class ScanParams:
     axis: int
     reverse: bool
     method: ScanMethod
+    insists: bool = field(default=False, kw_only=True)
+    """This keeps the kernels at any size. `accelerate` sets it once it has chosen them."""
+
+    @property
+    def may_go_to_xla(self) -> bool:
+        """This is true if nobody has asked for the kernels, so that the faster route may run."""
+        return self.method == "auto" and not self.insists
 
     @property
     def axes(self) -> tuple[int, ...]:

@@ -22,13 +22,19 @@ _State = TypeVar("_State")
 _Flagged = tuple[jax.Array, jax.Array]
 
 
+def needs_loops(params: CumulativeParams) -> bool:
+    """Returns whether a cumulative function promises a loop's range, which JAX's own lacks."""
+    is_product = params.function == "cumprod"
+    return is_product and (is_inexact(params) or params.dtype == np.bool_)
+
+
 def cumulative(operands: Sequence[jax.Array], params: CumulativeParams) -> jax.Array:
     x, resets = params.unpack(operands)
     function, dtype = FUNCTIONS[params.function], compute_dtype(x.dtype, params.dtype)
     axis, reverse = params.axis, params.reverse
     # Booleans are scanned as floats, whose sums never wrap round to false.
     x = x.astype(np.float32 if dtype == np.bool_ else dtype)
-    if params.function == "cumprod" and is_inexact(x):
+    if needs_loops(params):
         y = loop_states(x, None, resets, axis, reverse)
     elif resets is None:
         y = function.exactly(partial(function.in_jax, axis=axis, reverse=reverse), x)

@@ -27,7 +27,7 @@ from jaxgpu._rewrite.walk import Region, bodies, has_work, with_bodies
 from jaxgpu._runtime.explicit_mesh import is_explicit, mesh_of
 from jaxgpu._runtime.operation import FusibleOperation
 from jaxgpu._runtime.primitive import OPERATIONS, params_of
-from jaxgpu._runtime.routes import KernelRoute, choose_route, without_plan
+from jaxgpu._runtime.routes import KernelRoute, choose_route, faster_in_xla, without_plan
 from jaxgpu._scan.primitive.recurrence import RECURRENCE
 
 
@@ -162,4 +162,5 @@ class _Walker:
             and is_split
             and not is_explicit(mesh_of(list[Any](x.aval for x in call.invars)))
         )
-        return not gathers and without_plan(*_arguments(call, situation)) is None
+        arguments = _arguments(call, situation)
+        return not (gathers or without_plan(*arguments) or faster_in_xla(*arguments))

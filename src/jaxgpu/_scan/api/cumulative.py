@@ -57,9 +57,9 @@ def cumsum(
         method: The way in which a long axis is shared between threads. `"single_pass"` crosses
             memory once, and its blocks of GPU threads may wait for one another. `"three_pass"`
             reads a long axis twice, and no block waits. `"auto"` leaves the choice to jaxgpu, which
-            takes a single pass on a GPU. On the CPU, `"single_pass"` keeps each sequence on one
-            thread. The other two let threads share a long sequence if there are too few sequences
-            to keep them busy.
+            hands a small or short scan to XLA, and otherwise takes a single pass on a GPU. On the
+            CPU, `"single_pass"` keeps each sequence on one thread. The other two let threads share
+            a long sequence if there are too few sequences to keep them busy.
 
     Returns:
         An array of type `dtype` with the shape of `a`, or flattened if `axis` is `None`.

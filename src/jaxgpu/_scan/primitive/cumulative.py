@@ -18,7 +18,9 @@ from jax.interpreters import ad
 from jaxgpu._dtypes import accumulator
 from jaxgpu._mesh.shards import Shard
 from jaxgpu._mesh.types import vary_alike
+from jaxgpu._runtime.crossovers import Crossovers
 from jaxgpu._runtime.primitive import define_primitive
+from jaxgpu._runtime.tuning import in_force
 from jaxgpu._scan import distributed, reference
 from jaxgpu._scan.functions import FUNCTIONS, compute_dtype, order_keys
 from jaxgpu._scan.params import CumulativeParams, ScanParams, present
@@ -78,6 +80,19 @@ class Cumulative(BuiltInScan[CumulativeParams]):
             exclusive=params.exclusive,
             identity=function.identity(dtype),
         )
+
+    def objection(
+        self, operands: Sequence[ShapedArray], params: CumulativeParams, on_cpu: bool
+    ) -> str | None:
+        x, resets = params.unpack(operands)
+        # The limits are those of JAX's own function, which these references cannot use.
+        if resets is not None or reference.needs_loops(params):
+            return None
+        crossovers, steps = in_force(Crossovers), x.shape[params.axis]
+        if not params.may_go_to_xla or (not on_cpu and steps > crossovers.gpu_window_steps):
+            return None
+        limits = crossovers.of_windows(params.function, x.shape, params.axis, on_cpu)
+        return limits.objection(steps, x.size)
 
     def reference(self, operands: Sequence[jax.Array], params: CumulativeParams) -> list[jax.Array]:
         return [reference.cumulative(operands, params)]
