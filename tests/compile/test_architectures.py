@@ -10,6 +10,7 @@ from jaxgpu._compile import headers
 from jaxgpu._compile.compiler import options
 from jaxgpu._program.target import target_named
 from jaxgpu._scan.algorithms import Schedule
+from tests.cards import CARDS
 from tests.checks import programs_of
 from tests.compile.versions import nvrtc_of, unavailable
 from tests.fft.cuda_plans import (
@@ -23,6 +24,7 @@ from tests.fft.cuda_plans import (
     has_radix2_prepass,
     has_segments,
 )
+from tests.gpu import fused_families, loop_families
 from tests.gpu.family import has_schedule
 from tests.gpu.filter_families import filtered, long, with_state
 from tests.gpu.filter_families import gradient as sections_gradient
@@ -159,10 +161,19 @@ LOCAL_BYTES = {
     "filter's sum": 32,
     "combine": 32,
     "large state": 512,
+    "fused serial scan": 512,
 }
 # Other samples already reach the headers and the architectures that these samples do.
 REPEATED = ["one pass, sm_86", "cosine inverse", "cluster, sm_120", "selective tangent"]
 REPEATED += ["filter's gradient", "filter of short lines", "long filter"]
+
+
+def assert_compiles(program, compiler, target, local_bytes):
+    for kernel in program.kernels:
+        included = headers.included_by(kernel.source)
+        compiled = compiler.compile(kernel.entry, kernel.source, included, options(target))
+        assert "warning" not in compiled.log
+        assert compiled.local_bytes <= local_bytes, compiled.log
 
 
 @each_combination(
@@ -178,8 +189,24 @@ def test_a_family_compiles_cleanly(x64, family, major):
     args = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
     *_, program = programs_of(function, *args, target=target)
     assert has_plan(program)
-    for kernel in program.kernels:
-        included = headers.included_by(kernel.source)
-        compiled = compiler.compile(kernel.entry, kernel.source, included, options(target))
-        assert "warning" not in compiled.log
-        assert compiled.local_bytes <= LOCAL_BYTES.get(family, 0), compiled.log
+    assert_compiles(program, compiler, target, LOCAL_BYTES.get(family, 0))
+
+
+# The kernels of these families hold generated code, which depends on the plan for each card.
+GENERATED = fused_families.FAMILIES | loop_families.FAMILIES
+
+
+@each_combination(
+    family=GENERATED,
+    card=CARDS,
+    quick=[("fused frames", "sm_75"), ("fused look-back scan", "sm_120")],
+)
+def test_fused_kernels_and_loops_compile_for_every_card(family, card):
+    target = target_named(card)
+    knowing = [each for each in map(nvrtc_of, (12, 13)) if target.capability in each.capabilities]
+    if not knowing:
+        unavailable(f"neither version of NVRTC knows {card}")
+    programs = GENERATED[family].programs(target)
+    assert len(programs) >= GENERATED[family].calls
+    for program in programs:
+        assert_compiles(program, knowing[0], target, LOCAL_BYTES.get(family, 64))
