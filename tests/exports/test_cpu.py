@@ -1,5 +1,6 @@
 """A stored export holds the bytecode that the CPU's kernels read. The file is never regenerated."""
 
+import re
 from pathlib import Path
 
 import jax
@@ -9,7 +10,7 @@ import scipy.signal
 
 import jaxgpu
 from jaxgpu._measure import precise
-from tests.checks import assert_close, random
+from tests.checks import ROOT, assert_close, random
 
 # This file is an export of `function` below, made with JAX 0.10.2 and tables of at most 1024
 # entries. It has every Code of `fft_passes` and the three kernels of reduce-then-scan. Some of its
@@ -51,3 +52,11 @@ def test_a_stored_export_runs(on_cpu):
     for results in stored.call(X), function(X):
         for got, want in zip(results, expected(precise(X)), strict=True):
             assert_close(got, want, 1e-6)
+
+
+def test_every_kernel_of_the_cpu_is_in_a_stored_export():
+    source = "".join(path.read_text() for path in ROOT.glob("csrc/cpu/**/*.cc"))
+    kernels = re.findall(r"^JAXGPU_KERNEL\((\w+)\)", source, re.MULTILINE)
+    stored = b"".join(path.read_bytes() for path in VERSION_1.parent.glob("*_cpu*.bin"))
+    assert "fft_passes" in kernels
+    assert [name for name in kernels if name.encode() not in stored] == []

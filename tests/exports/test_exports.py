@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 
@@ -23,6 +25,18 @@ EXPECTED = np.cumsum(np.fft.ifft(precise(X)), axis=1)
 
 def function(x):
     return jaxgpu.cumsum(jaxgpu.ifft(x), axis=1)
+
+
+# This file is an export of `accelerate(generated)` for the same type and card, made with JAX 0.10.2
+# and NVRTC 12.9. It has a fused transform that overwrites its operand, and a compiled loop.
+VERSION_1_GENERATED = Path(__file__).with_name("version_1_sm_90_generated.bin")
+
+
+def generated(x):
+    x = lax.fori_loop(0, 3, lambda _, z: jnp.fft.fft(z * jnp.arange(20) / 20, norm="ortho"), 2 * x)
+    return jaxgpu.scan(
+        lambda h, x: (jnp.tanh(h / 2 + x),) * 2, jnp.zeros_like(x[:, 0].real), x.real.T
+    )[1]
 
 
 def exported():
@@ -48,19 +62,30 @@ def test_an_export_needs_no_gpu_and_repeats(monkeypatch):
     assert len(first) == 2
 
 
-def test_the_reader_takes_stored_programs_as_far_as_the_driver(emulator):
-    stored = programs(VERSION_1.read_bytes())
-    for data, name in zip(stored, ["jaxgpu_transform_20", "jaxgpu_row_scan"], strict=True):
+@pytest.mark.parametrize(
+    ("path", "names"),
+    [
+        (VERSION_1, ["jaxgpu_transform_20", "jaxgpu_row_scan"]),
+        (VERSION_1_GENERATED, ["jaxgpu_loop_direct", "jaxgpu_transform_20"]),
+    ],
+)
+def test_the_reader_takes_stored_programs_as_far_as_the_driver(emulator, path, names):
+    for data, name in zip(programs(path.read_bytes()), names, strict=True):
         with pytest.raises(jaxgpu.MissingEntryPointError, match="compiled for sm_90") as caught:
             jaxgpu.wait(call(data))
         assert caught.value.name == name
 
 
 @pytest.mark.gpu
-def test_a_stored_export_runs():
+@pytest.mark.parametrize(
+    ("path", "source"), [(VERSION_1, function), (VERSION_1_GENERATED, generated)]
+)
+def test_a_stored_export_runs(path, source):
     if jax.devices()[0].compute_capability != "9.0":
         pytest.skip("the export holds code for sm_90")
-    assert_close(jax.export.deserialize(bytearray(VERSION_1.read_bytes())).call(X), EXPECTED, 1e-6)
+    with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64(True):
+        expected = source(precise(X))
+    assert_close(jax.export.deserialize(bytearray(path.read_bytes())).call(X), expected, 1e-6)
 
 
 @pytest.mark.gpu

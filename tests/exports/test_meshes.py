@@ -16,8 +16,9 @@ from tests.meshes.checks import Run, each_kind
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
-# This file holds `exported("explicit")`, made with JAX 0.10.2.
-VERSION_1 = Path(__file__).with_name("version_1_cpu_mesh.bin")
+# These files hold `exported("explicit")`, made with JAX 0.10.2 by jaxgpu 0.1.0 and 0.2.0. The
+# second has the kernel `scan_gains`.
+STORED = ["version_1_cpu_mesh.bin", "version_1_cpu_mesh_gains.bin"]
 X = random((8, 12), "float32")
 EXPECTED = recurrence_in_numpy(0.5, np.fft.rfft2(precise(X)))
 KINDS = {"auto": AxisType.Auto, "explicit": AxisType.Explicit}
@@ -42,8 +43,9 @@ def run(serialised, kind):
         return Run(compiled(x), compiled)
 
 
-def test_a_stored_export_runs_on_shards():
-    stored = run(VERSION_1.read_bytes(), "explicit")
+@pytest.mark.parametrize("name", STORED)
+def test_a_stored_export_runs_on_shards(name):
+    stored = run(Path(__file__).with_name(name).read_bytes(), "explicit")
     assert_close(stored.results, EXPECTED, 1e-6)
     assert stored.counts["all-to-all"] == 2
 
