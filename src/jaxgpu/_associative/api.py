@@ -85,6 +85,9 @@ def associative_scan(
            effect, then all the leaves fall back to JAX's operations. The reason names the
            primitive, and ``JAXGPU_FALLBACK`` says whether a fallback is a warning or an error.
 
+        On the first two routes, most small or short scans of single numbers are handed to XLA,
+        which is faster at them, unless you name a ``method``.
+
         **Supported operations.** A kernel can hold these:
 
         - Real and complex arithmetic, comparisons, selects, bitwise operations, casts, powers,
