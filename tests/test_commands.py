@@ -59,7 +59,7 @@ def test_the_demo(run_command, monkeypatch):
     assert programs == [route] * 5 + ["cuda" if has_gpu() else "jax"]  # The last is a loop.
 
 
-def test_the_demo_s_programs_have_only_kernels_on_a_gpu():
+def test_the_demo_s_programs_have_only_kernels_on_a_gpu(as_shipped):
     for example in demo.EXAMPLES:
         args = jax.eval_shape(partial(example.arguments, demo._GPU_ELEMENTS))
         report = jaxgpu.explain(jaxgpu.accelerate(example.function), *args, target="sm_90")
