@@ -62,7 +62,7 @@ require_python = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, $1))'
     exit 1; }
 
 .PHONY: demo install tools test test-full test-jax test-newest-jax test-middle-jax \
-        test-libraries lint docs sanitize sanitize-gpu dist
+        test-libraries lint docs sanitize sanitize-gpu dist manylinux
 
 demo: install
 	$(BIN)/python -m jaxgpu
@@ -145,6 +145,10 @@ dist:
 	$(DIST)/bin/auditwheel repair --patcher none --wheel-dir $(DIST)/tagged $(DIST)/*.whl
 	mkdir dist && mv $(DIST)/tagged/*.whl $(DIST)/*.tar.gz dist
 	tools/try-install "$(CURDIR)/$(DIST)/bin/python" "$(CURDIR)"/dist/* "git+file://$(CURDIR)"
+
+# cibuildwheel gets the sdist, since it would copy all of a checkout into its container.
+manylinux: dist
+	$(DIST)/bin/cibuildwheel --platform linux --output-dir dist/manylinux_2_28 dist/*.tar.gz
 
 # The rules below make stamps, which are empty files that record when something was installed.
 
