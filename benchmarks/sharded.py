@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.signal
 import numpy as np
 from jax import lax
 from jax.sharding import AxisType, Mesh, NamedSharding
@@ -51,6 +52,8 @@ def _rotations(angles: jax.Array) -> tuple[jax.Array]:
 def cases(side: int) -> list[Case]:
     cube, steps = (side,) * 3, (side**3 // 4096, 4096)
     filtered = partial(jaxgpu.fourier_filter, axes=(0, 1, 2))
+    taps = np.random.default_rng(0).standard_normal((9, 9, 9), np.float32)
+    blurs = (partial(m.fftconvolve, in2=taps, mode="same") for m in (jaxgpu, jax.scipy.signal))
     products = (partial(f, matrix_product) for f in (jaxgpu.associative_scan, lax.associative_scan))
     return [
         Case("ifft, batch", jaxgpu.ifft, jnp.fft.ifft, steps, "complex64", P(ALL)),
@@ -66,6 +69,7 @@ def cases(side: int) -> list[Case]:
             P(ALL),
             lambda x: (x, x.real),
         ),
+        Case("fftconvolve, slabs", *blurs, cube, "float32", P(ALL)),
         Case("cumsum, steps", partial(jaxgpu.cumsum, axis=0), lax.cumsum, steps, "float32", P(ALL)),
         Case(
             "recurrence, steps",

@@ -220,6 +220,8 @@ def test_the_two_ends_of_a_single_line_are_split_apart():
     ),
 )
 def test_masks_and_moves_are_right_along_any_axis(neighbour, spec, kind, operation):
+    if (neighbour, operation) == ("shift 1", "convolve") and jax.__version_info__ < (0, 12):
+        pytest.skip("XLA gives its own FFT on the CPU a layout that the FFT refuses.")
     check_around(kind, operation, neighbour, spec)
 
 

@@ -23,6 +23,7 @@ from tests.checks import random
 CUBE, GATES = random((16, 12, 20), "float32"), random((16, 12, 20), "float32", 1) / 2
 RESPONSE, FILTER = random((16, 12, 11), "float32", 2), random((1, 12, 20), "float32", 3)
 MATRICES = random((16, 12, 2, 2), "float32") / 4 + np.eye(2, dtype="float32")
+TAPS = random((3, 4, 5), "float32", 4)
 SPLIT = P("x", "y")
 
 
@@ -50,6 +51,11 @@ CASES = [
         lambda u, k: jaxgpu.fftconvolve(u, k, "causal", 1),
         [CUBE, FILTER],
         lambda u, k: scipy.signal.fftconvolve(u, k, axes=1)[:, :12],
+    ),
+    (
+        lambda u: jaxgpu.fftconvolve(u, TAPS, "same"),
+        [CUBE],
+        lambda u: scipy.signal.fftconvolve(u, TAPS, "same"),
     ),
     (filter_gradient, [CUBE, FILTER], lambda u, k: u.sum(0, keepdims=True).cumsum(2)[..., ::-1]),
     (lambda x: jaxgpu.cumsum(x, 0), [CUBE], lambda x: x.cumsum(0)),

@@ -103,7 +103,7 @@ def test_one_long_transform_gathers(kind):
 
 
 def test_a_result_that_is_whole_is_not_gathered_again():
-    run = check("explicit", jaxgpu.fftconvolve, doubles(64, 5), [P("x"), P()])
+    run = check("explicit", jaxgpu.fftconvolve, doubles(64, 25), [P("x"), P()])
     assert run.counts == {"all-gather": 1}
 
 
@@ -170,7 +170,7 @@ def test_convolutions(kind, mode, shapes, specs):
 @each_kind
 def test_a_batch_spares_a_convolution_the_gather(kind):
     function = partial(jaxgpu.fftconvolve, mode="causal", axes=1)
-    run = check(kind, function, doubles((8, 32), (1, 5)), [P(None, "x"), P()])
+    run = check(kind, function, doubles((8, 32), (1, 25)), [P(None, "x"), P()])
     assert run.counts == {"all-to-all": 2}
 
 

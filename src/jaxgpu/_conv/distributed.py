@@ -1,6 +1,7 @@
 """This module convolves where a convolved or a summed axis is split over devices."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from jaxgpu._conv.params import ConvolveParams
 from jaxgpu._conv.problem import Form, normalised_role
+from jaxgpu._conv.segments import Segment
 from jaxgpu._conv.windows import RESULT, A, B
 from jaxgpu._fft.axis_transforms import Kind, fourier_transforms
 from jaxgpu._fft.params import TransformParams
@@ -26,10 +28,44 @@ def convolve(
     axes = params.axes
     batch = set(range(len(operands[0].shape))).difference(axes)
     operands = aligned(operands, batch)
+    for axis in params.summed:
+        operands = [x.padded_with(0, axis) for x in operands]
     exchange = Exchange.best(operands, axes)
+    if segments := _segments(exchange, operands, params):
+        return _convolve_segments(operation, segments, operands, params)
     if params.form is Form.SIGNALS or len(axes) == 1 or exchange.is_frugal(operands):
         return _convolve_between_exchanges(operation, exchange, operands, params)
     return _transform_some_axes_first(operation, operands[0], operands[1], params)
+
+
+def _segments(
+    exchange: Exchange, operands: Sequence[Shard], params: ConvolveParams
+) -> list[Segment]:
+    """Returns a Segment for each split axis, or none if the exchange is needed or moves less."""
+    if params.form is not Form.SIGNALS:
+        return []
+    segments = [each for axis in exchange.sources if (each := Segment.of(operands, params, axis))]
+    traffic = math.prod(each.halo.growth for each in segments) - 1
+    serves = len(segments) == len(exchange.sources) and traffic <= exchange.traffic(operands)
+    return segments if serves else []
+
+
+def _convolve_segments(
+    operation: Operation[ConvolveParams],
+    segments: Sequence[Segment],
+    operands: Sequence[Shard],
+    params: ConvolveParams,
+) -> Shard:
+    """Exchanges halos one axis after another, so that a later halo brings the corners too."""
+    spans = params.spans_by_axis
+    for segment in segments:
+        operands, spans[segment.halo.axis] = segment.operands(*operands), segment.span
+    params = replace(params, spans=tuple(spans.values()))
+    splits = [segment.halo.split for segment in segments if segment.is_summed]
+    y = _convolve_and_sum(operation, operands, params, splits)
+    for segment in segments:
+        y = segment.result(y)
+    return y
 
 
 def _convolve_between_exchanges(
@@ -38,23 +74,31 @@ def _convolve_between_exchanges(
     operands: Sequence[Shard],
     params: ConvolveParams,
 ) -> Shard:
-    """Makes the convolved axes whole, and convolves in one call of the primitive on each device.
+    """Makes the convolved axes whole, and convolves in one call of the primitive on each device."""
+    moved = list(map(exchange.forward, operands))
+    if exchange.scatter_axis in params.summed:
+        return _convolve_and_sum(operation, moved, params, exchange.sources.values())
+    return exchange.reverse(_convolve_and_sum(operation, moved, params, []))
 
-    Where the devices each hold a part of a sum, the parts keep at least single precision until they
-    are added.
+
+def _convolve_and_sum(
+    operation: Operation[ConvolveParams],
+    operands: Sequence[Shard],
+    params: ConvolveParams,
+    splits: Iterable[DeviceGroup],
+) -> Shard:
+    """Convolves on this device, and adds up the results of `splits` and of any split summed axes.
+
+    The parts of a sum keep at least single precision until they are added.
     """
-    summed, dtype = params.summed, params.dtype
-    for axis in summed:
-        operands = [x.padded_with(0, axis) for x in operands]
-    splits = [split for axis in summed if (split := split_of(operands, axis))]
-    if exchange.scatter_axis in summed:
-        splits += exchange.sources.values()
+    splits = [*(split for axis in params.summed if (split := split_of(operands, axis))), *splits]
+    dtype = params.dtype
     if splits and dtype.itemsize < 4:
         params = replace(params, dtype=np.dtype(np.float32))
-    (y,) = operation.locally(list(map(exchange.forward, operands)), params)
+    (y,) = operation.locally(operands, params)
     if splits:
         y = y._replace(data=DeviceGroup.joint(splits).sum(y.data).astype(dtype))
-    return y if exchange.scatter_axis in summed else exchange.reverse(y)
+    return y
 
 
 def _transform_some_axes_first(

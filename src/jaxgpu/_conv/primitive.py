@@ -88,6 +88,9 @@ class Convolve(FusibleOperation[ConvolveParams]):
     def coupled_axes(self, params: ConvolveParams) -> list[int]:
         return [*params.axes, *params.summed]
 
+    def exchanges_halos(self, params: ConvolveParams) -> bool:
+        return params.form is Form.SIGNALS
+
     def on_shards(self, operands: Sequence[Shard], params: ConvolveParams) -> list[Shard]:
         return [distributed.convolve(self, operands, params)]
 

@@ -44,6 +44,14 @@ class Exchange:
         gathered = Exchange(self.sources, None, 1)._held(arrays)
         return self._held(arrays) * math.prod(self._counts) <= _MOST_GROWTH * gathered
 
+    def traffic(self, arrays: Sequence[Shard]) -> float:
+        """Returns about how many shards a device receives, going forward and in reverse.
+
+        An exchange that is not frugal counts as a gather.
+        """
+        count = math.prod(self._counts)
+        return 2 * (1 - 1 / count) if self.is_frugal(arrays) else count - 1
+
     @property
     def _counts(self) -> list[int]:
         return [split.count for split in self.sources.values()]

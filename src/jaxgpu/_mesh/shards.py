@@ -63,6 +63,17 @@ class DeviceGroup:
         )
         return y
 
+    def shift(self, x: jax.Array, step: int, wraps: bool) -> jax.Array:
+        """Sends `x` from each shard i to shard i + step. A device that gets nothing has zeros."""
+        pairs = [
+            (group[i], group[(i + step) % self.count])
+            for group in self.groups.tolist()
+            for i in range(self.count)
+            if wraps or 0 <= i + step < self.count
+        ]
+        y: jax.Array = lax.ppermute(x, self.names, pairs)
+        return y
+
     def _among(self, collective: Callable[..., jax.Array], x: jax.Array) -> jax.Array:
         return collective(x, self.names, axis_index_groups=self.groups.tolist())
 

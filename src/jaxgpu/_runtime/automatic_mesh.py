@@ -101,7 +101,9 @@ def _factors(call: _PendingCall) -> tuple[list[list[int]], list[int]]:
     Shardy splits alike the axes that have the same factor. An axis that the operation's arrays do
     not share gets a factor of its own. So do single lines whose length the operation changes:
     each device computes all of one, and a split that XLA must undo would cost a second gather.
+    With a short filter, halos keep such lines split, and the filter gets factors of its own.
     """
+    short = _short_arrays(call)
     numbers: dict[tuple[int, ...], int] = {}
     sizes: dict[int, int] = {}
     factors = []
@@ -112,12 +114,23 @@ def _factors(call: _PendingCall) -> tuple[list[list[int]], list[int]]:
         for axis in call.params.axes if is_result or is_elementwise else ():
             if is_elementwise and index and not call.communicates:  # XLA gathers any split here.
                 shared[axis] = None
-            elif x.size == x.shape[axis] != call.operands[0].shape[axis]:
+            elif not short and x.size == x.shape[axis] != call.operands[0].shape[axis]:
                 shared[axis] = (axis, -x.size)
+        for axis in call.params.axes if index in short else ():
+            shared[axis] = None
         names = [name or (axis, index) for axis, name in enumerate(shared)]
         factors.append([numbers.setdefault(name, len(numbers)) for name in names])
         sizes |= dict(zip(factors[-1], x.shape, strict=True))
     return factors, list(sizes.values())
+
+
+def _short_arrays(call: _PendingCall) -> list[int]:
+    """Numbers the arrays that are short filters: whole, such an array is no larger than a shard."""
+    if not (call.communicates and call.operation.exchanges_halos(call.params)):
+        return []
+    arrays = [*call.operands, *call.results]
+    points = [math.prod(x.shape[axis] for axis in call.params.axes) for x in arrays]
+    return [index for index, n in enumerate(points) if 1 < n <= max(points) / call.devices]
 
 
 def _layout(sharding: Any, shape: Sequence[int]) -> ShardLayout:

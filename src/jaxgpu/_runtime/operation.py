@@ -122,6 +122,10 @@ class Operation(abc.ABC, Generic[P]):
         """Returns the axes along which a device needs more than its own shard."""
         return list(params.axes)
 
+    def exchanges_halos(self, params: P) -> bool:
+        """Returns whether a working axis can stay split if one of the arrays is short along it."""
+        return False
+
     def batch_axes(self, shape: Sequence[int], params: P) -> set[int]:
         """Returns the axes that all the arrays have in common, other than the coupled ones."""
         return set(range(self.shared_rank(shape, params))).difference(self.coupled_axes(params))

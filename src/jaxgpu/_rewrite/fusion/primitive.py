@@ -163,6 +163,9 @@ class Fused(Operation[FusedParams]):
     def coupled_axes(self, params: FusedParams) -> list[int]:
         return params.operation.coupled_axes(params.params) if params.axes else []
 
+    def exchanges_halos(self, params: FusedParams) -> bool:
+        return params.operation.exchanges_halos(params.params)
+
     def locally(self, operands: Sequence[Shard], params: FusedParams) -> list[Shard]:
         def local(arrays: Sequence[Array]) -> tuple[Array, ...]:
             return tuple(_shard_of(x, _layout(operands, x, params.rank)) for x in arrays)
