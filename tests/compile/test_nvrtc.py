@@ -1,3 +1,7 @@
+import ctypes
+import resource
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -26,6 +30,17 @@ def assert_clean(program, local_bytes=0):
         compiled = compile_kernel(kernel, H100)
         assert "warning" not in compiled.log
         assert compiled.local_bytes <= local_bytes, compiled.log
+
+
+def test_compiling_leaves_no_freed_memory_resident():
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+    (kernel,) = fft(1000).kernels
+    compile_kernel(kernel, H100)
+    held = resident_bytes()
+    ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
+    assert held - resident_bytes() < 2 * 2**20  # NVRTC frees over 10 MiB for this kernel.
 
 
 @pytest.mark.parametrize("n", sweep([1024, 25000, 127, 107], [16, 1000, 16384, 19683]))

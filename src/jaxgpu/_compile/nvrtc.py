@@ -99,6 +99,7 @@ class Nvrtc:
             return Compilation(self._output("CUBIN", program), log)
         finally:
             self._library.nvrtcDestroyProgram(ctypes.byref(program))
+            _release_freed_memory()
 
     def _output(self, kind: str, program: ctypes.c_void_p) -> bytes:
         size = ctypes.c_size_t()
@@ -113,6 +114,15 @@ class Nvrtc:
 
     def _describe(self, status: int) -> str:
         return str(self._library.nvrtcGetErrorString(status).decode())
+
+
+def _release_freed_memory() -> None:
+    """Gives the pages that `malloc` holds unused back to the system.
+
+    NVRTC frees tens of MiB after each kernel. glibc would keep them in the arena of the thread that
+    compiled, and it has up to eight arenas for each processor.
+    """
+    ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
 
 
 def _strings(texts: Sequence[str]) -> ctypes.Array[ctypes.c_char_p]:
