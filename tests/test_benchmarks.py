@@ -1,6 +1,5 @@
 """These tests run the benchmarks' checks and tables, on tiny shapes and with made-up timings."""
 
-import dataclasses
 import functools
 import gc
 import re
@@ -8,24 +7,18 @@ import re
 import jax
 import numpy as np
 import pytest
-import scipy.signal
 
 import jaxgpu
 from benchmarks import __main__ as benchmarks
 from benchmarks import (
     associative,
     cases,
-    convolutions,
     crossovers,
     fusion,
     latency,
     length_sweeps,
     loops,
-    oracles,
-    peers,
     selective,
-    signal_cases,
-    signals,
     sweeps,
     throughput,
     whole_programs,
@@ -36,6 +29,7 @@ from benchmarks.throughput import Milliseconds, SpeedUp
 from jaxgpu._rewrite.tuning import ALWAYS
 from tests.accelerate.checks import OURS, routes
 from tests.checks import has_gpu, run_python
+from tests.made_up import make_up_timings, name_of
 from tests.sweeps import sweep
 
 
@@ -131,29 +125,9 @@ def test_the_benchmarks_of_scans_check_values(kernels, monkeypatch):
 
 
 @pytest.fixture
-def made_up(monkeypatch):
-    """Makes oracles see only a part of a tiny result, and gives jaxgpu a third of JAX's time."""
-    times = {"jaxgpu": 1.0, "jax": 3.0, "probe": 2.0**30}
-    monkeypatch.setattr(oracles, "CHECKED_ELEMENTS", 36)
-    monkeypatch.setattr(throughput, "probe", lambda: None)
-    monkeypatch.setattr(throughput, "seconds_per_call", lambda *_, **__: dict(times))
-    rng = np.random.default_rng(0)
-
-    def random_array(shape, dtype, seed=0):  # JAX's generator is slow to compile.
-        a, b = rng.standard_normal((2, *shape))
-        return jax.device_put((a + 1j * b if "complex" in str(dtype) else a).astype(dtype))
-
-    for module in (convolutions, throughput):
-        monkeypatch.setattr(module, "random_array", random_array)
-
-
-@pytest.fixture
-def tiny(on_cpu, made_up):
-    """Runs such tiny cases on the CPU's kernels."""
-
-
-def name_of(case):
-    return case.name
+def tiny(on_cpu, monkeypatch):
+    """Runs tiny cases on the CPU's kernels."""
+    make_up_timings(monkeypatch)
 
 
 CONVOLUTIONS = [
@@ -304,76 +278,6 @@ def test_a_form_that_would_not_fit_is_not_compiled(monkeypatch):
     monkeypatch.setattr(selective, "_compiled", lambda case, part: parts.append(part))
     selective.compile_ahead([selective.Case((n, 2048, 1536), vjp=True) for n in (4, 64)])
     assert [parts.count(p) for p in ("jaxgpu", "scan unroll=8", "associative_scan")] == [2, 2, 1]
-
-
-@pytest.fixture
-def tiny_signals(on_reference, made_up, monkeypatch):
-    """Leaves out the peers, and accepts JAX's route, which takes every filter."""
-    monkeypatch.setattr(signals, "seconds_per_call", throughput.seconds_per_call)
-    monkeypatch.setattr(signals, "PEERS", {})
-    monkeypatch.setattr(throughput, "route", lambda *_: "cpu: any")
-
-
-def shrunk(case):
-    """Returns a case of signal processing with four short lines, of which three are checked."""
-    shape = (2560, 4) if case.options.get("axis") == 0 else (4, 2560)
-    options = case.options | ({"num": 100} if "num" in case.options else {})
-    coefficients = tuple(each[:4] if case.mapped else each for each in case.coefficients)
-    return dataclasses.replace(case, shape=shape, options=options, coefficients=coefficients)
-
-
-FILTER = signal_cases.low_pass("sosfilt", (4, 50), 2, 1.25)
-FILTER_WITH_VJP = signal_cases.low_pass("sosfilt", (4, 50), 4, 3.0, vjp=True)
-
-
-@pytest.mark.parametrize(
-    "case",
-    sweep(
-        [FILTER_WITH_VJP, signal_cases.short_time("istft", (4, 32), 8, 4, 1.5, accelerated=True)],
-        [shrunk(case) for case in signal_cases.CASES],
-    ),
-    ids=name_of,
-)
-def test_the_benchmarks_of_signals(tiny_signals, case):
-    row = {"group": case.group, "case": case.name, **signals.measure(case)}
-    assert row["error"] < 2e-6
-    assert benchmarks.table_line(row).startswith(f"| {case.name} | 1000.000 |")
-
-
-def test_a_filter_with_any_wrong_result_is_not_timed(tiny_signals, monkeypatch):
-    arrays, right = signals.arguments(FILTER_WITH_VJP), signals._compiled(FILTER_WITH_VJP, "jaxgpu")
-    for name in ("y", "d_x", "d_sos"):
-
-        def wrong(arrays, name=name):
-            results = jax.tree.map(np.array, right(arrays))
-            results[name][-1] *= 1.01
-            return results
-
-        monkeypatch.setattr(signals, "_compiled", lambda *_, wrong=wrong: wrong)
-        with pytest.raises(SystemExit, match=r"is wrong: .* from the oracle"):
-            signals.checked(FILTER_WITH_VJP, arrays)
-
-
-def test_a_filter_on_jax_s_route_is_not_timed(on_reference, monkeypatch):
-    monkeypatch.setattr(throughput, "probe", lambda: None)
-    with pytest.raises(SystemExit, match="does not run jaxgpu's kernels"):
-        signals.measure(FILTER)
-
-
-def test_a_peer_s_error_or_failure_is_shown(tiny_signals, monkeypatch):
-    def inexact(case, _, x):
-        return lambda: 1.01 * case.call(scipy.signal, case.narrow_coefficients, np.array(x))
-
-    def failing(*_):
-        raise TypeError("a | b\nc")
-
-    library = peers.Library("any", scipy, jax.numpy.array, lambda: None, ())
-    found = {"CuPy": (lambda: library, inexact), "PyTorch": (lambda: library, failing)}
-    monkeypatch.setattr(signals, "PEERS", found)
-    monkeypatch.setattr(signals, "seconds_per_call_within", lambda *_, **__: {"CuPy": 3200.0})
-    row = {"group": FILTER.group, "case": FILTER.name, **signals.measure(FILTER)}
-    assert "| 2.00 | TypeError: a b c |" in benchmarks.table_line(row)
-    assert "| 1.0e-02 |  |" in benchmarks.table_line(row)
 
 
 _QUICK_PROGRAMS = ["matched_filter", "lru_grad"]

@@ -45,9 +45,6 @@ def check_exactly(function, *args):
     return check_fused(function, *args, tolerance=0)
 
 
-each_side = pytest.mark.parametrize("side", ["before", "after"])
-
-
 def on(side, code, operation=unchanged):
     """Puts `code` on one side of an operation. The operation takes the first argument's place."""
     if side == "before":
