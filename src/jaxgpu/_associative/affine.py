@@ -81,25 +81,20 @@ def _as_complex(graph: Graph, x: int) -> int:
     return graph.apply("cast", x, dtype=dtype) if value is None else graph.constant(value, dtype)
 
 
-def _negated(graph: Graph, condition: int) -> int:
-    node = graph.nodes[condition]
-    return node.operands[0] if node.op == "bit_not" else graph.apply("bit_not", condition)
-
-
 def update_of(graph: Graph, result: int, earlier: int) -> Update:
     """Finds a condition on the later element under which `result` does not read input `earlier`."""
     for index in reversed(reached(graph.nodes, [result])):
         node = graph.nodes[index]
         if node.op != "select" or earlier in inputs_of(graph, node.operands[0]):
             continue
-        for resets in (node.operands[0], _negated(graph, node.operands[0])):
+        for resets in (node.operands[0], graph.negated(node.operands[0])):
             going_on, restart = (
                 _replaced(
                     graph,
                     result,
                     {
                         resets: graph.constant(truth, BOOL),
-                        _negated(graph, resets): graph.constant(not truth, BOOL),
+                        graph.negated(resets): graph.constant(not truth, BOOL),
                     },
                 )
                 for truth in (False, True)

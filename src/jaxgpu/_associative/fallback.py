@@ -5,9 +5,9 @@ Every transformation of such a scan is JAX's own. Its results pass through a *ma
 primitive that computes nothing and carries the reason for the route.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 from jax.core import ShapedArray
@@ -18,7 +18,7 @@ from jaxgpu._associative.reference import ScanAlgorithm, tree_scan
 from jaxgpu._mesh.types import with_partitions
 from jaxgpu._program.model import Program
 from jaxgpu._program.target import Target
-from jaxgpu._runtime.operation import JaxRoute, Operation
+from jaxgpu._runtime.operation import JaxRoute, OneAxisParams, Operation
 from jaxgpu._runtime.primitive import define_primitive
 
 FIX = "keep to the operations and state sizes that help(jaxgpu.associative_scan) lists"
@@ -47,16 +47,8 @@ def marked(results: Sequence[jax.Array], axis: int, route: JaxRoute) -> list[jax
 
 
 @dataclass(frozen=True)
-class _MarkerParams:
-    axis: int
+class _MarkerParams(OneAxisParams):
     route: JaxRoute
-
-    @property
-    def axes(self) -> tuple[int, ...]:
-        return (self.axis,)
-
-    def renumbered(self, new_axis: Callable[[int], int]) -> Self:
-        return replace(self, axis=new_axis(self.axis))
 
 
 class _Marker(Operation[_MarkerParams]):

@@ -13,9 +13,9 @@ from jax import lax
 from jaxgpu._conv.api import fftconvolve
 from jaxgpu._fft.frames import padded
 from jaxgpu._filter.exact import as_exact, precisely, values_of
-from jaxgpu._filter.params import EXACT, MOST_ORDER, FilterParams, coefficient_dtype
+from jaxgpu._filter.params import EXACT, FilterParams, coefficient_dtype, is_long_section
 from jaxgpu._filter.primitive import FORWARD
-from jaxgpu._filter.taps import along, as_state, convolved
+from jaxgpu._filter.taps import along_time, as_state, convolved
 from jaxgpu._mesh.types import broadcast, resize, type_like, whole_along
 from jaxgpu._program.sizes import ceil_div
 from jaxgpu._runtime.arguments import with_rank
@@ -44,7 +44,7 @@ class Design:
         order, has_poles = max(b.shape[1], a.shape[1]) - 1, a.shape[1] > 1
         is_complex = "c" in (b.dtype.kind, a.dtype.kind)
         spacing = 1
-        if has_poles and order > MOST_ORDER[is_complex]:
+        if has_poles and is_long_section(order, is_complex):
             lags = (np.flatnonzero(x) if isinstance(x, np.ndarray) else [1] for x in (b, a))
             spacing = int(np.gcd.reduce(np.concatenate([[order], *lags])))
 
@@ -61,7 +61,7 @@ class Design:
     @property
     def has_short_state(self) -> bool:
         """This is set if the kernels themselves take and give the filter's state."""
-        return self.has_poles and self.order <= MOST_ORDER[self.is_complex]
+        return self.has_poles and not is_long_section(self.order, self.is_complex)
 
     def run(
         self, x: jax.Array, axis: int, zi: jax.Array, reverse: bool = False
@@ -74,7 +74,7 @@ class Design:
         lines = (1 if i == axis else size for i, size in enumerate(x.shape))
         zi = broadcast(zi, type_like(jax.typeof(x), (*lines, *zi.shape[-2:]), zi.dtype))
         if not self.has_short_state:
-            return self._with_long_state(x, axis, along(values_of(zi, x.dtype), axis))
+            return self._with_long_state(x, axis, along_time(values_of(zi, x.dtype), axis))
         is_double = zi.dtype not in (EXACT, x.dtype)
         params = replace(self._params(x, axis, reverse), has_double_states=is_double)
         found = FORWARD.call(self._operands(x) | {"zi": zi}, ["y", "zf"], params)
@@ -147,7 +147,7 @@ class Design:
 
         def divided(dtype: np.dtype[Any], design: Design) -> list[jax.Array]:
             b, a = (values_of(z, dtype) for z in (design.b, design.a))
-            return [along(with_rank(z / a[0, 0], x.ndim + 2), axis) for z in (b, a)]
+            return [along_time(with_rank(z / a[0, 0], x.ndim + 2), axis) for z in (b, a)]
 
         b, a = precisely(divided, self._coefficient_dtype(x.dtype), self)
         return b, a

@@ -15,6 +15,7 @@ import numpy.typing as npt
 from jax import lax
 
 from jaxgpu._filter.params import EXACT, doubled
+from jaxgpu._runtime.tangents import tangents_of
 
 _T = TypeVar("_T")
 
@@ -58,16 +59,3 @@ def _precisely_jvp(
 ) -> tuple[_T, _T]:
     found = tangents_of(functools.partial(function, dtype), args, tangents)
     return precisely(function, dtype, *args), found
-
-
-def tangents_of(function: Callable[..., _T], args: Any, tangents: Any) -> _T:
-    """Returns the JVP of a function, in only those arguments whose tangents are not known zeros."""
-    leaves, tree = jax.tree.flatten(args)
-    every = enumerate(jax.tree.leaves(tangents))
-    moving = {i: x for i, x in every if not isinstance(x, jax.custom_derivatives.SymbolicZero)}
-
-    def of_moving(values: dict[int, jax.Array]) -> _T:
-        return function(*jax.tree.unflatten(tree, [values.get(i, x) for i, x in enumerate(leaves)]))
-
-    found: _T = jax.jvp(of_moving, [{i: leaves[i] for i in moving}], [moving])[1]
-    return found

@@ -16,10 +16,10 @@ import numpy as np
 from jax import lax
 
 from jaxgpu._filter.design import Design
-from jaxgpu._filter.exact import tangents_of
 from jaxgpu._filter.params import doubled
 from jaxgpu._mesh.types import whole_along
 from jaxgpu._runtime.arguments import with_rank
+from jaxgpu._runtime.tangents import tangents_of
 
 PadType = Literal["odd", "even", "constant", None]
 

@@ -63,10 +63,14 @@ class FilterParams(NamedParams):
 
     @property
     def is_long(self) -> bool:
-        return self.order > MOST_ORDER[self.is_complex]
+        return is_long_section(self.order, self.is_complex)
 
     def renumbered(self, new_axis: Callable[[int], int]) -> Self:
         return replace(self, axis=new_axis(self.axis), rank=self.rank + 1)
+
+
+def is_long_section(order: int, is_complex: bool) -> bool:
+    return order > MOST_ORDER[is_complex]
 
 
 def type_of(name: str, operands: Types, params: FilterParams) -> ShapedArray:

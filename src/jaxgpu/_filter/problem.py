@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxgpu._filter.params import COEFFICIENTS, EXACT, MOST_ORDER, doubled
+from jaxgpu._filter.params import COEFFICIENTS, EXACT, doubled, is_long_section
 from jaxgpu._program.model import Buffer
 from jaxgpu._program.sizes import View
 from jaxgpu._runtime.named import NamedBuffers, primal
@@ -40,7 +40,7 @@ class Problem(NamedBuffers):
 
     @property
     def is_long(self) -> bool:
-        return self.order > MOST_ORDER[self.is_complex]
+        return is_long_section(self.order, self.is_complex)
 
     @property
     def has_gradient(self) -> bool:

@@ -15,7 +15,7 @@ from jax import lax
 
 from jaxgpu._filter.exact import values_of
 from jaxgpu._filter.params import SIGNALS, FilterParams, coefficient_dtype
-from jaxgpu._filter.taps import along, as_state, convolved
+from jaxgpu._filter.taps import along_time, as_state, convolved
 from jaxgpu._runtime.named import Arrays, primal
 
 Filter: TypeAlias = Callable[[Arrays, Sequence[str], FilterParams], Arrays]
@@ -60,7 +60,7 @@ def _section(run: Filter, arrays: Arrays, params: FilterParams) -> tuple[jax.Arr
         growth = arrays["d_a"][..., :1] / a[..., :1]
         changes = [(x, sum((d_b for _, d_b in changes), -growth * b))]
         changes.append((y, growth * a - arrays["d_a"]))
-    terms = [convolved(signal, along(taps, axis), axis) for signal, taps in changes]
+    terms = [convolved(signal, along_time(taps, axis), axis) for signal, taps in changes]
     within, beyond = lax.split(sum(terms[1:], terms[0]), (x.shape[axis], params.order), axis)
     unit = jnp.zeros((1,) * (a.ndim - 1) + a.shape[-1:], a.dtype).at[..., 0].set(1)
     found = filtered(within, unit, None)

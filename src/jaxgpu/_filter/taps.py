@@ -8,13 +8,13 @@ from jaxgpu._fft.frames import padded
 from jaxgpu._filter.params import MOST_ORDER
 
 
-def along(taps: jax.Array, axis: int) -> jax.Array:
+def along_time(taps: jax.Array, axis: int) -> jax.Array:
     """Moves the last axis of one section's coefficients or state to the axis of time."""
     return jnp.swapaxes(taps, axis, -1)[..., 0, 0]
 
 
 def as_state(values: jax.Array, axis: int) -> jax.Array:
-    """Undoes `along`."""
+    """Undoes `along_time`."""
     return jnp.swapaxes(values[..., None, None], axis, -1)
 
 

@@ -225,8 +225,7 @@ class _Builder:
         nodes, copies = self._lowered.graph.nodes, self._copies
         for x in reached(nodes, roots, copies):
             if x not in copies:
-                node = nodes[x]
-                node = node._replace(operands=tuple(copies[each] for each in node.operands))
+                node = nodes[x].renumbered(copies)
                 copies[x] = self._input(node) if node.op == INPUT else self._graph.add(node)
         return [copies[x] for x in roots]
 

@@ -7,7 +7,7 @@ import abc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 from jax.core import ShapedArray
@@ -15,7 +15,8 @@ from jax.interpreters import ad
 
 from jaxgpu._mesh.types import vary_alike, whole_along, with_partitions
 from jaxgpu._program.model import Buffer, Role
-from jaxgpu._runtime.operation import Operation
+from jaxgpu._runtime.operation import OneAxisParams, Operation
+from jaxgpu._runtime.tangents import tangents_of
 
 _T = TypeVar("_T")
 Arrays: TypeAlias = dict[str, jax.Array]
@@ -31,18 +32,11 @@ def primal(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class NamedParams:
-    axis: int
-    """This is the axis of time."""
+class NamedParams(OneAxisParams):
+    """The axis is that of time."""
+
     operands: tuple[str, ...] = field(default=(), kw_only=True)
     results: tuple[str, ...] = field(default=(), kw_only=True)
-
-    @property
-    def axes(self) -> tuple[int, ...]:
-        return (self.axis,)
-
-    def renumbered(self, new_axis: Callable[[int], int]) -> Self:
-        return replace(self, axis=new_axis(self.axis))
 
     def named(self, operands: Sequence[_T]) -> dict[str, _T]:
         return dict(zip(self.operands, operands, strict=True))
@@ -101,12 +95,7 @@ class NamedOperation(Operation[N]):
     def jvp(
         self, operands: Sequence[jax.Array], tangents: Sequence[Any], params: N
     ) -> tuple[list[jax.Array], list[Any]]:
-        changes = {i: x for i, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
-
-        def function(values: dict[int, jax.Array]) -> list[jax.Array]:
-            return self.differentiable([values.get(i, x) for i, x in enumerate(operands)], params)
-
-        _, found = jax.jvp(function, [{i: operands[i] for i in changes}], [changes])
+        found = tangents_of(lambda *arrays: self.differentiable(arrays, params), operands, tangents)
         return self.bind(operands, params), found
 
     def transpose(

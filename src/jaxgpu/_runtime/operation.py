@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import jax
@@ -36,6 +36,20 @@ class Params(Protocol):
 
     def renumbered(self, new_axis: Callable[[int], int]) -> Self:
         """Returns a copy with `new_axis` applied to every axis number, as `vmap` needs."""
+
+
+@dataclass(frozen=True)
+class OneAxisParams:
+    """The parameters of an operation that works along one axis can extend this class."""
+
+    axis: int
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return (self.axis,)
+
+    def renumbered(self, new_axis: Callable[[int], int]) -> Self:
+        return replace(self, axis=new_axis(self.axis))
 
 
 P = TypeVar("P", bound=Params)

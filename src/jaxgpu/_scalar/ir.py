@@ -61,6 +61,10 @@ class Node(NamedTuple):
         """Returns the value of a CONSTANT as a NumPy scalar."""
         return np.frombuffer(self.value, self.dtype)[0]
 
+    def renumbered(self, new_index: Sequence[int] | Mapping[int, int]) -> "Node":
+        """Returns this node for another list, in which its operands have these indices."""
+        return self._replace(operands=tuple(new_index[each] for each in self.operands))
+
 
 def _result_dtype(op: str, types: Sequence[np.dtype[Any]], given: Any) -> np.dtype[Any]:
     """Checks the types of the operands of `op`, and returns the type of its result."""
@@ -113,6 +117,10 @@ class Graph:
                 return self.constant(fold(*(node.number for node in nodes)), result)
         return self.add(Node(op, result, operands))
 
+    def negated(self, condition: int) -> int:
+        node = self.nodes[condition]
+        return node.operands[0] if node.op == "bit_not" else self.apply("bit_not", condition)
+
     def function(
         self,
         inputs: Sequence[PackType],
@@ -132,7 +140,7 @@ class Graph:
                 pack, position = node.value
                 node = node._replace(value=(new_input[pack], position))
             new_index[index] = len(kept)
-            kept.append(node._replace(operands=tuple(new_index[each] for each in node.operands)))
+            kept.append(node.renumbered(new_index))
         packs = tuple(tuple(new_index[node] for node in pack) for pack in results)
         return ScalarFunction(tuple(inputs), tuple(kept), packs)
 

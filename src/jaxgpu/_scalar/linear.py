@@ -90,7 +90,7 @@ def with_zeros(function: ScalarFunction, zeros: Container[int]) -> ScalarFunctio
     graph = Graph()
     copies: list[int] = []
     for node in function.nodes:
-        node = node._replace(operands=tuple(copies[operand] for operand in node.operands))
+        node = node.renumbered(copies)
         is_zero = node.op == INPUT and node.value[0] in zeros
         copies.append(graph.constant(0, node.dtype) if is_zero else _simplified(graph, node))
     results = [[copies[index] for index in pack] for pack in function.results]

@@ -6,7 +6,7 @@ from ours by more than rounding stays JAX's, and `accelerate` then takes just it
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
@@ -41,6 +41,9 @@ class _Call(NamedTuple):
     translator: _Translator
     options: tuple[tuple[str, Any], ...]
     array_names: tuple[str, ...]
+
+    def arguments(self, arrays: Sequence[Any]) -> dict[str, Any]:
+        return dict(self.options) | dict(zip(self.array_names, arrays, strict=True))
 
 
 @cache
@@ -140,15 +143,12 @@ def _translated(
 
 
 def _chosen(call: _Call, ours: _Ours, arrays: list[Any]) -> tuple[jax.Array, ...]:
-    def arguments(operands: Any) -> dict[str, Any]:
-        return dict(call.options) | dict(zip(call.array_names, operands, strict=True))
-
     def our_last(*operands: jax.Array) -> list[jax.Array]:
-        given = arguments(operands)
+        given = call.arguments(operands)
         window = given["window"] if "window" in call.array_names else None
         return [ours(operands[0], window, given["fs"])]
 
-    theirs = traced(lambda *operands: call.theirs(**arguments(operands)), arrays)
+    theirs = traced(lambda *operands: call.theirs(**call.arguments(operands)), arrays)
     is_last = [False] * (len(theirs.out_avals) - 1) + [True]
     with contextlib.suppress(Mismatch, TypeError, ValueError, NotImplementedError):
         subject = Subject(call.theirs.__name__, Rival.FFT)
@@ -159,8 +159,7 @@ def _chosen(call: _Call, ours: _Ours, arrays: list[Any]) -> tuple[jax.Array, ...
 
 @partial(jax.jit, static_argnums=0)
 def _eagerly(call: _Call, *arrays: jax.Array) -> tuple[jax.Array, ...]:
-    given = dict(call.options) | dict(zip(call.array_names, arrays, strict=True))
-    return _chosen(call, call.translator(**given), list(arrays))
+    return _chosen(call, call.translator(**call.arguments(arrays)), list(arrays))
 
 
 calls.register("jax.scipy.signal:stft", partial(_intercept, _stft))

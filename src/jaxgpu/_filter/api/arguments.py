@@ -74,7 +74,7 @@ def as_signal(function: str, x: Numbers, axis: Any) -> tuple[jax.Array, int]:
     return signal, as_axis(function, axis, signal.ndim)
 
 
-def as_state(function: str, zi: Numbers | None) -> Coefficients | None:
+def as_first_state(function: str, zi: Numbers | None) -> Coefficients | None:
     """Converts a first state. One that is on a device stays there."""
     if isinstance(zi, jax.Array):
         return as_array(function, zi)

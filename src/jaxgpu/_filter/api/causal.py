@@ -10,17 +10,17 @@ from jax import lax
 
 from jaxgpu._filter.api.arguments import (
     Numbers,
+    as_first_state,
     as_numbers,
     as_polynomials,
     as_sections,
     as_signal,
-    as_state,
     check_settles,
     result_dtype,
 )
 from jaxgpu._filter.design import Coefficients, Design
 from jaxgpu._filter.exact import as_exact
-from jaxgpu._filter.taps import along
+from jaxgpu._filter.taps import along_time
 
 _Pair = tuple[jax.Array, jax.Array]
 
@@ -78,7 +78,7 @@ def lfilter(
     (b, a), (x, axis), state = (
         as_polynomials(name, b, a),
         as_signal(name, x, axis),
-        as_state(name, zi),
+        as_first_state(name, zi),
     )
     design, dtype = Design.of(name, b, a), result_dtype(b, a, x, state)
     if state is not None:
@@ -138,7 +138,8 @@ def sosfilt(
         (Array([1., 3., 6.], dtype=float32), Array([10., 15.], dtype=float32))
     """
     name = "sosfilt"
-    (b, a), (x, axis), state = as_sections(name, sos), as_signal(name, x, axis), as_state(name, zi)
+    (b, a), (x, axis) = as_sections(name, sos), as_signal(name, x, axis)
+    state = as_first_state(name, zi)
     if state is not None and state.shape != (wanted := (len(a), *_state_shape(x, axis, 2))):
         raise ValueError(
             f"jaxgpu.{name}: zi has shape {state.shape}, but must have the shape {wanted}, which "
@@ -245,4 +246,4 @@ def _run(
     y, zf = design.run(x, axis, zi if is_exact else _arranged(zi.astype(dtype), axis, has_sections))
     if has_sections:
         return y, jnp.moveaxis(zf.swapaxes(axis, -1)[..., 0], -1, 0)
-    return y, along(zf, axis)
+    return y, along_time(zf, axis)

@@ -79,7 +79,7 @@ def filtfilt(
         )
     result: jax.Array
     if method == "gust":
-        reach = None if irlen is None else _as_count(name, "irlen", irlen, least=1)
+        reach = None if irlen is None else _as_bounded(name, "irlen", irlen, least=1)
         result = _with_fitted_states(design, x, axis, dtype, reach)
     else:
         check_settles(name, a)
@@ -135,7 +135,7 @@ def sosfiltfilt(
     return result
 
 
-def _as_count(function: str, name: str, value: Any, least: int) -> int:
+def _as_bounded(function: str, name: str, value: Any, least: int) -> int:
     if (count := as_index(function, name, value)) < least:
         raise ValueError(f"jaxgpu.{function}: {name} must be at least {least}, got {count}.")
     return count
@@ -147,7 +147,7 @@ def _edge(function: str, length: int, padtype: PadType, padlen: int | None, defa
         raise ValueError(
             f"jaxgpu.{function}: padtype must be one of {get_args(PadType)}, got {padtype!r}."
         )
-    edge = default if padlen is None else _as_count(function, "padlen", padlen, least=0)
+    edge = default if padlen is None else _as_bounded(function, "padlen", padlen, least=0)
     edge = 0 if padtype is None else edge
     if length <= edge:
         raise ValueError(

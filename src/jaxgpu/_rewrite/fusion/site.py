@@ -209,9 +209,7 @@ class Site:
         return self._noted(function, "before", equations[::-1])
 
     def _line_sum(self, summation: Summation) -> LineSum:
-        equations = [*summation.equations, summation.total]
-        names = dict.fromkeys(name_of(each) for each in equations if not is_reshape(each))
-        self._fused.append(f"sum: {', '.join(names)}")
+        self._note("sum", [*summation.equations, summation.total])
         return summation.line_sum(self._estimator.definition, self._loaded)
 
     def _pushed(self, epilogue: Epilogue) -> ArrayFunction:
@@ -225,11 +223,14 @@ class Site:
         function = ArrayFunction.of(pusher.graph, stores, indices, epilogue.rank)
         return self._noted(function, "after", equations)
 
+    def _note(self, side: str, equations: Sequence[JaxprEqn]) -> None:
+        names = dict.fromkeys(name_of(each) for each in equations if not is_reshape(each))
+        self._fused.append(f"{side}: {', '.join(names)}")
+
     def _noted(
         self, function: ArrayFunction, side: str, equations: Sequence[JaxprEqn]
     ) -> ArrayFunction:
-        names = dict.fromkeys(name_of(each) for each in equations if not is_reshape(each))
-        self._fused.append(f"{side}: {', '.join(names)}")
+        self._note(side, equations)
         if any(map(self._estimator.is_scattering, equations)):
             self._transposing.append(function)
         return function

@@ -58,7 +58,7 @@ class ArrayFunction:
             node = graph.nodes[old]
             if node.op == ARGUMENT:
                 node = node._replace(value=(node.value[0], new[old]))
-            nodes.append(node._replace(operands=tuple(new[each] for each in node.operands)))
+            nodes.append(node.renumbered(new))
         return cls(tuple(arrays), rank, tuple(nodes), tuple(new[each] for each in results))
 
     def replayed(

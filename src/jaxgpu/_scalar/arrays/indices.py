@@ -168,10 +168,6 @@ class IndexGraph(Graph):
         """Returns the condition that an index is a coordinate of an axis of that size."""
         return self.all([self.at_least(x, 0), self.negated(self.at_least(x, size))])
 
-    def negated(self, condition: int) -> int:
-        node = self.nodes[condition]
-        return node.operands[0] if node.op == "bit_not" else self.apply("bit_not", condition)
-
     def conjuncts(self, condition: int) -> set[int]:
         node = self.nodes[condition]
         return set(node.operands) if node.op == ALL else {condition} - {self.true}
