@@ -68,11 +68,6 @@ def test_a_direct_scan_gets_kernels_from_its_limits_on(target, scan, axis, limit
     assert lines == 2 or not has_kernels(steps, lines - 1)
 
 
-def test_a_long_line_keeps_its_kernel_on_a_gpu():
-    assert routes(jaxgpu.cumsum, (LIMITS.gpu_window_steps,)) == ["jax"]
-    assert routes(jaxgpu.cumsum, (LIMITS.gpu_window_steps + 1,)) == ["cuda"]
-
-
 def test_the_size_is_that_after_vmap():
     assert routes(jaxgpu.cumsum, (1024,)) == ["jax"]
     assert routes(jax.vmap(jaxgpu.cumsum), (4096, 1024)) == ["cuda"]

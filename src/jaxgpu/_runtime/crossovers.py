@@ -54,9 +54,6 @@ class Crossovers:
         last=ScanLimits(steps=(12, 16, 16), elements=(2**18, 2**19, 2**19)),
         earlier=ScanLimits(steps=(12, 16, 16), elements=(2**19, 2**20, 2**20)),
     )
-    # With more steps than this, XLA's windows take more launches than a kernel and its two
-    # neighbours do, so a direct call keeps its kernel at any size.
-    gpu_window_steps: int = 4096
     # XLA's windows repeat the exponentials of `cumlogsumexp` many times over.
     gpu_log_windows: ScanLimits = ScanLimits(steps=(12, 12, 16), elements=(2**12, 2**13, 2**14))
     # XLA fuses the levels of a short tree with each other and with the neighbours.

@@ -86,13 +86,10 @@ class Cumulative(BuiltInScan[CumulativeParams]):
     ) -> str | None:
         x, resets = params.unpack(operands)
         # The limits are those of JAX's own function, which these references cannot use.
-        if resets is not None or reference.needs_loops(params):
+        if resets is not None or reference.needs_loops(params) or not params.may_go_to_xla:
             return None
-        crossovers, steps = in_force(Crossovers), x.shape[params.axis]
-        if not params.may_go_to_xla or (not on_cpu and steps > crossovers.gpu_window_steps):
-            return None
-        limits = crossovers.of_windows(params.function, x.shape, params.axis, on_cpu)
-        return limits.objection(steps, x.size)
+        limits = in_force(Crossovers).of_windows(params.function, x.shape, params.axis, on_cpu)
+        return limits.objection(x.shape[params.axis], x.size)
 
     def reference(self, operands: Sequence[jax.Array], params: CumulativeParams) -> list[jax.Array]:
         return [reference.cumulative(operands, params)]
