@@ -38,6 +38,9 @@ JAXGPU_INLINE T shuffle_xor(T value, int mask) {
   return value;
 }
 
+// Returns the upper half of the 128-bit product.
+JAXGPU_INLINE u64 high_product(u64 a, u64 b) { return __umul64hi(a, b); }
+
 // Adds one to a counter that all blocks share, and returns the counter's previous value.
 JAXGPU_INLINE u64 take_ticket(u64* counter) { return atomicAdd(counter, u64(1)); }
 
@@ -89,6 +92,26 @@ JAXGPU_INLINE void start_copy_of(T* to, const T* from) {
 // Asks the L2 cache to fetch the cache line that holds `address`.
 JAXGPU_INLINE void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
+}
+
+// Asks the L2 cache to fetch some whole, aligned Vectors. GPUs before sm_90 do nothing.
+JAXGPU_INLINE void prefetch_bytes([[maybe_unused]] const void* start, [[maybe_unused]] u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
+               :
+               : "l"(__cvta_generic_to_global(start)), "r"(bytes));
+#endif
+}
+
+// Lets the L2 cache drop the cache line that starts at `address`, without writing it to memory.
+// That counts as a store of arbitrary bytes. GPUs before sm_80 keep the line.
+JAXGPU_INLINE void discard_line([[maybe_unused]] const void* address) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("discard.global.L2 [%0], 128;"
+               :
+               : "l"(__cvta_generic_to_global(address))
+               : "memory");
+#endif
 }
 
 // Returns `*address`, and gives hints to the caches. With Once, the caches evict the value first.

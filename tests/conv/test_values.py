@@ -28,6 +28,7 @@ from tests.fft.cuda_plans import (
     RADER,
     SMALL_CACHE,
     TRANSFORM,
+    calls,
     has_segments,
 )
 from tests.sweeps import sweep
@@ -211,6 +212,32 @@ def test_three_passes_in_a_pipeline(kernels, tune, mode, axes, a, b, dtypes, len
     tune(Tuning(SMALL_CACHE))
     program = check(mode, axes, a, b, dtypes=dtypes)
     assert program.launches[-1].kernel.entry == f"jaxgpu_pipeline_{lengths}"
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "in_strips"),
+    sweep(
+        [((2, 4096, 16), (1, 4000, 16), True)],
+        [
+            ((2, 2, 4096, 16), (1, 2, 4096, 16), True),
+            ((4096, 2, 16), (4096, 1, 16), True),
+            ((2, 4096, 18), (1, 4096, 18), False),
+            ((2, 1024, 16), (1, 1024, 16), False),
+        ],
+    ),
+)
+def test_long_columns_keep_their_filter_s_spectrum_in_strips(kernels, tune, a, b, in_strips):
+    tune(Tuning(TransformTuning(least_share_bytes=2**62)))  # The tiles are those of a large array.
+    program = check("causal", a.index(max(a)), a, b)
+    assert [calls(launch, "InStrips") for launch in program.launches] == [in_strips] * 2
+
+
+@pytest.mark.parametrize(("a", "b"), sweep([((37, 250), (1, 250))], [((2, 30001), (1, 100))]))
+def test_a_multiply_pass_fetches_only_its_own_source_ahead(kernels, tune, a, b):
+    # The emulator reads both ends of whatever is fetched, and unmapped pages follow the source.
+    tune(Tuning(TransformTuning(fetch_ahead_bytes=4096)))
+    launches = check("causal", 1, a, b).launches
+    assert [calls(launch, "fetch_ahead") for launch in launches] == [False, True]
 
 
 def test_a_pipeline_of_strips(kernels, tune):

@@ -25,6 +25,10 @@ inline unsigned __shfl_xor_sync(unsigned, unsigned value, int mask) {
   return emulator::shuffle(value, emulator::thread_index() % 32 ^ unsigned(mask));
 }
 
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return static_cast<unsigned long long>(static_cast<__uint128_t>(a) * b >> 64);
+}
+
 // Fibers switch only at barriers and shuffles, so a plain update is atomic.
 template <class T>
 T atomicAdd(T* address, T value) {
@@ -56,6 +60,13 @@ void barrier_of_warps() {
 }
 inline long long opaque(long long x) { return x; }
 inline void prefetch_line(const void* address) { *static_cast<const volatile char*>(address); }
+inline void prefetch_bytes(const void* start, unsigned bytes) {
+  prefetch_line(start);
+  prefetch_line(static_cast<const char*>(start) + bytes - 1);
+}
+inline void discard_line(const void* address) {
+  std::memset(const_cast<void*>(address), 0xff, 128);
+}
 inline void finish_copies() { emulator::finish_copies(); }
 template <int Count>
 void load_relaxed(const unsigned long long* from, unsigned long long* words) {

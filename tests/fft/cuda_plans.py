@@ -1,5 +1,7 @@
 """This module helps tests to reach the GPU's plans for transforms, and to recognise them."""
 
+import re
+
 from jaxgpu._fft.algorithms import Dft, DftFactor
 from jaxgpu._fft.cuda.kernels import KernelKind
 from jaxgpu._fft.cuda.tuning import Tuning
@@ -18,6 +20,11 @@ ADD_PARTIAL_SUMS = KernelKind.ADD_PARTIAL_SUMS
 SMALL_CACHE = Tuning(
     least_pipeline_bytes=0, pipelines_need_large_cache=False, group_bytes=2**19, lag_bytes=2**19
 )
+
+
+def calls(launch, name):
+    """Says whether a launch's stub uses the C++ function or template of that name."""
+    return bool(re.search(rf"\b{name}[<(]", launch.kernel.source))
 
 
 def has_entry(entry):

@@ -1,5 +1,6 @@
 """These tests run, at small sizes, the plans that only large arrays or other cards get."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from jaxgpu._measure import precise
 from tests.checks import assert_close, program_of, random, run_kernels
 from tests.emulator import emulating
 from tests.fft.checks import check, kernels_of
-from tests.fft.cuda_plans import PIPELINE, SMALL_CACHE, TRANSFORM
+from tests.fft.cuda_plans import PIPELINE, SMALL_CACHE, TRANSFORM, calls
 from tests.sweeps import sweep
 
 
@@ -42,6 +43,47 @@ def test_three_passes(kernels, tune, name, n, inner, launches):
 def test_pipelines(kernels, tune, name, shape):
     tune(SMALL_CACHE)
     assert kernels_of(check(name, shape)) == [PIPELINE]
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "discards"),
+    sweep(
+        [("irfft2", (5, 64, 257), True)],
+        [("fft2", (5, 64, 256), False), ("irfft2", (5, 64, 101), True)],  # These rows are odd.
+    ),
+)
+def test_a_pipeline_discards_only_what_it_has_spent(kernels, tune, name, shape, discards):
+    # The emulator fills a discarded cache line with NaNs.
+    tune(replace(SMALL_CACHE, group_bytes=2**17, lag_bytes=2**17))
+    assert [calls(launch, "discard") for launch in check(name, shape).launches] == [discards]
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "options", "double"),
+    sweep(
+        [("rfft", (3, 10007), {}, False), ("irfft", (3, 5004), {"n": 10007}, False)],
+        [
+            ("irfft", (2, 5004), {"n": 10007}, True),
+            ("irfft", (5004, 3), {"n": 10007, "axis": 0, "norm": "ortho"}, False),
+            ("hfft", (2, 3000), {"n": 10007}, False),
+            ("ihfft", (2, 10007), {}, True),
+            ("dct", (2, 10007), {}, False),
+            ("dst", (2, 10007), {"type": 3}, False),
+        ],
+    ),
+)
+def test_an_odd_real_length_convolves_half_a_spectrum(kernels, name, shape, options, double):
+    (axis,) = check(name, shape, double=double, **options).algorithm.axes
+    assert math.prod(factor.length for factor in axis.factors) == 2**14
+
+
+@pytest.mark.parametrize("name", sweep(["irfft"], ["rfft"]))
+@pytest.mark.parametrize("n", sweep([683], [685]))
+def test_half_a_spectrum_may_fill_its_convolution(kernels, tune, name, n):
+    # With 683 points, the filter has 1024 taps and none to spare.
+    tune(Tuning(max_pass_points=64))
+    (axis,) = check(name, (2, n), n=n).algorithm.axes
+    assert math.prod(factor.length for factor in axis.factors) == (1024 if n == 683 else 1152)
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def test_which_columns_get_a_radix_2_prepass(shape, options, prepass):
         ("dct", "float32", (64, 2**20), 1),
         ("fftn", "complex64", (256, 256, 256), 0),
         ("rfftn", "float32", (256, 256, 256), 0),
-        ("irfftn", "complex64", (256, 256, 257), 1.03),  # The rows are padded to 264 bins.
+        ("irfftn", "complex64", (256, 256, 257), 1.06),  # The rows are padded to 272 bins.
         ("dctn", "float32", (256, 256, 256), 0),
         ("fft2", "complex64", (4, 2**15, 2**15), 1),
     ],
@@ -127,7 +127,7 @@ def test_scaling_padding_and_cropping_are_fused(length):
 @pytest.mark.parametrize("n", [9209, 2 * 9209, 2**24, 1000003, 2**28 + 1, 2**31 - 1])
 def test_tables_stay_small(name, n):
     program = program_of(ours(name), jax.ShapeDtypeStruct((n,), "float32"))
-    assert program.statistics.table_bytes < 2**20 * (1 if n <= 2**24 else 4)
+    assert program.statistics.table_bytes < 2**19
 
 
 @pytest.mark.parametrize("card", sweep(["sm_75", "sm_90"], ["sm_80", "sm_86", "sm_120"]))

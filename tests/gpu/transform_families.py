@@ -14,6 +14,7 @@ from tests.fft.cuda_plans import (
     PIPELINE,
     PLANE,
     RADER,
+    calls,
     dfts_of,
     has_entry,
     has_launch,
@@ -56,6 +57,9 @@ FAMILIES = {
     "rader": Family(has_launch(RADER), jaxgpu.fft, _C, [(301, 1009)]),
     "bluestein": Family(has_launch(CONVOLVE), jaxgpu.fft, _C, [(31, 4099)]),
     "long bluestein": Family(_is_long_bluestein, jaxgpu.rfft, _F, [(3, 2 * 50021)]),
+    "odd real bluestein": Family(
+        _is_long_bluestein, _along(jaxgpu.irfft, n=50021), _C, [(3, 25011)]
+    ),
     "plane": Family(has_launch(PLANE), jaxgpu.rfft2, _F, [(301, 64, 64)]),
     "long rows": Family(has_launch(PIPELINE), jaxgpu.fft, _C, [(101, 44100)], waits=True),
     "long real rows": Family(has_launch(PIPELINE), jaxgpu.rfft, _F, [(9, 2**20)], waits=True),
@@ -64,9 +68,15 @@ FAMILIES = {
     "strips": Family(
         has_launch(PIPELINE, in_strips=True), _along(jaxgpu.fft), _C, [(1, 16384, 320)], waits=True
     ),
-    "convolution": Family(has_launch(CONVOLVE), causal, _F, [(301, 1000), (1, 1000)]),
+    "convolution": Family(has_launch(CONVOLVE), causal, _F, [(1001, 1000), (1, 1000)]),
     "filter for each row": Family(
         has_launch(CONVOLVE_PAIRS), causal, _F, [(301, 1000), (301, 1000)]
+    ),
+    "long columns": Family(
+        lambda program: calls(program.launches[-1], "InStrips"),
+        partial(jaxgpu.fftconvolve, mode="causal", axes=1),
+        _F,
+        [(5, 4096, 128), (1, 4096, 128)],
     ),
     "overlap-save": Family(has_segments, causal, _F, [(2, 300_001), (1, 100)]),
     "convolution's gradient": Family(

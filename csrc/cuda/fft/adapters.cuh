@@ -129,6 +129,25 @@ struct Widened {
 template <class Adapter>
 Widened(Adapter, i64, i64) -> Widened<Adapter>;
 
+// This adapter keeps an array as strips of Width columns, each of which is contiguous.
+template <class Adapter, int Width>
+struct InStrips {
+  Adapter adapter;
+
+  JAXGPU_INLINE LineId in_strip(const LineId& line) const {
+    const u64 column = u64(line.outer * line.inner + line.column);
+    return {i64(column / Width), line.part, i64(column % Width), Width, line.slot};
+  }
+  template <class Index>
+  JAXGPU_INLINE auto load(const LineId& line, Index p) const {
+    return adapter.load(in_strip(line), p);
+  }
+  template <class Index, class Value>
+  JAXGPU_INLINE void store(const LineId& line, Index p, Value value) const {
+    adapter.store(in_strip(line), p, value);
+  }
+};
+
 // This adapter reads rows through a radix-2 butterfly. The rows come in runs of 2 * half, and rows
 // 2 j and 2 j + 1 of a run read as the sum and the difference of its rows j and j + half.
 template <class Adapter>

@@ -82,4 +82,11 @@ struct OddExtension {
 template <class Adapter>
 OddExtension(Adapter, i64) -> OddExtension<Adapter>;
 
+// This placement gives the distance from the start of a circular axis, the shorter way round.
+struct Reflected {
+  i64 length;
+
+  JAXGPU_INLINE i64 position(const LineId&, i64 p) const { return smaller(p, length - p); }
+};
+
 }  // namespace jaxgpu::fft

@@ -5,6 +5,7 @@
 // that tile.
 #pragma once
 
+#include "cuda/fft/cache_hints.cuh"
 #include "cuda/fft/cosine.cuh"
 #include "cuda/fft/line_sums.cuh"
 #include "cuda/fft/products.cuh"

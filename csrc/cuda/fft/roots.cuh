@@ -1,10 +1,11 @@
 // These adapters supply roots of unity: the twiddles between the passes of a four-step FFT, and the
 // chirp of Bluestein's algorithm. A short list of roots is a Table. A long list would crowd the
-// cache, so Roots makes it from two short tables.
+// cache, and scattered reads of it are slow, so Roots and Chirp compute theirs.
 #pragma once
 
 #include "core/butterfly.h"
 #include "cuda/fft/lines.cuh"
+#include "cuda/fft/phases.cuh"
 
 namespace jaxgpu::fft {
 
@@ -18,34 +19,48 @@ struct Table {
 template <class T>
 Table(const Complex<T>*) -> Table<T>;
 
-// Roots loads up to 2^32 evenly spaced points of the unit circle, as products from two tables that
-// each have about the square root of that number. The first 2^bits entries are the fine rotations,
-// which are stored less one so that their rounding error is negligible. The coarse rotations
-// follow.
+// Roots loads up to 2^32 evenly spaced points of a circle whose radius is `scale`.
 template <class T>
 struct Roots {
-  const Complex<T>* table;
-  i64 bits;
+  u64 first;
+  PhaseStep step;
+  double scale;
 
   JAXGPU_INLINE Complex<T> load(const LineId&, i64 p) const {
-    const u32 fine_count = u32(1) << bits;
-    const Complex<T> coarse = (table + fine_count)[u32(p) >> bits];
-    return coarse + coarse * table[u32(p) & (fine_count - 1)];
+    // The step's low word would change only the half of the phase that single precision ignores.
+    const u64 turned = sizeof(T) == 4 ? u32(p) * step.high : step.times(u32(p));
+    return scaled(root_at<T>(first + turned), scale);
   }
 };
+
+// Chirp loads Bluestein's chirp, whose phase is p^2 steps. Positions stay below 2^32, so the square
+// is exact.
 template <class T>
-Roots(const Complex<T>*, i64) -> Roots<T>;
+struct Chirp {
+  PhaseStep step;
+  double scale;
+
+  JAXGPU_INLINE Complex<T> load(const LineId&, i64 p) const {
+    return scaled(root_at<T>(step.times(u64(u32(p)) * u32(p))), scale);
+  }
+};
 
 // Returns root p of the m that `roots` spreads over an arc of 1 / Arcs of the circle.
 template <int Arcs, class RootTable>
 JAXGPU_INLINE auto arc_root(const RootTable& roots, i64, const LineId& line, i64 p) {
   return roots.load(line, p);
 }
-// A butterfly's points need only one read of the table if they are m / Radix apart.
+// A butterfly's points need only one of the roots if they are m / Radix apart.
 template <int Arcs, class RootTable, int Radix>
 JAXGPU_INLINE auto arc_root(const RootTable& roots, i64 m, const LineId& line, Point<Radix> p) {
   if (p.stride * Radix != m) return roots.load(line, p);
-  return rotated<Arcs * Radix>(roots.load(line, p.first), p.number);
+  const auto first = roots.load(line, p.first);
+  if (p.number == 0) return first;
+  // Written like this, two rotations that mirror each other share their plain products.
+  using T = decltype(first.re);
+  const Complex<double> turn = unit_root<Arcs * Radix>(p.number);
+  const T c = T(turn.re), s = T(-turn.im);
+  return Complex<T>{::fma(first.im, s, first.re * c), -::fma(first.im, -c, first.re * s)};
 }
 
 // This adapter multiplies lines that lie at Strided{points, stride} by the twiddles between two
@@ -59,14 +74,18 @@ struct Twiddled {
   JAXGPU_INLINE auto twiddle(const LineId& line, i64 k) const {
     return roots.load(line, i64(u32(u64(line.part) % u64(stride)) * u32(k)));
   }
-  // Scattered reads of the tables are slow. Made as products, a butterfly's twiddles need one such
-  // read, and a few reads that all the threads of a line share.
+  // A root is slow to compute, or to read from a scattered place. Made as products, a butterfly's
+  // twiddles need one root of their own, and a few that all the butterflies of a line share.
   template <int Radix>
   JAXGPU_INLINE auto twiddle(const LineId& line, Point<Radix> k) const {
-    const int low = k.number % 4, high = k.number - low;
+    const auto multiple = [&](int count, i64 unit) {
+      return count == 3 ? twiddle(line, unit) * twiddle(line, 2 * unit)
+                        : twiddle(line, count * unit);
+    };
+    const int low = k.number % 4, high = k.number / 4;
     auto product = twiddle(line, k.first);
-    if (low > 0) product = product * twiddle(line, low * k.stride);
-    return high > 0 ? product * twiddle(line, high * k.stride) : product;
+    if (low > 0) product = product * multiple(low, k.stride);
+    return high > 0 ? product * multiple(high, 4 * k.stride) : product;
   }
 
   template <class Index>
@@ -81,21 +100,19 @@ struct Twiddled {
 template <class Adapter, class RootTable>
 Twiddled(Adapter, RootTable, i64) -> Twiddled<Adapter, RootTable>;
 
-// Among the roots of order 2 n, this placement finds Bluestein's chirp exp(-pi i p^2 / n).
-// Positions stay below 2^32, so the square is exact.
-struct Chirp {
-  i64 n;
+// This adapter lays an even filter over a circle of `length` positions, for a convolution that
+// takes `inputs` points to `outputs`. The taps that no result needs are zero.
+template <class Adapter>
+struct TwoSided {
+  Adapter taps;
+  i64 length, inputs, outputs;
 
-  JAXGPU_INLINE i64 position(const LineId&, i64 p) const {
-    return i64(u64(p) * u64(p) % u64(2 * n));
+  JAXGPU_INLINE auto load(const LineId& line, i64 p) const {
+    const auto tap = taps.load(line, p < outputs ? p : length - p);
+    return p < outputs || length - p < inputs ? tap : decltype(tap){};
   }
 };
-
-// This placement gives the distance from the start of a circular axis, the shorter way round.
-struct Reflected {
-  i64 length;
-
-  JAXGPU_INLINE i64 position(const LineId&, i64 p) const { return smaller(p, length - p); }
-};
+template <class Adapter>
+TwoSided(Adapter, i64, i64, i64) -> TwoSided<Adapter>;
 
 }  // namespace jaxgpu::fft

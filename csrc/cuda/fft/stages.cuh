@@ -10,7 +10,7 @@
 // shared memory is still untouched. Every thread of the block reaches every barrier.
 #pragma once
 
-#include "core/butterfly.h"
+#include "cuda/fft/butterflies.cuh"
 #include "cuda/intrinsics.cuh"
 
 namespace jaxgpu::fft {
@@ -91,46 +91,15 @@ struct ThreadButterflies {
   }
 };
 
-// Multiplies v[r] by w^r. The table has a row of Span entries for each of the powers 1, 2, 3 and
-// 4, 8, 12, ... Any other power is the product of two of them, which costs one rounding. The
-// first three rows include the stage's scale.
-template <class Stage, class T>
-JAXGPU_INLINE void apply_twiddles(Complex<T>* v, const Complex<T>* column) {
-  Complex<T> low[4] = {}, high = {};
-  JAXGPU_UNROLL
-  for (int r = 1; r < Stage::kRadix; ++r) {
-    if (r < 4) {
-      low[r] = column[(r - 1) * Stage::kSpan];
-      v[r] = v[r] * low[r];
-    } else if (r % 4 == 0) {
-      high = column[(r / 4 + 2) * Stage::kSpan];
-      v[r] = v[r] * high;
-    } else {
-      v[r] = v[r] * (high * low[r % 4]);
-    }
-  }
-}
-
 template <class Tile, class Stage, class Value>
-JAXGPU_INLINE void run_butterflies(Value* v, [[maybe_unused]] const Value* twiddles,
-                                   LineCoordinates mine) {
+JAXGPU_INLINE void run_butterflies(Value* v, const Value* twiddles, LineCoordinates mine) {
   using Butterflies = ThreadButterflies<Tile, Stage>;
   JAXGPU_UNROLL
   for (int round = 0; round < Butterflies::kRounds; ++round) {
     if (!Butterflies::busy(mine, round)) continue;
-    Value* points = v + round * Butterflies::kRadix;
-    if constexpr (Stage::kSpan > 1) {
-      const u32 column = u32(Butterflies::butterfly(mine, round)) % Stage::kSpan;
-      apply_twiddles<Stage>(points, twiddles + Stage::kTableOffset + column);
-    }
-    if constexpr (Stage::kScale != 1) {
-      // These are the points that no twiddle has scaled.
-      JAXGPU_UNROLL
-      for (int r = 0; r < Butterflies::kRadix; r += Stage::kSpan > 1 ? 4 : 1) {
-        points[r] = scaled(points[r], Stage::kScale);
-      }
-    }
-    butterfly<Butterflies::kRadix>(points);
+    const u32 column = u32(Butterflies::butterfly(mine, round)) % Stage::kSpan;
+    stage_butterfly<Stage>(v + round * Butterflies::kRadix,
+                           twiddles + Stage::kTableOffset + column);
   }
 }
 

@@ -29,27 +29,32 @@ def exact_roots(index: npt.NDArray[np.int64], order: int) -> npt.NDArray[np.clon
     return roots
 
 
-def twiddle_powers(radix: int) -> list[int]:
-    """Returns the powers of its twiddle that a stage loads. It gets the others as their products.
+def twiddle_powers(radix: int) -> list[tuple[int, int]]:
+    """Returns a (power, k) for each row of a stage's twiddles, in csrc/cuda/fft/butterflies.cuh.
 
-    The list must agree with `apply_twiddles` in csrc/cuda/fft/stages.cuh.
+    The row holds that power of the butterfly's twiddle, times exp(-2 pi i power k / radix).
     """
-    return [power for power in range(1, radix) if power < 4 or power % 4 == 0]
+    if radix.bit_count() > 1:
+        return [(power, 0) for power in range(1, radix) if power < 4 or power % 4 == 0]
+    sizes = (2**step for step in range(radix.bit_length() - 1))
+    return [(radix // 2 // size, k) for size in sizes for k in range((size + 1) // 2)]
 
 
 @functools.lru_cache(maxsize=64)
 def stage_twiddles(
     radices: tuple[int, ...], shifts: tuple[int, ...], dtype: np.dtype[Any]
 ) -> Buffer:
-    """Returns the twiddles of every stage but the first, with a row for each power that it loads.
+    """Returns the twiddles of every stage but the first, as the rows that `twiddle_powers` lists.
 
-    The rows of the powers 1 to 3 are divided by 2 to the stage's shift.
+    A stage's first row is divided by 2 to its shift, and so are the next two unless its radix is a
+    power of two.
     """
     rows = []
     for stage, radix in enumerate(radices[1:], start=1):
         span = math.prod(radices[:stage])
-        rows.append(exact_roots(np.outer(twiddle_powers(radix), np.arange(span)), span * radix))
-        rows[-1][:3] /= 2 ** shifts[stage]
+        indices = [power * (np.arange(span) + k * span) for power, k in twiddle_powers(radix)]
+        rows.append(exact_roots(np.array(indices), span * radix))
+        rows[-1][: 1 if radix.bit_count() == 1 else 3] /= 2 ** shifts[stage]
     name = stages_name("twiddles", radices, shifts)
     return Buffer.table(name, np.concatenate(rows, axis=None).astype(dtype))
 

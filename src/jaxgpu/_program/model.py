@@ -57,7 +57,7 @@ class Binding:
     buffer: Buffer
     writes: bool
     is_idle: bool = field(default=False, compare=False, repr=False)
-    """This is set if the launch leaves the buffer alone, and binds it only to share a kernel."""
+    """This is set if the binding moves no data, but serves a cache hint or a shared kernel."""
 
 
 def read(buffer: Buffer) -> Binding:

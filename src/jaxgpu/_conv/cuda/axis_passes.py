@@ -8,7 +8,7 @@ thereby count as more axes of the batch.
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,8 @@ class AxisPasses:
     bins: int
     """The spectrum has this length in memory, which may include padding."""
     tuning: Tuning
+    strip_columns: int | None = field(default=None, kw_only=True)
+    """If this is given, a whole spectrum lies in memory as strips of so many columns."""
 
     @classmethod
     def plain(
@@ -125,7 +127,8 @@ class AxisPasses:
         return through(array, changed(HOLE, "Conjugate")) if signal.conjugated else array
 
     def spectrum_array(self, shape: Shape) -> PassArray:
-        return replace(self.array(shape, self.precision), size=self.layout.points)
+        array = self.array(shape, self.precision)
+        return replace(array, size=self.layout.points, strip_columns=self.strip_columns)
 
     def forward(self, signal: StoredArray, scaling: Scaling, target: Target) -> PassChain:
         """Returns the passes from `signal` to its spectrum."""

@@ -33,13 +33,16 @@ class Response:
     array: StoredArray
     buffer: Buffer
     scale: float = 1.0
+    strip_columns: int | None = None
+    """If this is given, the spectrum lies as contiguous strips of so many columns."""
 
     def adapter(
         self, along: AxisPasses, spread: Callable[[PassArray, Shape], PassArray]
     ) -> AdapterTree:
         """Loads the bins along an axis. `spread` gives an array the lines of the pass."""
         shape = self.array.shape
-        array = spread(along.array(shape, self.array.dtype, self.array.fused), shape)
+        array = along.array(shape, self.array.dtype, self.array.fused)
+        array = spread(replace(array, strip_columns=self.strip_columns), shape)
         adapter = array.in_memory(read(self.buffer))
         adapter = adapters.at(adapter, "FirstPosition") if array.size == 1 else adapter
         adapter = adapters.scaled(adapter, self.scale)

@@ -13,6 +13,7 @@ from dataclasses import replace
 from jaxgpu._conv.cuda import choices, estimates, multiply_pass
 from jaxgpu._conv.cuda.axis_passes import AxisPasses, StoredArray, UnorderedPasses, passes_of_axes
 from jaxgpu._conv.cuda.choices import Arrangement
+from jaxgpu._conv.cuda.multiply_methods import trial_pass
 from jaxgpu._conv.cuda.multiply_pass import Response
 from jaxgpu._conv.cuda.sums import BatchSum
 from jaxgpu._conv.cuda.tuning import Tuning
@@ -27,7 +28,7 @@ from jaxgpu._fft.cuda.schedule import schedule
 from jaxgpu._fft.cuda.tile import Tile
 from jaxgpu._fft.scaling import Scaling, shift_for
 from jaxgpu._program.model import Buffer, Program, Role
-from jaxgpu._program.sizes import checked_product
+from jaxgpu._program.sizes import SECTOR_BYTES, View, checked_product
 from jaxgpu._program.target import Target
 from jaxgpu._scalar.arrays.function import UNFUSED, Fusion
 
@@ -119,7 +120,9 @@ class _ConvolutionBuilder:
         else:
             role, shared = sorted((A, B), key=lambda i: -math.prod(arrays[i].after(axes).shape))
             spectrum = replace(arrays[shared].after(axes), conjugated=correlates and shared == B)
-            response = Response(spectrum, self._transformed(shared, axes, scale))
+            columns = self._strip_columns(role, spectrum) if has_multiply_axis else None
+            in_strips = [*axes[:-1], replace(axes[-1], strip_columns=columns)]
+            response = Response(spectrum, self._transformed(shared, in_strips, scale), 1.0, columns)
         conjugates = correlates and role == B
 
         *other_axes, last = axes
@@ -188,6 +191,22 @@ class _ConvolutionBuilder:
             self.launches.append(adding)
         self._schedule(self._inverse(to_invert), total, output)
         return self.launches
+
+    def _strip_columns(self, role: int, spectrum: StoredArray) -> int | None:
+        """Returns the width of the strips in which to keep a shared spectrum, if any would pay.
+
+        A block that holds long columns has only a sector of each row, and the L2 cache is slow to
+        serve single sectors. A block's part of the spectrum is therefore better contiguous.
+        """
+        (along, *others), precision = self.axes, self.problem.precision
+        if others or along.has_half_spectrum:
+            return None
+        lines = View.of(self.arrays[role].after(self.axes).shape, along.axis)
+        tile = self._tile(trial_pass(lines, self.arrays[role].dtype, precision, sums=False))
+        if not tile or tile.lines * precision.itemsize > SECTOR_BYTES:
+            return None
+        inner = View.of(spectrum.shape, along.axis).inner
+        return tile.lines if inner > tile.lines > 1 and inner % tile.lines == 0 else None
 
     def _tile(self, multiply: Pass) -> Tile | None:
         tuning = self.tuning.transforms

@@ -10,8 +10,10 @@ import numpy as np
 
 from jaxgpu._fft import tables
 from jaxgpu._fft.cuda.tuning import Tuning
+from jaxgpu._fft.problem import number_type
 from jaxgpu._program.expression import Argument, Expression, Placeholder, aggregate
 from jaxgpu._program.model import Buffer, Scalar, read
+from jaxgpu._program.stub import c_type, template
 
 AdapterTree: TypeAlias = Expression | Placeholder
 HOLE = Placeholder()
@@ -61,8 +63,25 @@ def roots(
     """Loads scale * exp(-2 pi i powers[p] / order) at position p."""
     if len(powers) <= tuning.listed_roots:
         return table(tables.roots(order, powers, dtype, scale))
-    split, bits = tables.split_roots(order, powers, dtype, scale)
-    return aggregate("Roots", read(split), bits)
+    first = f"{(powers.start << 64) // order % 2**64:#x}u"
+    return aggregate(
+        _of_real("Roots", dtype), first, _phase_step(powers.step, order), repr(float(scale))
+    )
+
+
+def chirp(n: int, dtype: np.dtype[Any], scale: float = 1) -> Expression:
+    """Loads scale * exp(-pi i p^2 / n) at position p."""
+    return aggregate(_of_real("Chirp", dtype), _phase_step(1, 2 * n), repr(float(scale)))
+
+
+def _of_real(name: str, dtype: np.dtype[Any]) -> str:
+    return template(name, c_type(number_type(dtype)))
+
+
+def _phase_step(power: int, order: int) -> Expression:
+    """Returns power / order of a turn, as csrc/cuda/fft/phases.cuh holds it."""
+    words = divmod((power % order << 128) // order, 2**64)
+    return aggregate("PhaseStep", *(f"{word:#x}u" for word in words))
 
 
 def twiddled(

@@ -47,6 +47,8 @@ class PassArray:
     """This compiles `inner` in, which saves arithmetic but takes a kernel for each width."""
     ring: tuple[int, int] | None = None
     """If memory holds only some groups of a pipeline, these are their number and their bytes."""
+    strip_columns: int | None = None
+    """If this is given, memory holds the array as contiguous strips of so many columns."""
     fused: FusedCode | None = None
     """If the array is never stored, this code computes its elements or takes them."""
 
@@ -82,7 +84,7 @@ class PassArray:
     @property
     def is_plain(self) -> bool:
         """Says whether each position is simply the element there, if the axis has one."""
-        return self.fused is None
+        return self.fused is None and not self.strip_columns
 
     @property
     def stored(self) -> "PassArray":
@@ -126,12 +128,19 @@ class PassArray:
         The flags are the cache hints of load_hinted and store_whole in csrc/cuda/intrinsics.cuh.
         """
         hints = once, whole_cache_lines
-        adapter = self._computed(self.fused, hints) if self.fused else self._global(binding, hints)
+        adapter = (
+            self._computed(self.fused, hints) if self.fused else self.global_array(binding, hints)
+        )
+        if self.strip_columns:
+            adapter = aggregate(template("InStrips", adapter.name, self.strip_columns), adapter)
         return self._bounded(
             aggregate("Widened", adapter, *self.widened) if self.widened else adapter
         )
 
-    def _global(self, binding: Binding, hints: tuple[bool, bool]) -> Expression:
+    def global_array(
+        self, binding: Binding, hints: tuple[bool, bool] = (False, False)
+    ) -> Expression:
+        """Returns the adapter that reaches the stored elements, with nothing around it."""
         stored = c_type(self.scalar)
         stored = template("Complex", stored) if self.is_complex else stored
         stored = stored if binding.writes else f"const {stored}"

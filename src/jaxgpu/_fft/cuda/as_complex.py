@@ -46,6 +46,10 @@ class AsComplexDft:
     post_processes: bool = False
     """This is set if the points are a packed real axis, of which `destination` takes bins 0 to
     `points`. The last pass then does the real-FFT post-processing."""
+    to_half: bool = False
+    """This is set if the points are real, and `destination` takes only bins 0 to `points // 2`."""
+    from_half: bool = False
+    """This is set if the points are a Hermitian spectrum, and `destination` takes real parts."""
     shift: int = 0
     """The DFT divides by 2^shift as its sums grow, as _fft/scaling.py explains."""
 
@@ -159,7 +163,7 @@ def _to_half(n: int, real: Endpoint, half: Endpoint, pairs: Endpoint | None = No
     """Returns the DFT that takes n real values to their half spectrum."""
     if n % 2:
         load, store = changed(real.adapter, "ToComplex"), truncated(half.adapter, n // 2 + 1)
-        return AsComplexDft(n, real.through(load), half.through(store))
+        return AsComplexDft(n, real.through(load), half.through(store), to_half=True)
     return AsComplexDft(n // 2, pairs or _packed(real), half, post_processes=True)
 
 
@@ -173,7 +177,7 @@ def _from_half(
     half = replace(half, loads_twice=True)
     if n % 2:
         load, store = aggregate("Hermitian", half.adapter, n), changed(real.adapter, "RealPart")
-        return AsComplexDft(n, half.scattering(load), real.through(store))
+        return AsComplexDft(n, half.scattering(load), real.through(store), from_half=True)
     m, packed = n // 2, pairs or _packed(real)
     twiddles = roots(n, range(m), half.array.precision, tuning)
     load = aggregate("RealPreProcessed", half.adapter, twiddles, m)

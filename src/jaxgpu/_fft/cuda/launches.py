@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jaxgpu._fft.cuda import tile_search
+from jaxgpu._fft.cuda import cache_hints, tile_search
 from jaxgpu._fft.cuda.kernels import FftLaunch, KernelKind
 from jaxgpu._fft.cuda.pass_code import PassCode, line_numbering, tile_function
 from jaxgpu._fft.cuda.passes import Pass
@@ -64,7 +64,8 @@ def alone(
     # Narrow runs are limited by the L2 cache's own speed and not by its misses, so their tiles stay
     # in order.
     order = IN_ORDER if narrow else tile_order([pass_], tiles, tuning)
-    arguments: list[Argument] = [Scalar(tiles), order, tile_function(code)]
+    hints = cache_hints.fetching_ahead(pass_, source, tiles, tuning) if order == IN_ORDER else []
+    arguments: list[Argument] = [Scalar(tiles), order, tile_function(code, before=hints)]
     made = launch(pass_.method.task, arguments, [code], tiles, target, cluster=cluster)
     return replace(made, sums=request.totals)
 

@@ -182,8 +182,10 @@ def line_numbering(pass_: Pass, tile: Tile, group: int) -> Expression:
     return aggregate("MirroredLines", *fields, pass_.mirrored_pairs, rest)
 
 
-def tile_function(*codes: PassCode) -> Expression:
-    """Returns the lambda that does all the tasks of `codes` for one tile.
+def tile_function(
+    *codes: PassCode, before: Sequence[Expression] = (), after: Sequence[Expression] = ()
+) -> Expression:
+    """Returns the lambda that does all the tasks of `codes` for one tile, between other calls.
 
     Each task hands its results to the next through shared memory.
     """
@@ -191,12 +193,12 @@ def tile_function(*codes: PassCode) -> Expression:
     statements = []
     for index, (code, task) in enumerate(tasks):
         in_shared = index > 0, index < len(tasks) - 1
-        name = template(task.function, _tile_type(code.tile), *in_shared, *task.template_arguments)
+        name = template(task.function, tile_type(code.tile), *in_shared, *task.template_arguments)
         statements.append(expression.call(name, "id", code.numbering, *task.arguments))
-    return expression.lambda_("TileId id", *statements)
+    return expression.lambda_("TileId id", *before, *statements, *after)
 
 
-def _tile_type(tile: Tile) -> str:
+def tile_type(tile: Tile) -> str:
     orders = (order is ThreadOrder.ALONG for order in (tile.load, tile.store))
     return template(
         "Tile",

@@ -198,5 +198,6 @@ class Pass:
 
 def may_overwrite(source: Endpoint, destination: Endpoint) -> bool:
     """Says whether a pass over whole lines may work in place between those endpoints."""
-    layouts = {(each.array.view, each.array.itemsize) for each in (source, destination)}
+    arrays = source.array, destination.array
+    layouts = {(each.view, each.itemsize, each.strip_columns) for each in arrays}
     return len(layouts) == 1 and source.array.keeps_lines and destination.array.keeps_lines

@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxgpu._fft.cuda import launches, tile_search
+from jaxgpu._fft.cuda import cache_hints, launches, tile_search
 from jaxgpu._fft.cuda.arrays import PassArray
 from jaxgpu._fft.cuda.kernels import FftLaunch, KernelKind
 from jaxgpu._fft.cuda.pass_code import PassCode, line_numbering, tile_function
@@ -21,7 +21,7 @@ from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.cuda.tile import Tile
 from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._fft.lengths import floor_power_of_two
-from jaxgpu._program.expression import Argument, aggregate
+from jaxgpu._program.expression import Argument, Expression, aggregate
 from jaxgpu._program.model import Buffer, Role, Scalar, read, write
 from jaxgpu._program.sizes import CACHE_LINE_BYTES, ceil_div
 from jaxgpu._program.stub import template
@@ -160,7 +160,7 @@ class Pipeline:
         waits = len(self.passes) - 1
         count = 1 + (waits + bool(self.slots)) * groups
         counters = Buffer(f"{name}_counters", Role.FLAGS, np.dtype(np.uint64), count)
-        codes = [self._code(index, name) for index in range(len(self.passes))]
+        codes, functions = zip(*(self._code(i, name) for i in range(len(self.passes))), strict=True)
         tiles = (aggregate("GroupTiles", *map(Scalar, count)) for count in counts)
         arguments: list[Argument] = [
             write(counters),
@@ -169,7 +169,7 @@ class Pipeline:
             Scalar(lag),
             Scalar(self.slots),
             aggregate(template("PipelineRound", len(counts)), *tiles),
-            *map(tile_function, codes),
+            *functions,
         ]
         grid = (groups + waits * lag) * sum(count for count, _ in counts)
         made = launches.launch(
@@ -183,7 +183,8 @@ class Pipeline:
         )
         return replace(made, in_strips=self.in_strips)
 
-    def _code(self, index: int, name: str) -> PassCode:
+    def _code(self, index: int, name: str) -> tuple[PassCode, Expression]:
+        """Returns the code of the pass at `index`, and the function that runs it on a tile."""
         pass_, tile = self.passes[index], self.tiles[index]
         loaded, source = self._place(index, pass_.source.array, name)
         stored, destination = self._place(index + 1, pass_.destination.array, name)
@@ -204,4 +205,9 @@ class Pipeline:
         if self.in_strips:
             together = pass_.lines // self.batch
             numbering = aggregate("Strips", numbering, together, self.columns, self.width)
-        return PassCode(pass_, tile, load, store, self.tuning, numbering)
+        code = PassCode(pass_, tile, load, store, self.tuning, numbering)
+        # A tile that straddles two strips has lines that are not in the order of their addresses.
+        is_ordered = not self.in_strips or self.width % tile.lines == 0
+        is_spent = index > 0 and source != destination and is_ordered
+        hints = cache_hints.discarding(code, loaded, source) if is_spent else []
+        return code, tile_function(code, after=hints)

@@ -57,9 +57,10 @@ def plan(problem: Problem, target: Target, tuning: Tuning, fusion: Fusion = UNFU
 def padded_bins(bins: int, tuning: Tuning) -> int:
     """Returns the length in workspace of a half spectrum's rows.
 
-    Their own length is usually odd, and stores to parts of sectors are slow.
+    Their own length is usually odd, and columns that straddle sectors or cache lines are slow.
     """
-    return round_up(bins, tuning.padded_bins_multiple) if bins >= tuning.least_padded_bins else bins
+    lengths = (round_up(bins, multiple) for least, multiple in tuning.padded_bins if bins >= least)
+    return max(lengths, default=bins)
 
 
 def axis_chains(
@@ -88,8 +89,8 @@ def _complex_dfts(problem: Problem, tuning: Tuning, fusion: Fusion) -> Iterator[
     widened = None
     last_axis, last = ordered[-1]
     rows_are_bins = last.kind is Kind.FROM_HALF and last_axis == len(shape) - 1
-    is_long = rows_are_bins and shape[-1] >= max(tuning.least_padded_bins, last.input_size)
-    if is_long and len(ordered) > 1:
+    pads = shape[-1] >= last.input_size and padded_bins(shape[-1], tuning) > shape[-1]
+    if rows_are_bins and pads and len(ordered) > 1:
         # The first transform pads the rows, and the last one crops them.
         widened = shape[-1], padded_bins(shape[-1], tuning)
         shape[-1] = widened[1]
@@ -135,11 +136,10 @@ def dft_chain(dft: AsComplexDft, target: Target, tuning: Tuning) -> DftChain:
     build = functools.partial(four_step.passes, dft, tuning=tuning)
     direct = splits.cheapest(axis, build, target, tuning)
 
-    size = bluestein.length(dft)
-    convolved, growth = None, size / dft.points
+    padded = bluestein.split_request(dft, axis)
+    convolved, growth = None, padded.points / dft.points
     if not direct or direct.cost > _LEAST_BLUESTEIN_PASSES * growth:
         build = functools.partial(bluestein.passes, dft, tuning=tuning)
-        padded = replace(axis, points=size, convolves=True)
         convolved = splits.cheapest(padded, build, target, tuning)
     if convolved and not (direct and direct.cost <= convolved.cost * growth):
         spectrum = bluestein.spectrum(dft, convolved.methods)

@@ -36,6 +36,8 @@ class SplitRequest:
     """This is set if the last pass does the real-FFT post-processing."""
     convolves: bool = False
     """This is set if the passes are an unordered four-step FFT, forward and then in reverse."""
+    chirps: bool = False
+    """This is set if the first and last of those passes also compute Bluestein's chirp."""
     stored_itemsize: int | None = None
     """An element has this many bytes in memory, if that differs from `itemsize`."""
     traffic: float = 1.0
@@ -67,7 +69,9 @@ def cheapest(
         if best and best.cost <= _least_cost(axis, count, tuning):
             break
         costed = ((_cost(axis, s, target, tuning), s) for s in _splits(axis, count, tuning))
-        for cost, split in sorted(costed, key=lambda each: each[0])[: tuning.tried_splits]:
+        # A convolution is the last resort, so all of its splits are tried.
+        tried = None if axis.convolves else tuning.tried_splits
+        for cost, split in sorted(costed, key=lambda each: each[0])[:tried]:
             if cost >= (best.cost if best else math.inf):
                 break
             passes = build(split)
@@ -107,6 +111,7 @@ def _cost(axis: SplitRequest, split: Sequence[Method], target: Target, tuning: T
         others = factors[:index] if index else factors[1:]
         if axis.convolves:
             work, passes = (2 * work, 1) if index == last else (work, 2)
+            work += tuning.computed_chirp_instructions * (axis.chirps and index == 0)
             others, mirrored = factors[index + 1 :], axis.post_processes and index == 0
         stride, line_bytes = math.prod(others), method.length * axis.itemsize
         cost = passes * pass_cost(axis, method.length, work, target, tuning, stride, 1 + mirrored)
@@ -150,7 +155,8 @@ def pass_cost(
     """
     line_bytes = length * axis.itemsize
     if stride == 1 and takes_slabs(axis.inner, line_bytes, tuning):
-        lines, memory = axis.inner, 1.0
+        fits = line_bytes <= min(tuning.max_line_bytes, target.shared_bytes)
+        lines, memory = axis.inner, 1.0 if fits else math.inf
     else:
         room = min(tuning.max_tile_bytes, int(target.shared_bytes * tuning.shared_fraction))
         element = axis.stored_itemsize or axis.itemsize

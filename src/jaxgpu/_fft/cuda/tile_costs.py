@@ -76,8 +76,10 @@ def cost(tile: Tile, request: TileRequest, target: Target, tuning: Tuning) -> fl
     if request.shares_kernel:
         # The passes share one trip, so the multiprocessors set the pace. The number of lines is
         # free only in a pipeline, where each block also takes a ticket.
-        ticket = tuning.ticket_weight / tile.nbytes * (request.lines is None)
-        return busy + tuning.shared_waste_weight * waste + ticket
+        rows = tile.load is tile.store is ThreadOrder.ALONG and not tile.convolves
+        is_crowded = rows and tile.threads < WARP_SIZE and tile.points >= tuning.max_radix
+        piped = tuning.ticket_weight / tile.nbytes + tuning.crowded_row_weight * is_crowded
+        return busy + tuning.shared_waste_weight * waste + piped * (request.lines is None)
     # Blocks that take more than their share leave multiprocessors idle.
     shares = max(1, tile.nbytes / request.share_bytes) if request.share_bytes else 1
     return float(overlapped(busy, request.trips + waste, tuning) * shares**tuning.idle_exponent)

@@ -65,13 +65,13 @@ class Tuning(HashedOnce):
     copied_fused_loads: int = 2
     """Rows are copied if each element would otherwise run fused code twice, and that code has at
     least this many loads."""
+    fetch_ahead_bytes: int = 3 * _MIB
+    """A pass fetches its source this far ahead. At three times that, much is evicted unread."""
     listed_roots: int = 4097
-    """A table lists at most this many roots. More would crowd the L1 cache, so they are made as
-    products from two short tables."""
-    least_padded_bins: int = 128
-    """A half spectrum in workspace is padded from this many bins on, where that wastes little."""
-    padded_bins_multiple: int = 8
-    """A padded row has a multiple of this many bins, which is 64 bytes of complex64."""
+    """A table lists at most this many roots. More would crowd the L1 cache, and are computed."""
+    padded_bins: tuple[tuple[int, int], ...] = ((128, 8), (192, 16))
+    """From the first number of bins on, a half spectrum in workspace is padded to a multiple of the
+    second. That wastes at most 8%, and 16 bins of complex64 are a cache line."""
 
     # These fields bound the search for a tile.
 
@@ -181,6 +181,9 @@ class Tuning(HashedOnce):
     ticket_weight: float = 0.06 * 32 * _KIB
     """Taking a ticket in a pipeline costs this much, divided by the bytes of the block's tile. That
     is 0.06 trips for a tile of 32 KiB."""
+    crowded_row_weight: float = 0.2
+    """Plain rows in a pipeline cost this much more if a thread holds `max_radix` points of a row
+    that less than a warp shares. Their padding then keeps another block off the multiprocessor."""
 
     # The split model counts the instructions for each point with these estimates.
 
@@ -195,6 +198,8 @@ class Tuning(HashedOnce):
     """Bluestein's algorithm takes this many instructions to multiply a bin by its filter's."""
     chirp_instructions: int = 12
     """Bluestein's algorithm takes this many instructions for its two chirps."""
+    computed_chirp_instructions: int = 45
+    """A long convolution's first and last passes take this many for a chirp and a twiddle."""
     permutation_instructions: int = 55
     """Rader's two permutations meet bank conflicts, and cost as much as this many instructions."""
     address_instructions: int = 20
