@@ -20,7 +20,7 @@ from jax import lax
 import jaxgpu
 from jaxgpu._measure import random_array, random_gates, recurrence_in_jax, recurrence_in_numpy
 
-FOURIER = ("fft", "ifft", "rfft", "irfft", "fft2", "rfft2", "irfft2", "fftn", "irfftn")
+FOURIER = ("fft", "ifft", "rfft", "irfft", "fft2", "rfft2", "irfft2", "fftn", "rfftn", "irfftn")
 TRIGONOMETRIC = ("dct", "idct", "dst", "dctn")
 
 # Each name maps to jaxgpu's function, to JAX's or None, and to an oracle on the host. The oracle is

@@ -58,6 +58,17 @@ def test_a_pipeline_discards_only_what_it_has_spent(kernels, tune, name, shape, 
     assert [calls(launch, "discard") for launch in check(name, shape).launches] == [discards]
 
 
+@pytest.mark.parametrize("name", sweep(["idctn"], ["idstn"]))
+def test_a_pass_that_loads_another_tile_s_points_discards_none(kernels, tune, name):
+    # The first axis is cropped from the very length of its convolution, and its load of position p
+    # also reads n - p.
+    tune(replace(SMALL_CACHE, max_pass_points=64))
+    program = check(name, (3, 1024, 16), s=(683, 16), axes=(1, 2))
+    first, *_ = (launch for launch in program.launches if launch.kind is PIPELINE)
+    assert calls(first, "Chirp")
+    assert not calls(first, "discard")
+
+
 @pytest.mark.parametrize(
     ("name", "shape", "options", "double"),
     sweep(

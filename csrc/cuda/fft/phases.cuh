@@ -47,7 +47,11 @@ JAXGPU_INLINE Complex<T> root_at(u64 phase) {
 struct PhaseStep {
   u64 high, low;
 
-  JAXGPU_INLINE u64 times(u64 count) const { return count * high + high_product(count, low); }
+  // Returns the phase of `count` steps, with as many right bits as `root_at<T>` reads.
+  template <class T>
+  JAXGPU_INLINE u64 times(u64 count) const {
+    return count * high + (sizeof(T) == 4 ? (count >> 32) * (low >> 32) : high_product(count, low));
+  }
 };
 
 }  // namespace jaxgpu::fft

@@ -27,9 +27,7 @@ struct Roots {
   double scale;
 
   JAXGPU_INLINE Complex<T> load(const LineId&, i64 p) const {
-    // The step's low word would change only the half of the phase that single precision ignores.
-    const u64 turned = sizeof(T) == 4 ? u32(p) * step.high : step.times(u32(p));
-    return scaled(root_at<T>(first + turned), scale);
+    return scaled(root_at<T>(first + step.times<T>(u32(p))), scale);
   }
 };
 
@@ -41,7 +39,7 @@ struct Chirp {
   double scale;
 
   JAXGPU_INLINE Complex<T> load(const LineId&, i64 p) const {
-    return scaled(root_at<T>(step.times(u64(u32(p)) * u32(p))), scale);
+    return scaled(root_at<T>(step.times<T>(u64(u32(p)) * u32(p))), scale);
   }
 };
 

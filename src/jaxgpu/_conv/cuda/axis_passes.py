@@ -21,7 +21,7 @@ from jaxgpu._conv.problem import Form, Problem
 from jaxgpu._conv.windows import Layout, Packing, Window
 from jaxgpu._fft.axis_transforms import AxisTransform, Kind
 from jaxgpu._fft.cuda import splits
-from jaxgpu._fft.cuda.adapters import HOLE, changed, filled
+from jaxgpu._fft.cuda.adapters import HOLE, SWAPPED, changed, filled
 from jaxgpu._fft.cuda.arrays import Endpoint, PassArray
 from jaxgpu._fft.cuda.as_complex import AsComplexDft, as_complex_dft
 from jaxgpu._fft.cuda.dft_methods import Method
@@ -30,12 +30,9 @@ from jaxgpu._fft.cuda.passes import Pass
 from jaxgpu._fft.cuda.plans import PassChain, dft_chain, padded_bins
 from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._fft.scaling import UNSCALED, Scaling
-from jaxgpu._program.expression import aggregate
 from jaxgpu._program.sizes import View
 from jaxgpu._program.target import Target
 from jaxgpu._scalar.arrays.function import FusedCode
-
-_SWAPPED = aggregate("Swapped", HOLE)  # A forward DFT between two of these is an inverse DFT.
 
 
 @dataclass(frozen=True)
@@ -149,7 +146,7 @@ class AxisPasses:
             dft = as_complex_dft(transform, *arrays, self.tuning)
         else:
             source, destination = (
-                each.through(filled(_SWAPPED, each.adapter)) for each in self.endpoints(*arrays)
+                each.through(filled(SWAPPED, each.adapter)) for each in self.endpoints(*arrays)
             )
             dft = AsComplexDft(self.points, source, destination)
         return dft_chain(dft, target, self.tuning)
@@ -194,8 +191,8 @@ class UnorderedPasses(AxisPasses):
         fft = UnorderedFourStep(array.intermediate(self.points), self.split, self.tuning)
         passes = fft.reverse()
         start, end = passes[0].source, self.endpoints(fft.array, array)[1]
-        passes[0] = replace(passes[0], source=start.through(filled(start.adapter, _SWAPPED)))
-        end = end.through(fft.placed(filled(_SWAPPED, end.adapter), 0))
+        passes[0] = replace(passes[0], source=start.through(filled(start.adapter, SWAPPED)))
+        end = end.through(fft.placed(filled(SWAPPED, end.adapter), 0))
         passes[-1] = replace(passes[-1], destination=end, in_place=_lie_alike(array, fft.array))
         return PassChain(passes)
 

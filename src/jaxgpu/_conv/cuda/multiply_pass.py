@@ -72,7 +72,7 @@ def with_response(
             n // 2,
             changed(bins, "RealEnds", n),
             conjugates,
-            twiddles=adapters.roots(n, range(n // 2), along.precision, tuning),
+            twiddles=adapters.arc_roots(n, n // 2, along.precision, tuning),
             shift=shift + 1,  # The real-FFT post-processing doubles the bins.
         )
         half = along.spectrum_array(lines)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxgpu._conv.windows import Layout, Packing, Window
-from jaxgpu._fft.cuda.adapters import HOLE, AdapterTree, filled, roots
+from jaxgpu._fft.cuda.adapters import HOLE, AdapterTree, arc_roots, filled
 from jaxgpu._fft.cuda.arrays import PassArray
 from jaxgpu._fft.cuda.partial_sums import digits, strides
 from jaxgpu._fft.cuda.tuning import Tuning
@@ -68,7 +68,7 @@ def windowed(array: PassArray, layout: Layout, role: int, tuning: Tuning) -> Pas
     adapter = aggregate("Windowed", HOLE, *given, *fixed)
     m, packs = layout.points, layout.packing is Packing.RIGHT_ANGLE
     if packs:
-        weights = roots(4 * m, range(m), array.precision, tuning)
+        weights = arc_roots(4 * m, m, array.precision, tuning)
         used = window.first + window.positions
         adapter = aggregate("RightAnglePacked", adapter, weights, m, used)
     lines = replace(view, outer=view.outer * window.segments)

@@ -17,6 +17,7 @@ from jaxgpu._program.stub import c_type, template
 
 AdapterTree: TypeAlias = Expression | Placeholder
 HOLE = Placeholder()
+SWAPPED = aggregate("Swapped", HOLE)  # A forward DFT between two of these is an inverse DFT.
 
 
 def filled(adapter: AdapterTree, content: AdapterTree) -> AdapterTree:
@@ -67,6 +68,17 @@ def roots(
     return aggregate(
         _of_real("Roots", dtype), first, _phase_step(powers.step, order), repr(float(scale))
     )
+
+
+def arc_roots(order: int, count: int, dtype: np.dtype[Any], tuning: Tuning) -> Expression:
+    """Loads the first `count` roots of that order, for a multiply pass that uses them twice.
+
+    A block reads only the start of their table, since each butterfly rotates one root. If the roots
+    were computed, the compiler would hold them all in registers from one use to the next.
+    """
+    if count <= tuning.max_pass_points:
+        return table(tables.roots(order, range(count), dtype))
+    return roots(order, range(count), dtype, tuning)
 
 
 def chirp(n: int, dtype: np.dtype[Any], scale: float = 1) -> Expression:
