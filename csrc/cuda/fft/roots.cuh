@@ -52,13 +52,7 @@ JAXGPU_INLINE auto arc_root(const RootTable& roots, i64, const LineId& line, i64
 template <int Arcs, class RootTable, int Radix>
 JAXGPU_INLINE auto arc_root(const RootTable& roots, i64 m, const LineId& line, Point<Radix> p) {
   if (p.stride * Radix != m) return roots.load(line, p);
-  const auto first = roots.load(line, p.first);
-  if (p.number == 0) return first;
-  // Written like this, two rotations that mirror each other share their plain products.
-  using T = decltype(first.re);
-  const Complex<double> turn = unit_root<Arcs * Radix>(p.number);
-  const T c = T(turn.re), s = T(-turn.im);
-  return Complex<T>{::fma(first.im, s, first.re * c), -::fma(first.im, -c, first.re * s)};
+  return rotated<Arcs * Radix>(roots.load(line, p.first), p.number);
 }
 
 // This adapter multiplies lines that lie at Strided{points, stride} by the twiddles between two
@@ -76,14 +70,10 @@ struct Twiddled {
   // twiddles need one root of their own, and a few that all the butterflies of a line share.
   template <int Radix>
   JAXGPU_INLINE auto twiddle(const LineId& line, Point<Radix> k) const {
-    const auto multiple = [&](int count, i64 unit) {
-      return count == 3 ? twiddle(line, unit) * twiddle(line, 2 * unit)
-                        : twiddle(line, count * unit);
-    };
-    const int low = k.number % 4, high = k.number / 4;
+    const int low = k.number % 4, high = k.number - low;
     auto product = twiddle(line, k.first);
-    if (low > 0) product = product * multiple(low, k.stride);
-    return high > 0 ? product * multiple(high, 4 * k.stride) : product;
+    if (low > 0) product = product * twiddle(line, low * k.stride);
+    return high > 0 ? product * twiddle(line, high * k.stride) : product;
   }
 
   template <class Index>

@@ -79,6 +79,11 @@ class TileRequest:
     trips: float = 1
     """A pass that does either of those moves this share of the bytes that a plain pass would."""
 
+    @property
+    def in_pipeline(self) -> bool:
+        """Says whether the pass is a pipeline's. A plane's has a given number of lines."""
+        return self.shares_kernel and self.lines is None
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -129,6 +134,11 @@ class Tile:
     def points(self) -> int:
         """Returns the most points that a thread holds at once."""
         return max(radix * self.rounds(radix) for radix in self.radices)
+
+    @property
+    def ragged_stages(self) -> int:
+        """Counts the stages whose butterflies do not divide among the threads."""
+        return sum(self.length // radix % self.threads != 0 for radix in self.radices)
 
     @cached_property
     def forward(self) -> tuple[Stage, ...]:

@@ -35,7 +35,10 @@ def resident_blocks(
         registers += tuning.copied_store_registers
     if tile.points > tuning.many_points:
         registers += tuning.many_points_registers
-    if tile.convolves and spare > tuning.squeezed_registers:
+    # In a pipeline, another block gains more than a short power of two does from more registers.
+    is_lean = request.in_pipeline and not request.heavy and tile.length.bit_count() == 1
+    is_lean = is_lean and tile.points <= tuning.lean_points and tile.itemsize == 8
+    if tile.convolves and spare > tuning.squeezed_registers and not is_lean:
         least, most = tuning.convolution_registers
         registers += min(max(least, tile.points), most)
     if request.load.scattered and tile.load is not ThreadOrder.COPIED:
@@ -74,15 +77,24 @@ def cost(tile: Tile, request: TileRequest, target: Target, tuning: Tuning) -> fl
     """Estimates the time of the pass."""
     busy, waste = busy_time(tile, request, target, tuning), wasted_time(tile, request, tuning)
     if request.shares_kernel:
-        # The passes share one trip, so the multiprocessors set the pace. The number of lines is
-        # free only in a pipeline, where each block also takes a ticket.
-        rows = tile.load is tile.store is ThreadOrder.ALONG and not tile.convolves
-        is_crowded = rows and tile.threads < WARP_SIZE and tile.points >= tuning.max_radix
-        piped = tuning.ticket_weight / tile.nbytes + tuning.crowded_row_weight * is_crowded
-        return busy + tuning.shared_waste_weight * waste + piped * (request.lines is None)
+        # The passes share one trip, so the multiprocessors set the pace.
+        piped = _pipeline_cost(tile, request, tuning) if request.in_pipeline else 0
+        return busy + tuning.shared_waste_weight * waste + piped
     # Blocks that take more than their share leave multiprocessors idle.
     shares = max(1, tile.nbytes / request.share_bytes) if request.share_bytes else 1
     return float(overlapped(busy, request.trips + waste, tuning) * shares**tuning.idle_exponent)
+
+
+def _pipeline_cost(tile: Tile, request: TileRequest, tuning: Tuning) -> float:
+    """Estimates what a tile costs in a pipeline beyond its own work, starting with its ticket."""
+    rows = tile.load is tile.store is ThreadOrder.ALONG and not tile.convolves
+    is_crowded = tile.threads < WARP_SIZE and tile.points >= tuning.max_radix
+    is_crowded = is_crowded and rows and not request.load.scattered
+    return (
+        tuning.ticket_weight / tile.nbytes
+        + tuning.crowded_row_weight * is_crowded
+        + tuning.piped_ragged_stage_weight * tile.ragged_stages
+    )
 
 
 def busy_time(tile: Tile, request: TileRequest, target: Target, tuning: Tuning) -> float:
@@ -106,12 +118,11 @@ def _work(tile: Tile, request: TileRequest, tuning: Tuning) -> float:
     # Threads that lie across an uneven number of lines meet bank conflicts at any pitch.
     conflicts = tile.store is not ThreadOrder.ALONG and tile.lines.bit_count() > 1
     copies = (tile.load, tile.store).count(ThreadOrder.COPIED) * lanes / tile.threads
-    ragged_stages = sum(tile.length // radix % tile.threads != 0 for radix in tile.radices)
     work = (
         (1 + tile.convolves) * arithmetic / tile.itemsize
         + (tuning.exchange_weight + tuning.conflict_weight * conflicts) * exchanges
         + tuning.copy_weight * copies
-        + tuning.ragged_stage_weight * ragged_stages
+        + tuning.ragged_stage_weight * tile.ragged_stages
         + tuning.carry_weight * request.adds_lines / tile.lines
     )
     if tile.load is not ThreadOrder.COPIED:

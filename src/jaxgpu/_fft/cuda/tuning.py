@@ -108,6 +108,8 @@ class Tuning(HashedOnce):
     """A thread with many points keeps this many more addresses and twiddles alive."""
     convolution_registers: tuple[int, int] = (16, 32)
     """A second run of the stages takes one more register for each point, within these bounds."""
+    lean_points: int = 16
+    """A pipeline's thread manages without those if it has up to this many points of complex64."""
 
     # The tile model adds up the multiprocessor's work with these fitted weights, in trips.
 
@@ -182,8 +184,10 @@ class Tuning(HashedOnce):
     """Taking a ticket in a pipeline costs this much, divided by the bytes of the block's tile. That
     is 0.06 trips for a tile of 32 KiB."""
     crowded_row_weight: float = 0.2
-    """Plain rows in a pipeline cost this much more if a thread holds `max_radix` points of a row
-    that less than a warp shares. Their padding then keeps another block off the multiprocessor."""
+    """Plain rows in a pipeline cost this much more if less than a warp shares each, and a thread
+    holds `max_radix` points. Such a tile keeps another block off the multiprocessor."""
+    piped_ragged_stage_weight: float = 0.04
+    """In a pipeline, a stage whose butterflies do not divide among the threads adds this much."""
 
     # The split model counts the instructions for each point with these estimates.
 
