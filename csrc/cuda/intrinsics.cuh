@@ -99,7 +99,8 @@ JAXGPU_INLINE void prefetch_bytes([[maybe_unused]] const void* start, [[maybe_un
 #if __CUDA_ARCH__ >= 900
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
                :
-               : "l"(__cvta_generic_to_global(start)), "r"(bytes));
+               : "l"(__cvta_generic_to_global(start)), "r"(bytes)
+               : "memory");
 #endif
 }
 
