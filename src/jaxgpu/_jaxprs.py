@@ -105,7 +105,27 @@ def results_of_rules(
     return pruned(closed, [True] * len(closed.out_avals))
 
 
-def transposed_jaxpr(
+def pulled_back(
+    cotangents: Sequence[Any],
+    operands: Sequence[Any],
+    run: Callable[[Callable[[ClosedJaxpr], ClosedJaxpr], list[Any]], Sequence[jax.Array]],
+) -> list[jax.Array | None]:
+    """Returns the results of the transpose rule of a primitive whose parameters are jaxprs.
+
+    `run` gets a function that transposes such a jaxpr, and the arrays that the transpose takes.
+    """
+    present = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
+    if not any(present):
+        return [None] * len(operands)
+    linear = list(map(ad.is_undefined_primal, operands))
+    known = (x for x in operands if not ad.is_undefined_primal(x))
+    arrays = [*known, *compress(cotangents, present)]
+    avals = list(map(jax.typeof, arrays))
+    found = iter(run(lambda jaxpr: _transposed_jaxpr(jaxpr, linear, present, avals), arrays))
+    return [next(found) if is_linear else None for is_linear in linear]
+
+
+def _transposed_jaxpr(
     closed: ClosedJaxpr, linear: Sequence[bool], present: Sequence[bool], avals: Sequence[Any]
 ) -> ClosedJaxpr:
     """Transposes a jaxpr in its `linear` operands.

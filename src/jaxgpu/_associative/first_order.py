@@ -18,7 +18,7 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 
 from jaxgpu import _compat
 from jaxgpu._associative.pullback_primitive import TANGENT_SCAN
-from jaxgpu._jaxprs import every_equation, pruned, transposed_jaxpr
+from jaxgpu._jaxprs import every_equation, pruned, pulled_back
 from jaxgpu._mesh.types import tracing_late
 from jaxgpu._runtime.primitive import params_of
 
@@ -71,16 +71,11 @@ def _is_linear(kernels: ClosedJaxpr) -> bool:
 def _transpose(
     cotangents: Sequence[Any], *operands: Any, kernels: ClosedJaxpr, tree: _Later
 ) -> list[jax.Array | None]:
-    present = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
-    if not any(present):
-        return [None] * len(operands)
-    linear = list(map(ad.is_undefined_primal, operands))
-    known = (x for x in operands if not ad.is_undefined_primal(x))
-    arrays = [*known, *compress(cotangents, present)]
-    avals = list(map(jax.typeof, arrays))
-    params = _edited(lambda j: transposed_jaxpr(j, linear, present, avals), kernels, tree)
-    found = iter(FIRST_ORDER.bind(*arrays, **params))
-    return [next(found) if is_linear else None for is_linear in linear]
+    return pulled_back(
+        cotangents,
+        operands,
+        lambda transposed, arrays: FIRST_ORDER.bind(*arrays, **_edited(transposed, kernels, tree)),
+    )
 
 
 def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], JaxprEqn | None]:

@@ -1,6 +1,7 @@
 """This module does arithmetic on sizes, which must fit the kernels' 64-bit integers."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jaxgpu._errors import AllocationError
@@ -10,6 +11,11 @@ ALLOCATION_BYTES = 256  # XLA pads every device buffer to a multiple of this.
 VECTOR_BYTES = 16  # One instruction moves at most this much, and every buffer is aligned to it.
 SECTOR_BYTES = 32  # A GPU's memory reads or writes at least this much.
 CACHE_LINE_BYTES = 128  # One row of shared memory's 32 banks is this wide too.
+
+
+def strides(shape: Sequence[int], element: int = 1) -> tuple[int, ...]:
+    """Returns the strides for elements of that size, with 0 along each axis that can broadcast."""
+    return tuple(element * math.prod(shape[i + 1 :]) * (size > 1) for i, size in enumerate(shape))
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -22,7 +22,7 @@ from jax.interpreters import ad, batching, partial_eval
 from jaxgpu import _compat, _switch
 from jaxgpu._associative.packed import PackedScan
 from jaxgpu._dtypes import strongly_typed
-from jaxgpu._jaxprs import every_equation, results_of_rules, transposed_jaxpr, with_results
+from jaxgpu._jaxprs import every_equation, pulled_back, results_of_rules, with_results
 from jaxgpu._mesh.types import with_partitions
 from jaxgpu._rewrite.costs import Rival, derivative_objection
 from jaxgpu._rewrite.notes import Note
@@ -217,16 +217,12 @@ def _transpose(
     theirs: ClosedJaxpr,
     ours: ClosedJaxpr,
 ) -> list[jax.Array | None]:
-    present = [not isinstance(cotangent, ad.Zero) for cotangent in cotangents]
-    if not any(present):
-        return [None] * len(operands)
-    linear = list(map(ad.is_undefined_primal, operands))
-    known = (x for x in operands if not ad.is_undefined_primal(x))
-    arrays = [*known, *compress(cotangents, present)]
-    with _switch.blocked():
-        theirs, ours = (transposed_jaxpr(j, linear, present, arrays) for j in (theirs, ours))
-    found = iter(_bind(subject, theirs, ours, arrays))
-    return [next(found) if is_linear else None for is_linear in linear]
+    def run(transposed: Callable[[ClosedJaxpr], ClosedJaxpr], arrays: list[Any]) -> Any:
+        with _switch.blocked():
+            both = transposed(theirs), transposed(ours)
+        return _bind(subject, *both, arrays)
+
+    return pulled_back(cotangents, operands, run)
 
 
 def _taylor_series(primals_in: Any, series_in: Any, **params: Any) -> Any:

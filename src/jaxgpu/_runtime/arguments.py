@@ -1,6 +1,7 @@
 """The public functions share these checks and conversions, which raise the errors of JAX."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -37,10 +38,12 @@ def unshared(value: Any) -> Any:
     return snapshot(value) if isinstance(value, np.ndarray) and not _compat.is_eager() else value
 
 
-def as_index(function: str, name: str, value: Any) -> int:
+def as_index(
+    function: str, name: str, value: Any, convert: Callable[[Any], int] = operator.index
+) -> int:
     try:
-        return operator.index(value)
-    except jax.errors.TracerIntegerConversionError as error:
+        return convert(value)
+    except (jax.errors.TracerIntegerConversionError, jax.errors.ConcretizationTypeError) as error:
         error.add_note(f"jaxgpu.{function} needs a static {name}; list it in static_argnames.")
         raise
     except TypeError:

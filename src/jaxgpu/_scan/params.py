@@ -1,10 +1,12 @@
 """This module defines the parameters of the scans' primitives, and the order of their operands."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias, TypeVar, get_args
 
 import numpy as np
+
+from jaxgpu._runtime.operation import OneAxisParams
 
 ScanMethod: TypeAlias = Literal["auto", "single_pass", "three_pass"]
 
@@ -19,10 +21,9 @@ def check_method(function: str, method: Any) -> None:
 
 
 @dataclass(frozen=True)
-class ScanParams:
+class ScanParams(OneAxisParams):
     """Every scan has an axis, a direction and the `method` that the user asked for."""
 
-    axis: int
     reverse: bool
     method: ScanMethod
     insists: bool = field(default=False, kw_only=True)
@@ -32,13 +33,6 @@ class ScanParams:
     def may_go_to_xla(self) -> bool:
         """This is true if nobody has asked for the kernels, so that the faster route may run."""
         return self.method == "auto" and not self.insists
-
-    @property
-    def axes(self) -> tuple[int, ...]:
-        return (self.axis,)
-
-    def renumbered(self, new_axis: Callable[[int], int]) -> Self:
-        return replace(self, axis=new_axis(self.axis))
 
     def reversed(self) -> Self:
         return replace(self, reverse=not self.reverse)

@@ -12,13 +12,7 @@ from jaxgpu._runtime.arguments import as_array, as_index
 
 def as_count(function: str, name: str, value: Any) -> int:
     """Returns a static number of samples. As in SciPy and JAX, a float is truncated."""
-    try:
-        return int(value)
-    except jax.errors.ConcretizationTypeError as error:
-        error.add_note(f"jaxgpu.{function} needs a static {name}; list it in static_argnames.")
-        raise
-    except TypeError:
-        raise TypeError(f"jaxgpu.{function}: {name} must be an integer, got {value!r}.") from None
+    return as_index(function, name, value, int)
 
 
 def as_size(function: str, name: str, value: Any) -> int:

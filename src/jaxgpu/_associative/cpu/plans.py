@@ -5,7 +5,6 @@ totals of the chunks are lines too, and are scanned in the same way. That gives 
 results before its first step and at its last, from which its down-sweep gives the others.
 """
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -19,7 +18,7 @@ from jaxgpu._associative.cpu.passes import Array, Field, Pass, Tiling, Use
 from jaxgpu._associative.cpu.tuning import Tuning
 from jaxgpu._associative.params import CombineParams, PackedParams, PullbackParams
 from jaxgpu._program.model import Buffer, Program, Role
-from jaxgpu._program.sizes import checked_product, round_up
+from jaxgpu._program.sizes import checked_product, round_up, strides
 from jaxgpu._runtime.tuning import in_force
 from jaxgpu._scan.algorithms import Schedule
 
@@ -135,8 +134,8 @@ class _Planner:
             pack = row.fields[index].size
             name = f"{role.name.lower()} {sum(each.role == role for each in self._buffers)}"
             self._buffers.append(Buffer(name, role, dtype, checked_product(*shape, pack)))
-            strides = _strides(shape, pack * dtype.itemsize)
-            fields.append(Field(row, index, self._buffers[-1], dtype, 0, strides))
+            steps = strides(shape, pack * dtype.itemsize)
+            fields.append(Field(row, index, self._buffers[-1], dtype, 0, steps))
         array = Array(tuple(fields), self._params.axis)
         return array.sliced(self.length - 1, -1) if self._params.reverse else array
 
@@ -149,7 +148,7 @@ class _Planner:
         buffer = Buffer(name, Role.WORKSPACE, np.dtype(np.uint8), sum(sizes))
         self._buffers += [buffer] * bool(sizes)
         fields = (
-            Field(row, i, buffer, field.dtype, sum(sizes[:i]), _strides(shape, field.nbytes))
+            Field(row, i, buffer, field.dtype, sum(sizes[:i]), strides(shape, field.nbytes))
             for i, field in enumerate(row.fields)
         )
         return Array(tuple(fields), axis)
@@ -159,9 +158,3 @@ def _tail(chunks: int, steps: int, rest: int, arrays: dict[Use, Array]) -> Pass:
     """Returns the pass over the `rest` steps after the chunks, given the chunks' arrays."""
     later = {use: x.sliced(chunks * (steps if use.is_per_step else 1)) for use, x in arrays.items()}
     return Pass(1, rest, later, has_prefix=True)
-
-
-def _strides(shape: Sequence[int], pack_bytes: int) -> tuple[int, ...]:
-    return tuple(
-        pack_bytes * math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape)
-    )

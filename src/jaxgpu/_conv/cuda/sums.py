@@ -12,11 +12,11 @@ from jaxgpu._conv.cuda.tuning import Tuning
 from jaxgpu._conv.cuda.views import Shape, broadcast, through
 from jaxgpu._fft.cuda.adapters import HOLE
 from jaxgpu._fft.cuda.arrays import PassArray
-from jaxgpu._fft.cuda.partial_sums import digits, strides
+from jaxgpu._fft.cuda.partial_sums import digits
 from jaxgpu._fft.cuda.tile import Tile
 from jaxgpu._program.expression import Expression, aggregate
 from jaxgpu._program.model import Scalar
-from jaxgpu._program.sizes import ceil_div
+from jaxgpu._program.sizes import ceil_div, strides
 
 
 @dataclass(frozen=True)

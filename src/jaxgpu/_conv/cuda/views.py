@@ -8,11 +8,11 @@ import numpy as np
 from jaxgpu._conv.windows import Layout, Packing, Window
 from jaxgpu._fft.cuda.adapters import HOLE, AdapterTree, arc_roots, filled
 from jaxgpu._fft.cuda.arrays import PassArray
-from jaxgpu._fft.cuda.partial_sums import digits, strides
+from jaxgpu._fft.cuda.partial_sums import digits
 from jaxgpu._fft.cuda.tuning import Tuning
 from jaxgpu._program.expression import Expression, aggregate
 from jaxgpu._program.model import Scalar
-from jaxgpu._program.sizes import View
+from jaxgpu._program.sizes import View, strides
 
 Shape = tuple[int, ...]
 

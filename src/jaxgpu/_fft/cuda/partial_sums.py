@@ -9,13 +9,8 @@ from jaxgpu._fft.lengths import floor_power_of_two
 from jaxgpu._program import stub
 from jaxgpu._program.expression import Expression, aggregate
 from jaxgpu._program.model import Buffer, Scalar, read, write
-from jaxgpu._program.sizes import ceil_div
+from jaxgpu._program.sizes import ceil_div, strides
 from jaxgpu._program.stub import template
-
-
-def strides(shape: Sequence[int]) -> list[int]:
-    """Returns an array's strides in elements, with 0 along each axis that can broadcast."""
-    return [math.prod(shape[i + 1 :]) * (size > 1) for i, size in enumerate(shape)]
 
 
 def digits(sizes: Sequence[int], axis_strides: Sequence[int]) -> Expression:
