@@ -61,6 +61,10 @@ install(TARGETS _native LIBRARY DESTINATION jaxgpu)
 # csrc/runtime/instruction_sets.cc checks the processor for the same features.
 set(baseline_flags "")
 set(avx2_flags -mavx2 -mfma -mf16c)
+# By default, older versions of GCC split an unaligned vector's load or store in two.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  list(APPEND avx2_flags -mno-avx256-split-unaligned-load -mno-avx256-split-unaligned-store)
+endif()
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
 set(instruction_sets baseline)
 include(CheckCXXSymbolExists)

@@ -66,6 +66,9 @@ enum class Type : i64 {
   kComplex128,
 };
 
+template <class T>
+constexpr Type kTypeOf = std::is_same_v<T, float> ? Type::kFloat32 : Type::kFloat64;
+
 // Calls `visit` with a value of the C++ type that `type` names, which must not be complex.
 template <class Visit>
 void with_real_type(Type type, Visit visit) {

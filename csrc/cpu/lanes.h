@@ -46,12 +46,12 @@ struct Lanes {
   template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
   JAXGPU_INLINE explicit Lanes(Number x) : v(T(x) - Vector<T>{}) {}  // Subtracting keeps a -0.
 
+  // GCC 9 would compile a memcpy of a wide vector into pieces that go over the stack.
+  typedef T Unaligned __attribute__((vector_size(kVectorBytes), aligned(1), may_alias));
   static JAXGPU_INLINE Lanes load(const T* from) {
-    Vector<T> vector;
-    memcpy(&vector, from, sizeof vector);
-    return vector;
+    return Vector<T>(*reinterpret_cast<const Unaligned*>(from));
   }
-  JAXGPU_INLINE void store(T* to) const { memcpy(to, &v, sizeof v); }
+  JAXGPU_INLINE void store(T* to) const { *reinterpret_cast<Unaligned*>(to) = v; }
 
   friend JAXGPU_INLINE Lanes operator+(Lanes a, Lanes b) { return a.v + b.v; }
   friend JAXGPU_INLINE Lanes operator-(Lanes a, Lanes b) { return a.v - b.v; }
@@ -109,16 +109,16 @@ JAXGPU_INLINE void transpose_squares(Lanes<T>* rows) {
   }
 }
 
-// Transposes kCount rows. Shuffles within 16 bytes are the cheapest, so they do as much of the work
-// as they can.
-template <class T>
+// Transposes `Span` rows within each group of that many lanes, which by default is all of them.
+// Shuffles within 16 bytes are the cheapest, so they do as much of the work as they can.
+template <class T, int Span = Lanes<T>::kCount>
 JAXGPU_INLINE void transpose(Lanes<T>* rows) {
-  constexpr int kCount = Lanes<T>::kCount, kNear = 16 / int(sizeof(T));
+  constexpr int kNear = 16 / int(sizeof(T));
   JAXGPU_UNROLL
-  for (int i = 0; i < kCount; i += kNear) transpose_squares<kNear>(rows + i);
-  if constexpr (kCount > kNear) {
+  for (int i = 0; i < Span; i += kNear) transpose_squares<kNear>(rows + i);
+  if constexpr (Span > kNear) {
     JAXGPU_UNROLL
-    for (int i = 0; i < kNear; ++i) transpose_squares<kCount, kNear>(rows + i);
+    for (int i = 0; i < kNear; ++i) transpose_squares<Span, kNear>(rows + i);
   }
 }
 

@@ -9,6 +9,9 @@
 
 namespace jaxgpu::cpu {
 
+// A masked store takes dozens of cycles with AVX2 on AMD's processors, and other sets have none.
+constexpr bool kHasQuickMaskedStores = kVectorBytes == 64;
+
 // A PartialVector moves only the lanes from `begin` up to `end`. Lane l is at `at[l - begin]`, and
 // a load takes the remaining lanes from `others`.
 template <class T>
@@ -18,6 +21,21 @@ class PartialVector {
  public:
   PartialVector() = default;
   PartialVector(i64 begin, i64 end) : begin_(begin), end_(end) {}
+
+  // Stores `count` vectors, which are `stride` vectors apart, at places that are `pitch` numbers
+  // apart. It uses no mask, but two plain stores that may overlap.
+  template <int Width = V::kCount>
+  JAXGPU_INLINE void store_each(T* at, i64 pitch, const V* vectors, i64 stride, i64 count) const {
+    const i64 last = end_ - begin_ - Width;
+    if constexpr (Width > 1) {
+      if (last < 0) return store_each<Width / 2>(at, pitch, vectors, stride, count);
+    }
+    const T* from = reinterpret_cast<const T*>(vectors) + begin_;
+    for (i64 i = 0; i < count; ++i, at += pitch, from += stride * V::kCount) {
+      memcpy(at, from, Width * sizeof(T));
+      memcpy(at + last, from + last, Width * sizeof(T));
+    }
+  }
 
 #if defined(__AVX512F__) && !defined(JAXGPU_VECTOR_BYTES)
   JAXGPU_INLINE V load(const T* at, V others) const {

@@ -24,7 +24,7 @@ class PrefetchQueue {
     if (size_ > 0 && region.start - regions_[size_ - 1].start < u64(regions_[size_ - 1].bytes))
       return;
     regions_[size_++] = region;
-    bytes_ += region.bytes * region.count;
+    bytes_ += (region.bytes + kBytesAtOnce - 1) / kBytesAtOnce * kBytesAtOnce * region.count;
   }
 
   // Spreads the expected bytes over that many points, which are the units of a kernel's work.
@@ -32,7 +32,7 @@ class PrefetchQueue {
 
   // Prefetches the share of that many points into the L2 cache, two cache lines at a time.
   JAXGPU_INLINE void fetch(i64 points) {
-    for (i64 bytes = points * bytes_per_point_; bytes > 0; bytes -= kBytesAtOnce) {
+    for (due_ += points * bytes_per_point_; due_ > 0; due_ -= kBytesAtOnce) {
       if (at_ >= end_ && (size_ == 0 || !next_run())) return;
       __builtin_prefetch(reinterpret_cast<const void*>(at_), 0, 2);
       __builtin_prefetch(reinterpret_cast<const void*>(at_ + 64), 0, 2);
@@ -41,7 +41,7 @@ class PrefetchQueue {
   }
 
   // Empties the queue. Whatever has not been prefetched yet is about to be loaded anyway.
-  void forget() { at_ = end_ = 0, index_ = size_ = 0, bytes_ = 0; }
+  void forget() { at_ = end_ = 0, index_ = size_ = 0, bytes_ = due_ = 0; }
 
  private:
   static constexpr int kBytesAtOnce = 128;
@@ -56,7 +56,7 @@ class PrefetchQueue {
   }
 
   std::uintptr_t at_ = 0, end_ = 0;
-  i64 bytes_ = 0, bytes_per_point_ = 0;
+  i64 bytes_ = 0, bytes_per_point_ = 0, due_ = 0;
   int index_ = 0, size_ = 0;
   Region regions_[MaxRegions];
 };

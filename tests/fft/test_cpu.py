@@ -9,12 +9,12 @@ import pytest
 
 import jaxgpu
 from jaxgpu._fft.algorithms import Dft, DftFactor
-from jaxgpu._fft.cpu import methods
+from jaxgpu._fft.cpu import methods, plans
 from jaxgpu._fft.cpu.affine import POSITION, Affine, Dim, Limit
 from jaxgpu._fft.cpu.allocation import Allocation, assign_offsets
 from jaxgpu._fft.cpu.passes import UNROLLED_RADICES
 from jaxgpu._fft.cpu.tuning import Tuning
-from tests.checks import program_of
+from tests.checks import assert_close, program_of, random, run_kernels
 from tests.fft.checks import check
 from tests.sweeps import sweep
 
@@ -41,11 +41,13 @@ def test_the_cost_model_knows_every_unrolled_radix():
 
 @pytest.mark.parametrize("double", sweep([False], [True]))
 def test_every_radix_with_and_without_twiddles(instruction_set, double):
-    lengths = [2, 3, 4, 14, 15, 20, 12, 12 * 13, *(radix**2 for radix in [*range(5, 14), 16, 17])]
-    for stage in 0, -1:
-        assert {methods.stages(n, Tuning())[1][stage] for n in lengths} > UNROLLED_RADICES
+    lengths = [2, 3, 4, 5, 8, 18, 22, 24, 35, 80, *(r**2 for r in [6, 7, *range(9, 18), 20, 25])]
+    radices = [methods.stages(n, Tuning())[1] for n in lengths]
+    assert {each[-1] for each in radices} > UNROLLED_RADICES
+    assert {radix for each in radices for radix in each[:-1]} > UNROLLED_RADICES
     for n in lengths:
-        assert factors(check("fft", (32, n), double=double)) == (DftFactor(Dft.COOLEY_TUKEY, n),)
+        program = check("fft", (n, 32), double=double, axis=0)
+        assert factors(program) == (DftFactor(Dft.COOLEY_TUKEY, n),)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +64,7 @@ def test_each_algorithm_in_one_pass(instruction_set, n, expected):
 
 @pytest.mark.parametrize(
     ("shape", "dft"),
-    [((1024,), Dft.COOLEY_TUKEY), ((3, 30000), Dft.COOLEY_TUKEY), ((2, 10007), Dft.BLUESTEIN)],
+    [((4096,), Dft.COOLEY_TUKEY), ((3, 30000), Dft.COOLEY_TUKEY), ((2, 10007), Dft.BLUESTEIN)],
 )
 def test_lines_that_are_few_or_long_take_two_passes(instruction_set, shape, dft):
     assert [factor.dft for factor in factors(check("ifft", shape))] == [dft, dft]
@@ -87,9 +89,118 @@ def test_rows_of_less_than_a_vector(instruction_set, rows):
 
 def test_rows_that_are_prefetched_and_streamed_at_any_alignment(instruction_set, tune):
     tune(Tuning(prefetch_bytes=0, streaming_bytes=0))
-    for name, n in ("fft", 64), ("fft", 65), ("rfft", 1024), ("dct", 135), ("dct", 385):
-        check(name, (35, n), double=n == 385)
-    check("fft2", (3, 70, 40))
+    for name, n in (
+        ("fft", 3),
+        ("fft", 65),
+        ("fft", 264),
+        ("rfft", 1024),
+        ("irfft", 257),
+        ("dct", 135),
+    ):
+        check(name, (35, n), double=n == 257)
+    check("fft2", (3, 70, 41))
+
+
+@pytest.fixture
+def row_dfts(monkeypatch):
+    """Gives a list that receives the first radix of each row DFT that is planned."""
+    radices, choose = [], methods.row_radix
+
+    def record(*args):
+        radices.extend(filter(None, [radix := choose(*args)]))
+        return radix
+
+    plans.plan.cache_clear()
+    monkeypatch.setattr(methods, "row_radix", record)
+    return radices
+
+
+@pytest.mark.parametrize(
+    ("shape", "point_bytes", "radix"),
+    [
+        ((16, 256), 8, 8),
+        ((16, 248), 8, None),
+        ((16, 128), 16, 8),
+        ((16, 1001), 8, None),
+        ((16, 22050), 8, 7),
+        ((4, 2**15), 8, 8),
+        ((4, 2**15 + 32), 8, None),
+        ((3, 2048), 8, 8),
+        ((3, 2080), 8, None),
+        ((1, 162), 8, 6),
+        ((1, 32), 8, None),
+        ((16, 8 * 257), 8, None),
+    ],
+)
+def test_which_rows_take_a_row_dft(shape, point_bytes, radix):
+    assert methods.row_radix(shape[1], shape[0], point_bytes, Tuning()) == radix
+
+
+@pytest.mark.parametrize(
+    ("name", "n", "double", "radix"),
+    sweep(
+        [("ifft", 1000, False, 8), ("rfft", 2 * 125, False, 5), ("irfft", 134, True, 7)],
+        [
+            (name, {"rfft": 2 * n, "ihfft": 2 * n, "irfft": n + 1, "hfft": n + 1}.get(name, n), *of)
+            for name, _ in FOURIER_KINDS + OPPOSITE_SIGN_KINDS
+            for n, first in [(64, 8), (136, 8), (63, 7), (162, 6), (275, 5)]
+            for of in [(False, first), (True, first)]
+        ],
+    ),
+)
+def test_a_row_dft_of_each_kind_and_radix(instruction_set, row_dfts, name, n, double, radix):
+    check(name, (3 if n > 200 else 1, n), double=double)
+    assert set(row_dfts) == {radix}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "shape", "options"),
+    sweep(
+        [("fft", "float32", (3, 100), {"n": 264}), ("rfft", "bfloat16", (17, 601), {"n": 528})],
+        [
+            ("irfft", "complex64", (5, 100), {"n": 512}),
+            ("irfft", "float32", (5, 257), {}),
+            ("rfft", "int16", (2, 3, 511), {"n": 512}),
+            ("fft2", "complex64", (9, 20, 300), {"s": (17, 256)}),
+        ],
+    ),
+)
+def test_a_row_dft_converts_pads_and_crops(instruction_set, row_dfts, name, dtype, shape, options):
+    check(name, shape, dtype, **options)
+    assert set(row_dfts) == {8}
+
+
+def test_a_row_dft_keeps_its_sums_as_small_as_a_short_axis_does(on_cpu, row_dfts):
+    y = run_kernels(jaxgpu.ifft2, np.full((2, 2016), 1.2e38, "complex64"))
+    assert_close(y / 1.2e38, np.eye(1, y.size).reshape(y.shape), 4e-7)
+    assert set(row_dfts) == {8}
+
+
+def test_a_row_dft_ignores_the_imaginary_ends_of_a_half_spectrum(instruction_set, row_dfts):
+    x = random((3, 257), "complex64")
+    expected = np.fft.irfft(x.astype("complex128"))
+    x.imag[:, ::256] = np.nan
+    assert_close(run_kernels(jaxgpu.irfft, x), expected, 4e-7)
+    assert set(row_dfts) == {8}
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "options", "passes"),
+    sweep(
+        [("ifftn", (2,) * 13, {}, 2), ("irfftn", (3, 4, 5, 17), {}, 2)],
+        [
+            ("fftn", (17, 16, 16), {"axes": (1, 2)}, 1),
+            ("fftn", (17, 16, 20), {"axes": (1, 2)}, 2),
+            ("fftn", (3, 5, 7, 2, 19), {"axes": (0, 1, 3), "norm": "ortho"}, 2),
+            ("fftn", (17, 4, 5, 6), {"axes": (1, 2, 3), "s": (4, 5, 5)}, 2),
+            ("rfftn", (2, 3, 4, 33), {"double": True}, 2),
+        ],
+    ),
+)
+def test_short_adjacent_axes_share_a_pass(instruction_set, name, shape, options, passes):
+    (launch,) = check(name, shape, **options).launches
+    # The sixth word of the bytecode counts its passes.
+    assert int(launch.kernel.source.split()[5]) == passes
 
 
 @pytest.mark.parametrize(

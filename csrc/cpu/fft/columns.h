@@ -2,26 +2,11 @@
 // them is already a tile's vector, so they need no transpose.
 #pragma once
 
+#include "cpu/fft/complex_vectors.h"
 #include "cpu/fft/tile_transfer.h"
 #include "cpu/partial_vector.h"
 
 namespace jaxgpu::cpu::fft {
-
-// This shuffle pattern takes the even lanes of two vectors, or with `Odd` their odd lanes.
-template <bool Odd>
-struct DeinterleaveLanes {
-  static constexpr int source(int i, int) { return 2 * i + Odd; }
-};
-
-// This shuffle pattern interleaves two vectors' first halves, or with `Second` their second halves.
-template <bool Second>
-struct InterleaveLanes {
-  static constexpr int source(int i, int count) { return (Second * count + i) / 2 + i % 2 * count; }
-};
-
-struct ReverseLanes {
-  static constexpr int source(int i, int count) { return count - 1 - i; }
-};
 
 // Moves the positions from `begin` up to `end` between a tile and rows in memory. Row i is one
 // vector of real numbers, or two of complex numbers. `get(i, half)` loads its first or second
@@ -40,14 +25,14 @@ JAXGPU_INLINE void move_column_vectors(const TileTransfer<T>& transfer, i64 begi
     } else if constexpr (Stores) {
       const Lanes<T> re = ordered(a[i * stride_a] * scale_a);
       const Lanes<T> im = ordered(b[i * stride_b] * scale_b);
-      put(i, 0, shuffled<InterleaveLanes<false>>(re, im));
-      put(i, 1, shuffled<InterleaveLanes<true>>(re, im));
+      put(i, 0, shuffled<Zip<1, kLanes<T>, false>>(re, im));
+      put(i, 1, shuffled<Zip<1, kLanes<T>, true>>(re, im));
     } else if constexpr (Parts == 1) {
       a[i * stride_a] = ordered(get(i, 0)) * scale_a;
     } else {
       const Lanes<T> low = get(i, 0), high = get(i, 1);
-      a[i * stride_a] = ordered(shuffled<DeinterleaveLanes<false>>(low, high)) * scale_a;
-      b[i * stride_b] = ordered(shuffled<DeinterleaveLanes<true>>(low, high)) * scale_b;
+      a[i * stride_a] = ordered(shuffled<Unzip<0>>(low, high)) * scale_a;
+      b[i * stride_b] = ordered(shuffled<Unzip<1>>(low, high)) * scale_b;
     }
   }
 }
@@ -101,7 +86,22 @@ JAXGPU_NO_INLINE void move_column_runs(const TileTransfer<T>& transfer, i64 begi
       run->lanes.store(run->first + i * pitch, v);
     }
   };
-  move_column_vectors<Stores, Parts, false>(transfer, begin, end, get, put);
+  if constexpr (!Stores || kHasQuickMaskedStores) {
+    move_column_vectors<Stores, Parts, false>(transfer, begin, end, get, put);
+  } else {
+    constexpr i64 kRowsAtOnce = 32;
+    Lanes<T> rows[kRowsAtOnce][Parts];
+    for (i64 p = begin; p < end; p += kRowsAtOnce) {
+      const i64 count = smaller(kRowsAtOnce, end - p);
+      move_column_vectors<true, Parts, false>(
+          transfer, p, p + count, get, [&](i64 i, int half, Lanes<T> v) { rows[i][half] = v; });
+      for (int half = 0; half < Parts; ++half) {
+        for (const ColumnRun* run = runs[half]; run < runs[half] + counts[half]; ++run)
+          run->lanes.store_each(run->first + (p - begin) * pitch, pitch, rows[0] + half, Parts,
+                                count);
+      }
+    }
+  }
 }
 
 // Loads a tile whose lines are all the same line in memory.

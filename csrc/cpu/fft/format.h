@@ -22,11 +22,15 @@
 
 namespace jaxgpu::cpu::fft {
 
-// The kernel has unrolled butterflies for the radices from 2 to 13, and for 16. A stage may also
-// have any larger prime radix up to kLargestRadix.
-constexpr int kLargestUnrolledRadix = 16, kLargestRadix = 127;
+// The kernel has unrolled butterflies for these radices. A stage may also have any larger prime
+// radix up to kLargestRadix.
+constexpr bool is_unrolled(i64 radix) { return radix <= 16 || radix == 20 || radix == 25; }
+constexpr int kLargestRadix = 127;
 // A pass loads at most this many lines together.
 constexpr int kMaxLinesAtOnce = 128;
+
+// A row DFT spreads each row over this many lanes.
+constexpr int kRowLanes = 8;
 
 // Each pass's lines divide evenly among the pieces, and no piece depends on another. A task takes
 // `pieces_at_once` of them at a time through all the passes.
@@ -94,6 +98,8 @@ enum class Opcode : i64 {
   kComputeRoots,
   kDft,
   kScaledDft,
+  kRowDft,
+  kButterflies,
 };
 
 // This instruction loads or stores `parts` adjacent numbers for each position, times their scales.
@@ -173,6 +179,39 @@ struct ComputeRootsRecord {
 struct DftRecord {
   i64 count, storage, stages;
   ComplexView to, from;
+};
+
+// This instruction runs `count` forward DFTs of an unrolled radix, whose results do not overlap
+// their inputs. A view has the first point of each, and its next points are a step of slots apart.
+struct ButterfliesRecord {
+  i64 count, radix;
+  ComplexView to;
+  i64 to_step;
+  ComplexView from;
+  i64 from_step;
+};
+
+// A row holds complex points, or else the DFT is that of a real row's pairs of values.
+enum class RowKind : i64 { kComplex, kToHalf, kFromHalf };
+
+// This instruction is the only one of its pass, and transforms lines whose numbers are adjacent in
+// memory. `count` is the length of the complex DFT. The first stage has a `radix` from 5 to
+// kRowLanes, and the later stages span `count / radix` points, which must be at least 8. Their
+// radices and scales follow the record as with kScaledDft, and then the affines for the addresses
+// of the source and the destination. A destination line may be its own source.
+struct RowDftRecord {
+  i64 count, destination, source, radix;
+  RowKind kind;
+  i64 sign;
+  // Each source line has this many numbers, which go `source_stride` apart into a row of zeros.
+  Type source_type;
+  i64 source_numbers, source_stride;
+  double source_scale, destination_scale;
+  // The first of these storages has the twiddles of each butterfly of the first stage, as kRowLanes
+  // real parts and then as many imaginary parts. The second has the roots of the real-FFT
+  // processing for the bins from 1 to `count / 2`, and the third is the later stages' table.
+  i64 twiddles, roots, stage_table;
+  i64 stages;
 };
 
 }  // namespace jaxgpu::cpu::fft

@@ -5,7 +5,8 @@
 // A tile holds one line in each lane of its slots, so all arithmetic is scalar code that runs on
 // vectors. A pass loads a few tiles of lines, applies its instructions to each tile, and stores
 // them. A task's scratch holds the arrays between its passes, then the buffers of a DFT's stages,
-// and then the tiles.
+// and then the tiles. A row DFT is the exception to whole lines in lanes, and row_dft.h has it.
+#include "cpu/fft/row_dft.h"
 #include "cpu/fft/tile.h"
 #include "cpu/fft/transfers.h"
 #include "cpu/fft/underflow.h"
@@ -21,6 +22,19 @@ struct Instruction {
   template <class Record>
   const Record& as() const {
     return *reinterpret_cast<const Record*>(this + 1);
+  }
+  // Returns the instruction's work on one tile, in the points by which it paces the prefetcher.
+  i64 work() const {
+    switch (opcode) {
+      case Opcode::kDft:
+      case Opcode::kScaledDft: return as<DftRecord>().count * as<DftRecord>().stages;
+      case Opcode::kButterflies:
+        return as<ButterfliesRecord>().count * as<ButterfliesRecord>().radix;
+      default: return 0;
+    }
+  }
+  bool is_one_butterfly() const {
+    return opcode == Opcode::kScaledDft && as<DftRecord>().stages == 1;
   }
   const Instruction* next() const {
     return reinterpret_cast<const Instruction*>(&as<i64>() + words);
@@ -46,6 +60,12 @@ const PassHeader* next_pass(const PassHeader& pass) {
   return reinterpret_cast<const PassHeader*>(instruction_at(pass, pass.words));
 }
 
+// Returns the record of a pass that is a row DFT, and null for any other pass.
+const RowDftRecord* row_dft_of(const PassHeader& pass) {
+  const Instruction* first = instruction_at(pass, 0);
+  return first->opcode == Opcode::kRowDft ? &first->as<RowDftRecord>() : nullptr;
+}
+
 // A PassInterpreter takes one task's pieces through all the passes, with arithmetic in type T.
 template <class T>
 class PassInterpreter {
@@ -60,8 +80,9 @@ class PassInterpreter {
     i64 slots = 0;
     const PassHeader* pass = passes;
     for (i64 i = 0; i < header.passes; ++i, pass = next_pass(*pass)) {
-      slots =
-          larger(slots, stage_buffer_slots(pass->longest_dft) + tile_count(*pass) * pass->slots);
+      const RowDftRecord* rows = row_dft_of(*pass);
+      const i64 tiles = rows ? RowDft<T>::slots(*rows) : tile_count(*pass) * pass->slots;
+      slots = larger(slots, stage_buffer_slots(pass->longest_dft) + tiles);
     }
     scratch_ =
         static_cast<char*>(task.scratch(size_t(header.scratch_bytes + slots * kVectorBytes)));
@@ -105,24 +126,22 @@ class PassInterpreter {
   void run_pass(const PassHeader& pass, i64 begin, i64 end) {
     const i64 together = tile_count(pass) * kLanes<T>;
     tiles_ = stage_buffers_ + stage_buffer_slots(pass.longest_dft);
+    if (const RowDftRecord* rows = row_dft_of(pass)) return run_rows(pass, *rows, begin, end);
     slots_ = pass.slots;
     for (i64 t = 0; t < tile_count(pass); ++t) tiles_[t * slots_] = V(0);
     const Instruction* first = instruction_at(pass, 0);
     const Instruction* after_terms = instruction_at(pass, pass.term_words);
     const Instruction* last = instruction_at(pass, pass.words);
-    // Prefetching is spread over the butterflies, so this counts the points of all their stages.
-    i64 stage_points = 0;
-    for (const auto* each = first; has_advice_ && each != last; each = each->next()) {
-      if (each->opcode < Opcode::kDft) continue;
-      stage_points += each->as<DftRecord>().count * each->as<DftRecord>().stages;
-    }
+    i64 work = 0;
+    for (const auto* each = first; has_advice_ && each != last; each = each->next())
+      work += each->work();
     LineGroup lines(pass, sizes_of(pass), begin);
     for (; begin < end; begin += together) {
       lines.next(smaller(together, end - begin));
       const i64 later = line_count(pass) - begin - lines.count();
-      if (has_advice_ && stage_points > 0) {
-        expect_next_lines(first, last, lines, smaller(together, later));
-        prefetcher_.pace(stage_points * tile_count(pass));
+      if (work > 0) {
+        expect_transfers(first, last, lines, smaller(together, later));
+        prefetcher_.pace(work * tile_count(pass));
       }
       do {
         run_instructions(first, after_terms, lines);
@@ -131,18 +150,66 @@ class PassInterpreter {
     }
   }
 
-  // Tells the prefetcher what the `count` lines after `lines` will load. This thread is likely to
-  // get those lines even if they belong to another task. Stores would gain nothing from
-  // prefetching, since they do not hold up the work after them.
-  void expect_next_lines(const Instruction* first, const Instruction* end, LineGroup lines,
-                         i64 count) {
-    lines.next(count);
+  // Runs a row DFT on the lines from `begin` up to `end`.
+  void run_rows(const PassHeader& pass, const RowDftRecord& record, i64 begin, i64 end) {
+    constexpr int kRows = RowDft<T>::kRows;
+    const RowTables<T> tables{data<const T>(record.twiddles), data<const T>(record.stage_table),
+                              data<const T>(record.roots)};
+    const RowDft<T> dft(record, tables, stage_buffers_, tiles_, prefetcher_);
+    const StorageRecord &from = storages_[record.source], &to = storages_[record.destination];
+    const i64* const source = reinterpret_cast<const i64*>(&record + 1) + 2 * record.stages;
+    const i64* const destination = source + 2 + pass.line_dimensions;
+    const i64 source_size = bytes_of(record.source_type), size = sizeof(T);
+    MixedRadixIndex line(sizes_of(pass), pass.line_dimensions, begin);
+    const auto offset = [&](const i64* affine, const StorageRecord& storage) {
+      return affine[0] + line.dot(affine + 2) - first_piece_ * storage.numbers_per_piece;
+    };
+    // The rows ahead are taken to be as far apart as those along the last dimension.
+    const auto expect = [&](const void* row, i64 bytes, i64 stride) {
+      prefetcher_.expect({std::uintptr_t(row) + u64(2 * kRows * stride), bytes, stride, kRows});
+    };
+    for (; begin < end; begin += kRows) {
+      const i64 count = smaller<i64>(kRows, end - begin);
+      const char* sources[kRows] = {};
+      T* destinations[kRows] = {};
+      bool streams = to.advice == MemoryAdvice::kStream;
+      for (i64 i = 0; i < count; ++i, line.advance(1)) {
+        sources[i] = data<char>(record.source) + offset(source, from) * source_size;
+        destinations[i] = data<T>(record.destination) + offset(destination, to);
+        streams &= dft.can_stream(destinations[i]);
+      }
+      if (has_advice_) {
+        prefetcher_.forget();
+        if (from.advice != MemoryAdvice::kNone)
+          expect(sources[0], record.source_numbers * source_size,
+                 source[1 + line.count] * source_size);
+        if (to.advice != MemoryAdvice::kNone && !streams && record.destination != record.source)
+          expect(destinations[0], 2 * record.count * size, destination[1 + line.count] * size);
+      }
+      dft.run(sources, destinations, count, streams);
+    }
+  }
+
+  // Tells the prefetcher what `lines` will store, and what the `count` lines after them will load.
+  // This thread is likely to get those lines even if they belong to another task.
+  void expect_transfers(const Instruction* first, const Instruction* end, const LineGroup& lines,
+                        i64 count) {
+    LineGroup next = lines;
+    next.next(count);
     prefetcher_.forget();
-    for (const Instruction* each = first; count > 0 && each != end; each = each->next()) {
-      if (each->opcode != Opcode::kLoad) continue;
-      const auto& load = each->as<TransferRecord>();
-      if (storages_[load.storage].advice == MemoryAdvice::kPrefetch)
-        expect_load(prefetcher_, load, lines, data<char>(load.storage));
+    i64 loaded = -1;
+    for (const Instruction* each = first; each != end; each = each->next()) {
+      if (each->opcode > Opcode::kStore) continue;
+      const auto& transfer = each->as<TransferRecord>();
+      const MemoryAdvice advice = storages_[transfer.storage].advice;
+      const char* const start = data<char>(transfer.storage);
+      if (advice == MemoryAdvice::kNone) continue;
+      if (advice == MemoryAdvice::kStream && can_stream<T>(transfer, lines, start)) continue;
+      const bool loads = each->opcode == Opcode::kLoad;
+      // A pass that works in place stores to memory that it has just loaded.
+      if (loads ? count > 0 : transfer.storage != loaded)
+        expect_transfer(prefetcher_, transfer, loads ? next : lines, start);
+      if (loads) loaded = transfer.storage;
     }
   }
 
@@ -161,6 +228,14 @@ class PassInterpreter {
         const StorageRecord& storage = storages_[transfer.storage];
         run(transfer, lines, data<char>(transfer.storage), first_piece_ * storage.numbers_per_piece,
             tiles_, slots_, storage.advice == MemoryAdvice::kStream);
+      } else if (instruction->is_one_butterfly() && (stop == end || is_transfer(stop))) {
+        // Starting a stage takes as long as a small butterfly, so all the tiles share one.
+        const auto& dft = instruction->as<DftRecord>();
+        const Tile<T> tile{tiles_};
+        run_stage<false, T>(dft.count, tile.points(dft.from, dft.from.re.stride, slots_),
+                            tile.points(dft.to, dft.to.re.stride, slots_),
+                            (lines.count() + kLanes<T> - 1) / kLanes<T>, data<const T>(dft.storage),
+                            1, prefetcher_);
       } else {
         while (stop != end && !is_transfer(stop)) stop = stop->next();
         for (i64 t = 0; t * kLanes<T> < lines.count(); ++t) {
@@ -202,6 +277,8 @@ class PassInterpreter {
         return apply(roots, tile, data<const double>(roots.storage), lanes, us.from(first), u[1],
                      vs.from(first), v[1]);
       }
+      case Opcode::kButterflies:
+        return apply(instruction.as<ButterfliesRecord>(), tile, prefetcher_);
       default: {
         const auto& dft = instruction.as<DftRecord>();
         const bool scaled = instruction.opcode == Opcode::kScaledDft;

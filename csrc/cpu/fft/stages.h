@@ -14,10 +14,9 @@
 // point 0 is multiplied by that scale alone.
 #pragma once
 
-#include "core/butterfly.h"
 #include "cpu/fft/format.h"
 #include "cpu/fft/prefetch.h"
-#include "cpu/lanes.h"
+#include "cpu/fft/streamed_butterfly.h"
 
 namespace jaxgpu::cpu::fft {
 
@@ -29,19 +28,6 @@ struct ButterflyPoints {
   i64 im, point_stride, butterfly_stride;
 };
 
-// A StridedPointer hides its value from the optimiser, so that it really is advanced by additions.
-// A compiler would otherwise keep the offset of every point, and spill them to the stack.
-template <class T>
-struct StridedPointer {
-  T* at;
-  i64 stride;
-  JAXGPU_INLINE StridedPointer(T* first, i64 by) : at(first), stride(by) {}
-  JAXGPU_INLINE void advance() {
-    at += stride;
-    asm("" : "+r"(at));
-  }
-};
-
 template <class T>
 JAXGPU_INLINE Complex<Lanes<T>> broadcast_complex(const T* number) {
   return {Lanes<T>(number[0]), Lanes<T>(number[1])};
@@ -49,27 +35,25 @@ JAXGPU_INLINE Complex<Lanes<T>> broadcast_complex(const T* number) {
 
 // Runs `count` butterflies of a radix that is known at compile time.
 template <int Radix, bool Twiddled, class T>
-JAXGPU_NO_INLINE void unrolled_stage(const ButterflyPoints<T>& source,
-                                     const ButterflyPoints<T>& destination, i64 count,
-                                     const T* twiddles, T scale, Prefetcher& prefetcher) {
+JAXGPU_FLATTEN JAXGPU_NO_INLINE void unrolled_stage(const ButterflyPoints<T>& source,
+                                                    const ButterflyPoints<T>& destination,
+                                                    i64 count, const T* twiddles, T scale,
+                                                    Prefetcher& prefetcher) {
   ButterflyPoints<T> from = source, to = destination;
   // A stage with twiddles reads the rows of a buffer.
   if constexpr (Twiddled) from.im = 1, from.butterfly_stride = 2;
   for (i64 j = 0; j < count; ++j) {
     prefetcher.fetch(Radix);
-    Complex<Lanes<T>> v[Radix];
-    StridedPointer<const Lanes<T>> in(from.re + j * from.butterfly_stride, from.point_stride);
-    JAXGPU_UNROLL
-    for (int r = 0; r < Radix; ++r, in.advance()) {
-      v[r] = {in.at[0], in.at[from.im]};
-      if (Twiddled && r > 0)
-        v[r] = v[r] * broadcast_complex(twiddles + 2 * (j * (Radix - 1) + r - 1));
-    }
-    if constexpr (Twiddled) v[0] = {v[0].re * Lanes<T>(scale), v[0].im * Lanes<T>(scale)};
-    butterfly<Radix>(v);
-    StridedPointer<Lanes<T>> out(to.re + j * to.butterfly_stride, to.point_stride);
-    JAXGPU_UNROLL
-    for (int r = 0; r < Radix; ++r, out.advance()) out.at[0] = v[r].re, out.at[to.im] = v[r].im;
+    const Strided<const Lanes<T>> in(from.re + j * from.butterfly_stride, from.point_stride);
+    const Strided<Lanes<T>> out(to.re + j * to.butterfly_stride, to.point_stride);
+    const auto get = [&](int r) {
+      const auto v = in_registers<T>({in[r][0], in[r][from.im]});
+      if (!Twiddled) return v;
+      if (r == 0) return in_registers(scaled(v, scale));
+      return v * broadcast_complex(twiddles + 2 * (j * (Radix - 1) + r - 1));
+    };
+    streamed_butterfly<Radix, T>(
+        get, [&](int k, int part, Lanes<T> value) { out[k][part * to.im] = value; });
   }
 }
 
@@ -145,7 +129,11 @@ JAXGPU_INLINE void run_stage(i64 radix, const ButterflyPoints<T>& from,
     case 11: return unrolled_stage<11, Twiddled>(from, to, count, table, scale, prefetcher);
     case 12: return unrolled_stage<12, Twiddled>(from, to, count, table, scale, prefetcher);
     case 13: return unrolled_stage<13, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 14: return unrolled_stage<14, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 15: return unrolled_stage<15, Twiddled>(from, to, count, table, scale, prefetcher);
     case 16: return unrolled_stage<16, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 20: return unrolled_stage<20, Twiddled>(from, to, count, table, scale, prefetcher);
+    case 25: return unrolled_stage<25, Twiddled>(from, to, count, table, scale, prefetcher);
     default:
       return generic_stage(radix, from, to, count, table, Twiddled ? table + 2 * radix : nullptr,
                            scale, prefetcher);
@@ -166,7 +154,7 @@ void cooley_tukey(i64 points, const i64* radices, const double* scales, i64 stag
   const i64 radix = radices[0], inner_points = i64(u32(points) / u32(radix));
   const i64 row = 2 * (inner_points + 1);
   const T* inner_table =
-      table + 2 * (inner_points * (radix - 1) + (radix > kLargestUnrolledRadix ? radix : 0));
+      table + 2 * (inner_points * (radix - 1) + (is_unrolled(radix) ? 0 : radix));
   // The innermost stage transforms all the subsequences in one call, as one butterfly each.
   if (stages == 2) {
     run_stage<false, T>(inner_points,

@@ -6,8 +6,6 @@
 #include <immintrin.h>
 #endif
 
-#include <cstdint>
-
 #include "cpu/lanes.h"
 
 namespace jaxgpu::cpu::fft {
@@ -31,25 +29,8 @@ JAXGPU_INLINE void stream(float* to, Lanes<float> value) { value.store(to); }
 inline void end_streaming() {}
 #endif
 
-constexpr i64 kCacheLineBytes = 64;
-
-// Returns how many bytes into its cache line an address is.
-inline i64 cache_line_offset(const void* address) {
-  return i64(std::uintptr_t(address) % kCacheLineBytes);
-}
-
-// Copies bytes as memcpy does, but writes the whole cache lines with non-temporal stores.
-JAXGPU_INLINE void stream_bytes(char* to, const char* from, i64 bytes) {
-  i64 done = smaller(bytes, (kCacheLineBytes - cache_line_offset(to)) % kCacheLineBytes);
-  if (done > 0) memcpy(to, from, size_t(done));
-  for (; done + kCacheLineBytes <= bytes; done += kCacheLineBytes) {
-    JAXGPU_UNROLL
-    for (int i = 0; i < kCacheLineBytes; i += kVectorBytes) {
-      stream(reinterpret_cast<float*>(to + done + i),
-             Lanes<float>::load(reinterpret_cast<const float*>(from + done + i)));
-    }
-  }
-  if (done < bytes) memcpy(to + done, from + done, size_t(bytes - done));
+JAXGPU_INLINE void stream(double* to, Lanes<double> value) {
+  stream(reinterpret_cast<float*>(to), Vector<float>(value.v));
 }
 
 }  // namespace jaxgpu::cpu::fft

@@ -25,6 +25,12 @@ struct Tile {
     at(view.im, p) = value.im;
   }
 
+  // Returns butterflies that start at position 0 of the view. Both strides count slots.
+  JAXGPU_INLINE ButterflyPoints<T> points(const ComplexView& view, i64 point_stride,
+                                          i64 butterfly_stride) const {
+    return {&at(view.re, 0), view.im.start - view.re.start, point_stride, butterfly_stride};
+  }
+
   // Calls `use` with a function from a position to the multiplier's value there. `table` is the
   // multiplier's storage, if it has one.
   template <class Use>
@@ -137,12 +143,17 @@ JAXGPU_NO_INLINE void apply(const ComputeRootsRecord roots, const Tile<T> tile, 
 }
 
 template <class T>
+JAXGPU_INLINE void apply(const ButterfliesRecord& stage, const Tile<T> tile,
+                         Prefetcher& prefetcher) {
+  run_stage<false, T>(stage.radix, tile.points(stage.from, stage.from_step, stage.from.re.stride),
+                      tile.points(stage.to, stage.to_step, stage.to.re.stride), stage.count,
+                      nullptr, 1, prefetcher);
+}
+
+template <class T>
 JAXGPU_INLINE void apply(const DftRecord& dft, bool scaled, const Tile<T> tile, const T* table,
                          Lanes<T>* buffers, Prefetcher& prefetcher) {
-  const auto points = [&](ComplexView view) {
-    return ButterflyPoints<T>{&tile.at(view.re, 0), view.im.start - view.re.start, view.re.stride,
-                              0};
-  };
+  const auto points = [&](ComplexView view) { return tile.points(view, view.re.stride, 0); };
   const auto* radices = reinterpret_cast<const i64*>(&dft + 1);
   const auto* scales = scaled ? reinterpret_cast<const double*>(radices + dft.stages) : nullptr;
   cooley_tukey(dft.count, radices, scales, dft.stages, table, points(dft.from), points(dft.to),

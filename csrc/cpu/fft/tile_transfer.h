@@ -21,8 +21,6 @@ struct TileTransfer {
   i64 pitch, lanes;
   // Every line has these positions, so they move as whole vectors.
   Range in_vectors;
-  // If this is set, a store may go past the caches.
-  bool streams;
 
   JAXGPU_INLINE Lanes<T>* slot(i64 part, i64 p) const {
     return tile + (record->views[part].start + p * record->views[part].stride);

@@ -17,9 +17,9 @@ class TileMover {
   // Chooses how to move the tile's `lanes` lines. Line l starts at `offsets[l]`, and has the
   // positions `ranges[l]`. If `ranges` is null, every line has every position.
   void prepare(const TransferRecord& transfer, void* data, i64 pitch, Lanes<T>* tile,
-               const LineValues& offsets, const Range* ranges, i64 lanes, bool streams) {
+               const LineValues& offsets, const Range* ranges, i64 lanes) {
     const i64 count = transfer.count;
-    transfer_ = {&transfer, data, tile, offsets, pitch, lanes, {0, count}, streams};
+    transfer_ = {&transfer, data, tile, offsets, pitch, lanes, {0, count}};
     ranges_ = ranges;
     occupied_ = {ranges ? count : 0, ranges ? 0 : count};
     for (i64 l = 0; ranges && l < lanes; ++l) {
@@ -30,7 +30,7 @@ class TileMover {
     }
     if (occupied_.begin >= occupied_.end) occupied_ = {0, 0};
 
-    const bool native = transfer.type == (sizeof(T) == 4 ? Type::kFloat32 : Type::kFloat64);
+    const bool native = transfer.type == kTypeOf<T>;
     pattern_ = native && transfer_.in_vectors.begin < transfer_.in_vectors.end ? pattern() : kOther;
     if (pattern_ == kOther) transfer_.in_vectors = {occupied_.end, occupied_.end};
   }
@@ -165,7 +165,7 @@ inline void apply_limit(Range& range, i64 value, i64 stride, i64 size) {
 template <bool Stores, class T>
 JAXGPU_NO_INLINE void run_transfer(const TransferRecord& transfer, const LineGroup& lines,
                                    void* data, i64 origin, Lanes<T>* tiles, i64 slots,
-                                   bool streams) {
+                                   bool may_stream) {
   constexpr i64 kRowsAtOnce = 8, kNearBytes = 65536;
   const i64* const address = reinterpret_cast<const i64*>(&transfer + 1);
   const i64 count = lines.count(), tile_count = (count + kLanes<T> - 1) / kLanes<T>;
@@ -191,11 +191,23 @@ JAXGPU_NO_INLINE void run_transfer(const TransferRecord& transfer, const LineGro
 
   TileMover<T, Stores> movers[kMaxLinesAtOnce / kLanes<T>];
   bool columns = false;
-  for (i64 t = 0; t < tile_count; ++t) {
+  i64 moved = 0;
+  // Evenly spaced rows need no choice for each tile, which would take as long as moving short rows.
+  if (count >= kLanes<T> && !limited && !offsets.list && address[1] == transfer.parts &&
+      transfer.type == kTypeOf<T> && transfer.count * transfer.parts > 2 &&
+      offsets.stride > transfer.parts) {
+    moved = count / kLanes<T>;
+    const TileTransfer<T> rows{&transfer, data, tiles, offsets, address[1], kLanes<T>, {}};
+    if (Stores && may_stream && can_stream<T>(transfer, lines, data)) {
+      stream_rows(rows, moved, slots);
+    } else {
+      move_rows<Stores>(rows, 0, transfer.count, moved, slots);
+    }
+  }
+  for (i64 t = moved; t < tile_count; ++t) {
     const i64 first = t * kLanes<T>;
     movers[t].prepare(transfer, data, address[1], tiles + t * slots, offsets.from(first),
-                      limited ? ranges + first : nullptr, smaller<i64>(kLanes<T>, count - first),
-                      streams);
+                      limited ? ranges + first : nullptr, smaller<i64>(kLanes<T>, count - first));
     movers[t].move_remainder();
     columns |= movers[t].is_columns();
     if (!movers[t].is_columns()) movers[t].move_vectors(0, transfer.count);
@@ -205,7 +217,7 @@ JAXGPU_NO_INLINE void run_transfer(const TransferRecord& transfer, const LineGro
   const bool is_spread_out = transfer.count * address[1] * i64(sizeof(T)) > kNearBytes;
   const i64 rows = tile_count > 1 && is_spread_out ? kRowsAtOnce : transfer.count;
   for (i64 p = 0; columns && p < transfer.count; p += rows) {
-    for (i64 t = 0; t < tile_count; ++t) {
+    for (i64 t = moved; t < tile_count; ++t) {
       if (movers[t].is_columns()) movers[t].move_vectors(p, p + rows);
     }
   }

@@ -48,6 +48,12 @@ def _apply_unweighted(
     if transform.kind is Kind.COMPLEX:
         builder.dft(destination, source, transform.sign, shift=shift)
         return
+    if transform.kind is Kind.TO_HALF and transform.n % 2 and not builder.is_local(destination):
+        # A tile computes the whole spectrum anyway, so the half is stored straight from that.
+        spectrum = builder.allocate(transform.n)
+        _to_half_spectrum(builder, spectrum, source, transform.sign, shift)
+        builder.copy(destination, spectrum[: destination.count])
+        return
     x = builder.local(source)
     # A sine transform of type 2, 3 or 4 is the cosine transform with one side reversed, and with
     # the odd positions of the other side negated. `odd_sign` multiplies those positions.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from jaxgpu._fft.cpu.affine import POSITION, Affine, Dim
+from jaxgpu._fft.cpu.affine import POSITION, Affine, Dim, volume
 from jaxgpu._fft.cpu.allocation import Allocation, assign_offsets
 from jaxgpu._fft.cpu.passes import DISCARD, ZERO, CpuPass, Opcode, RecordField
 from jaxgpu._fft.cpu.views import RealView, Slots, Storage
@@ -13,7 +13,8 @@ _RESERVED_SLOTS = {ZERO.location: 0, DISCARD.location: 1}
 
 def encode(cpu_pass: CpuPass, storage_numbers: Mapping[Storage, int]) -> Iterator[int | float]:
     """Yields the words of a pass: its PassHeader, its dimensions' sizes and its instructions."""
-    lines, terms = cpu_pass.lines or (Dim("only", 1),), cpu_pass.terms
+    runs, terms = _merged_lines(cpu_pass), cpu_pass.terms
+    lines = [run[-1] for run in runs]
     instructions, reserved = cpu_pass.instructions, len(_RESERVED_SLOTS)
     offsets, slot_count = assign_offsets(_slot_allocations(cpu_pass))
     starts = _RESERVED_SLOTS | {slots: reserved + offset for slots, offset in offsets.items()}
@@ -22,9 +23,8 @@ def encode(cpu_pass: CpuPass, storage_numbers: Mapping[Storage, int]) -> Iterato
         if isinstance(field, int | float):
             return [field]
         if isinstance(field, Affine):
-            dims = (POSITION, *lines, *terms)
-            assert field.dims <= set(dims)
-            return [field.start, *map(field.coefficient, dims)]
+            assert field.dims <= {POSITION, *cpu_pass.lines, *terms}
+            return [field.start, *map(field.coefficient, (POSITION, *lines, *terms))]
         if isinstance(field, RealView):
             assert field.scale == 1
             assert not field.limits
@@ -38,16 +38,33 @@ def encode(cpu_pass: CpuPass, storage_numbers: Mapping[Storage, int]) -> Iterato
     ]
     # An opcode and a count of words come before each record.
     lengths = [2 + len(record) for record in records]
-    dft_lengths = (each.count for each in instructions if each.opcode is Opcode.SCALED_DFT)
     # Tiles that are an odd number of slots apart do not compete for the same cache sets.
     tile_slots = (reserved + slot_count) | 1
 
     yield from (len(lines), len(terms), cpu_pass.lines_at_once, tile_slots)
-    yield max(dft_lengths, default=0)
+    yield max(each.dft_points for each in instructions)
     yield from (sum(lengths[: cpu_pass.term_instructions]), sum(lengths))
-    yield from (dim.size for dim in lines + terms)
+    yield from (*map(volume, runs), *(dim.size for dim in terms))
     for instruction, record in zip(instructions, records, strict=True):
         yield from (instruction.opcode, len(record), *record)
+
+
+def _merged_lines(cpu_pass: CpuPass) -> list[list[Dim]]:
+    """Returns the runs of the lines' dimensions that every affine treats as one row-major index.
+
+    The kernel sees each run as one dimension, and is quickest if the last dimension is long.
+    """
+    fields = (field for instruction in cpu_pass.instructions for field in instruction.fields)
+    affines = [field for field in fields if isinstance(field, Affine)]
+    runs: list[list[Dim]] = []
+    for dim in cpu_pass.lines or (Dim("only", 1),):
+        if runs and all(
+            each.coefficient(runs[-1][-1]) == each.coefficient(dim) * dim.size for each in affines
+        ):
+            runs[-1].append(dim)
+        else:
+            runs.append([dim])
+    return runs
 
 
 def _slot_allocations(cpu_pass: CpuPass) -> dict[Slots, Allocation]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jaxgpu._fft.algorithms import AxisAlgorithm, Dft, DftFactor
-from jaxgpu._fft.cpu.passes import LARGEST_RADIX, UNROLLED_RADICES
+from jaxgpu._fft.cpu.passes import LARGEST_RADIX, ROW_LANES, ROW_RADICES, UNROLLED_RADICES
 from jaxgpu._fft.cpu.tuning import Tuning
 from jaxgpu._fft.lengths import (
     convolution_lengths,
@@ -96,6 +96,21 @@ def pass_lengths(n: int, lines: int, tuning: Tuning) -> PassLengths:
 def takes_one_pass(n: int, lines: int, tuning: Tuning) -> bool:
     """Returns whether that many DFTs of n points are cheapest with each whole line in a tile."""
     return pass_lengths(n, lines, tuning).lengths == (n,)
+
+
+def row_radix(n: int, lines: int, point_bytes: int, tuning: Tuning) -> int | None:
+    """Returns the first radix of a row DFT of n points, or None if another way is quicker."""
+    radix = max((each for each in ROW_RADICES if n % each == 0), default=None)
+    if not radix or n < radix * ROW_LANES or n > tuning.max_row_points:
+        return None
+    inner = tile_dft(n // radix, tuning)
+    if not inner or inner.dft is not Dft.COOLEY_TUKEY:
+        return None
+    if lines < tuning.min_long_rows and n > tuning.max_lone_row_points:
+        return None
+    # With empty lanes, a row DFT beats only the four-step algorithm.
+    beats_one_pass = radix == ROW_LANES and n * point_bytes >= tuning.min_row_bytes
+    return radix if beats_one_pass or not takes_one_pass(n, lines, tuning) else None
 
 
 def algorithm(n: int, lines: int, tuning: Tuning) -> AxisAlgorithm:

@@ -14,12 +14,16 @@ from jaxgpu._fft.cpu.tuning import Tuning
 from jaxgpu._fft.cpu.views import RealView, Slots, Storage, Temporary
 from jaxgpu._program.model import Buffer
 
-UNROLLED_RADICES = frozenset([*range(2, 14), 16])
-"""The kernel has an unrolled butterfly for each of these. See kLargestUnrolledRadix in format.h."""
+UNROLLED_RADICES = frozenset([*range(2, 17), 20, 25])
+"""The kernel has an unrolled butterfly for each of these. See is_unrolled in format.h."""
 LARGEST_RADIX = 127
 """A stage's radix may also be any prime up to this one, which is kLargestRadix in format.h."""
 MAX_LINES_AT_ONCE = 128
 """The kernel loads at most this many lines at once, which is kMaxLinesAtOnce in format.h."""
+ROW_LANES = 8
+"""A row DFT spreads each row over this many lanes, which is kRowLanes in format.h."""
+ROW_RADICES = range(5, ROW_LANES + 1)
+"""The first stage of a row DFT has one of these radices, and fills that many of its lanes."""
 NO_STORAGE = -1
 """This number stands in for a storage that an instruction does not need, as format.h says."""
 
@@ -45,6 +49,8 @@ class Opcode(enum.IntEnum):
     PERMUTE = 8
     COMPUTE_ROOTS = 9
     SCALED_DFT = 11  # Opcode 10 is a DFT without scales, which only older exports use.
+    ROW_DFT = 12
+    BUTTERFLIES = 13
 
 
 class MemoryAdvice(enum.IntEnum):
@@ -67,6 +73,8 @@ class Instruction:
     """One tile takes about this many nanoseconds."""
     nbytes: int = 0
     """The instruction loads or stores this many bytes of each line."""
+    dft_points: int = 0
+    """The instruction needs the stages' buffers for a Cooley-Tukey FFT of this many points."""
 
 
 @dataclass(frozen=True)
@@ -88,9 +96,19 @@ class CpuPass:
         costs = [instruction.cost for instruction in self.instructions]
         return sum(costs) + sum(costs[: self.term_instructions]) * (volume(self.terms) - 1)
 
+    @property
+    def is_row_dft(self) -> bool:
+        return self.instructions[0].opcode is Opcode.ROW_DFT
+
+    @property
+    def lanes_per_line(self) -> int:
+        return ROW_LANES if self.is_row_dft else 1
+
     def cost(self, tuning: Tuning, lines: int | None = None) -> float:
         """Estimates the nanoseconds that so many of its lines take, or by default all of them."""
-        return tuning.tile_count(lines or volume(self.lines)) * self._tile_cost
+        return (
+            tuning.tile_count((lines or volume(self.lines)) * self.lanes_per_line) * self._tile_cost
+        )
 
     @property
     def nbytes(self) -> int:
@@ -100,6 +118,8 @@ class CpuPass:
     def storage_uses(self) -> Iterator[tuple[Storage, bool]]:
         """Yields each storage that an instruction uses, and whether the instruction writes it."""
         for instruction in self.instructions:
-            for field in instruction.fields:
+            # An instruction that writes names that storage in its first field.
+            writes = instruction.opcode in (Opcode.STORE, Opcode.ROW_DFT)
+            for index, field in enumerate(instruction.fields):
                 if isinstance(field, Buffer | Temporary):
-                    yield field, instruction.opcode is Opcode.STORE
+                    yield field, writes and index == 0

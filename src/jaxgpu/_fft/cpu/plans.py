@@ -3,13 +3,15 @@
 import functools
 from collections.abc import Sequence
 
-from jaxgpu._fft.algorithms import TransformAlgorithm
+from jaxgpu._fft.algorithms import AxisAlgorithm, Dft, DftFactor, TransformAlgorithm
 from jaxgpu._fft.axis_transforms import AxisTransform
-from jaxgpu._fft.cpu import as_complex, methods, schedule
+from jaxgpu._fft.cpu import as_complex, methods, schedule, short_axes
 from jaxgpu._fft.cpu.affine import Affine, Dim, volume
 from jaxgpu._fft.cpu.builder import Draft
 from jaxgpu._fft.cpu.memory_builder import builder_for
-from jaxgpu._fft.cpu.passes import LARGEST_RADIX
+from jaxgpu._fft.cpu.passes import LARGEST_RADIX, UNROLLED_RADICES
+from jaxgpu._fft.cpu.row_dfts import row_pass
+from jaxgpu._fft.cpu.short_axes import AxisStep
 from jaxgpu._fft.cpu.tuning import Tuning
 from jaxgpu._fft.cpu.views import ArrayView, Points, axis_dims
 from jaxgpu._fft.lengths import prime_factors
@@ -37,24 +39,39 @@ def plan(problem: Problem, tuning: Tuning) -> Program:
     # Fresh memory is slow to touch, so an intermediate result reuses the output or an earlier
     # intermediate array, if one has the same dimensions.
     reusable = {output.dims: output} if output_buffer.dtype in (dtype, problem.precision) else {}
-    ordered, algorithms = problem.ordered_transforms(), []
-    for index, (axis, transform) in enumerate(ordered):
-        outer, inner = x.around(x.dims[axis])
-        dims = (*outer, output.dims[axis], *inner)
-        n = as_complex.dft_length(transform)
-        before, shift, after = _scaling([each for _, each in ordered], index, tuning)
-        if index == len(ordered) - 1:
-            y = output
+    ordered = problem.ordered_transforms()
+    transforms = [transform for _, transform in ordered]
+    steps = [
+        AxisStep(axis, transform, _scaling(transforms, index, tuning))
+        for index, (axis, transform) in enumerate(ordered)
+    ]
+    algorithms: list[AxisAlgorithm] = []
+    while steps:
+        group = short_axes.leading_group(steps, x, tuning)
+        steps, axes = steps[len(group) :], {step.axis for step in group}
+        dims = tuple((output if axis in axes else x).dims[axis] for axis in range(len(x.dims)))
+        y = reusable.setdefault(dims, ArrayView.temporary(dims, dtype, tuning)) if steps else output
+        if len(group) > 1:
+            algorithms += short_axes.add_pass(draft, group, y, x)
         else:
-            y = reusable.setdefault(dims, ArrayView.temporary(dims, dtype, tuning))
-        with builder_for(draft, n, outer, inner) as builder:
-            source = x.along(x.dims[axis], transform.input_size).scaled(before)
-            destination = y.along(dims[axis], transform.output_size).scaled(after)
-            as_complex.apply(builder, transform, destination, source, shift)
-        algorithms.append(methods.algorithm(n, volume(outer + inner), tuning))
+            algorithms.append(_add_axis(draft, group[0], y, x))
         x = y
     algorithm = TransformAlgorithm(tuple(algorithms))
     return schedule.program(algorithm, [input_buffer, output_buffer], draft)
+
+
+def _add_axis(draft: Draft, step: AxisStep, y: ArrayView, x: ArrayView) -> AxisAlgorithm:
+    """Adds the passes that transform one axis of `x` into `y`."""
+    axis, transform, (before, shift, after) = step
+    n, (outer, inner) = as_complex.dft_length(transform), x.around(x.dims[axis])
+    source = x.along(x.dims[axis], transform.input_size).scaled(before)
+    destination = y.along(y.dims[axis], transform.output_size).scaled(after)
+    if rows := row_pass(draft, outer + inner, transform, destination, source, shift):
+        draft.passes.append(rows)
+        return AxisAlgorithm((DftFactor(Dft.COOLEY_TUKEY, n),))
+    with builder_for(draft, n, outer, inner) as builder:
+        as_complex.apply(builder, transform, destination, source, shift)
+    return methods.algorithm(n, volume(outer + inner), draft.tuning)
 
 
 def _scaling(transforms: Sequence[AxisTransform], index: int, tuning: Tuning) -> Scaling:
@@ -65,7 +82,8 @@ def _scaling(transforms: Sequence[AxisTransform], index: int, tuning: Tuning) ->
     """
     transform = transforms[index]
     shift = methods.stage_shift(as_complex.dft_length(transform), tuning, transform.power)
-    radix = min(LARGEST_RADIX, max(prime_factors(transform.period), default=1))
+    unrolled = (radix for radix in UNROLLED_RADICES if transform.period % radix == 0)
+    radix = min(LARGEST_RADIX, max((*prime_factors(transform.period), *unrolled), default=1))
     summed_ahead_of_shift = max(radix, transform.period / 2**shift)
     before = transform.prescale / headroom(transforms, index, summed_ahead_of_shift)
     after = transform.dft_scale * 2**shift / before

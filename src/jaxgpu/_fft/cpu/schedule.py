@@ -84,7 +84,7 @@ class _PassGroup:
         """A task takes the fewest pieces at once that nearly fill the lanes of every pass."""
         tuning, pieces = self.tuning, self.pieces
         if len(self.passes) == 1:
-            return max(tuning.lanes, self.passes[0].lines_at_once)
+            return max(tuning.lanes // self.passes[0].lanes_per_line, self.passes[0].lines_at_once)
         count = 1
         while count < pieces and 2 * count * self.piece_bytes <= tuning.max_piece_bytes:
             costs = (
@@ -102,12 +102,12 @@ class _PassGroup:
         return min(wanted, tuning.max_tasks, ceil_div(self.pieces, self.pieces_at_once))
 
     def advice(self, storage: Storage) -> MemoryAdvice:
-        """Advises prefetching a large array that is read, or streaming one that is only written."""
-        if any((storage, False) in each.storage_uses() for each in self.passes):
-            advice, threshold = MemoryAdvice.PREFETCH, self.tuning.prefetch_bytes
-        else:
-            advice, threshold = MemoryAdvice.STREAM, self.tuning.streaming_bytes
-        return advice if storage.nbytes >= threshold else MemoryAdvice.NONE
+        """Advises prefetching a large array, or streaming a larger one that is only written."""
+        is_read = any((storage, False) in each.storage_uses() for each in self.passes)
+        if not is_read and storage.nbytes >= self.tuning.streaming_bytes:
+            return MemoryAdvice.STREAM
+        is_large = storage.nbytes >= self.tuning.prefetch_bytes
+        return MemoryAdvice.PREFETCH if is_large else MemoryAdvice.NONE
 
     def fits_scratch(self, temporary: Temporary) -> bool:
         """Returns whether each piece has a contiguous part of the array to itself."""

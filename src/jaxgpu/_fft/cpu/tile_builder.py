@@ -25,7 +25,7 @@ from jaxgpu._fft.cpu.passes import (
 from jaxgpu._fft.cpu.transfers import Transfer, merged
 from jaxgpu._fft.cpu.views import ComputedRoots, Multiplier, Points, RealView, Slots
 from jaxgpu._fft.lengths import floor_power_of_two
-from jaxgpu._fft.scaling import distribute_shift, response_shift
+from jaxgpu._fft.scaling import response_shift
 from jaxgpu._program.model import Buffer
 from jaxgpu._program.sizes import ceil_div
 
@@ -178,6 +178,22 @@ class TileBuilder(Builder):
         if not writes_directly and not (after and destination.is_in_tile):
             self.copy(destination, head)
 
+    def butterflies(self, source: Points, radix: int, sign: int, along_last: bool) -> Points:
+        """Views local points as a matrix, and returns the transpose of its DFT along one axis.
+
+        That axis has length `radix`, and is the matrix's last or else its first. A call for each
+        axis of a row-major array therefore transforms them all, and leaves them in their order.
+        """
+        result, count = self.allocate(source.count), source.count // radix
+        # These are the strides between the butterflies, and between the points of each.
+        read, written = ((radix, 1), (1, count)) if along_last else ((1, count), (radix, 1))
+        fields: list[RecordField] = [radix]
+        for points, (stride, step) in (result, written), (source, read):
+            re, im = _read(points[::stride].for_sign(sign))
+            fields += re, im, re.address.coefficient(POSITION) // stride * step
+        self._emit(Opcode.BUTTERFLIES, count, fields, radix * self._tuning.stage_cost(radix))
+        return result
+
     def _forward_dft(self, destination: Points, source: Points, shift: int) -> None:
         chosen = methods.tile_dft(destination.count, self._tuning)
         assert chosen
@@ -191,16 +207,10 @@ class TileBuilder(Builder):
             self._cooley_tukey(destination, source, shift)
 
     def _cooley_tukey(self, destination: Points, source: Points, shift: int) -> None:
-        cost, radices = methods.stages(destination.count, self._tuning)
-        # The radices go from the outermost stage, which runs last, to the innermost. Each stage's
-        # twiddles divide for the stage within it, and the innermost has no twiddles.
-        inner = radices[1:]
-        assert inner or not shift
-        shifts = (*distribute_shift(shift, inner[::-1])[::-1], 0) if inner else (0,)
-        table = twiddles.stage_table(radices, shifts, self.draft.precision) or NO_STORAGE
-        scales = (2.0**-bits for bits in shifts)
+        n, precision = destination.count, self.draft.precision
+        cost, table, radices, scales = twiddles.stages(n, shift, precision, self._tuning)
         fields = table, len(radices), *_written(destination), *_read(source), *radices, *scales
-        self._emit(Opcode.SCALED_DFT, destination.count, fields, cost)
+        self._emit(Opcode.SCALED_DFT, n, fields, cost)
 
     def _rader(self, destination: Points, source: Points, shift: int) -> None:
         """Computes a forward DFT of prime length by Rader's algorithm.
@@ -238,7 +248,8 @@ class TileBuilder(Builder):
     ) -> None:
         if count:
             cost = self._tuning.instruction_cost + position_cost * count
-            self._instructions.append(Instruction(opcode, count, tuple(fields), cost))
+            points = count if opcode is Opcode.SCALED_DFT else 0
+            self._instructions.append(Instruction(opcode, count, tuple(fields), cost, 0, points))
 
     def _clear_outside(self, points: Points, kept: range) -> None:
         for outside in (points[: kept.start], points[kept.stop :]) if kept else (points,):
@@ -309,7 +320,11 @@ class TileBuilder(Builder):
         """Chooses how many lines to load together, which is many if they are short or columns."""
         tuning, itemsize = self._tuning, self.draft.precision.itemsize
         line_bytes = itemsize * max(instruction.count for instruction in self._instructions)
-        lines = tuning.short_lines_bytes // line_bytes
+        # A line of real numbers takes only half as much of the tile.
+        held_bytes = max(
+            max(each.nbytes, each.dft_points * itemsize) for each in self._instructions
+        )
+        lines = tuning.short_lines_bytes // held_bytes
         if self._column_parts:
             columns = 2 * tuning.column_run_bytes // (itemsize * self._column_parts)
             lines = max(lines, min(columns, tuning.max_columns_bytes // line_bytes))

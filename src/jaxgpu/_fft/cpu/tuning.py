@@ -37,22 +37,28 @@ class Tuning(HashedOnce):
         (2, 1.0),
         (3, 1.05),
         (4, 1.1),
-        (5, 1.25),
+        (5, 1.35),
         (6, 1.3),
         (7, 1.55),
         (8, 1.4),
         (9, 1.65),
-        (10, 1.7),
-        (11, 2.1),
-        (12, 1.75),
-        (13, 2.4),
-        (16, 1.8),
+        (10, 1.6),
+        (11, 2.2),
+        (12, 1.65),
+        (13, 2.6),
+        (14, 1.85),
+        (15, 1.85),
+        (16, 1.7),
+        (20, 2.0),
+        (25, 2.5),
     )
     """Each pair has a radix with an unrolled butterfly, and what its stage costs for each point."""
     generic_stage_cost: float = 1.0
     """A stage of any other prime radix costs this much for each point, apart from its sums."""
     generic_stage_cost_per_radix: float = 0.2
     """The sums of such a stage are a direct DFT, so each point also costs this times the radix."""
+    row_point_cost: float = 4.0
+    """The first stage and the store of a row DFT cost this much for each point of its tile."""
     cached_points: int = 1024
     """Beyond this length, a tile and the buffers of its stages outgrow an L2 cache."""
     cache_miss_penalty: float = 0.3
@@ -62,6 +68,16 @@ class Tuning(HashedOnce):
 
     max_tile_points: int = 4096
     """A tile holds a DFT of at most this length, which bounds each thread's scratch memory."""
+    max_group_points: int = 256
+    """Short axes share a pass up to this many points in all, so its tiles stay in the L1 cache."""
+    min_row_bytes: int = 2048
+    """A tile of shorter rows than this fits the L1 cache, and is quicker than a row DFT."""
+    min_long_rows: int = 4
+    """Fewer rows than this can leave much of the widest vectors empty, which hold two rows each."""
+    max_lone_row_points: int = 2048
+    """So few rows take a row DFT only up to this length, where starting passes is the main cost."""
+    max_row_points: int = 32768
+    """A row DFT has at most this many points, so that its buffers stay in the L2 cache."""
     smooth_length_count: int = 4
     """Where a length may be padded, the planner tries this many of the next smooth lengths, besides
     the lengths that are nearly powers of two."""
@@ -83,7 +99,7 @@ class Tuning(HashedOnce):
     elementwise_positions: int = 64
     """An elementwise pass cuts long lines into chunks of at most this many positions, so that its
     tiles stay small."""
-    short_lines_bytes: int = 2**14
+    short_lines_bytes: int = 2**13
     """A pass loads enough short lines at once to fill this many bytes."""
     column_run_bytes: int = 256
     """A pass over columns loads this many adjacent bytes of each row at once, because each row may
@@ -115,7 +131,7 @@ class Tuning(HashedOnce):
     """An array of this many bytes outgrows the L2 cache, so the kernel prefetches its lines."""
     streaming_bytes: int = 12 * 2**20
     """A result of this many bytes, together with its operand, outgrows the last-level cache. The
-    kernel therefore writes it with non-temporal stores."""
+    kernel therefore writes it with non-temporal stores where it can, or else prefetches it."""
 
     def stage_cost(self, radix: int) -> float:
         """Returns what a stage of that radix costs for each point."""

@@ -2,21 +2,44 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxgpu._fft import tables
+from jaxgpu._fft.cpu import methods
 from jaxgpu._fft.cpu.affine import Affine, P
-from jaxgpu._fft.cpu.passes import UNROLLED_RADICES
+from jaxgpu._fft.cpu.passes import NO_STORAGE, UNROLLED_RADICES
 from jaxgpu._fft.cpu.tuning import Tuning
 from jaxgpu._fft.cpu.views import Points
+from jaxgpu._fft.scaling import distribute_shift
 from jaxgpu._program.model import Buffer
 from jaxgpu._program.sizes import ceil_div
 
 
+class Stages(NamedTuple):
+    """Stages has the fields that describe a Cooley-Tukey FFT, and its cost for each point."""
+
+    cost: float
+    table: Buffer | int
+    radices: tuple[int, ...]
+    """The radices go from the outermost stage, which runs last, to the innermost."""
+    scales: tuple[float, ...]
+
+
+def stages(n: int, shift: int, dtype: np.dtype[Any], tuning: Tuning) -> Stages:
+    """Returns the cheapest stages for a DFT of n points that divides by 2^shift."""
+    cost, radices = methods.stages(n, tuning)
+    # Each stage's twiddles divide for the stage within it, and the innermost has no twiddles.
+    inner = radices[1:]
+    assert inner or not shift
+    shifts = (*distribute_shift(shift, inner[::-1])[::-1], 0) if inner else (0,)
+    table = _stage_table(radices, shifts, dtype) or NO_STORAGE
+    return Stages(cost, table, radices, tuple(2.0**-bits for bits in shifts))
+
+
 @functools.lru_cache(maxsize=64)
-def stage_table(
+def _stage_table(
     radices: tuple[int, ...], shifts: tuple[int, ...], dtype: np.dtype[Any]
 ) -> Buffer | None:
     """Builds the table of a DFT's stages, in the layout that csrc/cpu/fft/stages.h describes.
