@@ -24,6 +24,8 @@ from benchmarks.tables import Row
 DOCS = Path(__file__).parents[1] / "docs"
 DATA, PAGE, CHART = "performance.json", "performance.md", "speed-up.png"
 
+# The CPU counts as a device of its own with each of these instruction sets.
+CPUS = {"CPU with AVX-512": "avx512", "CPU with AVX2": "avx2"}
 # The manual can show these groups for each device. It has every case of a group, or none.
 GROUPS = {
     "GPU": [
@@ -37,12 +39,12 @@ GROUPS = {
         "signals",
         "loops",
     ],
-    "CPU": ["cpu"],
+    **{device: ["cpu"] for device in CPUS},
 }
 # These entries of a report's description of its machine bear on each device's figures.
 _MACHINE_KEYS = {
     "GPU": ["GPU", "JAX", "NVRTC"],
-    "CPU": ["CPU", "threads", "instruction set", "JAX", "pyFFTW"],
+    **{device: ["CPU", "threads", "instruction set", "JAX", "pyFFTW"] for device in CPUS},
 }
 WHOLE_PROGRAMS, SIGNALS = "Whole programs, with accelerate", "Signals"
 # A case belongs to the category whose pattern matches the start of its name. The table shows each
@@ -72,7 +74,7 @@ _ABOUT_SIGNALS = (
     "calls `jax.scipy.signal`. A cell is empty where a library was not timed."
 )
 
-# This maps "GPU" and "CPU" to a description of the machine and to the figures of each case.
+# This maps each device to a description of the machine and to the figures of each case.
 Measurements = dict[str, dict[str, Any]]
 
 
@@ -94,12 +96,14 @@ def measurements_in(reports: Sequence[Row]) -> Measurements:
     Where several reports hold a case, the run with the median speed-up counts. Each group must be
     whole, and all of a device's results must come from one machine.
     """
-    runs = defaultdict(list)
-    for report in reports:
-        for row in report["results"]:
-            runs[row["group"], row["case"]].append((row, report["machine"]))
-    groups, measurements = {group for group, _ in runs}, {}
+    measurements = {}
     for device, keys in _MACHINE_KEYS.items():
+        runs = defaultdict(list)
+        for report in reports:
+            if device not in CPUS or report["machine"].get("instruction set") == CPUS[device]:
+                for row in report["results"]:
+                    runs[row["group"], row["case"]].append((row, report["machine"]))
+        groups = {group for group, _ in runs}
         if not (wanted := [case for case in published_cases(device) if case[0] in groups]):
             continue
         if missing := [name for group, name in wanted if (group, name) not in runs]:
@@ -113,7 +117,7 @@ def measurements_in(reports: Sequence[Row]) -> Measurements:
 
 def _require_one_machine(device: str, machines: list[dict[str, str]]) -> None:
     if len(distinct := set(map(tables.machine_line, machines))) > 1:
-        raise ValueError(f"the {device}'s figures would mix {' and '.join(sorted(distinct))}")
+        raise ValueError(f"the figures of the {device} would mix {' and '.join(sorted(distinct))}")
 
 
 def merged(stored: Measurements, fresh: Measurements) -> Measurements:
@@ -251,16 +255,16 @@ def _programs(measurements: Measurements) -> str:
 
 
 def _against_fftw(measurements: Measurements) -> list[str]:
-    rows = measurements["CPU"]["cases"].values()
-    ratios = [row["speed_up_over_fftw"] for row in rows if "speed_up_over_fftw" in row]
-    if not ratios:
-        return []
-    sentence = (
-        f"In the {len(ratios)} transforms that were measured on the CPU, jaxgpu has "
-        f"{min(ratios):.2f} to {max(ratios):.2f} times the speed of FFTW, with a geometric mean of "
-        f"{statistics.geometric_mean(ratios):.2f}."
-    )
-    return ["", textwrap.fill(sentence, 100)]
+    sentences = []
+    for device in CPUS:
+        rows = measurements[device]["cases"].values()
+        if ratios := [row["speed_up_over_fftw"] for row in rows if "speed_up_over_fftw" in row]:
+            sentences.append(
+                f"On the {device}, the {len(ratios)} transforms have {min(ratios):.2f} to "
+                f"{max(ratios):.2f} times the speed of FFTW, with a geometric mean of "
+                f"{statistics.geometric_mean(ratios):.2f}."
+            )
+    return ["", textwrap.fill(" ".join(sentences), 100)] if sentences else []
 
 
 def _commands(measurements: Measurements) -> str:
@@ -268,7 +272,8 @@ def _commands(measurements: Measurements) -> str:
     for device in GROUPS:
         machine = tables.machine_line(measurements[device]["machine"])
         command = f"python -m benchmarks {' '.join(measured_groups(measurements, device))}"
-        lines += ["", f"# {machine}", command]
+        setting = f"JAXGPU_CPU_ISA={CPUS[device]} " if device in CPUS else ""
+        lines += ["", f"# {machine}", setting + command]
     return "\n".join([*lines, "```"])
 
 
@@ -312,12 +317,16 @@ def main() -> None:
     except (OSError, ValueError, KeyError, TypeError) as error:
         parser.error(f"cannot publish {', '.join(map(str, paths))}: {error!r}")
     if paths and not fresh:
-        needed = ", ".join(group for groups in GROUPS.values() for group in groups)
-        parser.error(f"the results hold no published group; run any of {needed}")
+        parser.error(
+            f"the results hold no published group; run any of {', '.join(GROUPS['GPU'])}, or cpu "
+            f"with the instruction set {' or '.join(CPUS.values())}"
+        )
     publish(measurements, DOCS)
     print(f"wrote {DATA}, {PAGE} and {CHART} in {DOCS}")
     for device in fresh:
-        print(f"the {device}'s figures are new for {', '.join(measured_groups(fresh, device))}")
+        print(
+            f"the figures of the {device} are new for {', '.join(measured_groups(fresh, device))}"
+        )
 
 
 if __name__ == "__main__":

@@ -46,9 +46,10 @@ def test_fftw_computes_the_same(case):
 def test_a_result_is_published_with_its_times(monkeypatch):
     row = measured("cumsum float32 9x4", 1, axis=0)
     monkeypatch.setattr(publish, "BENCHMARKS", [("cpu", row["case"], None)])
-    monkeypatch.setattr(publish, "GROUPS", {"GPU": [], "CPU": ["cpu"]})
-    report = {"machine": benchmarks.describe_machine({"cpu"}), "results": [row]}
-    figures = publish.measurements_in([report])["CPU"]["cases"][row["case"]]
+    machine = benchmarks.describe_machine({"cpu"})
+    assert "instruction set" in machine
+    report = {"machine": machine | {"instruction set": "avx2"}, "results": [row]}
+    figures = publish.measurements_in([report])["CPU with AVX2"]["cases"][row["case"]]
     assert figures == {"jaxgpu_seconds": 1, "jax_seconds": 4, "speed_up": 4}
 
 

@@ -180,7 +180,8 @@ def test_the_readme_s_headline_figures_are_the_measured_ones():
         figures = speed_ups("GPU", *families)
         expected += [min(figures), max(figures)]
     expected.append(min(speed_ups("GPU", "Convolutions")))
-    for figures in (speed_ups("CPU", *ffts), speed_ups("CPU", *scans)):
+    for families in (ffts, scans):
+        figures = [figure for device in publish.CPUS for figure in speed_ups(device, *families)]
         expected += [min(figures), max(figures)]
     cases = measurements["GPU"]["cases"]
     spectra = [row["speed_up"] for name, row in cases.items() if re.match("(i?stft|welch) ", name)]

@@ -76,7 +76,7 @@ def run_publish(monkeypatch, tmp_path):
 def test_publishing_every_group_replaces_a_device(run_publish, tmp_path):
     stored, (first, *others) = publish.load(tmp_path), publish.GROUPS["GPU"]
     published = run_publish(report_of({"GPU": "A"}, first), report_of({"GPU": "A"}, *others))
-    assert published["CPU"] == stored["CPU"]
+    assert all(published[device] == stored[device] for device in publish.CPUS)
     page = (tmp_path / publish.PAGE).read_text(encoding="utf-8")
     assert page.count("| GPU | 1000.00 ms | 12340.00 ms | 12.34 |") == page.count("| GPU |") > 0
     assert "# GPU A\n" in page
@@ -90,7 +90,19 @@ def test_publishing_one_group_keeps_the_others(run_publish, tmp_path, capsys):
     assert {name for name in cases if cases[name] != stored["cases"].get(name)} == set(PROGRAMS)
     assert cases.keys() >= stored["cases"].keys()
     assert publish.taken_over(published) == dict.fromkeys(PROGRAMS.keys() - {"mamba"}, 12.34)
-    assert "the GPU's figures are new for programs\n" in capsys.readouterr().out
+    assert "the figures of the GPU are new for programs\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("device", publish.CPUS)
+def test_a_run_on_the_cpu_replaces_only_its_own_instruction_set(run_publish, tmp_path, device):
+    stored, machine = publish.load(tmp_path), {"instruction set": publish.CPUS[device]}
+    figures = {"seconds": {"jaxgpu": 1.0, "jax": 7.0}, "speed_ups": {"jax": 7.0}}
+    rows = [{"group": g, "case": name, **figures} for g, name in publish.published_cases(device)]
+    published = run_publish({"machine": machine, "results": rows})
+    assert [each for each in published if published[each] != stored[each]] == [device]
+    page = (tmp_path / publish.PAGE).read_text(encoding="utf-8")
+    assert page.count(f"| {device} | 1000.00 ms |") == page.count(f"| {device} |") > 0
+    assert f"JAXGPU_CPU_ISA={publish.CPUS[device]} python -m benchmarks cpu\n" in page
 
 
 def test_the_page_shows_a_group_once_it_has_figures():
