@@ -135,11 +135,6 @@ class Tile:
         """Returns the most points that a thread holds at once."""
         return max(radix * self.rounds(radix) for radix in self.radices)
 
-    @property
-    def ragged_stages(self) -> int:
-        """Counts the stages whose butterflies do not divide among the threads."""
-        return sum(self.length // radix % self.threads != 0 for radix in self.radices)
-
     @cached_property
     def forward(self) -> tuple[Stage, ...]:
         return self._stages(self.radices)

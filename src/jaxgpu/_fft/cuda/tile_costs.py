@@ -90,11 +90,7 @@ def _pipeline_cost(tile: Tile, request: TileRequest, tuning: Tuning) -> float:
     rows = tile.load is tile.store is ThreadOrder.ALONG and not tile.convolves
     is_crowded = tile.threads < WARP_SIZE and tile.points >= tuning.max_radix
     is_crowded = is_crowded and rows and not request.load.scattered
-    return (
-        tuning.ticket_weight / tile.nbytes
-        + tuning.crowded_row_weight * is_crowded
-        + tuning.piped_ragged_stage_weight * tile.ragged_stages
-    )
+    return tuning.ticket_weight / tile.nbytes + tuning.crowded_row_weight * is_crowded
 
 
 def busy_time(tile: Tile, request: TileRequest, target: Target, tuning: Tuning) -> float:
@@ -118,11 +114,12 @@ def _work(tile: Tile, request: TileRequest, tuning: Tuning) -> float:
     # Threads that lie across an uneven number of lines meet bank conflicts at any pitch.
     conflicts = tile.store is not ThreadOrder.ALONG and tile.lines.bit_count() > 1
     copies = (tile.load, tile.store).count(ThreadOrder.COPIED) * lanes / tile.threads
+    ragged_stages = sum(tile.length // radix % tile.threads != 0 for radix in tile.radices)
     work = (
         (1 + tile.convolves) * arithmetic / tile.itemsize
         + (tuning.exchange_weight + tuning.conflict_weight * conflicts) * exchanges
         + tuning.copy_weight * copies
-        + tuning.ragged_stage_weight * tile.ragged_stages
+        + tuning.ragged_stage_weight * ragged_stages
         + tuning.carry_weight * request.adds_lines / tile.lines
     )
     if tile.load is not ThreadOrder.COPIED:

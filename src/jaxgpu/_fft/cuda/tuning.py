@@ -186,8 +186,6 @@ class Tuning(HashedOnce):
     crowded_row_weight: float = 0.2
     """Plain rows in a pipeline cost this much more if less than a warp shares each, and a thread
     holds `max_radix` points. Such a tile keeps another block off the multiprocessor."""
-    piped_ragged_stage_weight: float = 0.04
-    """In a pipeline, a stage whose butterflies do not divide among the threads adds this much."""
 
     # The split model counts the instructions for each point with these estimates.
 
