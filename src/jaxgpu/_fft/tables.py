@@ -69,28 +69,8 @@ def stages_name(kind: str, radices: Sequence[int], shifts: Sequence[int]) -> str
 def roots(order: int, powers: range, dtype: np.dtype[Any], scale: float = 1) -> Buffer:
     """Returns a table of scale * exp(-2 pi i power / order) for each of `powers`."""
     values = exact_roots(np.asarray(powers), order) * scale
-    return Buffer.table(_name("roots", order, powers, scale), values.astype(dtype))
-
-
-@functools.lru_cache(maxsize=64)
-def split_roots(
-    order: int, powers: range, dtype: np.dtype[Any], scale: float = 1
-) -> tuple[Buffer, int]:
-    """Returns the values of `roots` as two short tables in one Buffer, and a number of bits.
-
-    That many low bits of an index select from the fine table, which holds each root minus 1. The
-    other bits select from the coarse table. `Roots` in csrc/cuda/fft/ multiplies the two.
-    """
-    bits = len(powers).bit_length() // 2
-    fine = exact_roots(np.arange(1 << bits) * powers.step, order) - 1
-    coarse = exact_roots(np.asarray(powers[:: 1 << bits]), order) * scale
-    values = np.concatenate([fine, coarse])
-    return Buffer.table(_name("split_roots", order, powers, scale), values.astype(dtype)), bits
-
-
-def _name(kind: str, order: int, powers: range, scale: float) -> str:
-    name = f"{kind}_{order}_from_{powers.start}_to_{powers.stop}_by_{powers.step}"
-    return name if scale == 1 else f"{name}_times_{scale}"
+    name = f"roots_{order}_from_{powers.start}_to_{powers.stop}_by_{powers.step}"
+    return Buffer.table(name if scale == 1 else f"{name}_times_{scale}", values.astype(dtype))
 
 
 @functools.lru_cache(maxsize=16)

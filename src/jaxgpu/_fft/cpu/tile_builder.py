@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from jaxgpu._fft import tables
 from jaxgpu._fft.algorithms import Dft
 from jaxgpu._fft.cpu import methods, twiddles
@@ -124,7 +122,7 @@ class TileBuilder(Builder):
 
     def compute_roots(self, roots: ComputedRoots, minus: float = 0) -> Points:
         """Computes the roots in the tile, and subtracts `minus` from each before it is rounded."""
-        table, bits = tables.split_roots(roots.order, range(roots.order), np.dtype(np.complex128))
+        table, bits = twiddles.split_roots(roots.order)
         result = self.allocate(roots.size)
         fields = roots.order, table, bits, float(minus), *_written(result), roots.u, roots.v
         self._emit(Opcode.COMPUTE_ROOTS, roots.size, fields, self._tuning.root_cost)

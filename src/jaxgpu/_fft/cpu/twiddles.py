@@ -80,3 +80,17 @@ def _fine_and_coarse_table(
     values = tables.exact_roots(np.outer(positions, range(lines)), order)
     values[:fine_count] -= 1
     return Buffer.table(f"pass_twiddles_{order}_{lines}_by_{count}", values.astype(dtype).ravel())
+
+
+@functools.lru_cache(maxsize=64)
+def split_roots(order: int) -> tuple[Buffer, int]:
+    """Returns all the roots of that order as two short tables in one Buffer, and a number of bits.
+
+    That many low bits of a power select from the fine table, which holds each root minus 1. The
+    other bits select from the coarse table. Both are in double precision.
+    """
+    bits = order.bit_length() // 2
+    fine = tables.exact_roots(np.arange(1 << bits), order) - 1
+    coarse = tables.exact_roots(np.arange(0, order, 1 << bits), order)
+    values = np.concatenate([fine, coarse]).astype(np.complex128)
+    return Buffer.table(f"split_roots_{order}", values), bits
