@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 
@@ -139,6 +140,13 @@ def test_the_radix_2_prepass(kernels, tune, name, shape, dtype, options):
     tune(Tuning(least_pipeline_bytes=2**62, least_share_bytes=2**62, max_piece_bytes=2**20))
     columns = check(name, shape, dtype, **options).algorithm.axes[1]
     assert [factor.length for factor in columns.factors] == [2, shape[-2] // 2]
+
+
+@pytest.mark.parametrize(("length", "fetches"), [(4099, True), (10**6, False)])
+def test_a_cropped_source_is_not_fetched_ahead(length, fetches):
+    x = jax.ShapeDtypeStruct((64, length), "complex64")
+    (launch,) = program_of(lambda x: jaxgpu.fft(x, 4099), x).launches
+    assert calls(launch, "fetch_ahead") == fetches
 
 
 def test_a_batch_that_interleaves_over_a_long_filter(kernels, tune):
