@@ -20,7 +20,8 @@ def fetching_ahead(pass_: Pass, source: Buffer, tiles: int, tuning: Tuning) -> l
     if not pass_.method.convolves or pass_.inner > 1 or not pass_.loads_rows or array.fused:
         return []
     # A source that is cropped or summed is not read in step with the tiles.
-    if array.nbytes > pass_.lines * pass_.method.length * pass_.dtype.itemsize:
+    points = max(pass_.method.points, pass_.method.length)
+    if array.nbytes > pass_.lines * points * pass_.dtype.itemsize:
         return []
     sizes = Scalar(array.nbytes), Scalar(array.nbytes // tiles), tuning.fetch_ahead_bytes
     return [call("fetch_ahead", "id", _hinted(source), *sizes)]
