@@ -171,8 +171,8 @@ def test_a_row_dft_converts_pads_and_crops(instruction_set, row_dfts, name, dtyp
 
 
 def test_a_row_dft_keeps_its_sums_as_small_as_a_short_axis_does(on_cpu, row_dfts):
-    y = run_kernels(jaxgpu.ifft2, np.full((2, 2016), 1.2e38, "complex64"))
-    assert_close(y / 1.2e38, np.eye(1, y.size).reshape(y.shape), 4e-7)
+    y = run_kernels(jaxgpu.ifft2, np.full((2, 2016), 1.69e38, "complex64"))
+    assert_close(y / 1.69e38, np.eye(1, y.size).reshape(y.shape), 4e-7)
     assert set(row_dfts) == {8}
 
 

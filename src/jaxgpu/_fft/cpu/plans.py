@@ -84,7 +84,8 @@ def _scaling(transforms: Sequence[AxisTransform], index: int, tuning: Tuning) ->
     shift = methods.stage_shift(as_complex.dft_length(transform), tuning, transform.power)
     unrolled = (radix for radix in UNROLLED_RADICES if transform.period % radix == 0)
     radix = min(LARGEST_RADIX, max((*prime_factors(transform.period), *unrolled), default=1))
-    summed_ahead_of_shift = max(radix, transform.period / 2**shift)
+    # The stages share the shift in whole bits, so a sum between two of them can be a bit behind.
+    summed_ahead_of_shift = max(radix, transform.period / 2 ** max(0, shift - 1))
     before = transform.prescale / headroom(transforms, index, summed_ahead_of_shift)
     after = transform.dft_scale * 2**shift / before
     if index == 0:
